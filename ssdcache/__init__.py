@@ -1,0 +1,46 @@
+"""An embedding cache in front of RocksDB, with per-step statistics.
+
+The names in `__all__` are the public interface; the modules behind them are private.
+"""
+
+from typing import TYPE_CHECKING
+
+from ssdcache.errors import Error, InputError, StateError, StoreError
+from ssdcache.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from ssdcache.cache import EmbeddingCache
+    from ssdcache.keys import TableKeys
+    from ssdcache.stats.reporting import LoggingReporter, Reporter
+    from ssdcache.stats.step_stats import StepStats
+    from ssdcache.stats.window import Window
+    from ssdcache.step import Step
+    from ssdcache.store.settings import StoreSettings
+
+__version__ = "0.1.0"
+__all__ = [
+    "EmbeddingCache",
+    "Error",
+    "InputError",
+    "LoggingReporter",
+    "Reporter",
+    "StateError",
+    "Step",
+    "StepStats",
+    "StoreError",
+    "StoreSettings",
+    "TableKeys",
+    "Window",
+]
+
+__getattr__ = lazy_exports(
+    __name__,
+    EmbeddingCache="cache",
+    LoggingReporter="stats.reporting",
+    Reporter="stats.reporting",
+    Step="step",
+    StepStats="stats.step_stats",
+    StoreSettings="store.settings",
+    TableKeys="keys",
+    Window="stats.window",
+)

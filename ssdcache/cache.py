@@ -1,0 +1,168 @@
+"""The cache that a trainer embeds."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ssdcache.arrays import Array, as_floats, as_integers
+from ssdcache.buffers import Buffers
+from ssdcache.checks import whole_number
+from ssdcache.clock import now_ms
+from ssdcache.directory import Directory
+from ssdcache.errors import InputError, StateError
+from ssdcache.mover import Mover
+from ssdcache.pipeline import Pipeline
+from ssdcache.planner import Planner
+from ssdcache.policies import find_policy
+from ssdcache.rows import decode, encode, initial_rows
+from ssdcache.shape import RowShape
+from ssdcache.stats.probe import Probe
+from ssdcache.stats.reporting import Reporter, Reporting
+from ssdcache.step import Step
+from ssdcache.store.settings import StoreSettings
+from ssdcache.store.store import Store
+
+# Rows are numbered in 32 bits, and ghosts, the pad and the directory's slack need numbers too.
+MAX_CACHE_ROWS = 2**30
+
+
+class EmbeddingCache:
+    """Rows of `dim` weights, stored in RocksDB under `path`, with `cache_rows` of them in memory.
+
+    A new or empty folder becomes a store. An existing store must have the same `dim`, `dtype`
+    ("fp32" or "fp16"), `optimizer` ("sgd" or "rowwise_adagrad") and `seed`.
+
+    Each of `reporters` hears of every `report_every` steps. `store_metrics=False` leaves out the
+    figures from RocksDB and the operating system, which cost a fixed time for each step.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        dim: int,
+        cache_rows: int,
+        policy: str = "fbgemm",
+        dtype: str = "fp32",
+        optimizer: str = "sgd",
+        seed: int = 0,
+        store: StoreSettings | None = None,
+        reporters: Sequence[Reporter] = (),
+        report_every: int = 100,
+        store_metrics: bool = True,
+    ) -> None:
+        self._shape = RowShape(dim, dtype, optimizer)
+        spec = find_policy(policy)
+        if spec.needs_future:
+            raise InputError(f"{spec.name} needs a whole trace; use it in simulate or replay")
+        capacity = spec.capacity(whole_number("cache_rows", cache_rows, 1, MAX_CACHE_ROWS))
+        seed = whole_number("seed", seed, 0)
+        self._reporting = Reporting(reporters, report_every, self._shape.row_bytes)
+        self._planner = Planner(spec, capacity)
+        self._directory = Directory(self._planner)
+        try:
+            buffers = Buffers(self._shape, capacity)
+        except MemoryError as error:
+            raise InputError(f"a cache of {capacity:,} rows does not fit in memory") from error
+        self._store = Store(Path(path), self._shape, seed, store or StoreSettings(), store_metrics)
+        initial = partial(initial_rows, self._shape, seed)
+        self._mover = Mover(self._planner, self._store, buffers, initial)
+        self._pipeline = Pipeline(
+            self._planner,
+            self._mover,
+            seed=seed,
+            probe=Probe(self._store) if store_metrics else None,
+            on_step=self._reporting.add,
+        )
+
+    @property
+    def cache_rows(self) -> int:
+        """L1's capacity: what was asked for, rounded to the policy's whole sets."""
+        return self._planner.capacity
+
+    def prefetch(self, keys: ArrayLike) -> Step:
+        """Start fetching the rows of the next step, and return at once. `keys` is copied."""
+        return self._pipeline.prefetch(partial(self._directory.resolve, as_integers("keys", keys)))
+
+    def steps(self, batches: Iterable[ArrayLike], lookahead: int = 1) -> Iterator[Step]:
+        """Yield an entered step for each batch of keys, with `lookahead` more being prefetched.
+
+        Leaving the loop early ends the steps that were prefetched for it.
+        """
+        depth = whole_number("lookahead", lookahead, 0)
+        return self._pipeline.steps(map(self.prefetch, batches), depth)
+
+    def flush(self) -> None:
+        """Make every update so far durable, those of a step still in its block included."""
+        started = now_ms()
+        self._pipeline.flush()
+        self._reporting.add_flush(now_ms() - started)
+
+    def import_rows(self, keys: ArrayLike, rows: ArrayLike, *, with_state: bool = False) -> None:
+        """Store `rows`, of shape (keys, dim), durably and in bulk, replacing what was there.
+
+        `with_state` adds a last column: the optimizer's state, which otherwise starts at zero.
+        """
+        wanted = as_integers("keys", keys)
+        values = as_floats("rows", rows, (len(wanted), self._columns(with_state)))
+        distinct, order = np.unique(wanted, return_index=True)
+        if len(distinct) < len(wanted):
+            raise InputError("keys to import must be distinct")
+
+        def load(part: slice) -> None:
+            stored = encode(self._shape, values[order[part]])
+            self._store.load(distinct[part], stored)
+            self._mover.refresh(self._directory.find(distinct[part]), stored)
+
+        with self._pipeline.call():
+            if self._pipeline.in_flight:
+                raise StateError("rows cannot be imported while steps are in flight")
+            for part in self._store.pieces(len(distinct)):
+                self._pipeline.run(partial(load, part))
+
+    def export_rows(self, keys: ArrayLike, *, with_state: bool = False) -> Array:
+        """The present rows of `keys`, shaped as for `import_rows`. It flushes, and caches none."""
+        self._columns(with_state)
+        distinct, inverse = np.unique(as_integers("keys", keys), return_inverse=True)
+        self.flush()
+        stored = self._pipeline.run(partial(self._mover.fetch, distinct))
+        return decode(self._shape, stored[inverse], with_state)
+
+    def export_all(self, *, with_state: bool = False) -> Iterator[tuple[Array, Array]]:
+        """Yield (keys, rows) in pieces, for every row that was ever imported or updated.
+
+        It flushes first. Steps taken while it runs may or may not show.
+        """
+        self._columns(with_state)
+        self.flush()
+        scan = self._store.scan()
+        while piece := self._pipeline.run(lambda: next(scan, None)):
+            yield piece[0], decode(self._shape, piece[1], with_state)
+
+    def close(self) -> None:
+        """Flush and release the store. Closing again does nothing."""
+        if self._pipeline.closed or self._pipeline.forked:
+            return
+        try:
+            self.flush()
+        finally:
+            try:
+                self._pipeline.stop()
+            finally:
+                self._reporting.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _columns(self, with_state: bool) -> int:
+        if with_state and self._shape.width == self._shape.dim:
+            raise InputError(f"the optimizer {self._shape.optimizer} keeps no state")
+        return self._shape.dim + bool(with_state)

@@ -1,0 +1,176 @@
+"""Orders a cache's work. Everything takes effect as called, through one bounded queue."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from ssdcache.clock import now_ms
+from ssdcache.directory import Lookups
+from ssdcache.errors import Error, StateError
+from ssdcache.mover import Mover
+from ssdcache.planner import Planner
+from ssdcache.stats.probe import Probe
+from ssdcache.step import Step
+from ssdcache.worker import Prefetched, Values, Worker
+
+_Result = TypeVar("_Result")
+QUEUE_LENGTH = 1024
+
+
+class Pipeline:
+    """The caller's side of the background thread.
+
+    After a failure there no step is prefetched or entered, but updates made until then are still
+    marked, so that `flush` can save them.
+    """
+
+    def __init__(
+        self,
+        planner: Planner,
+        mover: Mover,
+        *,
+        seed: int,
+        probe: Probe | None,
+        on_step: Callable[[int, Values], None],
+    ) -> None:
+        self.buffers = mover.buffers
+        self.seed = seed
+        self.updates = 0
+        self.in_flight: deque[Step] = deque()
+        self.closed = False
+        self._mover = mover
+        self._worker = Worker(planner, mover, probe)
+        self._on_step = on_step
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="ssdcache")
+        self._room = threading.Semaphore(QUEUE_LENGTH)
+        self._blocked_ms = 0.0
+        self._caller = threading.RLock()
+        self._process = os.getpid()
+        self._prefetched = 0
+        self._failure: Error | None = None
+
+    @property
+    def forked(self) -> bool:
+        return os.getpid() != self._process
+
+    @contextmanager
+    def call(self, *, despite_failure: bool = False) -> Iterator[None]:
+        """Brackets every call from a user: one at a time, on a cache that is fit for it."""
+        if self.forked:
+            raise StateError("a cache cannot be used after a fork; start processes with 'spawn'")
+        with self._caller:
+            if self.closed:
+                raise StateError("the cache is closed")
+            if self._failure and not despite_failure:
+                raise self._failure
+            yield
+
+    def prefetch(self, resolve: Callable[[], Lookups]) -> Step:
+        """`resolve` deduplicates the step, on the background thread."""
+        with self.call():
+            number = self._prefetched
+            ready: Future[Prefetched] = Future()
+            self._enqueue(self._prefetch, number, resolve, ready)
+            self._prefetched += 1
+            self.in_flight.append(Step(self, number, ready))
+            return self.in_flight[-1]
+
+    def steps(self, prefetches: Iterable[Step], lookahead: int) -> Iterator[Step]:
+        """Enter each step once `lookahead` more have been drawn from `prefetches`."""
+        waiting: deque[Step] = deque()
+
+        def visit_first() -> Iterator[Step]:
+            with waiting[0] as step:
+                yield step
+            waiting.popleft()
+
+        try:
+            for step in prefetches:
+                waiting.append(step)
+                if len(waiting) > lookahead:
+                    yield from visit_first()
+            while waiting:
+                yield from visit_first()
+        finally:
+            for step in waiting:
+                step._leave()
+
+    def end(self, number: int, updated: bool, values: Values) -> Future[Values]:
+        self.in_flight.popleft()
+        return self._enqueue(self._end, number, updated, values)
+
+    def take_blocked_ms(self) -> float:
+        """Time lost to a full queue since this was last asked. It counts as a stall."""
+        blocked, self._blocked_ms = self._blocked_ms, 0.0
+        return blocked
+
+    def flush(self) -> int:
+        """Make every update so far durable. Returns the rows that this took from buffers."""
+        with self.call(despite_failure=True):
+            if self.in_flight and self.in_flight[0]._take_updated():
+                self._enqueue(self._worker.mark_dirty, self.in_flight[0].number)
+            rows = self._enqueue(self._mover.flush).result()
+            if self._failure:
+                raise self._failure
+            return rows
+
+    def run(self, task: Callable[[], _Result]) -> _Result:
+        """Do `task` on the background thread, after all that is queued."""
+        with self.call():
+            return self._enqueue(task).result()
+
+    def stop(self) -> None:
+        """Drop what is queued, wait for what is running, and close the store."""
+        with self._caller:
+            self.closed = True
+            self._thread.shutdown(cancel_futures=True)
+            self._mover.store.close()
+
+    def _enqueue(self, task: Callable[..., _Result], *args: Any) -> Future[_Result]:
+        if not self._room.acquire(blocking=False):
+            started = now_ms()
+            self._room.acquire()
+            self._blocked_ms += now_ms() - started
+        return self._thread.submit(self._guarded, task, *args)
+
+    def _guarded(self, task: Callable[..., _Result], *args: Any) -> _Result:
+        try:
+            return task(*args)
+        except Exception as error:
+            failure = self._fail(error)
+            raise failure from failure.__cause__
+        finally:
+            self._room.release()
+
+    def _fail(self, error: Exception) -> Error:
+        if self._failure is None:
+            if isinstance(error, Error):
+                self._failure = error
+            else:
+                self._failure = Error(f"the cache's background thread failed: {error!r}")
+                self._failure.__cause__ = error
+        return self._failure
+
+    def _prefetch(
+        self, number: int, resolve: Callable[[], Lookups], ready: Future[Prefetched]
+    ) -> None:
+        try:
+            if not self._failure:
+                self._worker.prefetch(number, resolve, ready)
+        except Exception as error:
+            self._fail(error)
+        if not ready.done():
+            ready.set_exception(self._failure)
+
+    def _end(self, number: int, updated: bool, callers_values: Values) -> Values:
+        if updated:
+            self._worker.mark_dirty(number)
+        if self._failure:
+            raise self._failure
+        values = self._worker.end(number, callers_values)
+        self._on_step(number, values)
+        return values

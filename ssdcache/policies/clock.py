@@ -1,0 +1,35 @@
+"""Clock: FIFO that gives a row which was hit a second round. A pinned row goes round as well."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ssdcache.arrays import Array
+from ssdcache.ledger import Ledger
+from ssdcache.policies.protocol import Layout, policy
+from ssdcache.policies.queue import Queue, new_queue
+
+
+@policy
+class Clock(NamedTuple):
+    queue: Queue
+    visited: Array
+
+    def hit(self, row: int, ledger: Ledger) -> None:
+        self.visited[row] = True
+
+    def evict(self, incoming: int, ledger: Ledger) -> Any:
+        row = self.queue.pop()
+        while self.visited[row] or ledger.pinned(row):
+            self.visited[row] = False
+            self.queue.push(row)
+            row = self.queue.pop()
+        return row
+
+    def insert(self, row: int) -> None:
+        self.visited[row] = False
+        self.queue.push(row)
+
+
+def create(layout: Layout) -> Clock:
+    return Clock(new_queue(layout.most_resident), np.zeros(layout.rows, np.bool_))

@@ -1,0 +1,124 @@
+"""FBGEMM's 32-way set-associative LRU, bit for bit.
+
+A set's misses, by ascending key, take its ways in order of cost: the last step that used the way,
+or the present step if it is pinned. Ties fall as FBGEMM's unstable sorting network leaves them.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ssdcache.arrays import Array, scalars
+from ssdcache.hashing import mix
+from ssdcache.jit import inline
+from ssdcache.ledger import Ledger
+from ssdcache.plan import Plan, Rows, new_rows
+from ssdcache.policies.protocol import Layout, policy
+
+WAYS = 32
+_WAY_BITS = 5
+# Sets are ranked this many at a time, one to a column, so that the network vectorises.
+_COLUMNS = 64
+_MASKS = (1, 3, 1, 7, 2, 1, 15, 4, 2, 1, 31, 8, 4, 2, 1)
+_NETWORK = np.array([(i, i ^ mask) for mask in _MASKS for i in range(WAYS) if i < i ^ mask])
+
+
+@inline
+def set_of(key: int, sets: int) -> np.uint64:
+    return np.uint64(mix(np.uint64(key)) % np.uint64(sets))
+
+
+@inline
+def rank_ways(ranking: Array, columns: int) -> None:
+    """Sort each column by cost. An entry is its cost above its way, and the way breaks no tie."""
+    for pair in range(len(_NETWORK)):
+        lower, upper = ranking[_NETWORK[pair, 0]], ranking[_NETWORK[pair, 1]]
+        for column in range(columns):
+            first, second = lower[column], upper[column]
+            swap = first > (second | (WAYS - 1))
+            lower[column] = second if swap else first
+            upper[column] = first if swap else second
+
+
+@policy
+class Fbgemm(NamedTuple):
+    """A set gets its block of ways on first use, so a huge cache on a small trace costs little."""
+
+    blocks: Array  # by set; from 1, and 0 before its first use
+    tags: Array  # by block and way
+    stamps: Array  # by block and way; 0 for an empty way
+    ways: Array  # by row: its block and way, as a flat index
+    waiting: Array  # by block: this step's misses with the lowest keys, ascending
+    waiting_count: Array
+    touched: Rows  # the blocks that have misses
+    ranking: Array
+    marks: Array
+
+    def hit(self, row: int, ledger: Ledger) -> None:
+        self.stamps[self.ways[row] >> _WAY_BITS, self.ways[row] & (WAYS - 1)] = ledger.last_step(row)
+
+    def place(self, plan: Plan, room: int, ledger: Ledger) -> None:
+        self.touched.empty()
+        for row in plan.candidates.listed():
+            self.line_up(row, ledger)
+        touched = self.touched.listed()
+        for start in range(0, len(touched), _COLUMNS):
+            blocks = touched[start : start + _COLUMNS]
+            self.write_costs(blocks, ledger)
+            rank_ways(self.ranking, len(blocks))
+            for column in range(len(blocks)):
+                self.fill(blocks[column], column, plan, ledger)
+
+    def line_up(self, row: int, ledger: Ledger) -> None:
+        key = ledger.keys[row]
+        set_number = set_of(key, len(self.blocks))
+        if not self.blocks[set_number]:
+            self.marks[0].blocks_used += 1
+            self.blocks[set_number] = self.marks[0].blocks_used
+        block = self.blocks[set_number]
+        line, at = self.waiting[block], np.int64(self.waiting_count[block])
+        self.touched.add_if(block, at == 0)
+        self.waiting_count[block] = min(at + 1, WAYS)
+        while at and ledger.keys[line[at - 1]] > key:
+            if at < WAYS:
+                line[at] = line[at - 1]
+            at -= 1
+        if at < WAYS:
+            line[at] = row
+
+    def write_costs(self, blocks: Array, ledger: Ledger) -> None:
+        now, ended = ledger.tally[0].planned, ledger.tally[0].ended
+        for column in range(len(blocks)):
+            stamps = self.stamps[blocks[column]]
+            for way in range(WAYS):
+                cost = now if stamps[way] > ended else stamps[way]
+                self.ranking[way, column] = cost << _WAY_BITS | way
+
+    def fill(self, block: int, column: int, plan: Plan, ledger: Ledger) -> None:
+        for rank in range(self.waiting_count[block]):
+            cost, way = divmod(self.ranking[rank, column], WAYS)
+            if cost == ledger.tally[0].planned:
+                break
+            row = self.waiting[block, rank]
+            plan.dropped.add_if(self.tags[block, way], cost != 0)
+            plan.admitted.add(row)
+            self.tags[block, way] = row
+            self.stamps[block, way] = ledger.last_step(row)
+            self.ways[row] = block * WAYS + way
+        self.waiting_count[block] = 0
+
+
+def create(layout: Layout) -> Fbgemm:
+    sets = layout.capacity // WAYS
+    blocks = min(sets, layout.rows) + 1
+    return Fbgemm(
+        blocks=np.zeros(sets, np.uint32),
+        tags=np.zeros((blocks, WAYS), np.uint32),
+        stamps=np.zeros((blocks, WAYS), np.int64),
+        ways=np.zeros(layout.rows, np.uint32 if blocks * WAYS < 2**32 else np.int64),
+        waiting=np.zeros((blocks, WAYS), np.uint32),
+        waiting_count=np.zeros(blocks, np.uint8),
+        touched=new_rows(blocks),
+        ranking=np.zeros((WAYS, _COLUMNS), np.int64),
+        marks=scalars("blocks_used"),
+    )

@@ -1,0 +1,42 @@
+"""SIEVE (Zhang et al., NSDI 2024): a hand walks from old rows to new ones, and rows never move.
+
+It evicts the first row not hit since it last came by, and passes a pinned row as if it had been.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ssdcache.arrays import Array
+from ssdcache.ledger import Ledger
+from ssdcache.policies.protocol import Layout, policy
+from ssdcache.policies.queue import Queue, new_queue
+
+
+@policy
+class Sieve(NamedTuple):
+    queue: Queue  # the rows behind the hand are its kept ones
+    visited: Array
+
+    def hit(self, row: int, ledger: Ledger) -> None:
+        self.visited[row] = True
+
+    def evict(self, incoming: int, ledger: Ledger) -> Any:
+        while True:
+            row = self.queue.pop()
+            spared = self.visited[row] or ledger.pinned(row)
+            if spared:
+                self.visited[row] = False
+                self.queue.keep(row)
+            if self.queue.scanned():
+                self.queue.rewind()
+            if not spared:
+                return row
+
+    def insert(self, row: int) -> None:
+        self.visited[row] = False
+        self.queue.push(row)
+
+
+def create(layout: Layout) -> Sieve:
+    return Sieve(new_queue(layout.most_resident), np.zeros(layout.rows, np.bool_))

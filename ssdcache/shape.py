@@ -1,0 +1,38 @@
+"""What one stored row holds: its weights, then its optimizer's state."""
+
+from dataclasses import dataclass
+
+from ssdcache.checks import one_of, whole_number
+
+ELEMENT_BYTES = {"fp32": 4, "fp16": 2}
+# Row-wise Adagrad keeps one float32, which FBGEMM pads to four elements at either precision.
+STATE_ELEMENTS = {"sgd": 0, "rowwise_adagrad": 4}
+MAX_DIM = 2**16
+# FBGEMM's tag, stamp and lock for each row in L1.
+TAG_BYTES = 20
+
+
+@dataclass(frozen=True)
+class RowShape:
+    dim: int
+    dtype: str = "fp32"
+    optimizer: str = "sgd"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "dim", whole_number("dim", self.dim, 1, MAX_DIM))
+        object.__setattr__(self, "dtype", one_of("dtype", self.dtype, ELEMENT_BYTES))
+        object.__setattr__(self, "optimizer", one_of("optimizer", self.optimizer, STATE_ELEMENTS))
+
+    @property
+    def width(self) -> int:
+        """Elements in a row."""
+        return self.dim + STATE_ELEMENTS[self.optimizer]
+
+    @property
+    def row_bytes(self) -> int:
+        return self.width * ELEMENT_BYTES[self.dtype]
+
+    @property
+    def element(self) -> str:
+        """The numpy type of a stored element. Numba has no float16, so fp16 is kept as bits."""
+        return "float32" if self.dtype == "fp32" else "uint16"

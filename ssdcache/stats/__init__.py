@@ -1,0 +1,1 @@
+"""Per-step statistics: what is measured, how, and who hears of it."""

@@ -1,0 +1,125 @@
+"""Every per-step metric, declared once. Records, files, reports and the docs derive from this."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from ssdcache.shape import TAG_BYTES
+
+Unit = Literal["count", "rows", "bytes", "ms"]
+# `plan` and `shape` are exact and need no IO; the others are measured on a running cache.
+Source = Literal["plan", "shape", "clock", "rocksdb", "system"]
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    unit: Unit
+    source: Source
+    meaning: str
+    gauge: bool  # a level, which has a peak but no sum
+
+
+def _declare(source: Source, unit: Unit, *, gauge: bool = False, **meanings: str) -> list[Metric]:
+    return [Metric(name, unit, source, meaning, gauge) for name, meaning in meanings.items()]
+
+
+_DECLARED = [
+    *_declare(
+        "plan",
+        "count",
+        requested_indices="lookups",
+        unique_indices="distinct rows among them",
+        unique_misses="distinct rows not in L1 when the step was prefetched",
+        conflict_unique_misses="of those, the rows that L1 had no room for",
+        conflict_misses="lookups of those rows, duplicates included",
+        missed_indices="lookups of all rows that missed, duplicates included",
+        cold_misses="unique misses on rows that the trace had not touched before (traces only)",
+        bypassed="unique misses that the admission filter kept out of L1",
+        evictions="rows that left L1 to make room for this step",
+        handed_over="unique misses served from the pad",
+        l2_hits="unique misses served by L2",
+        rows_read="rows asked of the store",
+        rows_written="rows sent to the store by this step's prefetch or end",
+    ),
+    *_declare(
+        "plan",
+        "rows",
+        gauge=True,
+        resident_rows="rows in L1 after this step's prefetch",
+        pad_rows="rows in the pad after it",
+        pinned_rows="distinct rows held by the steps in flight after it",
+    ),
+    *_declare(
+        "shape",
+        "bytes",
+        read_bytes="the bytes of `rows_read`",
+        written_bytes="the bytes of `rows_written`",
+    ),
+    *_declare(
+        "shape",
+        "bytes",
+        gauge=True,
+        cache_bytes=f"L1's capacity and the pad, with {TAG_BYTES} bytes of tags a row as in FBGEMM",
+    ),
+    *_declare(
+        "clock",
+        "ms",
+        prefetch_duration_ms="from the start of work on the prefetch until its rows are ready",
+        stall_ms="how long the step waited for them",
+        read_duration_ms="the part of the prefetch spent reading",
+        write_duration_ms="writing `rows_written`",
+        pad_write_duration_ms="the part of that at the step's end, for pad rows",
+        compute_duration_ms="from entering the step to the end of its last lookup or update",
+    ),
+    *_declare(
+        "rocksdb",
+        "count",
+        rows_found="rows read that the store had; the others got their initial values",
+        memtable_hits="reads served by a memtable",
+        block_cache_hits="blocks served by the block cache",
+        block_cache_misses="blocks sought there in vain",
+        bloom_useful="file reads that a bloom filter spared",
+        bloom_false_positives="file reads that it allowed in vain",
+    ),
+    *_declare(
+        "rocksdb",
+        "bytes",
+        file_read_bytes="read from table files, by lookups and compaction",
+        wal_bytes="written to the log",
+        flush_bytes="written by memtable flushes",
+        compaction_read_bytes="read by compaction",
+        compaction_written_bytes="written by compaction",
+    ),
+    *_declare("rocksdb", "ms", write_stall_ms="how long RocksDB held writes back"),
+    *_declare(
+        "rocksdb",
+        "bytes",
+        gauge=True,
+        memtable_bytes="memtables that are not yet flushed",
+        block_cache_bytes="the block cache",
+        block_cache_pinned_bytes="its pinned part",
+        table_readers_bytes="index and filter blocks",
+    ),
+    *_declare(
+        "system",
+        "bytes",
+        device_read_bytes="what the process read from drives, as the operating system saw it",
+        device_written_bytes="what it wrote to them",
+    ),
+    *_declare("system", "bytes", gauge=True, rss_bytes="the process's resident memory"),
+]
+
+METRICS = {metric.name: metric for metric in _DECLARED}
+# What the planner fills in for a step.
+COUNTERS = np.dtype([(metric.name, np.int64) for metric in _DECLARED if metric.source == "plan"])
+
+
+def byte_metrics(counters: Any, capacity: int, row_bytes: int) -> dict[str, Any]:
+    """The metrics that follow from the row's shape, for one step's counters or for an array."""
+    return {
+        "read_bytes": counters["rows_read"] * row_bytes,
+        "written_bytes": counters["rows_written"] * row_bytes,
+        "cache_bytes": (capacity + counters["pad_rows"]) * (row_bytes + TAG_BYTES),
+    }

@@ -1,0 +1,1 @@
+"""Rows on a drive, in RocksDB."""

@@ -1,0 +1,41 @@
+"""How the store is tuned."""
+
+from dataclasses import dataclass
+
+from ssdcache.checks import whole_number
+
+MIN_WRITE_BUFFER_BYTES = 2**16
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoreSettings:
+    """None of these changes what is stored, so they may differ each time a store is opened."""
+
+    shards: int = 1
+    """Separate databases, which flush and compact in parallel. Fixed when a store is created."""
+
+    read_threads: int = 8
+    """Reads in flight. Threads are the only way that rocksdict has to queue reads on a drive."""
+
+    direct_io: bool = True
+    """Bypass the page cache, where the file system allows it."""
+
+    write_buffer_bytes: int = 64 * 2**20
+    """One memtable, divided among the shards. Up to four exist while flushes catch up."""
+
+    block_cache_bytes: int = 0
+    """None by default, as in FBGEMM: the same memory holds more rows as L1."""
+
+    block_bytes: int = 4096
+    """What one read fetches. Smaller blocks waste less bandwidth, and need a larger index."""
+
+    bloom_bits: int = 10
+    """Bits a key for the filters that spare reads of files which lack it. 0 turns them off."""
+
+    def __post_init__(self) -> None:
+        whole_number("shards", self.shards, 1, 256)
+        whole_number("read_threads", self.read_threads, 1, 1024)
+        whole_number("write_buffer_bytes", self.write_buffer_bytes, MIN_WRITE_BUFFER_BYTES)
+        whole_number("block_cache_bytes", self.block_cache_bytes, 0)
+        whole_number("block_bytes", self.block_bytes, 1, 2**30)
+        whole_number("bloom_bits", self.bloom_bits, 0, 64)
