@@ -4,10 +4,22 @@ import threading
 from typing import Any, NamedTuple
 
 import numpy as np
+import psutil
 
 from ssdcache.arrays import Array
+from ssdcache.errors import InputError
 from ssdcache.jit import inline, inline_methods, kernel
 from ssdcache.shape import RowShape
+
+
+def check_fits_in_memory(rows: int, row_bytes: int) -> None:
+    """Memory is handed out as it is touched, so without this the process would be killed later."""
+    needed, available = rows * row_bytes, psutil.virtual_memory().available
+    if needed > available:
+        raise InputError(
+            f"a cache of {rows:,} rows needs {needed / 2**30:,.1f} GiB, "
+            f"and this machine has {available / 2**30:,.1f} GiB available"
+        )
 
 
 @inline_methods
@@ -30,7 +42,7 @@ class Buffers:
 
     def __init__(self, shape: RowShape, rows: int) -> None:
         self.shape = shape
-        self.slots = Slots(self._new_rows(rows), self._new_rows(0))
+        self.slots = Slots(self.new_rows(rows), self.new_rows(0))
         self.lock = threading.Lock()
         self._ever_used = 0
         self._free = np.empty(rows, np.uint32)
@@ -50,7 +62,7 @@ class Buffers:
         self._free_count += len(slots)
 
     def copy_out(self, slots: Array) -> Array:
-        rows = self._new_rows(len(slots))
+        rows = self.new_rows(len(slots))
         _copy_out(self.slots, slots, rows)
         return rows
 
@@ -60,12 +72,12 @@ class Buffers:
         view.flags.writeable = False
         _copy_in(self.slots, slots, view)
 
-    def _new_rows(self, count: int) -> Array:
+    def new_rows(self, count: int) -> Array:
         return np.empty((count, self.shape.width), self.shape.element)
 
     def _grow(self) -> None:
         fixed, spare = self.slots
-        larger = self._new_rows((self._ever_used - len(fixed)) * 3 // 2)
+        larger = self.new_rows((self._ever_used - len(fixed)) * 3 // 2)
         with self.lock:
             larger[: len(spare)] = spare
             self.slots = Slots(fixed, larger)

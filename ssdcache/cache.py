@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ssdcache.arrays import Array, as_floats, as_integers
-from ssdcache.buffers import Buffers
+from ssdcache.buffers import Buffers, check_fits_in_memory
 from ssdcache.checks import whole_number
 from ssdcache.clock import now_ms
 from ssdcache.directory import Directory
@@ -26,6 +26,7 @@ from ssdcache.stats.reporting import Reporter, Reporting
 from ssdcache.step import Step
 from ssdcache.store.settings import StoreSettings
 from ssdcache.store.store import Store
+from ssdcache.worker import Request
 
 # Rows are numbered in 32 bits, and ghosts, the pad and the directory's slack need numbers too.
 MAX_CACHE_ROWS = 2**30
@@ -33,6 +34,8 @@ MAX_CACHE_ROWS = 2**30
 
 class EmbeddingCache:
     """Rows of `dim` weights, stored in RocksDB under `path`, with `cache_rows` of them in memory.
+
+    `l2_rows` adds a second tier behind them, an LRU like FBGEMM's.
 
     A new or empty folder becomes a store. An existing store must have the same `dim`, `dtype`
     ("fp32" or "fp16"), `optimizer` ("sgd" or "rowwise_adagrad") and `seed`.
@@ -47,6 +50,7 @@ class EmbeddingCache:
         *,
         dim: int,
         cache_rows: int,
+        l2_rows: int = 0,
         policy: str = "fbgemm",
         dtype: str = "fp32",
         optimizer: str = "sgd",
@@ -63,12 +67,10 @@ class EmbeddingCache:
         capacity = spec.capacity(whole_number("cache_rows", cache_rows, 1, MAX_CACHE_ROWS))
         seed = whole_number("seed", seed, 0)
         self._reporting = Reporting(reporters, report_every, self._shape.row_bytes)
-        self._planner = Planner(spec, capacity)
+        self._planner = Planner(spec, capacity, l2_rows=whole_number("l2_rows", l2_rows, 0, MAX_CACHE_ROWS))
         self._directory = Directory(self._planner)
-        try:
-            buffers = Buffers(self._shape, capacity)
-        except MemoryError as error:
-            raise InputError(f"a cache of {capacity:,} rows does not fit in memory") from error
+        check_fits_in_memory(capacity + l2_rows, self._shape.row_bytes)
+        buffers = Buffers(self._shape, capacity)
         self._store = Store(Path(path), self._shape, seed, store or StoreSettings(), store_metrics)
         initial = partial(initial_rows, self._shape, seed)
         self._mover = Mover(self._planner, self._store, buffers, initial)
@@ -87,7 +89,8 @@ class EmbeddingCache:
 
     def prefetch(self, keys: ArrayLike) -> Step:
         """Start fetching the rows of the next step, and return at once. `keys` is copied."""
-        return self._pipeline.prefetch(partial(self._directory.resolve, as_integers("keys", keys)))
+        resolve = partial(self._directory.resolve, as_integers("keys", keys))
+        return self._pipeline.prefetch(Request(resolve))
 
     def steps(self, batches: Iterable[ArrayLike], lookahead: int = 1) -> Iterator[Step]:
         """Yield an entered step for each batch of keys, with `lookahead` more being prefetched.

@@ -12,7 +12,7 @@ from ssdcache.arrays import Array, scalars
 from ssdcache.hashing import home_bucket, power_of_two
 from ssdcache.intrinsics import AHEAD, prefetch
 from ssdcache.jit import inline, kernel
-from ssdcache.ledger import IN_PAD, RESIDENT, Ledger
+from ssdcache.ledger import IN_L2, IN_PAD, RESIDENT, Ledger
 from ssdcache.planner import Planner
 
 
@@ -51,7 +51,7 @@ class Directory:
 
     def _reserve(self, lookups: int) -> None:
         planner = self._planner
-        remembered = planner.capacity * (2 if planner.spec.ghosts else 1)
+        remembered = planner.capacity * (2 if planner.spec.ghosts else 1) + planner.l2.capacity
         needed = remembered + planner.tally("pad_rows") + lookups
         # The slack bounds the sweep: at least one number in nine is free.
         if len(self._index.positions) >= needed + needed // 8:
@@ -128,7 +128,7 @@ def _reclaim(index: _Index, policy: Any, ledger: Ledger, step_rows: Array) -> An
     while True:
         row = sweep.hand
         sweep.hand = row + 1 if row + 1 < sweep.lent else 0
-        held = ledger.words[row] & (RESIDENT | IN_PAD)
+        held = ledger.words[row] & (RESIDENT | IN_PAD | IN_L2)
         if not (held or policy.remembers(row) or _in_step(index, row, step_rows)):
             _erase(index.buckets, ledger.keys, ledger.keys[row])
             return row

@@ -14,7 +14,13 @@ from ssdcache.jit import inline_methods
 RESIDENT = 1
 IN_PAD = 2
 DIRTY = 4
-STEP_SHIFT = 8
+IN_L2 = 8
+L2_DIRTY = 16
+SPECULATIVE = 32  # fetched on a prediction, and not used yet
+WRITTEN = 64  # it has been sent towards the store, so reading it costs IO even in a lazy one
+FROZEN = 128  # its table is never updated
+IN_DRAM = 256  # its table lives in host memory, not in the store
+STEP_SHIFT = 10
 FLAGS = (1 << STEP_SHIFT) - 1
 
 
@@ -41,6 +47,9 @@ class Ledger(NamedTuple):
 
     def resident(self, row: int) -> Any:
         return self.words[row] & RESIDENT != 0
+
+    def speculative(self, row: int) -> Any:
+        return self.words[row] & SPECULATIVE != 0
 
 
 def new_ledger(capacity: int, keys: Array, admit_after: int) -> Ledger:

@@ -9,13 +9,12 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from ssdcache.clock import now_ms
-from ssdcache.directory import Lookups
 from ssdcache.errors import Error, StateError
 from ssdcache.mover import Mover
 from ssdcache.planner import Planner
 from ssdcache.stats.probe import Probe
 from ssdcache.step import Step
-from ssdcache.worker import Prefetched, Values, Worker
+from ssdcache.worker import Prefetched, Request, Values, Worker
 
 _Result = TypeVar("_Result")
 QUEUE_LENGTH = 1024
@@ -69,12 +68,11 @@ class Pipeline:
                 raise self._failure
             yield
 
-    def prefetch(self, resolve: Callable[[], Lookups]) -> Step:
-        """`resolve` deduplicates the step, on the background thread."""
+    def prefetch(self, request: Request) -> Step:
         with self.call():
             number = self._prefetched
             ready: Future[Prefetched] = Future()
-            self._enqueue(self._prefetch, number, resolve, ready)
+            self._enqueue(self._prefetch, number, request, ready)
             self._prefetched += 1
             self.in_flight.append(Step(self, number, ready))
             return self.in_flight[-1]
@@ -156,11 +154,11 @@ class Pipeline:
         return self._failure
 
     def _prefetch(
-        self, number: int, resolve: Callable[[], Lookups], ready: Future[Prefetched]
+        self, number: int, request: Request, ready: Future[Prefetched]
     ) -> None:
         try:
             if not self._failure:
-                self._worker.prefetch(number, resolve, ready)
+                self._worker.prefetch(number, request, ready)
         except Exception as error:
             self._fail(error)
         if not ready.done():
@@ -171,6 +169,6 @@ class Pipeline:
             self._worker.mark_dirty(number)
         if self._failure:
             raise self._failure
-        values = self._worker.end(number, callers_values)
+        values = callers_values | self._worker.end(number)
         self._on_step(number, values)
         return values

@@ -2,10 +2,12 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ssdcache.arrays import Array
 from ssdcache.intrinsics import AHEAD, prefetch
 from ssdcache.jit import inline, kernel
-from ssdcache.ledger import DIRTY, FLAGS, IN_PAD, RESIDENT, STEP_SHIFT, Ledger
+from ssdcache.ledger import (DIRTY, FLAGS, FROZEN, IN_L2, IN_PAD, RESIDENT, SPECULATIVE, STEP_SHIFT, WRITTEN, Ledger)
 from ssdcache.plan import Plan
 
 
@@ -58,13 +60,51 @@ def end_step(ledger: Ledger, plan: Plan, last_holds: Array, rows: Array, record:
     tally = ledger.tally[0]
     tally.ended += 1
     tally.pinned_rows -= last_holds[tally.ended & (len(last_holds) - 1)]
+    plan.reads.empty()
     plan.dropped.empty()
     if record.conflict_unique_misses or record.bypassed:
         for row in rows:
             word = ledger.words[row]
             plan.dropped.add_if(row, (word & IN_PAD != 0) & (word >> STEP_SHIFT == tally.ended))
     tally.pad_rows -= len(plan.dropped.listed())
+    record.released_rows = len(plan.dropped.listed())
     _drop(ledger, plan, record)
+
+
+@kernel
+def plan_extras(state: PlannerState, extras: Array, limit: int, record: Any) -> None:
+    """After a step's own misses, fetch up to `limit` of `extras`: clean, and left unpinned.
+
+    Rows that are in memory already do not count. Those that find no victim are dropped.
+    """
+    policy, ledger, plan = state.policy, state.ledger, state.plan
+    tally, words = ledger.tally[0], ledger.words
+    plan.candidates.empty()
+    plan.misses.empty()
+    for row in extras:
+        wanted = not words[row] & (RESIDENT | IN_PAD | IN_L2 | SPECULATIVE)
+        if wanted and len(plan.candidates.listed()) < limit:
+            plan.candidates.add(row)
+            plan.misses.add(ledger.last_step(row) > 0)  # whether it had been touched
+            # Pinned for now, so that the extras do not evict each other.
+            words[row] = tally.planned << STEP_SHIFT | words[row] & FLAGS | SPECULATIVE
+    plan.admitted.empty()
+    plan.dropped.empty()
+    policy.place(plan, ledger.capacity - (tally.pinned_rows - tally.pad_rows), ledger)
+    _drop(ledger, plan, record)
+    _admit(ledger, plan)
+    policy.settle(plan.admitted.listed(), ledger)
+
+    plan.reads.empty()
+    for at, row in enumerate(plan.candidates.listed()):
+        flags = words[row] & (FLAGS if ledger.resident(row) else FLAGS - SPECULATIVE)
+        words[row] = np.int64(plan.misses.items[at]) << STEP_SHIFT | flags
+        plan.reads.add_if(row, ledger.resident(row))
+        record.unwritten_reads += flags & (RESIDENT | WRITTEN) == RESIDENT
+    record.speculative_reads = len(plan.reads.listed())
+    record.rows_read += record.speculative_reads
+    record.evictions += len(plan.dropped.listed())
+    record.resident_rows = tally.resident_rows
 
 
 @inline
@@ -72,17 +112,18 @@ def _pin(state: PlannerState, rows: Array, mark: int, record: Any) -> None:
     """Pin the step's rows and split them into hits and misses."""
     words, tally, plan = state.ledger.words, state.ledger.tally[0], state.plan
     ended, ring_mask = tally.ended, len(state.last_holds) - 1
-    stamp = tally.planned << STEP_SHIFT | mark
-    hits = misses = cold = already_pinned = 0
+    stamp = tally.planned << STEP_SHIFT
+    hits = misses = foreseen = cold = already_pinned = 0
     for position in range(len(rows)):
         prefetch(words, rows[min(position + 4 * AHEAD, len(rows) - 1)])
         row = rows[position]
         word = words[row]
-        words[row] = stamp | word & FLAGS
+        words[row] = stamp | word & (FLAGS - SPECULATIVE) | (0 if word & FROZEN else mark)
+        foreseen += word & SPECULATIVE != 0
         if word >> STEP_SHIFT > ended:
             state.last_holds[word >> STEP_SHIFT & ring_mask] -= 1
             already_pinned += 1
-        cold += word >> STEP_SHIFT == 0
+        cold += (word >> STEP_SHIFT) | (word & RESIDENT) == 0
         plan.hits.items[hits] = row
         plan.misses.items[misses] = position
         hits += word & RESIDENT
@@ -92,6 +133,7 @@ def _pin(state: PlannerState, rows: Array, mark: int, record: Any) -> None:
     state.last_holds[tally.planned & ring_mask] = len(rows)
     tally.pinned_rows += len(rows) - already_pinned
     record.cold_misses = cold
+    record.useful_prefetches = foreseen
 
 
 @inline
@@ -99,15 +141,17 @@ def _choose_candidates(ledger: Ledger, plan: Plan, rows: Array, counts: Array, r
     """Sort the misses into those to read and, independently, those that L1 may take."""
     plan.reads.empty()
     plan.candidates.empty()
-    missed_indices = 0
+    missed_indices = unwritten = 0
     for position in plan.misses.listed():
         row = rows[position]
         missed_indices += counts[position]
         plan.reads.add_if(row, ledger.words[row] & IN_PAD == 0)
+        unwritten += ledger.words[row] & (IN_PAD | WRITTEN) == 0
         if ledger.admit_after > 1 and ledger.sightings[row] < ledger.admit_after:
             ledger.sightings[row] += 1
         plan.candidates.add_if(row, _admissible(ledger, row))
     record.missed_indices = missed_indices
+    record.unwritten_reads = unwritten
     record.bypassed = len(plan.misses.listed()) - len(plan.candidates.listed())
 
 
@@ -119,10 +163,13 @@ def _admissible(ledger: Ledger, row: int) -> Any:
 @inline
 def _drop(ledger: Ledger, plan: Plan, record: Any) -> None:
     plan.writes.empty()
+    wasted = 0
     for row in plan.dropped.listed():
         word = ledger.words[row]
-        ledger.words[row] = word & ~(RESIDENT | IN_PAD | DIRTY)
+        ledger.words[row] = word & ~(RESIDENT | IN_PAD | DIRTY | SPECULATIVE) | (WRITTEN if word & DIRTY else 0)
+        wasted += word & SPECULATIVE != 0
         plan.writes.add_if(row, word & DIRTY != 0)
+    record.wasted_prefetches += wasted
     record.rows_written += len(plan.writes.listed())
 
 

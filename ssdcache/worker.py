@@ -2,8 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,11 +10,30 @@ from ssdcache.arrays import Array
 from ssdcache.clock import now_ms
 from ssdcache.directory import Lookups
 from ssdcache.mover import Mover
+from ssdcache.plan import Plan
 from ssdcache.planner import Planner
 from ssdcache.stats.metrics import COUNTERS, byte_metrics
 from ssdcache.stats.probe import Probe
 
-Values = dict[str, float | None]
+Values = dict[str, Any]
+# A step's end can still add to these.
+_UNSETTLED = {
+    "released_rows",
+    "rows_written",
+    "rows_written_at_end",
+    "written_bytes",
+    "l2_evictions",
+    "l2_clean_evictions",
+    "l2_duration_ms",
+    "l2_resident_rows",
+}
+
+
+class Request(NamedTuple):
+    """What to prefetch. Its functions are called on the background thread."""
+
+    resolve: Callable[[], Lookups]
+    predict: Callable[[], tuple[Array, int]] | None = None  # extra rows, and the most to take
 
 
 class Prefetched(NamedTuple):
@@ -27,11 +45,10 @@ class Prefetched(NamedTuple):
     values: Values  # the metrics that are final by now
 
 
-@dataclass
-class _Planned:
+class _Planned(NamedTuple):
     rows: Array
-    counters: Array
-    values: Values
+    counters: Any
+    measured: Values
 
 
 class Worker:
@@ -43,46 +60,52 @@ class Worker:
         self._probe = probe
         self._planned: dict[int, _Planned] = {}
 
-    def prefetch(self, step: int, resolve: Callable[[], Lookups], ready: Future[Prefetched]) -> None:
+    def prefetch(self, number: int, request: Request, ready: Future[Prefetched]) -> None:
         started = now_ms()
-        lookups = resolve()
-        counters = np.zeros(1, COUNTERS)
-        plan = self._planner.plan(lookups.rows, lookups.counts, counters[0])
-        self._mover.vacate(plan)
-        reading = now_ms()
-        found = self._mover.read(plan)
-        values: Values = {"read_duration_ms": now_ms() - reading, "rows_found": found}
-        self._planned[step] = _Planned(lookups.rows, counters, values)
+        lookups = request.resolve()
+        step = _Planned(lookups.rows, np.zeros(1, COUNTERS)[0], {})
+        self._carry_out(self._planner.plan(lookups.rows, lookups.counts, step.counters), step)
+        self._planned[number] = step
         keys, slots = self._planner.keys[lookups.rows], self._mover.slots(lookups.rows)
-        final = self._counted(counters)
-        del final["rows_written"], final["written_bytes"]
-        values["prefetch_duration_ms"] = now_ms() - started
-        ready.set_result(Prefetched(lookups, keys, slots, final | values))
+        final = {} if request.predict else self._values(step)
+        final = {name: value for name, value in final.items() if name not in _UNSETTLED}
+        final["prefetch_duration_ms"] = step.measured["prefetch_duration_ms"] = now_ms() - started
+        ready.set_result(Prefetched(lookups, keys, slots, final))
 
-        values["write_duration_ms"] = self._write()
+        self._write(step)
+        step.measured["speculative_duration_ms"] = 0.0
+        if request.predict:
+            started = now_ms()
+            self._carry_out(self._planner.plan_extras(*request.predict(), step.counters), step)
+            step.measured["speculative_duration_ms"] = now_ms() - started
+            self._write(step)
         if self._probe:
-            values |= self._probe.sample()
+            step.measured.update(self._probe.sample())
 
-    def mark_dirty(self, step: int) -> None:
-        self._planner.mark_dirty(self._planned[step].rows)
+    def mark_dirty(self, number: int) -> None:
+        self._planner.mark_dirty(self._planned[number].rows)
 
-    def end(self, step: int, callers_values: Values) -> Values:
-        """Release the step's pad rows, and return all its metrics."""
-        planned = self._planned.pop(step)
-        self._mover.vacate(self._planner.end(planned.rows, planned.counters[0]))
-        pad_write_ms = self._write()
-        values = planned.values | callers_values | self._counted(planned.counters)
-        values["write_duration_ms"] = (values["write_duration_ms"] or 0) + pad_write_ms
-        return values | {"pad_write_duration_ms": pad_write_ms}
+    def end(self, number: int) -> Values:
+        """Release the step's pad rows, and return its metrics."""
+        step = self._planned.pop(number)
+        self._carry_out(self._planner.end(step.rows, step.counters), step)
+        step.measured["pad_write_duration_ms"] = self._write(step)
+        return self._values(step)
 
-    def _write(self) -> float:
+    def _carry_out(self, plan: Plan, step: _Planned) -> None:
+        for name, value in self._mover.carry_out(plan)._asdict().items():
+            step.measured[name] = step.measured.get(name, 0) + value
+
+    def _write(self, step: _Planned) -> float:
         started = now_ms()
         self._mover.write()
-        return now_ms() - started
+        duration_ms = now_ms() - started
+        step.measured["write_duration_ms"] = step.measured.get("write_duration_ms", 0) + duration_ms
+        return duration_ms
 
-    def _counted(self, counters: Array) -> Values:
-        values: Values = dict(zip(COUNTERS.names or (), counters[0].item(), strict=True))
+    def _values(self, step: _Planned) -> Values:
+        values = dict(zip(COUNTERS.names or (), step.counters.item(), strict=True))
         if self._planner.lends_rows:
-            values["cold_misses"] = None
+            values["cold_misses"] = values["unwritten_reads"] = None
         row_bytes = self._mover.buffers.shape.row_bytes
-        return values | byte_metrics(values, self._planner.capacity, row_bytes)
+        return values | byte_metrics(values, self._planner.capacity, row_bytes) | step.measured

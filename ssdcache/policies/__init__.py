@@ -39,6 +39,8 @@ POLICIES = {
         PolicySpec("belady", needs_future=True),
     )
 }
+# The variant of `lru` behind `--prefetch window:N`.
+WINDOW = PolicySpec("window", needs_future=True)
 
 
 def find_policy(name: str) -> PolicySpec:

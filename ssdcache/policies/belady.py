@@ -84,14 +84,12 @@ class Belady(NamedTuple):
 
 
 def create(layout: Layout) -> Belady:
-    assert layout.next_steps is not None
-    # The last row of the trace is never used again, which is written as the number of steps.
-    steps = int(layout.next_steps[-1]) + 1
+    assert layout.future is not None
     return Belady(
-        next_steps=layout.next_steps,
+        next_steps=layout.future.next_steps,
         entries=np.zeros(layout.rows, _ENTRY),
-        tops=np.full(steps, NO_ROW, np.uint32),
-        heap=np.zeros(steps + 1, np.uint32),
+        tops=np.full(layout.future.steps + 1, NO_ROW, np.uint32),
+        heap=np.zeros(layout.future.steps + 2, np.uint32),
         passed=new_rows(layout.most_resident),
         marks=scalars("position", "heap_size"),
     )

@@ -46,7 +46,7 @@ class Fbgemm(NamedTuple):
 
     blocks: Array  # by set; from 1, and 0 before its first use
     tags: Array  # by block and way
-    stamps: Array  # by block and way; 0 for an empty way
+    stamps: Array  # by block and way; 0 for an empty way, and negated while the row is speculative, so unpinned
     ways: Array  # by row: its block and way, as a flat index
     waiting: Array  # by block: this step's misses with the lowest keys, ascending
     waiting_count: Array
@@ -91,19 +91,20 @@ class Fbgemm(NamedTuple):
         for column in range(len(blocks)):
             stamps = self.stamps[blocks[column]]
             for way in range(WAYS):
-                cost = now if stamps[way] > ended else stamps[way]
+                cost = now if stamps[way] > ended else abs(stamps[way])
                 self.ranking[way, column] = cost << _WAY_BITS | way
 
     def fill(self, block: int, column: int, plan: Plan, ledger: Ledger) -> None:
+        cost_now = ledger.tally[0].planned
         for rank in range(self.waiting_count[block]):
             cost, way = divmod(self.ranking[rank, column], WAYS)
-            if cost == ledger.tally[0].planned:
+            if cost == cost_now:
                 break
             row = self.waiting[block, rank]
             plan.dropped.add_if(self.tags[block, way], cost != 0)
             plan.admitted.add(row)
             self.tags[block, way] = row
-            self.stamps[block, way] = ledger.last_step(row)
+            self.stamps[block, way] = -cost_now if ledger.speculative(row) else cost_now
             self.ways[row] = block * WAYS + way
         self.waiting_count[block] = 0
 

@@ -22,6 +22,14 @@ _Class = TypeVar("_Class", bound=type)
 NO_ROW = 2**32 - 1
 
 
+class Future(NamedTuple):
+    """What is known of a whole trace. Its steps count from 0."""
+
+    next_steps: Array  # for each row of each step in turn: the step that next uses it
+    steps: int  # which also stands for never
+    window: int = 0  # how many steps ahead may be seen, where that is limited
+
+
 class Layout(NamedTuple):
     """What sizes a policy's arrays.
 
@@ -31,7 +39,7 @@ class Layout(NamedTuple):
 
     capacity: int
     rows: int
-    next_steps: Array | None  # for each row of each step in turn, the step that next uses it
+    future: Future | None
 
     @property
     def most_resident(self) -> int:

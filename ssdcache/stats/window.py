@@ -54,6 +54,8 @@ class Window:
             "ssd.io_duration.write.flush_write_us": self.flush_duration_ms / self.steps,
         }
         events |= {name: 1e3 * value for name, value in durations_ms.items()}
+        if mean["l2_lookups"]:
+            events["l2_cache.hit_rate_pct"] = 100 * mean["l2_hits"] / mean["l2_lookups"]
         for event, metric in _MEMORY_EVENTS.items():
             if metric in self.latest:
                 events[f"ssd.mem_usage.{event}"] = self.latest[metric]

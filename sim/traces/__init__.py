@@ -1,0 +1,1 @@
+"""From files as their owners hold them to a prepared `Trace`."""

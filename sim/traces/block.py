@@ -1,0 +1,47 @@
+"""Lookups on their way from a reader to the preparing pass, with their IDs as int64."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ssdcache.arrays import Array
+
+
+class Feature(NamedTuple):
+    ids: Array
+    owners: Array | None  # the sample of each ID, ascending; None if every sample has exactly one
+
+    def cuts(self, samples: Array) -> Array:
+        """Where in `ids` each of those samples starts."""
+        return samples if self.owners is None else np.searchsorted(self.owners, samples)
+
+    def each_owner(self) -> Array:
+        return np.arange(len(self.ids)) if self.owners is None else self.owners
+
+    def part(self, samples: slice) -> "Feature":
+        inside = slice(*self.cuts(np.array([samples.start, samples.stop])))
+        owners = None if self.owners is None else self.owners[inside] - samples.start
+        return Feature(self.ids[inside], owners)
+
+    def where(self, keep: Array) -> "Feature":
+        return self if keep.all() else Feature(self.ids[keep], self.each_owner()[keep])
+
+
+class Block(NamedTuple):
+    """Consecutive samples."""
+
+    samples: int
+    features: dict[str, Feature]
+    steps: Array | None  # each sample's label in the step column
+
+
+class Steps(NamedTuple):
+    """One feature over consecutive whole steps: step i has `ids[bounds[i]:bounds[i + 1]]`."""
+
+    ids: Array
+    bounds: Array
+
+
+class Chunk(NamedTuple):
+    steps: int
+    features: dict[str, Steps]

@@ -1,0 +1,77 @@
+"""Arrays that are in memory or mapped into it: a matrix, an array for each feature, or a frame."""
+
+from collections.abc import Generator, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from sim.traces.formats.nested import batch_of, leaf_names, leaves
+from sim.traces.sheet import Batch, Sheet, batch_slices
+from ssdcache.arrays import Array
+from ssdcache.errors import InputError
+
+
+def memory_sheet(source: Any) -> Sheet:
+    if isinstance(source, Sheet):
+        return source
+    if isinstance(source, Mapping):
+        return features_sheet({str(name): _column(values) for name, values in source.items()})
+    if hasattr(source, "__arrow_c_stream__") and hasattr(source, "columns"):
+        return _table_sheet(pa.table(source))
+    try:
+        return matrix_sheet(np.asarray(source))
+    except ValueError as error:
+        raise InputError(f"{error}") from error
+
+
+def matrix_sheet(matrix: Array) -> Sheet:
+    if matrix.dtype.names and matrix.ndim == 1:
+        return features_sheet({name: matrix[name] for name in matrix.dtype.names})
+    if matrix.ndim not in (1, 2):
+        raise InputError(f"an array must have the shape (samples, tables), not {matrix.shape}")
+    columns = [matrix] if matrix.ndim == 1 else matrix.T
+    if len(columns) > 2**16:
+        raise InputError(f"an array of shape {matrix.shape} has too many tables; transpose it")
+    sheet = features_sheet({str(number): column for number, column in enumerate(columns)})
+    sheet.all_ids = True
+    return sheet
+
+
+def features_sheet(features: Mapping[str, Any]) -> Sheet:
+    """Each feature has a sample to a row. Further dimensions, or lists, make it multi-hot."""
+    columns = list(features.values())
+    lengths = {name: len(column) for name, column in features.items()}
+    if len(set(lengths.values())) != 1:
+        found = ", ".join(f"{name} has {length:,}" for name, length in list(lengths.items())[:30])
+        raise InputError(f"every feature needs the same number of samples: {found or 'none'}")
+    samples = len(columns[0])
+
+    def read(positions: list[int]) -> Generator[Batch, None, None]:
+        chosen = [columns[position] for position in positions]
+        cells = sum(getattr(column, "size", samples) for column in chosen)
+        for part in batch_slices(samples, cells / max(samples, 1)):
+            yield Batch(part.stop - part.start, [column[part] for column in chosen])
+
+    return Sheet(names=list(features), read=read)
+
+
+def _column(values: Any) -> Any:
+    """Lists go through Arrow, which allows ragged ones and turns no integer into a float."""
+    if isinstance(values, list | tuple):
+        try:
+            return pa.array(values)
+        except (pa.ArrowException, OverflowError):
+            return np.array(values, object)
+    return np.atleast_1d(np.asarray(values))
+
+
+def _table_sheet(table: Any) -> Sheet:
+    paths = leaves(table.schema)
+
+    def read(positions: list[int]) -> Generator[Batch, None, None]:
+        for part in batch_slices(table.num_rows, table.num_columns):
+            for batch in table[part].to_batches():
+                yield batch_of(batch, [paths[position] for position in positions])
+
+    return Sheet(names=leaf_names(paths), read=read)

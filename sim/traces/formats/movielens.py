@@ -1,0 +1,34 @@
+"""MovieLens ratings without a header: `u.data` with tabs, or `ratings.dat` with `::`."""
+
+import re
+from pathlib import Path
+
+from sim.traces.formats.delimited import text_sheet
+from sim.traces.formats.layout import Layout, head_lines
+from sim.traces.options import ReadOptions
+from sim.traces.sheet import Sheet
+from ssdcache.errors import InputError
+
+_NOT_IDS = {"rating": "ratings", "timestamp": "times"}
+_LINE = re.compile(r"\d+(::|[\t,; ])\d+\1[0-5](?:\.[05])?\1(?:[789]|1\d)\d{8}\s*")
+
+
+def fits(path: Path, options: ReadOptions) -> bool:
+    return _delimiter(path, options) is not None
+
+
+def open_sheet(path: Path, options: ReadOptions) -> Sheet:
+    delimiter = _delimiter(path, options)
+    if delimiter is None:
+        raise InputError("it is not MovieLens: a user, a movie, a rating and a time on each line")
+    layout = Layout(delimiter, 0, 0, None, [])
+    sheet = text_sheet(path, options, layout, ["userId", "movieId", *_NOT_IDS])
+    sheet.not_ids, sheet.all_ids = _NOT_IDS, True
+    sheet.notes.insert(0, "MovieLens ratings")
+    return sheet
+
+
+def _delimiter(path: Path, options: ReadOptions) -> str | None:
+    lines = [line for line in head_lines(path, options.encoding) if line.strip(" \t\n,;:")]
+    matches = [_LINE.fullmatch(line) for line in lines]
+    return matches[0][1] if matches and matches[0] and all(matches) else None

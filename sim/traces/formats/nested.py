@@ -1,0 +1,56 @@
+"""Arrow batches as sheets. Nested fields become columns with dotted names, such as `events.aid`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from sim.traces.sheet import Batch
+from ssdcache.errors import InputError
+
+MAX_DEPTH = 32
+FieldPath = tuple[str, ...]
+
+
+def leaves(schema: Any) -> list[FieldPath]:
+    return [path for field in schema for path in _leaves(field.type, (field.name,), 0)]
+
+
+def leaf_names(paths: list[FieldPath]) -> list[str]:
+    return [".".join(path) for path in paths]
+
+
+def batch_of(record_batch: Any, paths: list[FieldPath]) -> Batch:
+    columns = [_project(record_batch.column(path[0]), path[1:]) for path in paths]
+    return Batch(record_batch.num_rows, columns)
+
+
+def _is_list(kind: Any) -> bool:
+    return hasattr(kind, "value_field")
+
+
+def _leaves(kind: Any, path: FieldPath, depth: int) -> Iterator[FieldPath]:
+    if depth > MAX_DEPTH:
+        raise InputError(f"{path[0]!r} is nested more than {MAX_DEPTH} levels deep")
+    if _is_list(kind):
+        yield from _leaves(kind.value_type, path, depth + 1)
+    elif pa.types.is_map(kind):
+        yield from _leaves(pa.struct([kind.key_field, kind.item_field]), path, depth + 1)
+    elif pa.types.is_struct(kind):
+        for field in kind:
+            yield from _leaves(field.type, (*path, field.name), depth + 1)
+    else:
+        yield path
+
+
+def _project(column: Any, path: FieldPath) -> Any:
+    """The leaf at `path`, inside all the lists that lie above it."""
+    if not path:
+        return column
+    kind = column.type
+    if pa.types.is_struct(kind):
+        return _project(column.flatten()[kind.get_field_index(path[0])], path[1:])
+    if pa.types.is_map(kind):
+        column = column.cast(pa.list_(pa.struct([kind.key_field, kind.item_field])))
+    column = column.cast(pa.large_list(column.type.value_field))
+    return pa.LargeListArray.from_arrays(column.offsets, _project(column.values, path))

@@ -1,0 +1,13 @@
+"""A `.npy` array of (samples, tables), or one table if it has one dimension."""
+
+from pathlib import Path
+
+from sim.traces.archive import map_bytes, open_seekable, parse_npy
+from sim.traces.formats.memory import matrix_sheet
+from sim.traces.options import ReadOptions
+from sim.traces.sheet import Sheet
+
+
+def open_sheet(path: Path, options: ReadOptions) -> Sheet:
+    with open_seekable(path) as file:
+        return matrix_sheet(parse_npy(map_bytes(file)))

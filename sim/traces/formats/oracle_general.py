@@ -1,0 +1,56 @@
+"""libCacheSim's oracleGeneral: a packed 24-byte record for each request."""
+
+from collections.abc import Generator
+from pathlib import Path
+
+import numpy as np
+
+from sim.outputs import writing
+from sim.scratch import scratch_zeros
+from sim.traces.files import open_bytes
+from sim.traces.options import ReadOptions
+from sim.traces.sheet import Batch, Sheet
+from sim.traces.trace import Trace
+from ssdcache.arrays import Array
+from ssdcache.errors import InputError
+from ssdcache.jit import kernel
+
+_RECORD = np.dtype([("time", "<u4"), ("id", "<u8"), ("size", "<u4"), ("next", "<i8")])
+_BATCH_RECORDS = 2**18
+
+
+def open_sheet(path: Path, options: ReadOptions) -> Sheet:
+    names = ["time", "id"]
+
+    def read(positions: list[int]) -> Generator[Batch, None, None]:
+        with open_bytes(path) as file:
+            while raw := file.read(_BATCH_RECORDS * _RECORD.itemsize):
+                if len(raw) % _RECORD.itemsize:
+                    raise InputError("it does not end on a whole 24-byte oracleGeneral record")
+                records = np.frombuffer(raw, _RECORD)
+                yield Batch(len(records), [records[names[position]] for position in positions])
+
+    return Sheet(names=names, read=read, not_ids={"time": "times"}, all_ids=True)
+
+
+def save_oracle_general(trace: Trace, path: Path) -> None:
+    """Each step's distinct rows, by key, with the step as their time and a size of 1."""
+    next_requests = scratch_zeros(len(trace.rows), np.int64)
+    _find_next_requests(trace.rows, np.full(trace.distinct_rows, -1), next_requests)
+    with writing(path) as draft, draft.open("wb") as file:
+        for start in range(0, len(trace.rows), _BATCH_RECORDS):
+            positions = np.arange(start, min(start + _BATCH_RECORDS, len(trace.rows)))
+            records = np.empty(len(positions), _RECORD)
+            records["time"] = np.searchsorted(trace.starts, positions, side="right") - 1
+            records["id"] = trace.keys[trace.rows[positions]]
+            records["size"] = 1
+            records["next"] = next_requests[positions]
+            file.write(records.data)
+
+
+@kernel
+def _find_next_requests(rows: Array, upcoming: Array, next_requests: Array) -> None:
+    """Requests are numbered from 1."""
+    for at in range(len(rows) - 1, -1, -1):
+        next_requests[at] = upcoming[rows[at]]
+        upcoming[rows[at]] = at + 1

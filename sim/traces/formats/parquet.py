@@ -1,0 +1,44 @@
+"""Parquet, a row group at a time."""
+
+import json
+from collections.abc import Generator
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+from sim.traces.archive import open_seekable
+from sim.traces.files import is_compressed
+from sim.traces.formats.nested import batch_of, leaf_names, leaves
+from sim.traces.options import ReadOptions
+from sim.traces.sheet import BATCH_CELLS, Batch, Sheet
+from ssdcache.errors import InputError
+
+# Where `ssdcache generate` leaves its tables' heights and dims.
+METADATA_KEY = b"ssdcache"
+
+
+def open_sheet(path: Path, options: ReadOptions) -> Sheet:
+    source = open_seekable(path) if is_compressed(path) else path
+    file = pq.ParquetFile(source, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True)
+    paths = leaves(file.schema_arrow)
+    groups = [file.metadata.row_group(at) for at in range(min(file.num_row_groups, 1))]
+    values = sum(group.column(at).num_values for group in groups for at in range(group.num_columns))
+    cells_per_sample = values / max(sum(group.num_rows for group in groups), 1)
+
+    def read(positions: list[int]) -> Generator[Batch, None, None]:
+        wanted = [paths[position] for position in positions]
+        samples = max(int(BATCH_CELLS / max(cells_per_sample, 8)), 1)
+        columns = list(dict.fromkeys(path[0] for path in wanted))
+        for batch in file.iter_batches(samples, columns=columns, use_threads=False):
+            yield batch_of(batch, wanted)
+
+    sheet = Sheet(names=leaf_names(paths), read=read)
+    if written := (file.schema_arrow.metadata or {}).get(METADATA_KEY):
+        try:
+            declared = json.loads(written)
+            sheet.heights, sheet.dims = dict(declared["heights"]), dict(declared["dims"])
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(f"its ssdcache metadata is damaged ({error!r})") from error
+        sheet.all_ids = True
+        sheet.notes.append("synthetic, from ssdcache generate")
+    return sheet

@@ -1,0 +1,51 @@
+"""What a format's reader gives: named columns of cells, a batch of samples at a time."""
+
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from ssdcache.arrays import Array
+
+# About this many cells make a batch: enough to hide Python, and few enough to stay small.
+BATCH_CELLS = 2**21
+
+
+class Jagged(NamedTuple):
+    """Sample i has `values[offsets[i]:offsets[i + 1]]`."""
+
+    values: Array
+    offsets: Array
+
+
+class Batch(NamedTuple):
+    """Each column is a numpy array with a sample to a row, a `Jagged`, or an Arrow array."""
+
+    samples: int
+    columns: list[Any]
+
+
+@dataclass(kw_only=True)
+class Sheet:
+    names: list[str]
+    read: Callable[[list[int]], Generator[Batch, None, None]]
+    """Streams the columns at those positions. It may be called more than once."""
+
+    not_ids: dict[str, str] = field(default_factory=dict)
+    """Columns that the format knows to hold something else, and what."""
+
+    all_ids: bool = False
+    """The other columns hold IDs, whatever their names and values suggest."""
+
+    list_separators: dict[str, str] = field(default_factory=dict)
+    pruned_id: str | None = None
+    """An ID that stands for no lookup."""
+
+    heights: dict[str, int] = field(default_factory=dict)
+    dims: dict[str, int] = field(default_factory=dict)
+    step_time_ms: float | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+def batch_slices(samples: int, cells_per_sample: float) -> list[slice]:
+    size = max(int(BATCH_CELLS / max(cells_per_sample, 8)), 1)
+    return [slice(start, min(start + size, samples)) for start in range(0, samples, size)]

@@ -1,0 +1,131 @@
+"""A prepared trace: deduplicated and numbered once, so that every run works on flat arrays."""
+
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from sim.scratch import scratch_zeros
+from ssdcache.arrays import Array
+from ssdcache.jit import kernel
+
+
+@dataclass(frozen=True, kw_only=True)
+class Table:
+    name: str
+    features: list[str]
+    lookups: int
+    distinct_rows: int
+    height: int
+    height_declared: bool
+    numeric: bool  # its IDs are its row numbers
+    dim: int | None = None
+    rank: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """How a trace was read, so that its owner can check that."""
+
+    format: str
+    files: list[str]
+    options: dict[str, Any] = field(default_factory=dict)
+    left_out: dict[str, str] = field(default_factory=dict)  # each column, and why
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Trace:
+    """Get one from `sim.read_trace`, and pass it in place of a path to read it only once.
+
+    Step s has the distinct rows `rows[starts[s]:starts[s + 1]]`, by first appearance, table by
+    table; `counts` has their lookups. A row is a position in `keys` and in `row_tables`.
+    """
+
+    rows: Array
+    counts: Array
+    starts: Array
+    keys: Array
+    row_tables: Array
+    tables: list[Table]
+    reading: Reading
+    samples: int | None  # a log of single lookups has none
+    skipped_lookups: int
+    step_time_ms: float | None = None
+
+    @property
+    def steps(self) -> int:
+        return len(self.starts) - 1
+
+    @property
+    def lookups(self) -> int:
+        return sum(table.lookups for table in self.tables)
+
+    @property
+    def distinct_rows(self) -> int:
+        return len(self.keys)
+
+    @property
+    def declared_rows(self) -> int | None:
+        declared = all(table.height_declared for table in self.tables)
+        return sum(table.height for table in self.tables) if declared else None
+
+    def span(self, step: int) -> slice:
+        return slice(int(self.starts[step]), int(self.starts[step + 1]))
+
+    @cached_property
+    def next_steps(self) -> Array:
+        """Beside `rows`: the step that next uses the row, or `steps` if none does."""
+        next_steps = scratch_zeros(len(self.rows), np.uint32)
+        upcoming = np.full(self.distinct_rows, self.steps, np.uint32)
+        _find_next_steps(self.rows, self.starts, upcoming, next_steps)
+        return next_steps
+
+    def most_pinned(self, depth: int) -> int:
+        """The most distinct rows that `depth + 1` consecutive steps hold."""
+        if depth == 0:
+            return int(np.diff(self.starts).max())
+        holders = np.zeros(self.distinct_rows, np.uint32)
+        return _most_pinned(self.rows, self.starts, depth, holders)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "steps": self.steps,
+            "samples": self.samples,
+            "lookups": self.lookups,
+            "skipped_lookups": self.skipped_lookups,
+            "unique_indices": len(self.rows),
+            "distinct_rows": self.distinct_rows,
+            "declared_rows": self.declared_rows,
+            "step_time_ms": self.step_time_ms,
+            "tables": [asdict(table) for table in self.tables],
+            **asdict(self.reading),
+        }
+
+    def __repr__(self) -> str:
+        return f"<Trace of {self.steps} steps, {self.lookups} lookups, {self.distinct_rows} rows>"
+
+
+@kernel
+def _find_next_steps(rows: Array, starts: Array, upcoming: Array, next_steps: Array) -> None:
+    for step in range(len(starts) - 2, -1, -1):
+        for at in range(starts[step], starts[step + 1]):
+            next_steps[at] = upcoming[rows[at]]
+            upcoming[rows[at]] = step
+
+
+@kernel
+def _most_pinned(rows: Array, starts: Array, depth: int, holders: Array) -> int:
+    pinned = most = 0
+    for step in range(len(starts) - 1):
+        for row in rows[starts[step] : starts[step + 1]]:
+            pinned += holders[row] == 0
+            holders[row] += 1
+        most = max(most, pinned)
+        if step >= depth:
+            for row in rows[starts[step - depth] : starts[step - depth + 1]]:
+                holders[row] -= 1
+                pinned -= holders[row] == 0
+    return most
