@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from sim.leftovers import removed_if_killed
 from ssdcache.errors import Error, InputError
 
 
@@ -28,10 +29,11 @@ def writing(path: Path) -> Iterator[Path]:
     target = path.resolve()
     draft = target.with_name(f".ssdcache-{os.getpid()}-{id(target):x}.part")
     try:
-        yield draft
-        with draft.open("rb") as file:
-            os.fsync(file.fileno())
-        draft.replace(target)
+        with removed_if_killed(draft):
+            yield draft
+            with draft.open("rb") as file:
+                os.fsync(file.fileno())
+            draft.replace(target)
     except OSError as error:
         raise Error(f"cannot write {path}: {error.strerror or error}") from error
     finally:

@@ -1,16 +1,38 @@
-"""Arrays that grow with a trace's length. They live in unnamed temporary files, not in memory."""
+"""Temporary space: folders, and arrays that grow with a trace's length and so live in files."""
 
 import mmap
 import os
+import shutil
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import IO
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from sim.leftovers import removed_if_killed
+from sim.options import Folder
 from ssdcache.arrays import Array
+from ssdcache.errors import InputError
 
 _IN_MEMORY_BYTES = 2**20
+
+
+@contextmanager
+def scratch_folder(parent: Folder, flag: str) -> Iterator[Path]:
+    """A new folder, by default among the system's temporary ones. Nothing else is touched."""
+    folder = Path(parent or tempfile.gettempdir()).resolve() / f"ssdcache-{os.urandom(6).hex()}"
+    with removed_if_killed(folder):
+        try:
+            folder.mkdir(0o700)
+        except OSError as error:
+            raise InputError(f"{flag} {folder.parent}: {error.strerror}") from error
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 class Spool:

@@ -22,7 +22,8 @@ _MILLISECONDS = {
 }
 # No leading zeros: they are what is left of "1,024" once a comma list has been split.
 _QUANTITY = re.compile(
-    r"((?:(?:0|[1-9][\d_]{0,24})(?:\.\d{1,20})?|\.\d{1,20})(?:e[+-]?\d{1,2})?)\s*([a-z%]*)", re.ASCII
+    r"((?:(?:0|[1-9][\d_]{0,24})(?:\.\d{1,20})?|\.\d{1,20})(?:e[+-]?\d{1,2})?)\s*([a-z%]*)",
+    re.ASCII,
 )
 
 
@@ -103,6 +104,12 @@ def show_ms(milliseconds: float | None) -> str:
     if 0 < milliseconds < 0.1:
         return f"{show_number(milliseconds * 1000)} us"
     return f"{show_number(milliseconds)} ms"
+
+
+def show_days(days: float | None) -> str:
+    if days is None:
+        return "n/a"
+    return f"{show_number(days / 365)} years" if days >= 730 else f"{show_number(days)} days"
 
 
 def show_share(fraction: float | None) -> str:

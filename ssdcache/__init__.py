@@ -11,6 +11,8 @@ from ssdcache.lazy import lazy_exports
 if TYPE_CHECKING:
     from ssdcache.cache import EmbeddingCache
     from ssdcache.keys import TableKeys
+    from ssdcache.recorder import TraceRecorder
+    from ssdcache.stats.monitoring import PrometheusReporter, TensorBoardReporter
     from ssdcache.stats.reporting import LoggingReporter, Reporter
     from ssdcache.stats.step_stats import StepStats
     from ssdcache.stats.window import Window
@@ -23,6 +25,7 @@ __all__ = [
     "Error",
     "InputError",
     "LoggingReporter",
+    "PrometheusReporter",
     "Reporter",
     "StateError",
     "Step",
@@ -30,6 +33,8 @@ __all__ = [
     "StoreError",
     "StoreSettings",
     "TableKeys",
+    "TensorBoardReporter",
+    "TraceRecorder",
     "Window",
 ]
 
@@ -37,10 +42,13 @@ __getattr__ = lazy_exports(
     __name__,
     EmbeddingCache="cache",
     LoggingReporter="stats.reporting",
+    PrometheusReporter="stats.monitoring",
     Reporter="stats.reporting",
     Step="step",
     StepStats="stats.step_stats",
     StoreSettings="store.settings",
     TableKeys="keys",
+    TensorBoardReporter="stats.monitoring",
+    TraceRecorder="recorder",
     Window="stats.window",
 )

@@ -67,7 +67,9 @@ class EmbeddingCache:
         capacity = spec.capacity(whole_number("cache_rows", cache_rows, 1, MAX_CACHE_ROWS))
         seed = whole_number("seed", seed, 0)
         self._reporting = Reporting(reporters, report_every, self._shape.row_bytes)
-        self._planner = Planner(spec, capacity, l2_rows=whole_number("l2_rows", l2_rows, 0, MAX_CACHE_ROWS))
+        self._planner = Planner(
+            spec, capacity, l2_rows=whole_number("l2_rows", l2_rows, 0, MAX_CACHE_ROWS)
+        )
         self._directory = Directory(self._planner)
         check_fits_in_memory(capacity + l2_rows, self._shape.row_bytes)
         buffers = Buffers(self._shape, capacity)

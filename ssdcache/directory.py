@@ -33,7 +33,9 @@ class _Index(NamedTuple):
 class Directory:
     def __init__(self, planner: Planner) -> None:
         self._planner = planner
-        self._index = _Index(np.zeros(1, np.uint32), np.zeros(0, np.uint32), scalars("hand", "lent"))
+        self._index = _Index(
+            np.zeros(1, np.uint32), np.zeros(0, np.uint32), scalars("hand", "lent")
+        )
 
     def resolve(self, keys: Array) -> Lookups:
         """Deduplicate a step. It must be planned before the next call."""

@@ -18,8 +18,8 @@ from ssdcache.arrays import Array
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Class = TypeVar("_Class", bound=type)
 
-_OPTIONS = {"_nrt": False, "error_model": "numpy"}
-_INLINED = {**_OPTIONS, "forceinline": True}
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_INLINED = {**_OPTIONS, "forceinline": True, "no_cpython_wrapper": True}
 _registered_methods: set[str] = set()
 
 

@@ -10,7 +10,9 @@ from ssdcache.l2 import L2Plan
 def exchange(l2_rows: Array, moves: L2Plan, incoming: Array) -> Array:
     """Insert `incoming`, and return the contents of `moves.writes` as they were displaced."""
     displaced = np.empty((len(moves.writes.listed()), l2_rows.shape[1]), l2_rows.dtype)
-    _exchange(l2_rows, moves.insert_slots.listed(), moves.written_before.listed(), incoming, displaced)
+    _exchange(
+        l2_rows, moves.insert_slots.listed(), moves.written_before.listed(), incoming, displaced
+    )
     return displaced
 
 

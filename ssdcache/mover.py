@@ -32,7 +32,11 @@ class Mover:
         self.buffers = buffers
         self._planner = planner
         self._initial = initial
-        l2_rows = planner.l2.capacity if planner.lends_rows else min(planner.l2.capacity, len(planner.keys))
+        l2_rows = (
+            planner.l2.capacity
+            if planner.lends_rows
+            else min(planner.l2.capacity, len(planner.keys))
+        )
         self._l2_rows = buffers.new_rows(l2_rows)
         self._slot_of = np.zeros(0, np.uint32)
         self._in_hand: deque[tuple[Array, Array]] = deque()
@@ -105,7 +109,9 @@ class Mover:
             incoming = np.concatenate([self.buffers.copy_out(self._slot_of[reads]), left])
             displaced = exchange(self._l2_rows, moves, incoming)
             # A row can be displaced twice in a step, and then the later copy is the newer.
-            keys, last = np.unique(self._planner.keys[moves.writes.listed()[::-1]], return_index=True)
+            keys, last = np.unique(
+                self._planner.keys[moves.writes.listed()[::-1]], return_index=True
+            )
             self._in_hand.append((keys, displaced[::-1][last]))
         return Moved(found, read_ms, now_ms() - started - read_ms)
 

@@ -153,9 +153,7 @@ class Pipeline:
                 self._failure.__cause__ = error
         return self._failure
 
-    def _prefetch(
-        self, number: int, request: Request, ready: Future[Prefetched]
-    ) -> None:
+    def _prefetch(self, number: int, request: Request, ready: Future[Prefetched]) -> None:
         try:
             if not self._failure:
                 self._worker.prefetch(number, request, ready)

@@ -7,7 +7,19 @@ import numpy as np
 from ssdcache.arrays import Array
 from ssdcache.intrinsics import AHEAD, prefetch
 from ssdcache.jit import inline, kernel
-from ssdcache.ledger import (DIRTY, FLAGS, FROZEN, IN_L2, IN_PAD, RESIDENT, SPECULATIVE, STEP_SHIFT, WRITTEN, Ledger)
+from ssdcache.ledger import (
+    DIRTY,
+    FLAGS,
+    FROZEN,
+    IN_DRAM,
+    IN_L2,
+    IN_PAD,
+    RESIDENT,
+    SPECULATIVE,
+    STEP_SHIFT,
+    WRITTEN,
+    Ledger,
+)
 from ssdcache.plan import Plan
 
 
@@ -28,7 +40,7 @@ def plan_step(state: PlannerState, rows: Array, counts: Array, dirty: bool, reco
     policy, ledger, plan = state.policy, state.ledger, state.plan
     tally = ledger.tally[0]
     tally.planned += 1
-    _pin(state, rows, DIRTY if dirty else 0, record)
+    _pin(ledger, plan, state.last_holds, rows, DIRTY if dirty else 0, record)
     for row in plan.hits.listed():
         policy.hit(row, ledger)
     _choose_candidates(ledger, plan, rows, counts, record)
@@ -82,7 +94,7 @@ def plan_extras(state: PlannerState, extras: Array, limit: int, record: Any) -> 
     plan.candidates.empty()
     plan.misses.empty()
     for row in extras:
-        wanted = not words[row] & (RESIDENT | IN_PAD | IN_L2 | SPECULATIVE)
+        wanted = not words[row] & (RESIDENT | IN_PAD | IN_L2 | IN_DRAM | SPECULATIVE)
         if wanted and len(plan.candidates.listed()) < limit:
             plan.candidates.add(row)
             plan.misses.add(ledger.last_step(row) > 0)  # whether it had been touched
@@ -108,10 +120,12 @@ def plan_extras(state: PlannerState, extras: Array, limit: int, record: Any) -> 
 
 
 @inline
-def _pin(state: PlannerState, rows: Array, mark: int, record: Any) -> None:
+def _pin(
+    ledger: Ledger, plan: Plan, last_holds: Array, rows: Array, mark: int, record: Any
+) -> None:
     """Pin the step's rows and split them into hits and misses."""
-    words, tally, plan = state.ledger.words, state.ledger.tally[0], state.plan
-    ended, ring_mask = tally.ended, len(state.last_holds) - 1
+    words, tally = ledger.words, ledger.tally[0]
+    ended, ring_mask = tally.ended, len(last_holds) - 1
     stamp = tally.planned << STEP_SHIFT
     hits = misses = foreseen = cold = already_pinned = 0
     for position in range(len(rows)):
@@ -121,7 +135,7 @@ def _pin(state: PlannerState, rows: Array, mark: int, record: Any) -> None:
         words[row] = stamp | word & (FLAGS - SPECULATIVE) | (0 if word & FROZEN else mark)
         foreseen += word & SPECULATIVE != 0
         if word >> STEP_SHIFT > ended:
-            state.last_holds[word >> STEP_SHIFT & ring_mask] -= 1
+            last_holds[word >> STEP_SHIFT & ring_mask] -= 1
             already_pinned += 1
         cold += (word >> STEP_SHIFT) | (word & RESIDENT) == 0
         plan.hits.items[hits] = row
@@ -130,7 +144,7 @@ def _pin(state: PlannerState, rows: Array, mark: int, record: Any) -> None:
         misses += 1 - (word & RESIDENT)
     plan.hits.length[0].value = hits
     plan.misses.length[0].value = misses
-    state.last_holds[tally.planned & ring_mask] = len(rows)
+    last_holds[tally.planned & ring_mask] = len(rows)
     tally.pinned_rows += len(rows) - already_pinned
     record.cold_misses = cold
     record.useful_prefetches = foreseen
@@ -166,7 +180,9 @@ def _drop(ledger: Ledger, plan: Plan, record: Any) -> None:
     wasted = 0
     for row in plan.dropped.listed():
         word = ledger.words[row]
-        ledger.words[row] = word & ~(RESIDENT | IN_PAD | DIRTY | SPECULATIVE) | (WRITTEN if word & DIRTY else 0)
+        ledger.words[row] = word & ~(RESIDENT | IN_PAD | DIRTY | SPECULATIVE) | (
+            WRITTEN if word & DIRTY else 0
+        )
         wasted += word & SPECULATIVE != 0
         plan.writes.add_if(row, word & DIRTY != 0)
     record.wasted_prefetches += wasted

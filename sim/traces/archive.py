@@ -60,7 +60,7 @@ def zip_members(file: IO[bytes]) -> dict[str, Array]:
 
 def parse_npy(raw: Array) -> Array:
     """The array in the bytes of a `.npy` file, in the dtype and order that its header gives."""
-    header = io.BytesIO(raw[:2**16].tobytes())
+    header = io.BytesIO(raw[: 2**16].tobytes())
     try:
         first_version = np.lib.format.read_magic(header) == (1, 0)
         formats = np.lib.format

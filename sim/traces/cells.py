@@ -215,7 +215,9 @@ def _is_exponent(data: Array, start: int, end: int, after_point: bool) -> Any:
         return False
     signed = data[start + 1] == _PLUS or data[start + 1] == _MINUS
     first = start + 1 + signed
-    return (signed or after_point) and 0 < end - first <= 3 and _skip_digits(data, first, end) == end
+    return (
+        (signed or after_point) and 0 < end - first <= 3 and _skip_digits(data, first, end) == end
+    )
 
 
 @inline

@@ -53,7 +53,11 @@ def piped(path: Path, encoding: str | None) -> Iterator[str]:
     outlet, inlet = os.pipe()
 
     def feed() -> None:
-        with suppress(BrokenPipeError), open(inlet, "wb") as pipe, open_text(path, encoding) as text:  # noqa: PTH123
+        with (
+            suppress(BrokenPipeError),
+            open(inlet, "wb") as pipe,
+            open_text(path, encoding) as text,
+        ):  # noqa: PTH123
             while piece := text.read(_PIPED_CHARACTERS):
                 pipe.write(piece.encode())
 

@@ -52,14 +52,18 @@ class Extractor:
         positions = []
         for name in names:
             if (found := find_name(sheet.names, name)) is None:
-                raise InputError(f"there is no column {name!r}; the columns are {listing(sheet.names)}")
+                raise InputError(
+                    f"there is no column {name!r}; the columns are {listing(sheet.names)}"
+                )
             positions.append(sheet.names.index(found))
         samples = 0
         with closing(sheet.read(positions)) as batches:
             for batch in batches:
                 try:
                     if batch.samples:
-                        yield from self._convert(batch, dict(zip(names, batch.columns, strict=True)))
+                        yield from self._convert(
+                            batch, dict(zip(names, batch.columns, strict=True))
+                        )
                 except BadCellError as error:
                     raise InputError(f"data row {samples + error.sample + 1:,}, {error}") from error
                 samples += batch.samples
@@ -70,7 +74,9 @@ class Extractor:
             self.sort_keys.add(columns[chosen.order], batch.samples)
         steps = _labels(chosen.step, columns[chosen.step], batch.samples) if chosen.step else None
         if chosen.table:
-            features = self._split_log(columns[chosen.table], columns[chosen.features[0]], batch.samples)
+            features = self._split_log(
+                columns[chosen.table], columns[chosen.features[0]], batch.samples
+            )
         else:
             features = {name: self._parser(name).parse(columns[name]) for name in chosen.features}
         block = Block(batch.samples, features, steps)
@@ -115,7 +121,11 @@ class Extractor:
 
     def _log_feature(self, label: int, written: Array | Text, line: int) -> str:
         if label not in self._log_names:
-            name = written.cell(line).strip() if isinstance(written, Text) and label < 0 else str(label)
+            name = (
+                written.cell(line).strip()
+                if isinstance(written, Text) and label < 0
+                else str(label)
+            )
             if self._declared:
                 known = [feature for spec in self.tables for feature in spec.features]
                 if (found := find_name(known, name)) is None:
@@ -141,7 +151,10 @@ class Extractor:
     def _with_columns(self, specs: list[TableSpec]) -> list[TableSpec]:
         """Spell the features as the sheet does, and check that they are the chosen columns."""
         chosen = self.selection.features
-        specs = [replace(spec, features=tuple(match_all(self._first.names, spec.features))) for spec in specs]
+        specs = [
+            replace(spec, features=tuple(match_all(self._first.names, spec.features)))
+            for spec in specs
+        ]
         listed = [feature for spec in specs for feature in spec.features]
         if sorted(listed) != sorted(chosen):
             raise InputError(f"--tables must place each of these in one table: {listing(chosen)}")

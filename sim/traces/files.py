@@ -33,7 +33,9 @@ def find_files(patterns: Iterable[str | os.PathLike[str]]) -> list[Path]:
         matches = [pattern] if literal else glob.glob(pattern, recursive=True)  # noqa: PTH207
         found = [file for match in matches for file in _files_in(Path(match))]
         if not found:
-            raise InputError(f"{pattern}: {'the folder has no files' if matches else 'no such file'}")
+            raise InputError(
+                f"{pattern}: {'the folder has no files' if matches else 'no such file'}"
+            )
         for file in found:
             if not file.is_file():
                 raise InputError(f"{file} is not a regular file; save the trace to one first")

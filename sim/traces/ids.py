@@ -67,7 +67,9 @@ class IdParser:
             error.sample = error.sample if owners is None else int(owners[error.sample])
             raise
         if owners is not None:
-            feature = Feature(feature.ids, owners if feature.owners is None else owners[feature.owners])
+            feature = Feature(
+                feature.ids, owners if feature.owners is None else owners[feature.owners]
+            )
         self.lookups += len(feature.ids)
         self.multi_hot |= nested or self.lists > 0
         if self.multi_hot:
@@ -132,7 +134,10 @@ class IdParser:
         present = ~np.isnan(values)
         for wrong, problem in (
             (values != np.rint(values), _FAULTS[cells.FRACTION]),
-            (np.abs(values) > np.float64(2**53), "is a float too large to have kept all its digits"),
+            (
+                np.abs(values) > np.float64(2**53),
+                "is a float too large to have kept all its digits",
+            ),
         ):
             if (wrong & present).any():
                 at = int((wrong & present).argmax())

@@ -38,7 +38,9 @@ class SortKeys:
         if nested:
             raise InputError(f"--order-by needs one value a sample, and {self._column!r} has lists")
         if owners is not None or (not isinstance(values, Text) and (values != values).any()):
-            has_value = np.isin(np.arange(samples), owners) if owners is not None else values == values
+            has_value = (
+                np.isin(np.arange(samples), owners) if owners is not None else values == values
+            )
             raise BadCellError(int(np.argmin(has_value)), self._column, "", "cannot be sorted")
         if isinstance(values, Text):
             self._add_text(values)
@@ -86,6 +88,7 @@ class SortKeys:
 
 def _readings(date_format: str | None) -> dict[str, str]:
     """SQL for each way to read a cell `x`, which gives NULL where it does not fit."""
+
     def times(formats: list[str]) -> str:
         return f"epoch_us(try_strptime(x, [{', '.join(map(literal, formats))}]))"
 
@@ -118,7 +121,10 @@ def sort_blocks(blocks: Iterable[Block], keys: SortKeys) -> Iterator[Block]:
     order = keys.order()
     place = np.empty_like(order)
     place[order] = np.arange(samples)
-    features = {name: _sorted(ids.finish(), place[owners.finish()]) for name, (ids, owners) in spools.items()}
+    features = {
+        name: _sorted(ids.finish(), place[owners.finish()])
+        for name, (ids, owners) in spools.items()
+    }
     steps = labels.finish()
     lookups = sum(len(feature.ids) for feature in features.values())
     for part in batch_slices(samples, lookups / max(samples, 1)):

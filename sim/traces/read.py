@@ -5,6 +5,7 @@ from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -35,10 +36,11 @@ def read_trace(source: Any, options: ReadOptions, progress: Progress = silent) -
         return _unchanged(source, options)
     if options.model:
         one_of("--model", options.model, [mlperf.NAME])
-    paths = [source] if isinstance(source, str | os.PathLike) else source
-    if not (isinstance(paths, list | tuple) and paths and isinstance(paths[0], str | os.PathLike)):
-        return _read([Input("arrays", "the arrays", lambda: memory_sheet(source))], [], options, progress)
-    files = find_files(paths)
+    files = files_of(source)
+    if not files:
+        return _read(
+            [Input("arrays", "the arrays", lambda: memory_sheet(source))], [], options, progress
+        )
     for file in files:
         with _blaming(str(file)):
             if not file.stat().st_size and len(files) == 1:
@@ -48,6 +50,13 @@ def read_trace(source: Any, options: ReadOptions, progress: Progress = silent) -
                     raise InputError("a prepared trace cannot be joined with other files")
                 return _unchanged(open_prepared(file), options)
     return _read(inputs_of(files, options, _blaming), list(map(str, files)), options, progress)
+
+
+def files_of(source: Any) -> list[Path]:
+    """The files that `source` names. Arrays name none."""
+    paths = [source] if isinstance(source, str | os.PathLike) else source
+    named = isinstance(paths, list | tuple) and all(isinstance(p, str | os.PathLike) for p in paths)
+    return find_files(paths) if named else []
 
 
 def _read(inputs: list[Input], files: list[str], options: ReadOptions, progress: Progress) -> Trace:
@@ -69,7 +78,9 @@ def _read(inputs: list[Input], files: list[str], options: ReadOptions, progress:
             preparer.add(chunk, extractor.tables)
             progress("Reading steps", preparer.steps, options.max_steps)
 
-    with _blaming(inputs[0].name if len(inputs) == 1 else f"{inputs[0].name} and the files after it"):
+    with _blaming(
+        inputs[0].name if len(inputs) == 1 else f"{inputs[0].name} and the files after it"
+    ):
         if chosen.step and _out_of_order(cutter.labels, named_step=not options.step_column):
             if len(inputs) > 1 or options.order_by:
                 raise InputError(
@@ -94,7 +105,7 @@ def _read(inputs: list[Input], files: list[str], options: ReadOptions, progress:
         options=options.given() | ({} if chosen.step else {"batch_size": batch_size}),
         left_out=chosen.left_out,
         notes=notes,
-        warnings=list(_warnings(extractor, options)),
+        warnings=[*first.warnings, *_warnings(extractor, options)],
     )
     return Trace(
         **prepared,

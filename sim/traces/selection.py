@@ -77,8 +77,9 @@ def find_name(names: Sequence[str], wanted: str) -> str | None:
     return alike[0] if len(alike) == 1 else None
 
 
-def match_all(names: list[str], wanted: Sequence[str | int]) -> list[str]:
-    return list(dict.fromkeys(name for item in wanted for name in _match(names, item)))
+def match_all(names: list[str], wanted: Sequence[str | int], noun: str = "column") -> list[str]:
+    """The names that `wanted` gives, as names, globs or positions."""
+    return list(dict.fromkeys(name for item in wanted for name in _match(names, item, noun)))
 
 
 def words_of(name: str) -> str:
@@ -93,7 +94,7 @@ def _one(names: list[str], wanted: str) -> str:
     return matches[0]
 
 
-def _match(names: list[str], wanted: str | int) -> list[str]:
+def _match(names: list[str], wanted: str | int, noun: str = "column") -> list[str]:
     text = str(wanted)
     if isinstance(wanted, str) and (found := find_name(names, text)):
         return [found]
@@ -102,7 +103,7 @@ def _match(names: list[str], wanted: str | int) -> list[str]:
     matches = [name for name in names if fnmatchcase(name, text)]
     matches = matches or [name for name in names if fnmatchcase(name.lower(), text.lower())]
     if not matches:
-        raise InputError(f"there is no column {text!r}; the columns are {listing(names)}")
+        raise InputError(f"there is no {noun} {text!r}; the {noun}s are {listing(names)}")
     return matches
 
 

@@ -1,6 +1,6 @@
 """What a format's reader gives: named columns of cells, a batch of samples at a time."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -44,8 +44,9 @@ class Sheet:
     dims: dict[str, int] = field(default_factory=dict)
     step_time_ms: float | None = None
     notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
 
-def batch_slices(samples: int, cells_per_sample: float) -> list[slice]:
+def batch_slices(samples: int, cells_per_sample: float) -> Iterator[slice]:
     size = max(int(BATCH_CELLS / max(cells_per_sample, 8)), 1)
-    return [slice(start, min(start + size, samples)) for start in range(0, samples, size)]
+    return (slice(start, min(start + size, samples)) for start in range(0, samples, size))

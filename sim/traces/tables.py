@@ -34,7 +34,9 @@ def declared_tables(features: list[str], sheet: Sheet, options: ReadOptions) -> 
     """A table for each feature, with the heights of `--table-rows` or those that the file gives."""
     if len(features) > MAX_TABLES:
         raise InputError(f"a trace may have at most {MAX_TABLES:,} tables")
-    specs = [TableSpec(name, (name,), sheet.heights.get(name), sheet.dims.get(name)) for name in features]
+    specs = [
+        TableSpec(name, (name,), sheet.heights.get(name), sheet.dims.get(name)) for name in features
+    ]
     heights = list(options.table_rows or ())
     if not heights:
         return specs

@@ -75,6 +75,18 @@ class Trace:
     def span(self, step: int) -> slice:
         return slice(int(self.starts[step]), int(self.starts[step + 1]))
 
+    def uses(self, first: int = 0, stop: int | None = None, *, lookups: bool = False) -> Array:
+        """For each row, how many of those steps use it, or how many lookups it has in them."""
+        span = slice(self.starts[first], self.starts[self.steps if stop is None else stop])
+        uses = np.zeros(self.distinct_rows, np.int64)
+        _count_uses(self.rows[span], self.counts[span if lookups else slice(0)], uses)
+        return uses
+
+    def step_lookups(self) -> Array:
+        sums = np.zeros(self.steps, np.int64)
+        _sum_steps(self.counts, self.starts, sums)
+        return sums
+
     @cached_property
     def next_steps(self) -> Array:
         """Beside `rows`: the step that next uses the row, or `steps` if none does."""
@@ -88,7 +100,7 @@ class Trace:
         if depth == 0:
             return int(np.diff(self.starts).max())
         holders = np.zeros(self.distinct_rows, np.uint32)
-        return _most_pinned(self.rows, self.starts, depth, holders)
+        return _most_pinned(self.rows, self.starts, min(depth, self.steps), holders)
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -129,3 +141,16 @@ def _most_pinned(rows: Array, starts: Array, depth: int, holders: Array) -> int:
                 holders[row] -= 1
                 pinned -= holders[row] == 0
     return most
+
+
+@kernel
+def _count_uses(rows: Array, weights: Array, uses: Array) -> None:
+    for at in range(len(rows)):
+        uses[rows[at]] += weights[at] if len(weights) else 1
+
+
+@kernel
+def _sum_steps(counts: Array, starts: Array, sums: Array) -> None:
+    for step in range(len(sums)):
+        for count in counts[starts[step] : starts[step + 1]]:
+            sums[step] += count

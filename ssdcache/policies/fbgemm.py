@@ -55,7 +55,9 @@ class Fbgemm(NamedTuple):
     marks: Array
 
     def hit(self, row: int, ledger: Ledger) -> None:
-        self.stamps[self.ways[row] >> _WAY_BITS, self.ways[row] & (WAYS - 1)] = ledger.last_step(row)
+        self.stamps[self.ways[row] >> _WAY_BITS, self.ways[row] & (WAYS - 1)] = ledger.last_step(
+            row
+        )
 
     def place(self, plan: Plan, room: int, ledger: Ledger) -> None:
         self.touched.empty()

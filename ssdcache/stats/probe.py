@@ -4,9 +4,12 @@ from typing import TYPE_CHECKING
 
 import psutil
 
+from ssdcache.clock import now_ms
+
 if TYPE_CHECKING:
     from ssdcache.store.store import Store
 
+HAS_DEVICE_COUNTERS = hasattr(psutil.Process, "io_counters")
 # Each metric is the sum of these tickers.
 _TICKERS = {
     "memtable_hits": ("memtable.hit",),
@@ -29,16 +32,17 @@ class Probe:
     """
 
     def __init__(self, store: "Store") -> None:
+        self.spent_ms = 0.0
         self._store = store
         self._process = psutil.Process()
         self._baseline = self._cumulative()
 
     def sample(self) -> dict[str, float]:
-        now = self._cumulative()
+        started, now = now_ms(), self._cumulative()
         growth = {name: value - self._baseline[name] for name, value in now.items()}
         self._baseline = now
         shards = self._store.shards
-        return growth | {
+        values = growth | {
             "memtable_bytes": sum(shard.gauge("cur-size-all-mem-tables") for shard in shards),
             "table_readers_bytes": sum(s.gauge("estimate-table-readers-mem") for s in shards),
             # The shards share one block cache, so a sum would count it once for each.
@@ -46,6 +50,8 @@ class Probe:
             "block_cache_pinned_bytes": shards[0].gauge("block-cache-pinned-usage"),
             "rss_bytes": self._process.memory_info().rss,
         }
+        self.spent_ms += now_ms() - started
+        return values
 
     def _cumulative(self) -> dict[str, float]:
         text = "\n" + self._store.statistics()
@@ -55,7 +61,7 @@ class Probe:
         }
         totals["bloom_false_positives"] -= _ticker(text, "bloom.filter.full.true.positive")
         totals["write_stall_ms"] = sum(shard.stall_ms for shard in self._store.shards)
-        if hasattr(self._process, "io_counters"):
+        if HAS_DEVICE_COUNTERS:
             io = self._process.io_counters()
             totals |= {"device_read_bytes": io.read_bytes, "device_written_bytes": io.write_bytes}
         return totals

@@ -59,7 +59,8 @@ class Reporting:
         for name, value in self._latest.items():
             self._sums[name] += value
         self._counts.update(self._latest.keys())
-        self._steps = step + 1 - self._first_step
+        self._steps += 1
+        self._first_step = step + 1 - self._steps
         if self._steps == self._every:
             self._send()
 
@@ -85,7 +86,6 @@ class Reporting:
             courier.send(window)
         self._sums.clear()
         self._counts.clear()
-        self._first_step += self._steps
         self._steps, self._flush_ms = 0, 0.0
 
 
@@ -94,7 +94,9 @@ class _Courier:
 
     def __init__(self, reporter: Reporter) -> None:
         if not callable(getattr(reporter, "report", None)):
-            raise InputError(f"a reporter needs a `report(window)` method, and {reporter!r} has none")
+            raise InputError(
+                f"a reporter needs a `report(window)` method, and {reporter!r} has none"
+            )
         self._reporter = reporter
         self._windows: queue.SimpleQueue[Window | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._deliver, name="ssdcache-report", daemon=True)

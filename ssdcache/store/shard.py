@@ -120,7 +120,9 @@ class Shard:
         lengths = np.fromiter(map(len, values), np.int64, len(values))
         found = lengths > 0
         if (lengths[found] != self._shape.row_bytes).any():
-            raise StoreError(f"{self._folder} holds a row that is not {self._shape.row_bytes} bytes")
+            raise StoreError(
+                f"{self._folder} holds a row that is not {self._shape.row_bytes} bytes"
+            )
         rows = np.frombuffer(b"".join(values), self._shape.element)
         return found, rows.reshape(-1, self._shape.width)
 

@@ -36,8 +36,10 @@ FORMATS = {
     for spec in (
         Format("parquet", "parquet", rb"PAR1", r"\.parquet"),
         Format("npy", "npy", rb"\x93NUMPY", r"\.npy"),
-        Format("recording", "recording", rb"(?s)\xff{4}.*ssdcache-recording", together=True),
-        Format("torch", "torch", rb"(?s)\x80\x02\x8a\x0a|PK.{28}[^.]*/data\.pkl", r"\.pth?\b", True),
+        Format("recording", "recording", rb"\xff{4}", r"\.arrows", True),
+        Format(
+            "torch", "torch", rb"(?s)\x80\x02\x8a\x0a|PK.{28}[^.]*/data\.pkl", r"\.pth?\b", True
+        ),
         Format("npz", "npz", rb"PK\x03\x04", r"\.npz"),
         Format("oracle-general", "oracle_general", named=r"\.(oracle.?general|bin\b)"),
         Format("jsonl", "jsonl", rb"(\xef\xbb\xbf)?\s*\{", r"\.(jsonl?|ndjson)\b"),
@@ -73,7 +75,9 @@ def inputs_of(
     if spec.together:
         inputs: list[Input] = module.open_sheets(files, options)
         return inputs
-    return [Input(spec.name, str(file), partial(module.open_sheet, file, options)) for file in files]
+    return [
+        Input(spec.name, str(file), partial(module.open_sheet, file, options)) for file in files
+    ]
 
 
 def _chosen(name: str) -> Format:

@@ -36,16 +36,22 @@ def open_sheet(path: Path, options: ReadOptions) -> Sheet:
 
 def _shape(path: Path, options: ReadOptions) -> tuple[str, bool] | None:
     """The separator and whether there is a label, if the first lines are Criteo's."""
-    lines = [line.rstrip("\n") for line in head_lines(path, options.encoding) if line.strip(" \t\n,;")]
+    lines = [
+        line.rstrip("\n") for line in head_lines(path, options.encoding) if line.strip(" \t\n,;")
+    ]
     for delimiter in options.delimiter or "\t,;":
         rows = [line.split(delimiter) for line in lines]
         for dense in (len(_DENSE) + 1, len(_DENSE)):
-            if max(map(len, rows), default=0) > dense + 10 and all(
-                len(row) <= dense + len(_SPARSE)
-                and (dense == len(_DENSE) or row[0] in ("0", "1"))
-                and all(map(_INTEGER.fullmatch, row[:dense]))
-                and all(map(_ID.fullmatch, row[dense:]))
-                for row in rows
-            ) and any(re.search("[a-fA-F]", line) for line in lines):
+            if (
+                max(map(len, rows), default=0) > dense + 10
+                and all(
+                    len(row) <= dense + len(_SPARSE)
+                    and (dense == len(_DENSE) or row[0] in ("0", "1"))
+                    and all(map(_INTEGER.fullmatch, row[:dense]))
+                    and all(map(_ID.fullmatch, row[dense:]))
+                    for row in rows
+                )
+                and any(re.search("[a-fA-F]", line) for line in lines)
+            ):
                 return delimiter, dense > len(_DENSE)
     return None

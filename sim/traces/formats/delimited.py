@@ -58,7 +58,9 @@ def text_sheet(
     def read(positions: list[int]) -> Generator[Batch, None, None]:
         chosen = ", ".join(fields[position] for position in positions)
         # The first test settles nearly every row, and spares joining its fields.
-        filled = f"CASE WHEN c0 > '!' THEN true ELSE trim(concat({', '.join(fields)}), ' \t') <> '' END"
+        filled = (
+            f"CASE WHEN c0 > '!' THEN true ELSE trim(concat({', '.join(fields)}), ' \t') <> '' END"
+        )
         rows = 0
         with piped(path, options.encoding) as pipe, connect() as duck:
             query = f"SELECT {fields[required - 1]}, {chosen} FROM read_csv({pipe}, {source}) WHERE {filled}"

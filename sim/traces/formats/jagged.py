@@ -37,9 +37,12 @@ def jagged_sheet(arrays: Mapping[str, Array], options: ReadOptions) -> Sheet:
             yield Batch(part.stop - part.start, columns)
 
     notes = [f"jagged, {len(names):,} features of {samples:,} samples"]
+    sheet = Sheet(names=names, read=read, all_ids=True, pruned_id="-1", notes=notes)
     if indices.dtype == np.float32 and indices.max(initial=0) > _FLOAT32_EXACT:
-        notes.append("float32 indices above 2^24, which may have lost their last digits")
-    return Sheet(names=names, read=read, all_ids=True, pruned_id="-1", notes=notes)
+        sheet.warnings.append(
+            "Some float32 indices are above 2^24, so distinct IDs may have merged."
+        )
+    return sheet
 
 
 def _offsets(arrays: Mapping[str, Array], lookups: int) -> Array:
@@ -75,7 +78,9 @@ def _feature_names(arrays: Mapping[str, Array], options: ReadOptions, bags: int)
     elif len(options.table_rows or ()) > 1 and not options.columns:
         count = len(options.table_rows or ())
     else:
-        raise InputError(f"it does not say how many tables its {bags:,} bags are of; give --num-tables")
+        raise InputError(
+            f"it does not say how many tables its {bags:,} bags are of; give --num-tables"
+        )
     if options.num_tables not in (None, count) or count > MAX_TABLES:
         raise InputError(f"it has {count:,} tables; check --num-tables (at most {MAX_TABLES:,})")
     return [str(number) for number in range(count)]

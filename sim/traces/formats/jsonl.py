@@ -68,5 +68,7 @@ def _sql_type(node: Any) -> str:
         return f"{_sql_type(node[0])}[]"
     if not isinstance(node, dict):
         return "VARCHAR"
-    fields = ('"{}" {}'.format(key.replace('"', '""'), _sql_type(child)) for key, child in node.items())
+    fields = (
+        '"{}" {}'.format(key.replace('"', '""'), _sql_type(child)) for key, child in node.items()
+    )
     return f"STRUCT({', '.join(fields)})"

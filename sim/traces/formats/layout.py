@@ -49,7 +49,10 @@ def find_layout(path: Path, options: ReadOptions, names_asked_for: list[str]) ->
         has_header = _is_header(first, body, names_asked_for)
     if has_header:
         return Layout(delimiter, numbered[titles][0], titles, first, body)
-    if any(_NUMBER.fullmatch(cell) for row in rows[:titles] for cell in row) or options.header is False:
+    if (
+        any(_NUMBER.fullmatch(cell) for row in rows[:titles] for cell in row)
+        or options.header is False
+    ):
         titles = 0
     return Layout(delimiter, numbered[titles - 1][0] if titles else 0, titles, None, rows[titles:])
 
@@ -75,9 +78,14 @@ def _rows(lines: list[str], delimiter: str) -> list[tuple[int, list[str]]]:
     """The rows that are not empty, each with the number of lines up to its end."""
     # The csv module takes one character, and by default no field above 128 KiB.
     marked = (line.replace(delimiter, "\0") if delimiter else line for line in lines)
-    reader = csv.reader((re.sub(r'([^"\0\n]{999})[^"\0\n]+', r"\1", line) for line in marked), delimiter="\0")
+    reader = csv.reader(
+        (re.sub(r'([^"\0\n]{999})[^"\0\n]+', r"\1", line) for line in marked), delimiter="\0"
+    )
     try:
-        rows = [(reader.line_num, [cell.replace("\0", delimiter).strip() for cell in cells]) for cells in reader]
+        rows = [
+            (reader.line_num, [cell.replace("\0", delimiter).strip() for cell in cells])
+            for cells in reader
+        ]
     except csv.Error as error:
         raise InputError(f"line {reader.line_num}: {error}") from error
     return [(number, cells) for number, cells in rows if any(cells)]
@@ -122,7 +130,9 @@ def _titles(rows: list[list[str]]) -> int:
     for at, row in enumerate(top):
         filled = [cell for cell in row if cell]
         if width == 1:
-            is_title = " " in row[0] and any(_is_name(r[0]) or r[0].isdigit() for r in top[at + 1 : at + 4])
+            is_title = " " in row[0] and any(
+                _is_name(r[0]) or r[0].isdigit() for r in top[at + 1 : at + 4]
+            )
             is_title &= not _NUMBER.fullmatch(row[0]) and sum(" " in r[0] for r in rows) <= 3
         else:
             is_title = (len(filled) == 1 and bool(row[0])) or len(row) < width - 1
@@ -147,7 +157,9 @@ def _is_header(first: list[str], body: list[list[str]], names_asked_for: list[st
         return True
     if any(map(_NUMBER.fullmatch, named)):
         return False
-    columns = list(zip(*(row[-len(first) :] for row in body if len(row) >= len(first)), strict=True))
+    columns = list(
+        zip(*(row[-len(first) :] for row in body if len(row) >= len(first)), strict=True)
+    )
     for name, cells in zip(first, columns, strict=False):
         values = [cell for cell in cells if cell]
         numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in values)

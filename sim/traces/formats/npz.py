@@ -18,7 +18,9 @@ def open_sheet(path: Path, options: ReadOptions) -> Sheet:
         members = zip_members(file)
     if not members or not all(name.endswith(".npy") for name in members):
         raise InputError("it is a zip file, but not of .npy arrays; save a spreadsheet as CSV")
-    arrays = {name.removesuffix(".npy"): np.atleast_1d(parse_npy(raw)) for name, raw in members.items()}
+    arrays = {
+        name.removesuffix(".npy"): np.atleast_1d(parse_npy(raw)) for name, raw in members.items()
+    }
     folded = {name.lower(): array for name, array in arrays.items()}
     if is_jagged(folded):
         return jagged_sheet(folded, options)

@@ -19,7 +19,9 @@ METADATA_KEY = b"ssdcache"
 
 def open_sheet(path: Path, options: ReadOptions) -> Sheet:
     source = open_seekable(path) if is_compressed(path) else path
-    file = pq.ParquetFile(source, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True)
+    file = pq.ParquetFile(
+        source, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True
+    )
     paths = leaves(file.schema_arrow)
     groups = [file.metadata.row_group(at) for at in range(min(file.num_row_groups, 1))]
     values = sum(group.column(at).num_values for group in groups for at in range(group.num_columns))

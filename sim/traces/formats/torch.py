@@ -37,7 +37,9 @@ def _open(files: dict[str, Path], options: ReadOptions) -> Sheet:
     if isinstance(content, np.ndarray):
         if "" in loaded and content.ndim == 2:
             return matrix_sheet(content)
-        raise InputError("it holds one tensor; name both files, with `indices` and `offsets` in their names")
+        raise InputError(
+            "it holds one tensor; name both files, with `indices` and `offsets` in their names"
+        )
     if isinstance(content, tuple | list):
         # FBGEMM's benchmarks put per-sample weights third, where dlrm_datasets has lengths.
         has_lengths = len(content) > 2 and np.ndim(content[2]) == 2
@@ -54,7 +56,9 @@ def _arrays(content: Any) -> dict[str, Array]:
     """The tensors of a dict, and what a KeyedJaggedTensor has beside them."""
     arrays = {}
     for name, value in content.items() if isinstance(content, dict) else ():
-        is_keys = name == "keys" and isinstance(value, list) and all(isinstance(v, str) for v in value)
+        is_keys = (
+            name == "keys" and isinstance(value, list) and all(isinstance(v, str) for v in value)
+        )
         is_stride = name == "stride" and isinstance(value, int) and 0 < value < 2**63
         if isinstance(name, str) and (isinstance(value, np.ndarray) or is_keys or is_stride):
             arrays[name] = np.atleast_1d(value)

@@ -48,10 +48,16 @@ def load_torch_file(path: Path) -> Any:
     with open_seekable(path) as file:
         legacy = file.read(len(_LEGACY_START)) == _LEGACY_START
         try:
-            content, bytes_of, order = _legacy(map_bytes(file)) if legacy else _zipped(zip_members(file))
+            content, bytes_of, order = (
+                _legacy(map_bytes(file)) if legacy else _zipped(zip_members(file))
+            )
 
             def resolve(item: Any) -> Any:
-                return _view(item, bytes_of(item.storage), order) if isinstance(item, _Tensor) else item
+                return (
+                    _view(item, bytes_of(item.storage), order)
+                    if isinstance(item, _Tensor)
+                    else item
+                )
 
             if isinstance(content, dict):
                 return {name: resolve(item) for name, item in content.items()}
@@ -60,7 +66,14 @@ def load_torch_file(path: Path) -> Any:
             return resolve(content)
         except InputError:
             raise
-        except (pickle.PickleError, ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
+        except (
+            pickle.PickleError,
+            ValueError,
+            TypeError,
+            LookupError,
+            AttributeError,
+            ArithmeticError,
+        ) as error:
             raise InputError(f"it is not a whole torch file ({error!r:.200})") from error
 
 
@@ -82,7 +95,9 @@ def _legacy(raw: Array) -> tuple[Any, Callable[[_Storage], Array], str]:
         raw = raw[len(data) :]
     contents = {}
     for key in loaded[4]:
-        size = int.from_bytes(raw[:8].tobytes(), "little") * np.dtype(storages[key].element).itemsize
+        size = (
+            int.from_bytes(raw[:8].tobytes(), "little") * np.dtype(storages[key].element).itemsize
+        )
         contents[key], raw = raw[8 : 8 + size], raw[8 + size :]
     return loaded[3], lambda storage: contents[storage.key], "<"
 
@@ -102,7 +117,9 @@ def _first_pickle(raw: Array) -> bytes:
     except ValueError as error:
         if isinstance(error, InputError) or len(data) < MAX_PICKLE_BYTES:
             raise
-    raise InputError(f"its pickle is over the limit of {MAX_PICKLE_BYTES:,} bytes or {_MAX_OPCODES:,} operations")
+    raise InputError(
+        f"its pickle is over the limit of {MAX_PICKLE_BYTES:,} bytes or {_MAX_OPCODES:,} operations"
+    )
 
 
 class _Unpickler(pickle.Unpickler):
@@ -117,11 +134,15 @@ class _Unpickler(pickle.Unpickler):
             return lambda: {}
         if module == "torch" and name in _STORAGES:
             return _STORAGES[name]
-        raise InputError(f"it refers to {module}.{name}; only plain tensors are read, and no code is run")
+        raise InputError(
+            f"it refers to {module}.{name}; only plain tensors are read, and no code is run"
+        )
 
     def persistent_load(self, pid: Any) -> _Storage:
         _, element, key, _, elements = pid[:5]
-        if not (isinstance(key, str) and isinstance(element, str) and element in _STORAGES.values()):
+        if not (
+            isinstance(key, str) and isinstance(element, str) and element in _STORAGES.values()
+        ):
             raise InputError("it has a storage of an unknown kind")
         return self.storages.setdefault(key, _Storage(key, element, elements))
 
@@ -137,7 +158,9 @@ def _view(tensor: _Tensor, raw: Array, order: str) -> Array:
     if math.prod(tensor.shape) > max(tensor.storage.elements, 2**20):
         raise InputError("a tensor has more elements than its storage")
     strides = [stride * element.itemsize for stride in tensor.strides]
-    reach = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.strides, strict=True))
+    reach = sum(
+        (size - 1) * stride for size, stride in zip(tensor.shape, tensor.strides, strict=True)
+    )
     if math.prod(tensor.shape) and tensor.offset + reach >= tensor.storage.elements:
         raise InputError("a tensor reaches outside its storage")
     first = raw.view(element)[tensor.offset :]

@@ -1,0 +1,66 @@
+"""Replays and simulates recommendation-model traces through `ssdcache`.
+
+The names in `__all__` are the public interface; the modules behind them are private.
+"""
+
+from typing import TYPE_CHECKING
+
+from ssdcache.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from sim.api import (
+        calibrate,
+        convert,
+        generate,
+        inspect,
+        mrc,
+        read_trace,
+        replay,
+        simulate,
+        tune,
+    )
+    from sim.curves.curve import Curves
+    from sim.inspection import Inspection
+    from sim.prefetch import Prefetcher
+    from sim.results import Result, Run
+    from sim.traces.trace import Trace
+    from sim.tuning.result import Tuning
+
+__all__ = [
+    "Curves",
+    "Inspection",
+    "Prefetcher",
+    "Result",
+    "Run",
+    "Trace",
+    "Tuning",
+    "calibrate",
+    "convert",
+    "generate",
+    "inspect",
+    "mrc",
+    "read_trace",
+    "replay",
+    "simulate",
+    "tune",
+]
+
+__getattr__ = lazy_exports(
+    __name__,
+    Curves="curves.curve",
+    Inspection="inspection",
+    Prefetcher="prefetch",
+    Result="results",
+    Run="results",
+    Trace="traces.trace",
+    Tuning="tuning.result",
+    calibrate="api",
+    convert="api",
+    generate="api",
+    inspect="api",
+    mrc="api",
+    read_trace="api",
+    replay="api",
+    simulate="api",
+    tune="api",
+)

@@ -1,0 +1,1 @@
+"""The `ssdcache` command. It only parses, calls `sim.api` and prints."""

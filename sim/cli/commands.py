@@ -1,0 +1,213 @@
+"""Each command: call its function, then say how its result is printed, drawn and saved."""
+
+import json
+import shlex
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from sim import api
+from sim.cli.flags import MonitorOptions, OutputOptions
+from sim.cli.watching import progress_bar, reporters
+from sim.outputs import check_output, writing
+from sim.report.outline import Code, Facts, Outline, printable
+from sim.report.steps_file import steps_writer
+from sim.report.sweep_outline import result_outline
+from sim.report.trace_outline import curves_outline, inspection_outline, trace_facts
+from sim.results import SCHEMA, Result, Run, document
+from sim.traces.read import files_of
+from sim.units import show_bytes
+from ssdcache.errors import InputError
+
+Flags = dict[str, Any]
+_DEMO_WORKLOAD = {"steps": 120, "batch_size": 256}
+_TRY_NEXT = [
+    "ssdcache generate --out dlrm.parquet",
+    "ssdcache simulate dlrm.parquet --policy all --cache 5%,20%     # which policy?",
+    "ssdcache tune dlrm.parquet --ssd-life 5y --step-time 50ms      # how small a cache?",
+    "ssdcache inspect YOUR_TRACE                                    # how is my file read?",
+]
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    """Each part is made only if it is asked for."""
+
+    document: Callable[[], dict[str, Any]]
+    outline: Callable[[], Outline]
+    charts: Callable[[Any], Iterable[Any]] = lambda charts: ()  # given the module that draws them
+    runs: Sequence[Run] = ()
+    export: Callable[[], Any] = dict
+    failures: Sequence[str] = ()
+
+
+def execute(flags: Flags, arguments: Sequence[str]) -> int:
+    name = flags.pop("command")
+    output, monitoring = _taken(flags, OutputOptions), _taken(flags, MonitorOptions)
+    _check_outputs(output, flags)
+    write_steps = steps_writer(Path(output.steps_out)) if output.steps_out else None
+    with ExitStack() as stack:
+        if monitoring != MonitorOptions():
+            flags["reporters"] = stack.enter_context(reporters(monitoring))
+        with progress_bar() as progress:
+            outcome = _COMMANDS[name](flags | {"progress": progress}, output)
+        try:
+            if write_steps:
+                write_steps(outcome.runs)
+            if output.export:
+                _write_text(output.export, json.dumps(outcome.export(), allow_nan=False) + "\n")
+            if output.html:
+                from sim.report import charts, page
+
+                command = shlex.join(["ssdcache", *arguments])
+                _write_text(
+                    output.html,
+                    page.render_page(name, outcome.outline(), outcome.charts(charts), command),
+                )
+        finally:
+            # A file that cannot be written must not cost the result of a long run.
+            _print(outcome, output)
+    return 1 if outcome.failures else 0
+
+
+def _print(outcome: _Outcome, output: OutputOptions) -> None:
+    if output.json:
+        print(json.dumps(outcome.document(), allow_nan=False, indent=2), flush=True)
+    else:
+        from sim.report.terminal import print_outline
+
+        print_outline(outcome.outline())
+    for failure in outcome.failures[:2]:
+        print(f"ssdcache: {printable(failure)}", file=sys.stderr)
+
+
+def _taken(flags: Flags, options: type) -> Any:
+    return options(
+        **{field.name: flags.pop(field.name) for field in fields(options) if field.name in flags}
+    )
+
+
+def _check_outputs(output: OutputOptions, flags: Flags) -> None:
+    paths = [
+        Path(path)
+        for path in (output.html, output.steps_out, output.export, flags.get("out"))
+        if path
+    ]
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise InputError("two outputs have the same path")
+    named = [flags.get("tables", ""), *flags.get("device", "").split(",")]
+    inputs = [
+        *files_of(flags.get("trace")),
+        *(Path(name) for name in named if Path(name).is_file()),
+    ]
+    for path in paths:
+        check_output(path, inputs)
+
+
+def _write_text(path: str, text: str) -> None:
+    with writing(Path(path)) as draft:
+        draft.write_text(text, "utf-8")
+
+
+def _of_runs(
+    run: Callable[..., Result], flags: Flags, output: OutputOptions, *more: Code
+) -> _Outcome:
+    details = flags.get("details", False)
+    # The page always has the chart by table.
+    result = run(**flags | {"details": details or bool(output.html)})
+
+    def outline() -> Outline:
+        made = result_outline(result, details)
+        made.closing += more
+        return made
+
+    failures = [
+        f"run {number} failed: {run.error}" for number, run in enumerate(result.runs) if run.error
+    ]
+    return _Outcome(
+        result.to_dict, outline, lambda c: c.result_charts(result), result.runs, failures=failures
+    )
+
+
+def _demo(flags: Flags, output: OutputOptions) -> _Outcome:
+    from sim.options import GenerateOptions
+    from sim.traces.workloads import workload_of
+
+    workload = workload_of(GenerateOptions(**_DEMO_WORKLOAD, seed=flags.get("seed", 0)))  # type: ignore[arg-type]
+    return _of_runs(
+        api.replay, flags | {"trace": workload.sheet()}, output, Code("Try next", _TRY_NEXT)
+    )
+
+
+def _mrc(flags: Flags, _: OutputOptions) -> _Outcome:
+    details = flags.pop("details")
+    curves = api.mrc(**flags)
+    return _Outcome(
+        curves.to_dict, lambda: curves_outline(curves, details), lambda c: c.curves_charts(curves)
+    )
+
+
+def _tune(flags: Flags, _: OutputOptions) -> _Outcome:
+    from sim.report.tuning_outline import tuning_outline
+
+    tuning = api.tune(**flags)
+    return _Outcome(
+        tuning.to_dict,
+        lambda: tuning_outline(tuning, flags.get("details", False)),
+        lambda charts: charts.tuning_charts(tuning),
+        tuning.runs,
+        tuning.offload_stats,
+        [] if tuning.recommendation else [tuning.verdict],
+    )
+
+
+def _inspect(flags: Flags, _: OutputOptions) -> _Outcome:
+    found = api.inspect(**flags)
+    return _Outcome(
+        found.to_dict, lambda: inspection_outline(found), lambda c: c.inspection_charts(found)
+    )
+
+
+def _generate(flags: Flags, _: OutputOptions) -> _Outcome:
+    api.generate(**flags)
+    return _Outcome(lambda: {"schema": SCHEMA, "out": flags["out"]}, lambda: Outline(_wrote(flags)))
+
+
+def _convert(flags: Flags, _: OutputOptions) -> _Outcome:
+    trace = api.convert(**flags)
+    outline = Outline(_wrote(flags), [Facts("", trace_facts(trace))], trace.reading.warnings)
+    return _Outcome(lambda: document(trace, out=flags["out"]), lambda: outline)
+
+
+def _calibrate(flags: Flags, _: OutputOptions) -> _Outcome:
+    profile = api.calibrate(**flags)
+    check = shlex.join(["ssdcache", "replay", "TRACE", "--device", flags["out"]])
+    entries = [(key, str(value)) for key, value in profile.items() if key != "note"]
+    outline = Outline(
+        _wrote(flags),
+        [Facts("", entries), Code("Check it against a replay", [check])],
+        basis=profile["note"],
+    )
+    return _Outcome(
+        lambda: {"schema": SCHEMA, "out": flags["out"], "profile": profile}, lambda: outline
+    )
+
+
+def _wrote(flags: Flags) -> str:
+    return f"Wrote {flags['out']} ({show_bytes(Path(flags['out']).stat().st_size)})."
+
+
+_COMMANDS: dict[str, Callable[[Flags, OutputOptions], _Outcome]] = {
+    "demo": _demo,
+    "replay": lambda flags, output: _of_runs(api.replay, flags, output),
+    "simulate": lambda flags, output: _of_runs(api.simulate, flags, output),
+    "mrc": _mrc,
+    "tune": _tune,
+    "inspect": _inspect,
+    "generate": _generate,
+    "convert": _convert,
+    "calibrate": _calibrate,
+}

@@ -1,0 +1,1 @@
+"""LRU miss curves in one pass."""

@@ -1,0 +1,1 @@
+"""From counters to milliseconds, bytes and days. Everything here is a prediction."""

@@ -1,0 +1,80 @@
+"""Memory by component, for one rank, beside what FBGEMM would allocate for the same setup."""
+
+from sim.runs.setup import Setup
+from sim.traces.trace import Trace
+from ssdcache.shape import TAG_BYTES
+from ssdcache.store.settings import StoreSettings
+
+# Two links, a hash chain and the key for each row of an LRU in host memory.
+L2_OVERHEAD_BYTES = 32
+# Index and filter blocks, with 4 KiB blocks and 10 bloom bits: about 4 MiB for 2^20 rows of 512 B.
+_INDEX_BYTES_PER_BLOCK, _FILTER_BYTES_PER_ROW = 22, 1.25
+_FBGEMM_MEMTABLE_BYTES = 2**31
+
+Components = dict[str, int]
+
+
+def table_bytes(trace: Trace, setup: Setup, *tiers: str) -> int:
+    """What the tables of those tiers take, each at its own width."""
+    return sum(
+        rows * row_bytes
+        for rows, row_bytes, tier in zip(
+            table_rows(trace), setup.table_row_bytes, setup.cache.tiers, strict=True
+        )
+        if tier in tiers
+    )
+
+
+def table_rows(trace: Trace) -> list[int]:
+    return [t.height if t.height_declared else t.distinct_rows for t in trace.tables]
+
+
+def stored_rows(trace: Trace, setup: Setup, *tiers: str) -> int:
+    return sum(
+        rows
+        for rows, tier in zip(table_rows(trace), setup.cache.tiers, strict=True)
+        if tier in tiers
+    )
+
+
+def hbm(trace: Trace, setup: Setup, pad_rows: int) -> Components:
+    cache_rows = setup.cache.cache_rows if set(setup.cache.tiers) != {"hbm"} else 0
+    return {
+        "l1_bytes": cache_rows * setup.shape.row_bytes,
+        "tags_bytes": (cache_rows + pad_rows) * TAG_BYTES,
+        "pad_bytes": pad_rows * setup.shape.row_bytes,
+        "hbm_tables_bytes": table_bytes(trace, setup, "hbm"),
+    }
+
+
+def dram(trace: Trace, setup: Setup) -> Components:
+    on_drive = stored_rows(trace, setup, "ssd", "readonly")
+    blocks = on_drive * min(setup.shape.row_bytes / StoreSettings.block_bytes, 1)
+    written = zip(setup.cache.tiers, setup.cache.trained, strict=True)
+    # One memtable fills while another is flushed, and neither outgrows what it holds.
+    memtables = 2 * min(StoreSettings.write_buffer_bytes, on_drive * setup.shape.row_bytes)
+    return {
+        "l2_bytes": setup.cache.l2_rows * (setup.shape.row_bytes + L2_OVERHEAD_BYTES),
+        "dram_tables_bytes": table_bytes(trace, setup, "dram"),
+        "memtables_bytes": memtables if ("ssd", True) in written else 0,
+        "index_and_filter_bytes": round(
+            blocks * _INDEX_BYTES_PER_BLOCK + on_drive * _FILTER_BYTES_PER_ROW
+        ),
+    }
+
+
+def fbgemm(setup: Setup, most_lookups: int) -> Components:
+    """Its pad has a row for every lookup, and its two eviction buffers are each as large as L1."""
+    cache, row_bytes = setup.cache, setup.shape.row_bytes
+    return {
+        "l1_bytes": cache.cache_rows * row_bytes,
+        "tags_bytes": cache.cache_rows * (TAG_BYTES if cache.prefetch.depth else TAG_BYTES - 4),
+        "pad_bytes": (cache.prefetch.depth + 1) * most_lookups * row_bytes,
+        "eviction_buffers_bytes": 2 * cache.cache_rows * row_bytes,
+        "l2_bytes": fbgemm_l2_gib(setup) * 2**30,
+        "memtables_bytes": _FBGEMM_MEMTABLE_BYTES,
+    }
+
+
+def fbgemm_l2_gib(setup: Setup) -> int:
+    return -(-setup.cache.l2_rows * (setup.shape.row_bytes + L2_OVERHEAD_BYTES) // 2**30)

@@ -1,0 +1,57 @@
+"""How fast drives wear out, and how many a host needs. Only steady-state steps may feed this."""
+
+import math
+from typing import Any
+
+from sim.model.device import Device
+
+MS_PER_DAY = 86_400_000
+DAYS_PER_YEAR = 365
+# Compaction rewrites a writable store, so it needs as much room again.
+COMPACTION_ROOM = 2
+
+
+def wear(
+    bytes_per_day: float | None, device: Device, drives: int, measured_amplification: float | None
+) -> dict[str, Any]:
+    """`bytes_per_day` is the rows that the busiest host writes, or None if that is not known."""
+    middle = measured_amplification or device.write_amplification
+    # Flash amplifies writes again, out of sight, so a measurement does not close the range.
+    least = min(device.write_amplification_low or middle, middle)
+    most = max(device.write_amplification_high or middle, middle)
+    if measured_amplification:
+        least = middle
+    measured = bool(measured_amplification or device.write_amplification_measured)
+    figures: dict[str, Any] = dict.fromkeys(
+        ["dwpd", "ssd_life_days", "ssd_life_days_low", "ssd_life_days_high", "drives_for_endurance"]
+    )
+    figures["wear_factors"] = {
+        "write_amplification": _factor(middle, measured),
+        "write_amplification_low": _factor(least, False),
+        "write_amplification_high": _factor(most, False),
+        "capacity_bytes": _factor(device.capacity, False),
+        "rated_dwpd": _factor(device.dwpd, False),
+        "warranty_years": _factor(device.warranty_years, False),
+    }
+    if bytes_per_day is None or not device.capacity:
+        return figures
+    fills_per_day = bytes_per_day / (device.capacity * drives)
+    figures["dwpd"] = fills_per_day * middle
+    if device.dwpd:
+        figures["drives_for_endurance"] = whole_drives(figures["dwpd"] * drives / device.dwpd)
+    if device.dwpd and device.warranty_years and bytes_per_day:
+        days = device.dwpd * device.warranty_years * DAYS_PER_YEAR / fills_per_day
+        figures |= {
+            "ssd_life_days": days / middle,
+            "ssd_life_days_low": days / most,
+            "ssd_life_days_high": days / least,
+        }
+    return figures
+
+
+def whole_drives(needed: float) -> int:
+    return max(math.ceil(needed - 1e-9), 1)
+
+
+def _factor(value: float | None, measured: bool) -> dict[str, Any]:
+    return {"value": value, "basis": "measured" if measured else "assumed"}

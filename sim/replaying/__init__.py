@@ -1,0 +1,1 @@
+"""Real rows, a real RocksDB and real clocks."""

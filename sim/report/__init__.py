@@ -1,0 +1,1 @@
+"""Results for people: one outline, drawn in the terminal or as a page."""

@@ -1,0 +1,236 @@
+"""Which charts each result gets. They draw the same trimmed records that its summary adds up."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib.ticker import LogLocator
+
+from sim.report.drawing import COLOURS, MARKERS, Chart, bars, binary_unit, lines, plain_numbers
+from sim.report.outline import printable
+from sim.report.run_outline import components, is_replay
+from sim.report.sweep_outline import best_value, label, varied
+from sim.results import Result, Run
+
+if TYPE_CHECKING:
+    from sim.curves.curve import Curves
+    from sim.inspection import Inspection
+    from sim.tuning.result import Tuning
+
+_MOST_CURVES = 9
+# Each curve's name, and its points as (cache rows, hit rate).
+_MissCurves = Mapping[str, Sequence[tuple[int, float | None]]]
+
+
+def run_charts(run: Run) -> Iterator[Chart]:
+    steps, how = run.steps, "measured" if is_replay(run) else "predicted"
+    numbers = steps["step"]
+    rows = {"unique indices": steps["unique_indices"], "unique misses": steps["unique_misses"]}
+    yield Chart("Distinct rows and misses", lambda axes: lines(axes, numbers, rows, "rows a step"))
+
+    def durations(axes: Any) -> None:
+        axes.axhline(run.config.step_time_ms, color="black", linestyle="--", label="step time")
+        lines(
+            axes,
+            numbers,
+            {"prefetch duration": steps["prefetch_duration_ms"], "stall": steps["stall_ms"]},
+            "ms",
+        )
+
+    yield Chart(f"Prefetch duration against the step time ({how})", durations)
+    period_ms = np.maximum(
+        steps["stall_ms"]
+        + np.maximum(
+            run.config.step_time_ms, steps["compute_duration_ms"] if is_replay(run) else 0
+        ),
+        1e-6,
+    )
+    rates = {
+        "read": steps["read_bytes"] / period_ms / 1e3,
+        "written": steps["written_bytes"] / period_ms / 1e3,
+    }
+    yield Chart(
+        "Bandwidth of rows, over each step and its stall",
+        lambda axes: lines(axes, numbers, rates, "MB/s"),
+    )
+    yield Chart(
+        "Memory by component",
+        partial(_measured_memory if is_replay(run) else _modelled_memory, run),
+    )
+    if "prediction" in run.details:
+        times = {
+            name[:-3].replace("_", " "): entry
+            for name, entry in run.details.prediction.items()
+            if name.endswith("_ms")
+        }
+        series = {
+            kind: [entry[kind] for entry in times.values()] for kind in ("predicted", "measured")
+        }
+        yield Chart(
+            "Predicted against measured",
+            lambda axes: bars(axes, list(times), series, "mean ms a step"),
+        )
+    for key, name, title in (
+        ("tables", "{name}", "Traffic by table"),
+        ("ranks", "rank {rank}", "Traffic by rank"),
+    ):
+        if parts := run.details.get(key):
+            traffic = {
+                "misses": [p["unique_misses"] for p in parts],
+                "written": [p["rows_written"] for p in parts],
+            }
+            yield Chart(
+                title,
+                partial(bars, names=[name.format(**p) for p in parts], series=traffic, unit="rows"),
+            )
+
+
+def result_charts(result: Result) -> Iterator[Chart]:
+    runs = [run for run in result.runs if not run.error]
+    if len(runs) == 1:
+        yield from run_charts(runs[0])
+        return
+    settings = varied(runs)
+    # Hit rates depend on neither the drive nor L2.
+    naming = [column for column in settings if column[1] in ("policy", "prefetch")]
+    curves = defaultdict(set)
+    for run in runs:
+        curves[label(run, naming) or run.config.policy].add(
+            (run.config.cache_rows, run.totals.hit_rate)
+        )
+    if any(len(points) > 1 for points in curves.values()):
+        yield Chart(
+            "Miss curves",
+            partial(_miss_curves, {name: list(points) for name, points in curves.items()}, None),
+        )
+    names = [label(run, settings) or run.config.policy for run in runs]
+    for title, unit, series in (
+        (
+            "Latency not hidden",
+            "mean stall a step, ms",
+            {"stall": [r.totals.stall_ms / r.totals.steps for r in runs]},
+        ),
+        (
+            "Reads and writes",
+            "rows",
+            {
+                "read": [r.totals.rows_read for r in runs],
+                "written": [r.totals.rows_written for r in runs],
+            },
+        ),
+    ):
+        yield Chart(title, partial(bars, names=names, series=series, unit=unit))
+    chosen = best_value(runs)
+    for chart in run_charts(chosen):
+        yield chart._replace(title=f"{label(chosen, settings)}: {chart.title}")
+
+
+def curves_charts(curves: "Curves") -> Iterator[Chart]:
+    def points(curve: list[dict[str, Any]]) -> list[tuple[int, float | None]]:
+        return [(point["cache_rows"], point["hit_rate"]) for point in curve]
+
+    estimate = " (an estimate)" if curves.config["sample"] else ""
+    yield Chart(
+        f"LRU's miss curve{estimate}", partial(_miss_curves, {"lru": points(curves.curve)}, None)
+    )
+    tables = sorted(curves.trace.tables, key=lambda table: -table.distinct_rows)[:_MOST_CURVES]
+    if len(tables) > 1:
+        own = {table.name: points(curves.table_curves[table.name]) for table in tables}
+        yield Chart(
+            f"The largest tables, each with a cache to itself{estimate}",
+            partial(_miss_curves, own, None),
+        )
+
+
+def inspection_charts(inspection: "Inspection") -> Iterator[Chart]:
+    tables, trace = inspection.tables, inspection.trace
+    names = [table["name"] for table in tables]
+    sizes = {
+        "lookups": [t["lookups"] / trace.steps for t in tables],
+        "distinct rows": [t["distinct_rows_per_step"] for t in tables],
+    }
+    yield Chart(
+        "A step, by table", partial(bars, names=names, series=sizes, unit="mean count a step")
+    )
+    skews = {"skew": [100 * (table["hottest_1pct_share"] or 0) for table in tables]}
+    yield Chart(
+        "Skew",
+        partial(bars, names=names, series=skews, unit="% of lookups on the hottest 1% of rows"),
+    )
+    counts = {"lookups": trace.step_lookups(), "unique indices": np.diff(trace.starts)}
+    yield Chart(
+        "Lookups and distinct rows",
+        lambda axes: lines(axes, np.arange(trace.steps), counts, "count a step"),
+    )
+
+
+def tuning_charts(tuning: "Tuning") -> Iterator[Chart]:
+    run = tuning.recommendation or tuning.closest
+    assert run is not None
+    curves = {
+        name: [(p["cache_rows"], p["hit_rate"]) for p in curve]
+        for name, curve in tuning.miss_curves().items()
+    }
+    mark = ("recommended" if tuning.recommendation else "closest", run.config.cache_rows)
+    yield Chart("Miss curves", partial(_miss_curves, curves, mark))
+    if len(tuning.frontier) > 1:
+        yield Chart("The smallest L1 for each L2", partial(_frontier, tuning.frontier, run))
+    yield from run_charts(run)
+
+
+def _miss_curves(curves: _MissCurves, mark: tuple[str, int] | None, axes: Any) -> None:
+    for at, (name, points) in enumerate(curves.items()):
+        known = sorted((rows, 100 * (1 - rate)) for rows, rate in points if rate is not None)
+        optimal = name.startswith("belady")
+        axes.plot(
+            *zip(*known, strict=True),
+            # Matplotlib leaves a label that starts with an underscore out of the legend.
+            label=" " * name.startswith("_") + printable(name)[:40],
+            color="black" if optimal else COLOURS[at % len(COLOURS)],
+            linestyle="--" if optimal else "-",
+            marker=MARKERS[at % len(MARKERS)],
+            markersize=4,
+        )
+    if mark:
+        axes.axvline(mark[1], color="black", linestyle=":", label=f"{mark[0]}: {mark[1]:,} rows")
+    axes.set(xscale="log", xlabel="L1, rows (log scale)", ylabel="misses, % of distinct rows")
+    axes.set_ylim(bottom=0)
+    low, high = axes.get_xlim()
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
+    plain_numbers(axes.xaxis)
+
+
+def _frontier(points: list[dict[str, Any]], run: Run, axes: Any) -> None:
+    for meets, style, name in ((True, "o-", "meets the target"), (False, "x", "does not")):
+        if chosen := [(p["l2_rows"], p["cache_rows"]) for p in points if p["meets"] == meets]:
+            axes.plot(*zip(*chosen, strict=True), style, label=name)
+    axes.plot(
+        run.config.l2_rows, run.config.cache_rows, "*", color="black", markersize=13, label="chosen"
+    )
+    axes.set(xlabel="L2, rows", ylabel="L1, rows")
+    axes.set_ylim(bottom=0)
+    plain_numbers(axes.xaxis, axes.yaxis)
+
+
+def _measured_memory(run: Run, axes: Any) -> None:
+    names = {
+        "cache_bytes": "L1 and pad",
+        "memtable_bytes": "memtables",
+        "table_readers_bytes": "index, filters",
+        "block_cache_bytes": "block cache",
+    }
+    unit, size = binary_unit(max(run.totals[name] for name in names))
+    series = {shown: run.steps[name] / size for name, shown in names.items() if run.totals[name]}
+    lines(axes, run.steps["step"], series, unit)
+
+
+def _modelled_memory(run: Run, axes: Any) -> None:
+    parts = {
+        f"{tier.upper()}: {name}": size
+        for tier in ("hbm", "dram")
+        for name, size in components(run.details.memory[tier]).items()
+    }
+    unit, size = binary_unit(max(parts.values(), default=0))
+    bars(axes, list(parts), {"memory": [value / size for value in parts.values()]}, unit)

@@ -1,0 +1,125 @@
+"""How charts look, and how they become SVG."""
+
+import io
+import re
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+from sim.report.outline import printable
+from ssdcache.arrays import Array
+
+# Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#7F7F7F", "#B8A800")
+MARKERS = "osD^vP<>X"
+_BUCKETS = 500
+_MOST_BARS = 30
+_STYLE: Any = {
+    "axes.prop_cycle": matplotlib.rcsetup.cycler(color=COLOURS),
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#e6e6e6",
+    "font.size": 10,
+    "legend.frameon": False,
+    "lines.linewidth": 1.2,
+    "svg.fonttype": "none",
+    # A table may be named $x$.
+    "text.parse_math": False,
+    "text.usetex": False,
+}
+
+
+class Chart(NamedTuple):
+    title: str
+    draw: Callable[[Any], None]  # on matplotlib's axes
+
+
+def as_svg(chart: Chart, number: int) -> str:
+    with _styled(number):
+        figure = Figure(figsize=(6.4, 3.6), layout="constrained")
+        axes = figure.subplots()
+        chart.draw(axes)
+        if len(labels := axes.get_legend_handles_labels()[1]) > 1:
+            figure.legend(
+                loc="outside upper left", ncols=2 if max(map(len, labels)) > 16 else 4, fontsize=9
+            )
+        text = io.StringIO()
+        figure.savefig(
+            text, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"])
+        )
+    svg = text.getvalue()
+    # Matplotlib numbers its groups from 1 in every figure, and a page may not repeat an ID.
+    return re.sub(r'<g id="[\w.]+_\d+"', "<g", svg[svg.index("<svg") :])
+
+
+def thinned(steps: Array, values: Array) -> tuple[Array, Array]:
+    """At most a thousand points or so: each stretch's lowest and highest, so spikes are kept."""
+    if len(steps) <= 2 * _BUCKETS:
+        return steps, values
+    edges = np.linspace(0, len(steps), _BUCKETS + 1).astype(int)
+    stretches = zip(edges, np.split(values, edges[1:-1]), strict=False)
+    kept = np.unique([[start + part.argmin(), start + part.argmax()] for start, part in stretches])
+    return steps[kept], values[kept]
+
+
+def lines(axes: Any, steps: Array, series: Mapping[str, Array], unit: str) -> None:
+    for name, values in series.items():
+        axes.plot(*thinned(steps, values), label=name, marker="o" if len(steps) < 20 else "")
+    axes.set(xlabel="step", ylabel=unit)
+    axes.set_ylim(bottom=0)
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    plain_numbers(axes.xaxis, axes.yaxis)
+
+
+def bars(axes: Any, names: Sequence[str], series: Mapping[str, Sequence[float]], unit: str) -> None:
+    """Horizontal, so that long names stay readable. Of too many, the largest are shown."""
+    values = np.array(list(series.values()), float)
+    shown = np.sort(np.argsort(-values.sum(axis=0), kind="stable")[:_MOST_BARS])
+    thickness = 0.8 / len(series)
+    for at, name in enumerate(series):
+        places = np.arange(len(shown)) - 0.4 + thickness * (at + 0.5)
+        axes.barh(
+            places,
+            values[at, shown],
+            thickness,
+            label=name,
+            hatch="//" * (at % 2),
+            edgecolor="white",
+            linewidth=0,
+        )
+    axes.set_yticks(range(len(shown)), [printable(names[at])[:40] for at in shown])
+    axes.invert_yaxis()
+    axes.grid(axis="y", visible=False)
+    axes.set_xlabel(
+        unit if len(shown) == len(names) else f"{unit} (the largest {len(shown)} of {len(names)})"
+    )
+    axes.figure.set_figheight(max(3.6, 1 + 0.2 * len(shown)))
+    axes.xaxis.set_major_locator(MaxNLocator(5))
+    plain_numbers(axes.xaxis)
+
+
+def plain_numbers(*axes: Any) -> None:
+    for axis in axes:
+        axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
+        axis.set_minor_formatter(FuncFormatter(lambda *_: ""))
+
+
+def binary_unit(largest: float) -> tuple[str, int]:
+    power = min(max((int(largest).bit_length() - 1) // 10, 0), 4)
+    return ("B", "KiB", "MiB", "GiB", "TiB")[power], 1024**power
+
+
+@contextmanager
+def _styled(number: int) -> Iterator[None]:
+    with matplotlib.rc_context(_STYLE | {"svg.hashsalt": str(number)}), warnings.catch_warnings():
+        # The browser draws the text, with fonts of its own.
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield

@@ -1,0 +1,40 @@
+"""A report's content, as plain text with no markup, so that users' names can do nothing in it."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+class Facts(NamedTuple):
+    title: str
+    rows: list[tuple[str, str]]
+
+
+class Grid(NamedTuple):
+    title: str
+    headers: list[str]
+    rows: list[list[str]]
+    text_columns: int = 1  # aligned left; those after them hold numbers
+
+
+class Code(NamedTuple):
+    title: str
+    lines: list[str]
+
+
+Section = Facts | Grid | Code
+
+
+@dataclass
+class Outline:
+    verdict: str
+    sections: list[Section] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    basis: str = ""
+    """What was measured, what was predicted and what was assumed."""
+    closing: list[Code] = field(default_factory=list)
+    """For the terminal alone, where the last lines are the ones in view."""
+
+
+def printable(text: str) -> str:
+    """Control characters, which a terminal would obey, spelled out."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

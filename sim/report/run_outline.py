@@ -1,0 +1,325 @@
+"""The outline of one run."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from sim.report.outline import Facts, Grid, Outline, Section
+from sim.report.trace_outline import size_forms, trace_facts
+from sim.results import Run, distribution
+from sim.traces.tables import listing
+from sim.traces.trace import Trace
+from sim.units import counted, show_bytes, show_days, show_ms, show_number, show_rate, show_share
+from ssdcache.stats.metrics import METRICS
+
+_SHOW = {"bytes": show_bytes, "ms": show_ms, "count": show_number, "rows": show_number}
+_STATISTICS = ("median", "p10", "p90", "p99", "mean", "min", "max")
+_COMPONENTS = {
+    "l1_bytes": "L1",
+    "tags_bytes": "tags",
+    "pad_bytes": "pad",
+    "hbm_tables_bytes": "resident tables",
+    "eviction_buffers_bytes": "eviction buffers",
+    "l2_bytes": "L2",
+    "dram_tables_bytes": "tables",
+    "memtables_bytes": "memtables",
+    "index_and_filter_bytes": "index and filters",
+}
+Fact = tuple[str, str]
+
+
+def run_outline(trace: Trace, run: Run, details: bool) -> Outline:
+    sections: list[Section] = [
+        Facts("", [*trace_facts(trace), *setup_facts(trace, run)]),
+        Facts("", list(result_facts(run))),
+        *breakdowns(run, details),
+    ]
+    return Outline(run.verdict, sections, run.warnings, basis_of(run))
+
+
+def is_replay(run: Run) -> bool:
+    return "store" in run.details
+
+
+def basis_of(run: Run) -> str:
+    config = run.config
+    step_time = f"The step time of {show_ms(config.step_time_ms)} is {config.step_time_basis}"
+    step_time += "; set yours with --step-time." if config.step_time_basis == "assumed" else "."
+    if not is_replay(run):
+        return (
+            f"Counters are exact. Times are {run.details.basis['times']} ({config.device}), "
+            f"and not validated against FBGEMM on a GPU. {step_time}"
+        )
+    checks = " Timings include the checks of --verify." if config.verify else ""
+    return f"Counters and times are measured on this host. {step_time}{checks}"
+
+
+def setup_facts(trace: Trace, run: Run) -> Iterator[Fact]:
+    config = run.config
+    yield (
+        "L1",
+        f"{size_forms(config.cache_rows, config.row_bytes, trace)}; {config.policy}, {config.prefetch}",
+    )
+    if config.l2_rows:
+        yield "L2", size_forms(config.l2_rows, config.row_bytes, trace)
+    rows = (
+        f"{config.dim} x {config.dtype}, {config.optimizer}, {config.row_bytes:,} B; {config.mode}"
+    )
+    rows += (
+        "; preloaded"
+        if config.init == "preload"
+        else "; lazily initialised, so first touches cost no IO"
+    )
+    if is_replay(run):
+        store = run.details.store
+        rows += f"; {'direct IO' if store['direct_io'] else 'page cache allowed'} on {store['file_system']}"
+    yield "Rows", rows
+    yield from placement_facts(run)
+
+
+def placement_facts(run: Run) -> Iterator[Fact]:
+    config = run.config
+    tiers: dict[str, list[str]] = {}
+    for table, tier in config.placement.items():
+        tiers.setdefault(tier, []).append(table)
+    if config.place:
+        yield "Tiers", "; ".join(f"{tier}: {listing(tables, 8)}" for tier, tables in tiers.items())
+    if config.ranks > 1:
+        yield (
+            "Job",
+            (
+                f"{config.ranks} ranks, {config.ranks_per_host} a host, sharded by {config.sharding}; "
+                "cache sizes and HBM are a rank's, and drives and DRAM a host's"
+            ),
+        )
+
+
+def result_facts(run: Run) -> Iterator[Fact]:
+    totals = run.totals
+
+    def median(name: str) -> str:
+        return _SHOW[METRICS[name].unit](run.per_step[name]["median"])
+
+    hits = f"{show_share(totals.hit_rate)} of distinct rows, {show_share(totals.lookup_hit_rate)} of lookups"
+    yield (
+        "Hits",
+        hits
+        + (
+            f"; L2 serves {show_share(totals.l2_hit_rate)} of the rest"
+            if run.config.l2_rows
+            else ""
+        ),
+    )
+    misses = f"{totals.unique_misses:,} in {counted(totals.steps, 'step')}: {totals.cold_misses:,} cold, {totals.conflict_unique_misses:,} conflict"
+    yield "Misses", misses + (f", {totals.bypassed:,} bypassed" if totals.bypassed else "")
+    yield (
+        "Median step",
+        (
+            f"{median('requested_indices')} lookups, {median('unique_indices')} distinct, {median('unique_misses')} misses; "
+            f"{median('rows_read')} rows read, {median('rows_written')} written"
+        ),
+    )
+    yield (
+        "Median time",
+        f"prefetch {median('prefetch_duration_ms')}, read {median('read_duration_ms')}, write {median('write_duration_ms')}",
+    )
+    stall = f"median {median('stall_ms')}; {totals.late_steps:,} late steps, {show_ms(totals.stall_ms)} in all"
+    if totals.get("timeline_stall_ms") is not None:
+        stall += f" ({show_ms(totals.timeline_stall_ms)} on the timeline)"
+    yield "Stall", stall
+    if totals.speculative_reads:
+        yield (
+            "Predictions",
+            f"{totals.speculative_reads:,} rows read: {totals.useful_prefetches:,} useful, {totals.wasted_prefetches:,} wasted",
+        )
+    yield from _drive_facts(run)
+    yield from _store_facts(run) if is_replay(run) else _memory_facts(run)
+    if totals.full_memory_share is not None:
+        yield (
+            "Memory share",
+            f"{show_share(totals.memory_share)} of the trace's rows, {show_share(totals.full_memory_share)} of the full tables",
+        )
+
+
+def breakdowns(run: Run, details: bool) -> Iterator[Section]:
+    if "prediction" in run.details:
+        yield _prediction(run.details.prediction)
+    if "ranks" in run.details:
+        yield from _job(run)
+    if details and "tables" in run.details:
+        rows = [
+            [
+                t["name"],
+                run.config.placement[t["name"]],
+                f"{t['unique_misses']:,}",
+                f"{t['rows_written']:,}",
+            ]
+            for t in run.details.tables
+        ]
+        yield Grid("By table", ["Table", "Tier", "Misses", "Rows written"], rows, 2)
+    if details:
+        rows = [
+            [
+                name,
+                *(_SHOW[METRICS[name].unit](values[key]) for key in _STATISTICS),
+                f"{values['count']:,}",
+            ]
+            for name, values in run.per_step.items()
+        ]
+        yield Grid("Per step", ["Metric", *_STATISTICS, "count"], rows)
+        yield Facts("The slow tail", list(_slow_tail(run)))
+
+
+def components(parts: dict[str, int]) -> dict[str, int]:
+    return {_COMPONENTS[name]: size for name, size in parts.items() if size}
+
+
+def _drive_facts(run: Run) -> Iterator[Fact]:
+    totals, config = run.totals, run.config
+    if totals.reads_per_second is not None:
+        yield (
+            "Demand",
+            (
+                f"{show_number(totals.reads_per_second)} reads/s (p99 {show_number(totals.reads_per_second_p99)}); "
+                f"read {show_rate(totals.read_bytes_per_second)} (p99 {show_rate(totals.read_bytes_per_second_p99)}), "
+                f"write {show_rate(totals.written_bytes_per_second)} (p99 {show_rate(totals.written_bytes_per_second_p99)})"
+            ),
+        )
+    if totals.drive_utilisation is not None:
+        room = (
+            f"{show_share(totals.drive_headroom)} headroom"
+            if totals.drive_headroom >= 0
+            else "saturated"
+        )
+        binds = "" if is_replay(run) else f"; what binds first: {totals.limited_by or 'nothing'}"
+        yield (
+            "Drive",
+            f"{config.drives} x {config.device}: {show_share(totals.drive_utilisation)} busy, {room}{binds}",
+        )
+    if totals.written_bytes_per_day is not None:
+        wear = f"{show_bytes(totals.written_bytes_per_day, decimal=True)} of rows a day"
+        if totals.ssd_life_days is not None:
+            factor = totals.wear_factors["write_amplification"]
+            wear += (
+                f", {show_number(totals.dwpd)} DWPD: lasts {show_days(totals.ssd_life_days)} "
+                f"({show_days(totals.ssd_life_days_low)} to {show_days(totals.ssd_life_days_high)}) at "
+                f"{show_number(factor['value'])}x amplification ({factor['basis']}) and the rated endurance (assumed)"
+            )
+        yield "Wear", wear
+    needs = {need: totals[f"drives_for_{need}"] for need in ("speed", "endurance", "capacity")}
+    if any(needs.values()):
+        yield (
+            "Drives needed",
+            ", ".join(f"{count:,} for {need}" for need, count in needs.items() if count),
+        )
+
+
+def _memory_facts(run: Run) -> Iterator[Fact]:
+    for label, name in (("HBM", "hbm"), ("DRAM", "dram"), ("In FBGEMM", "fbgemm")):
+        parts = components(run.details.memory[name])
+        total = run.totals.get(f"{name}_bytes", sum(parts.values()))
+        listed = ", ".join(f"{part} {show_bytes(size)}" for part, size in parts.items())
+        yield (
+            label,
+            f"{show_bytes(total)}{'; of a rank' if name == 'dram' and run.config.ranks > 1 else ''}: {listed or 'none'}",
+        )
+    if run.details.fbgemm_lacks:
+        yield "FBGEMM lacks", ", ".join(run.details.fbgemm_lacks)
+
+
+def _store_facts(run: Run) -> Iterator[Fact]:
+    totals, closing = run.totals, run.details.closing_flush
+    for label, verb in (("Reads", "read"), ("Writes", "write")):
+        if (per_row := totals[f"{verb}_us_per_row"]) is not None:
+            amplification = totals[f"{verb}_amplification"]
+            fact = f"{show_number(per_row)} us a row, {show_rate(totals[f'{verb}_bandwidth_bytes_per_second'])}, {show_number(amplification)}x amplification"
+            if verb == "read":
+                yield label, f"{fact}; {show_share(totals.memtable_hit_rate)} from memtables"
+            else:
+                yield (
+                    label,
+                    f"{fact}{'' if totals.store_rewritten else ' so far'}; stalled {show_ms(totals.write_stall_ms)}",
+                )
+    yield (
+        "Memory",
+        (
+            f"cache {show_bytes(totals.cache_bytes)}, memtables {show_bytes(totals.memtable_bytes)}; "
+            f"peak {show_bytes(totals.peak_memory_bytes)}, {show_share(totals.peak_memory_share)} of this host's"
+        ),
+    )
+    elapsed = f"{show_ms(totals.elapsed_ms)}, with {show_ms(closing['duration_ms'])} to flush {counted(closing['rows_written'], 'row')} at the end"
+    yield "Elapsed", elapsed
+    if checked := run.details.verified:
+        yield (
+            "Verified",
+            f"{checked['lookups']:,} lookups, and {checked['rows']:,} rows after reopening the store",
+        )
+
+
+def _slow_tail(run: Run) -> Iterator[Fact]:
+    for label, amount, time in (
+        ("Reads", "read_bytes", "read_duration_ms"),
+        ("Writes", "written_bytes", "write_duration_ms"),
+    ):
+        busy = run.steps[(run.steps[amount] > 0) & (run.steps[time] > 0)]
+        rate = distribution(1e3 * busy[amount] / busy[time])["p10"]
+        yield (
+            label,
+            f"p90 time {show_ms(run.per_step[time]['p90'])}, p10 throughput {show_rate(rate)}",
+        )
+
+
+def _prediction(prediction: dict[str, Any]) -> Grid:
+    rows = []
+    for name, entry in prediction.items():
+        if name != "basis":
+            is_time, error = name.endswith("_ms"), entry["error"]
+            show = show_ms if is_time else show_share
+            shown = "n/a" if error is None else f"{error:+.0%}" if is_time else f"{error:+.3f}"
+            rows.append([name, show(entry["predicted"]), show(entry["measured"]), shown])
+    return Grid(
+        f"Predicted ({prediction['basis']}) against measured",
+        ["Mean of a step", "Predicted", "Measured", "Error"],
+        rows,
+    )
+
+
+def _job(run: Run) -> Iterator[Section]:
+    owners = run.config.table_ranks or {}
+    rows = [
+        [
+            str(rank["rank"]),
+            listing((name for name, owner in owners.items() if owner == rank["rank"]), 4)
+            if owners
+            else "a block of each",
+            str(rank["host"]),
+            show_share(rank["hit_rate"]),
+            f"{rank['rows_read']:,}",
+            f"{rank['rows_written']:,}",
+            show_ms(rank["prefetch_duration_ms"] / run.totals.steps),
+            show_bytes(rank["hbm_bytes"]),
+        ]
+        for rank in run.details.ranks
+    ]
+    title = f"By rank: the busiest reads {show_number(run.totals.imbalance)}x the mean"
+    yield Grid(
+        title,
+        ["Rank", "Tables", "Host", "Hit rate", "Rows read", "Rows written", "Mean prefetch", "HBM"],
+        rows,
+        2,
+    )
+    rows = [
+        [
+            str(host["host"]),
+            f"{host['rows_read']:,}",
+            f"{host['rows_written']:,}",
+            show_share(host["drive_utilisation"]),
+            show_bytes(host["written_bytes_per_day"], decimal=True),
+            show_bytes(host["dram_bytes"]),
+        ]
+        for host in run.details.hosts
+    ]
+    yield Grid(
+        "By host",
+        ["Host", "Rows read", "Rows written", "Drives busy", "Written a day", "DRAM"],
+        rows,
+    )

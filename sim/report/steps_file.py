@@ -1,0 +1,78 @@
+"""`--steps-out`: a row for each run and step."""
+
+import csv
+import json
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sim.outputs import writing
+from sim.results import Run
+from ssdcache.arrays import Array
+from ssdcache.errors import InputError
+
+_PIECE_ROWS = 2**14
+_Pieces = Iterator[dict[str, Array]]
+
+
+def steps_writer(path: Path) -> Callable[[Sequence[Run]], None]:
+    """Asked for before the run, so that an unknown file type is refused then."""
+    writers = {".csv": _write_csv, ".jsonl": _write_jsonl, ".parquet": _write_parquet}
+    if path.suffix.lower() not in writers:
+        raise InputError(f"--steps-out {path} must end in one of {', '.join(writers)}")
+
+    def write(runs: Sequence[Run]) -> None:
+        with writing(path) as draft:
+            writers[path.suffix.lower()](_pieces(runs), draft)
+
+    return write
+
+
+def _pieces(runs: Sequence[Run]) -> _Pieces:
+    for number, run in enumerate(runs):
+        for start in range(0, len(run.steps), _PIECE_ROWS):
+            steps = run.steps[start : start + _PIECE_ROWS]
+            yield {"run": np.full(len(steps), number)} | {
+                name: steps[name] for name in steps.dtype.names or ()
+            }
+
+
+def _rows(piece: dict[str, Array]) -> Iterator[tuple[Any, ...]]:
+    columns = (
+        [None if value != value else value for value in column.tolist()]
+        for column in piece.values()
+    )
+    return zip(*columns, strict=True)
+
+
+def _write_csv(pieces: _Pieces, path: Path) -> None:
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        for number, piece in enumerate(pieces):
+            writer.writerows([] if number else [list(piece)])
+            writer.writerows(_rows(piece))
+
+
+def _write_jsonl(pieces: _Pieces, path: Path) -> None:
+    with path.open("w", encoding="utf-8") as file:
+        for piece in pieces:
+            file.writelines(
+                json.dumps(dict(zip(piece, row, strict=True))) + "\n" for row in _rows(piece)
+            )
+
+
+def _write_parquet(pieces: _Pieces, path: Path) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    tables = (
+        pa.table({name: pa.array(column, from_pandas=True) for name, column in piece.items()})
+        for piece in pieces
+    )
+    first = next(tables)
+    with pq.ParquetWriter(path, first.schema) as writer:
+        writer.write_table(first)
+        for table in tables:
+            writer.write_table(table)

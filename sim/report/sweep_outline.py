@@ -1,0 +1,213 @@
+"""The outline of a sweep: a row for each run."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from sim.report.outline import Facts, Grid, Outline, Section
+from sim.report.run_outline import basis_of, breakdowns, placement_facts, run_outline
+from sim.report.trace_outline import size_forms, trace_facts
+from sim.results import Result, Run
+from sim.runs.advice import KEEPS_UP
+from sim.units import counted, show_bytes, show_days, show_ms, show_share
+
+_Column = tuple[str, str, Callable[[Any], str]]
+_COUNT = "{:,}".format
+_SETTINGS: list[_Column] = [
+    ("Policy", "policy", str),
+    ("Prefetch", "prefetch", str),
+    ("Device", "device", str),
+    ("L1 rows", "cache_rows", _COUNT),
+    ("L2 rows", "l2_rows", _COUNT),
+    ("Drives", "drives", _COUNT),
+    ("Step", "step_time_ms", show_ms),
+]
+_CACHING: list[_Column] = [
+    ("Row hits", "hit_rate", show_share),
+    ("Lookup hits", "lookup_hit_rate", show_share),
+    ("Cold misses", "cold_misses", _COUNT),
+    ("Conflict misses", "conflict_unique_misses", _COUNT),
+    ("Rows read", "rows_read", _COUNT),
+    ("Rows written", "rows_written", _COUNT),
+    ("Over belady", "misses_over_belady", "{:+.1%}".format),
+]
+_COSTS: list[_Column] = [
+    ("Speed kept", "offload_efficiency", show_share),
+    ("Stall", "stall_ms", show_ms),
+    ("Late steps", "late_steps", _COUNT),
+    ("HBM", "hbm_bytes", show_bytes),
+    ("Memory share", "memory_share", show_share),
+    ("Drive life", "ssd_life_days", show_days),
+]
+_PREFETCHING: list[_Column] = [
+    ("Peak pinned", "pinned_rows", _COUNT),
+    ("Useful prefetches", "useful_prefetches", _COUNT),
+    ("Wasted prefetches", "wasted_prefetches", _COUNT),
+]
+
+
+def result_outline(result: Result, details: bool) -> Outline:
+    outline = (
+        run_outline(result.trace, result.runs[0], details)
+        if len(result.runs) == 1
+        else _sweep_outline(result, details)
+    )
+    if details and result.runs[0].config.place:
+        outline.sections.append(placement_grid(result.details.placement_map))
+    return outline
+
+
+def varied(runs: Sequence[Run]) -> list[_Column]:
+    return [column for column in _SETTINGS if len({run.config[column[1]] for run in runs}) > 1]
+
+
+def label(run: Run, columns: Sequence[_Column]) -> str:
+    words = {"cache_rows": "{} rows", "l2_rows": "L2 {}", "drives": "{} drives"}
+    return ", ".join(words.get(key, "{}").format(show(run.config[key])) for _, key, show in columns)
+
+
+def placement_grid(resolved: list[dict[str, Any]]) -> Grid:
+    rows = [
+        [
+            entry["operation"],
+            f"{show_bytes(entry['from_bytes'])} "
+            + (f"to {show_bytes(entry['to_bytes'])}" if entry["to_bytes"] else "and up"),
+            ", ".join(f"{tier} ({float(score):g})" for tier, score in entry["tiers"].items())
+            or "none",
+        ]
+        for entry in resolved
+    ]
+    return Grid("Placement", ["Operation", "Table size", "Tier, then fallbacks"], rows, 3)
+
+
+def _sweep_outline(result: Result, details: bool) -> Outline:
+    trace, runs = result.trace, result.runs
+    done = [(number, run) for number, run in enumerate(runs) if not run.error]
+    settings, first = varied(runs) or _SETTINGS[:1], done[0][1]
+    fixed = [column for column in _SETTINGS[:2] if column not in settings]
+    facts = trace_facts(trace)
+    sizes = sorted({run.config.cache_rows for _, run in done})
+    facts += [
+        ("" if at else "L1", size_forms(rows, first.config.row_bytes, trace))
+        for at, rows in enumerate(sizes)
+    ]
+    facts.append(
+        (
+            "All runs",
+            ", ".join(
+                filter(
+                    None,
+                    [label(first, fixed), f"{first.config.row_bytes:,} B rows", first.config.mode],
+                )
+            ),
+        )
+    )
+    facts += placement_facts(first)
+
+    def grid(title: str, columns: list[_Column]) -> Grid:
+        shown = [
+            column
+            for column in columns
+            if any(run.totals[column[1]] is not None for _, run in done)
+        ]
+        rows = [
+            [
+                str(number),
+                *(show(run.config[key]) for _, key, show in settings),
+                *(
+                    "n/a" if run.totals[key] is None else show(run.totals[key])
+                    for _, key, show in shown
+                ),
+            ]
+            for number, run in done
+        ]
+        words = sum(show is str for _, _, show in settings)
+        return Grid(title, ["Run", *(header for header, _, _ in settings + shown)], rows, 1 + words)
+
+    prefetching = _PREFETCHING[
+        : 3
+        if any(run.totals.speculative_reads for _, run in done)
+        else int(_SETTINGS[1] in settings)
+    ]
+    costs = grid("Time and cost", _COSTS + prefetching)
+    costs.headers.append("FBGEMM today")
+    for row, (_, run) in zip(costs.rows, done, strict=True):
+        row.append("no" if run.details.fbgemm_lacks else "yes")
+    sections: list[Section] = [Facts("", facts), grid("Reads avoided", _CACHING), costs]
+    if knees := list(_knees(result, settings)):
+        sections.append(Facts("The knee: a deeper lookahead gains less than 0.01 of speed", knees))
+    for number, run in done:
+        for section in breakdowns(run, details):
+            sections.append(section._replace(title=f"Run {number}. {section.title}"))
+    failures = [
+        f"Run {n} ({label(run, settings)}) failed: {run.error}"
+        for n, run in enumerate(runs)
+        if run.error
+    ]
+    return Outline(_verdict(done, settings), sections, failures + _warnings(done), basis_of(first))
+
+
+def best_value(runs: Sequence[Run]) -> Run:
+    """The smallest run that keeps up or, if none does, the fastest."""
+
+    def cost(run: Run) -> tuple[float, ...]:
+        speed = min(run.totals.offload_efficiency or 0, KEEPS_UP)
+        return (
+            run.config.policy == "belady",
+            -speed,
+            run.config.cache_rows // 32,
+            run.totals.rows_read,
+        )
+
+    return min(runs, key=cost)
+
+
+def _verdict(done: list[tuple[int, Run]], settings: list[_Column]) -> str:
+    numbers = {run: number for number, run in done}
+    run = min(
+        numbers,
+        key=lambda r: (r.config.policy == "belady", r.totals.rows_read, r.totals.memory_share),
+    )
+    verdict = f"Run {numbers[run]} ({label(run, settings)}) reads the least, and hits {show_share(run.totals.hit_rate)} of rows."
+    timed = [run for run in numbers if run.totals.offload_efficiency is not None]
+    if timed:
+        run = best_value(timed)
+        which = (
+            "is the smallest that keeps up"
+            if run.totals.offload_efficiency >= KEEPS_UP
+            else "is the fastest"
+        )
+        verdict += (
+            f" Run {numbers[run]} ({label(run, settings)}) {which}: {show_share(run.totals.offload_efficiency)} of "
+            f"in-memory speed with {show_share(run.totals.memory_share)} of the memory."
+        )
+    if short := sum(run.totals.written_bytes_per_day is None for run in timed):
+        verdict += f" The trace is too short to show wear in {counted(short, 'run')}."
+    return verdict
+
+
+def _knees(result: Result, settings: list[_Column]) -> Iterator[tuple[str, str]]:
+    others = [column for column in settings if column[1] != "prefetch"]
+    for knee in result.details.knees:
+        run = result.runs[knee["run"]]
+        deepest = ", the deepest tried" if knee["depth"] == knee["depths"][-1] else ""
+        yield (
+            label(run, others) or run.config.policy,
+            f"{run.config.prefetch} (run {knee['run']}){deepest}",
+        )
+
+
+def _warnings(done: list[tuple[int, Run]]) -> list[str]:
+    """Warnings that differ only in their figures are shown once, with the first run's."""
+    kinds: dict[str, list[tuple[int, str]]] = {}
+    for number, run in done:
+        for warning in run.warnings:
+            kinds.setdefault("".join(filter(str.isalpha, warning)), []).append((number, warning))
+    lines = []
+    for cases in kinds.values():
+        (number, warning), others = cases[0], ", ".join(str(number) for number, _ in cases[1:])
+        if len(cases) == len(done) and len({text for _, text in cases}) == 1:
+            lines.append(warning)
+        else:
+            others = "every other run" if len(cases) == len(done) > 1 else others
+            lines.append(f"Run {number}: {warning}" + (f" Likewise {others}." if others else ""))
+    return lines

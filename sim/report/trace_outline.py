@@ -1,0 +1,150 @@
+"""Outlines of a trace itself: how it was read, its tables, and its miss curves."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from sim.report.outline import Facts, Grid, Outline
+from sim.traces.tables import listing
+from sim.traces.trace import Trace
+from sim.units import counted, show_bytes, show_number, show_share
+
+if TYPE_CHECKING:
+    from sim.curves.curve import Curves
+    from sim.inspection import Inspection
+
+_TABLE_SIZES = 6
+
+
+def trace_facts(trace: Trace, *, brief: bool = True) -> list[tuple[str, str]]:
+    reading, most = trace.reading, 8 if brief else 1000
+    files = listing((Path(file).name for file in reading.files), 3)
+    size = (
+        f"{counted(trace.steps, 'step')}, {counted(trace.lookups, 'lookup')}, "
+        f"{counted(trace.distinct_rows, 'distinct row')} in {counted(len(trace.tables), 'table')}"
+    )
+    if trace.skipped_lookups:
+        size += f"; {trace.skipped_lookups:,} skipped as padding or pruned"
+    columns = "took " + listing(
+        (feature for table in trace.tables for feature in table.features), most
+    )
+    reasons: dict[str, list[str]] = {}
+    for name, reason in reading.left_out.items():
+        reasons.setdefault(reason, []).append(name)
+    if reasons:
+        columns += "; left out " + ", ".join(
+            f"{listing(names, most)} ({why})" for why, names in reasons.items()
+        )
+    return [
+        ("Trace", f"{files}: {size}" if files else size),
+        ("Read as", f"{', '.join([reading.format, *reading.notes])}; {columns}"),
+    ]
+
+
+def size_forms(rows: int, row_bytes: int, trace: Trace) -> str:
+    forms = f"{counted(rows, 'row')} = {show_bytes(rows * row_bytes)} = {show_share(rows / trace.distinct_rows)} of distinct rows"
+    return forms + (
+        f" = load factor {rows / trace.declared_rows:.3g}" if trace.declared_rows else ""
+    )
+
+
+def inspection_outline(inspection: "Inspection") -> Outline:
+    trace, totals = inspection.trace, inspection.totals
+    facts = trace_facts(trace, brief=False)
+    facts.append(
+        (
+            "A step",
+            f"up to {counted(totals['largest_step_rows'], 'distinct row')}; {totals['rows_in_flight']:,} in flight with lookahead:1",
+        )
+    )
+    rows = f"{show_bytes(totals['distinct_bytes'])} in all, at {totals['row_bytes']:,} B for the widest"
+    if totals["padding_share"]:
+        rows += f"; padding them to that wastes {show_share(totals['padding_share'])} of a cache"
+    facts.append(("Rows", rows))
+    if trace.step_time_ms:
+        facts.append(("Step time", f"{show_number(trace.step_time_ms)} ms, recorded"))
+    headers = [
+        "Table",
+        "Lookups",
+        "Distinct rows",
+        "Height",
+        "Pooling",
+        "Rows a step",
+        "Hottest 1%",
+        "Seen once",
+        "New rows",
+        "Drift",
+    ]
+    return Outline(
+        inspection.verdict,
+        [Facts("", facts), Grid("", headers, [_table_row(table) for table in inspection.tables])],
+        trace.reading.warnings,
+        "Hottest 1%: the share of lookups on that share of rows. New rows: of a step's rows, in the last quarter. "
+        "Drift: how much less of the second half the first half's hottest 1% covers than its own. "
+        "A height marked ~ is inferred, not declared.",
+    )
+
+
+def curves_outline(curves: "Curves", details: bool) -> Outline:
+    trace, totals, sample = curves.trace, curves.totals, curves.config["sample"]
+    best = (
+        1 - totals["cold_misses"] / totals["unique_indices"] if totals["unique_indices"] else None
+    )
+    rows = [
+        [
+            f"{point['cache_rows']:,}",
+            show_bytes(point["cache_bytes"]),
+            show_share(point["cache_rows"] / trace.distinct_rows),
+            _marked(point, f"{point['unique_misses']:,}"),
+            _marked(point, show_share(point["hit_rate"])),
+        ]
+        for point in curves.curve
+    ]
+    outline = Outline(
+        f"{'An estimate of the' if sample else 'The exact'} LRU miss curve. No cache can hit more than {show_share(best)} of this trace's rows.",
+        [
+            Facts("", trace_facts(trace)),
+            Grid("", ["Cache rows", "Bytes", "Of distinct rows", "Misses", "Hit rate"], rows, 0),
+        ],
+        curves.warnings,
+        f"Estimated from {counted(totals['sampled_rows'], 'sampled row')}. " if sample else "",
+    )
+    outline.basis += "For lru without lookahead. Sizes marked ~ do not hold the largest step, and are approximate."
+    by_table = []
+    for name, curve in curves.table_curves.items():
+        shown = (
+            curve
+            if details or len(curve) <= _TABLE_SIZES
+            else curve[:: -(len(curve) // (_TABLE_SIZES - 1))][::-1]
+        )
+        by_table.append(
+            (
+                name,
+                ",  ".join(
+                    f"{p['cache_rows']:,}: {_marked(p, show_share(p['hit_rate']))}" for p in shown
+                ),
+            )
+        )
+    if len(by_table) > 1:
+        outline.sections.append(
+            Facts("Each table with a cache to itself (rows: hit rate)", by_table)
+        )
+    return outline
+
+
+def _marked(point: dict[str, Any], text: str) -> str:
+    return f"~{text}" if point["approximate"] else text
+
+
+def _table_row(table: dict[str, Any]) -> list[str]:
+    return [
+        table["name"],
+        f"{table['lookups']:,}",
+        f"{table['distinct_rows']:,}",
+        f"{'' if table['height_declared'] else '~'}{table['height']:,}",
+        show_number(table["pooling_factor"]),
+        show_number(table["distinct_rows_per_step"]),
+        show_share(table["hottest_1pct_share"]),
+        f"{table['rows_seen_once']:,}",
+        show_share(table["new_row_rate"]),
+        show_share(table["hot_set_drift"]),
+    ]

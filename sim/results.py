@@ -1,0 +1,132 @@
+"""What the commands return. `to_dict` is the JSON document that `--json` prints."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sim.traces.trace import Trace
+from ssdcache.arrays import Array
+from ssdcache.errors import Error
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+SCHEMA = 1
+_QUANTILES = {"median": 0.5, "p10": 0.1, "p90": 0.9, "p99": 0.99}
+
+
+class Figures(Mapping[str, Any]):
+    """Named values, by attribute or by key. What was not measured is None."""
+
+    def __init__(self, values: Mapping[str, Any] | None = None) -> None:
+        self._values = dict(values or {})
+
+    def __getitem__(self, name: str) -> Any:
+        return self._values[name]
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name not in self._values:
+            raise AttributeError(name)
+        return self._values[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self._values]
+
+    def __repr__(self) -> str:
+        return f"Figures({self._values})"
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Run:
+    """One configuration. If it failed, `error` says why and it has no figures."""
+
+    config: Figures
+    totals: Figures = field(default_factory=Figures)
+    steps: Array = field(default_factory=lambda: np.zeros(0, [("step", np.int64)]), repr=False)
+    """A record for each step after the warm-up: its number, then its metrics."""
+    verdict: str = ""
+    warnings: list[str] = field(default_factory=list)
+    details: Figures = field(default_factory=Figures)
+    """Breakdowns, under the keys that they have in the JSON: `memory`, `tables`, `ranks`..."""
+    error: Error | None = None
+
+    @cached_property
+    def per_step(self) -> dict[str, dict[str, Any]]:
+        """The distribution of each metric over the steps."""
+        return {name: distribution(self.steps[name]) for name in (self.steps.dtype.names or ())[1:]}
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each step."""
+        return _frame(self.steps)
+
+    def to_dict(self) -> dict[str, Any]:
+        if self.error:
+            return {"config": dict(self.config), "error": str(self.error), "warnings": []}
+        return {
+            "config": dict(self.config),
+            "verdict": self.verdict,
+            "totals": dict(self.totals),
+            "per_step": self.per_step,
+            **self.details,
+            "warnings": self.warnings,
+        }
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Result:
+    """What `simulate` and `replay` return."""
+
+    trace: Trace
+    runs: list[Run]
+    details: Figures = field(default_factory=Figures)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each run: its config, its totals and any error."""
+        rows = [
+            _scalars({**run.config, **run.totals}) | {"error": run.error and str(run.error)}
+            for run in self.runs
+        ]
+        return _frame(rows)
+
+    def to_dict(self) -> dict[str, Any]:
+        return document(self.trace, runs=[run.to_dict() for run in self.runs], **self.details)
+
+
+def document(trace: Trace, **parts: Any) -> dict[str, Any]:
+    return {"schema": SCHEMA, "trace": trace.to_dict(), **parts}
+
+
+def distribution(values: Array) -> dict[str, Any]:
+    measured = values[~np.isnan(values)]
+    if not len(measured):
+        return dict.fromkeys([*_QUANTILES, "mean", "min", "max"]) | {"count": 0}
+    quantiles = np.quantile(measured, list(_QUANTILES.values())).tolist()
+    return dict(zip(_QUANTILES, quantiles, strict=True)) | {
+        "mean": float(measured.mean()),
+        "min": measured.min().item(),
+        "max": measured.max().item(),
+        "count": len(measured),
+    }
+
+
+def frame_of(rows: list[dict[str, Any]]) -> "pd.DataFrame":
+    return _frame([_scalars(row) for row in rows])
+
+
+def _scalars(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if not isinstance(value, dict | list)}
+
+
+def _frame(data: Any) -> "pd.DataFrame":
+    import pandas as pd  # slow to import
+
+    return pd.DataFrame(data)

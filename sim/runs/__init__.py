@@ -1,0 +1,1 @@
+"""One configuration of the cache on one trace: its setup, its counters and its summary."""

@@ -1,0 +1,116 @@
+"""What `TraceRecorder` wrote. The ranks of one job merge by step number into its global batches."""
+
+import json
+import statistics
+import zlib
+from collections import defaultdict
+from collections.abc import Generator, Iterator
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from sim.traces.formats import Input
+from sim.traces.options import ReadOptions
+from sim.traces.sheet import Batch, Jagged, Sheet
+from sim.traces.tables import listing
+from sim.units import counted
+from ssdcache.errors import InputError
+from ssdcache.recorder import FORMAT, METADATA_KEY, SCHEMA
+
+_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
+
+
+def open_sheets(paths: list[Path], options: ReadOptions) -> list[Input]:
+    name = str(paths[0] if len(paths) == 1 else paths[0].parent)
+    return [Input("recording", name, partial(_merged, paths))]
+
+
+class _Rank:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        with pa.memory_map(str(path)) as file:
+            schema = pa.ipc.open_stream(file).schema
+            self.finished = file.read_at(8, max(file.size() - 8, 0)) == _END_OF_STREAM
+        try:
+            self.description = json.loads((schema.metadata or {})[METADATA_KEY])
+            if self.description["format"] > FORMAT or not schema.equals(SCHEMA):
+                raise InputError(f"{path.name} has a newer format; upgrade ssdcache")
+            self.rank, self.world_size = (
+                int(self.description[key]) for key in ("rank", "world_size")
+            )
+        except (KeyError, TypeError, json.JSONDecodeError) as error:
+            raise InputError(f"{path.name} is an Arrow stream, but no recording") from error
+        self.features: dict[str, None] = {}
+        self.times: dict[int, float | None] = {}  # by step
+        for batch in self.batches():
+            self.features |= dict.fromkeys(batch["feature"].to_pylist())
+            self.times[batch["step"][0].as_py()] = batch["step_time_ms"][0].as_py()
+
+    def batches(self) -> Iterator[Any]:
+        with pa.memory_map(str(self._path)) as file:
+            try:
+                for batch in pa.ipc.open_stream(file):
+                    batch.validate(full=True)
+                    yield batch
+            except (OSError, pa.ArrowInvalid):
+                # A job that died may have left half a step at the end, and only there.
+                if self.finished or file.tell() < file.size():
+                    raise
+
+
+def _merged(paths: list[Path]) -> Sheet:
+    ranks = sorted(map(_Rank, paths), key=lambda rank: rank.rank)
+    world_size, found = ranks[0].world_size, [rank.rank for rank in ranks]
+    if len(set(found)) < len(found) or any(rank.world_size != world_size for rank in ranks):
+        raise InputError("these recordings are of more than one job; give one job's at a time")
+    if len(found) < world_size:
+        missing = islice((str(rank) for rank in range(world_size) if rank not in found), 20)
+        raise InputError(
+            f"the job has {world_size} ranks, and there is no recording of rank {listing(missing)}"
+        )
+    steps = min((list(rank.times) for rank in ranks), key=len)
+    for rank in ranks:
+        if list(rank.times)[: len(steps)] != steps:
+            raise InputError(f"rank {rank.rank} recorded other step numbers than the rest")
+    names = list(dict.fromkeys(name for rank in ranks for name in rank.features))
+
+    def read(positions: list[int]) -> Generator[Batch, None, None]:
+        for step, *batches in zip(steps, *(rank.batches() for rank in ranks), strict=False):
+            ids = _ids_by_feature(step, batches)
+            samples = max(sum(batch["samples"][0].as_py() for batch in batches), 1)
+            columns: list[Any] = [np.full(samples, step)]
+            for name in names:
+                # Bags are not recorded: the step's first sample stands for them all.
+                values = np.concatenate(ids[name] or [np.zeros(0, np.int64)])
+                columns.append(Jagged(values, np.minimum(np.arange(samples + 1), 1) * len(values)))
+            yield Batch(samples, [columns[position] for position in positions])
+
+    sheet = Sheet(names=["step", *names], read=read, all_ids=True, pruned_id="-1")
+    for rank in ranks:
+        sheet.heights |= rank.description["heights"]
+        sheet.dims |= rank.description["dims"]
+    slowest = (max(rank.times[step] or 0 for rank in ranks) for step in steps)
+    sheet.step_time_ms = statistics.median([time for time in slowest if time > 0] or [0]) or None
+    sheet.notes.append(f"{counted(world_size, 'rank')} merged by step")
+    if not all(rank.finished and len(rank.times) == len(steps) for rank in ranks):
+        sheet.warnings.append(
+            f"The recording is unfinished; the {counted(len(steps), 'step')} that every rank wrote are used."
+        )
+    return sheet
+
+
+def _ids_by_feature(step: int, batches: list[Any]) -> defaultdict[str, list[Any]]:
+    ids = defaultdict(list)
+    for batch in batches:
+        values, bounds = np.from_dlpack(batch["ids"].values), batch["ids"].offsets.to_pylist()
+        for at, (name, checksum) in enumerate(
+            zip(batch["feature"].to_pylist(), batch["crc32"].to_pylist(), strict=True)
+        ):
+            ids[name].append(values[bounds[at] : bounds[at + 1]])
+            if zlib.crc32(ids[name][-1].data) != checksum:
+                raise InputError(f"step {step} fails its checksum")
+    return ids

@@ -1,0 +1,1 @@
+"""The smallest setup that meets a target."""

@@ -1,0 +1,142 @@
+"""Records a training loop's batches as a trace. docs/formats.md describes the file."""
+
+import json
+import os
+import threading
+import zlib
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from ssdcache.batches import Recorded, copy_batch
+from ssdcache.checks import finite_number, whole_number
+from ssdcache.clock import now_ms
+from ssdcache.errors import Error, InputError, StateError
+
+FORMAT = 1
+METADATA_KEY = b"ssdcache-recording"
+SCHEMA = pa.schema(
+    {
+        "step": pa.int64(),
+        "step_time_ms": pa.float64(),
+        "samples": pa.int64(),
+        "feature": pa.string(),
+        "ids": pa.large_list(pa.int64()),
+        "crc32": pa.uint32(),
+    }
+)
+# With this many batches waiting for the disk, `record` waits too rather than use more memory.
+_BACKLOG = 64
+
+
+class TraceRecorder:
+    """Writes `folder/rank-N.arrows` in the background. Every command takes the folder as a trace.
+
+    `heights` and `dims`, by feature, become the trace's defaults. `features` names the tables of
+    batches that do not name their own.
+    """
+
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        rank: int = 0,
+        world_size: int = 1,
+        features: Sequence[str] | None = None,
+        heights: Mapping[str, int] | None = None,
+        dims: Mapping[str, int] | None = None,
+    ) -> None:
+        world_size = whole_number("world_size", world_size, 1)
+        description = {
+            "format": FORMAT,
+            "rank": whole_number("rank", rank, 0, world_size - 1),
+            "world_size": world_size,
+            "heights": {
+                str(k): whole_number(f"height of {k}", v, 1) for k, v in (heights or {}).items()
+            },
+            "dims": {str(k): whole_number(f"dim of {k}", v, 1) for k, v in (dims or {}).items()},
+        }
+        self._features = [str(name) for name in features or heights or ()]
+        self._path = Path(folder) / f"rank-{rank}.arrows"
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            self._path.touch(exist_ok=False)
+        except OSError as error:
+            raise InputError(f"cannot create {self._path}: {error.strerror}") from error
+        # Unbuffered, so that a step which was written survives the job's death.
+        self._sink = pa.OSFile(str(self._path), "wb")
+        self._writer = pa.ipc.new_stream(
+            self._sink, SCHEMA.with_metadata({METADATA_KEY: json.dumps(description)})
+        )
+        self._thread = ThreadPoolExecutor(1, "ssdcache-record")
+        self._room = threading.Semaphore(_BACKLOG)
+        self._failure: Exception | None = None
+        self._last_step = -1
+        self._last_ms: float | None = None
+
+    def record(
+        self,
+        batch: Any,
+        offsets: Any = None,
+        *,
+        step: int | None = None,
+        step_time_ms: float | None = None,
+    ) -> None:
+        """Copy one batch, which the caller may then reuse.
+
+        It is a KeyedJaggedTensor or anything with its methods, a dict with an array for each
+        feature, an array of (samples, tables), or FBGEMM's indices with their `offsets`.
+        `step` defaults to the next, and `step_time_ms` to the time since the last call.
+        """
+        if self._sink.closed:
+            raise StateError("the recorder is closed")
+        self._raise_failure()
+        called_ms = now_ms()
+        step = (
+            self._last_step + 1 if step is None else whole_number("step", step, self._last_step + 1)
+        )
+        if step_time_ms is not None:
+            step_time_ms = finite_number("step_time_ms", step_time_ms)
+        elif self._last_ms is not None:
+            step_time_ms = (called_ms - self._last_ms) / (step - self._last_step)
+        recorded = copy_batch(batch, offsets, self._features)
+        self._room.acquire()
+        self._thread.submit(self._write, step, step_time_ms, recorded)
+        self._last_step, self._last_ms = step, called_ms
+
+    def close(self) -> None:
+        """Wait until all is written. Closing again does nothing."""
+        if not self._sink.closed:
+            self._thread.shutdown()
+            with self._sink:
+                self._raise_failure()
+                self._writer.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _raise_failure(self) -> None:
+        if self._failure:
+            raise Error(f"cannot write {self._path}: {self._failure}") from self._failure
+
+    def _write(self, step: int, step_time_ms: float | None, batch: Recorded) -> None:
+        try:
+            if not self._failure:
+                ids, bounds, rows = batch.ids, batch.bounds, len(batch.features)
+                checksums = [zlib.crc32(part.data) for part in np.split(ids, bounds[1:-1])]
+                lists = pa.LargeListArray.from_arrays(bounds, ids)
+                columns = [step] * rows, [step_time_ms] * rows, [batch.samples] * rows
+                self._writer.write(
+                    pa.record_batch([*columns, batch.features, lists, checksums], SCHEMA)
+                )
+        except Exception as error:
+            self._failure = error
+        finally:
+            self._room.release()
