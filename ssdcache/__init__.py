@@ -5,7 +5,7 @@ The names in `__all__` are the public interface; the modules behind them are pri
 
 from typing import TYPE_CHECKING
 
-from ssdcache.errors import Error, InputError, StateError, StoreError
+from ssdcache.errors import Error, InputError, StateError, StoreError, WriteError
 from ssdcache.lazy import lazy_exports
 
 if TYPE_CHECKING:
@@ -36,6 +36,7 @@ __all__ = [
     "TensorBoardReporter",
     "TraceRecorder",
     "Window",
+    "WriteError",
 ]
 
 __getattr__ = lazy_exports(

@@ -73,7 +73,7 @@ class EmbeddingCache:
         self._directory = Directory(self._planner)
         check_fits_in_memory(capacity + l2_rows, self._shape.row_bytes)
         buffers = Buffers(self._shape, capacity)
-        self._store = Store(Path(path), self._shape, seed, store or StoreSettings(), store_metrics)
+        self._store = Store(Path(path).absolute(), self._shape, seed, store or StoreSettings(), store_metrics)
         initial = partial(initial_rows, self._shape, seed)
         self._mover = Mover(self._planner, self._store, buffers, initial)
         self._pipeline = Pipeline(
@@ -103,10 +103,26 @@ class EmbeddingCache:
         return self._pipeline.steps(map(self.prefetch, batches), depth)
 
     def flush(self) -> None:
-        """Make every update so far durable, those of a step still in its block included."""
+        """Make every update so far durable, those of a step still in its block included.
+
+        After a `WriteError`, this reopens the store and writes what failed. Steps that were
+        prefetched behind the failure must then be prefetched again.
+        """
         started = now_ms()
         self._pipeline.flush()
         self._reporting.add_flush(now_ms() - started)
+
+    def checkpoint(self, folder: str | os.PathLike[str]) -> None:
+        """Flush, and make `folder` a store with exactly the updates so far. It must not exist.
+
+        After a crash the store itself mixes steps, so this is what training resumes from.
+        """
+        target = Path(folder).absolute()
+        with self._pipeline.call(despite_failure=True):
+            if os.path.lexists(target):
+                raise InputError(f"{folder} exists; a checkpoint needs a new folder")
+            self.flush()
+            self._pipeline.run(partial(self._store.checkpoint, target))
 
     def import_rows(self, keys: ArrayLike, rows: ArrayLike, *, with_state: bool = False) -> None:
         """Store `rows`, of shape (keys, dim), durably and in bulk, replacing what was there.

@@ -15,3 +15,7 @@ class StateError(Error, RuntimeError):
 
 class StoreError(Error):
     """The store could not be opened, read or written."""
+
+
+class WriteError(StoreError):
+    """A write failed, as on a full disk. Nothing is lost, and a `flush` that succeeds ends it."""

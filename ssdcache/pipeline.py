@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from ssdcache.clock import now_ms
-from ssdcache.errors import Error, StateError
+from ssdcache.errors import Error, StateError, StoreError, WriteError
 from ssdcache.mover import Mover
 from ssdcache.planner import Planner
 from ssdcache.stats.probe import Probe
@@ -23,8 +23,8 @@ QUEUE_LENGTH = 1024
 class Pipeline:
     """The caller's side of the background thread.
 
-    After a failure there no step is prefetched or entered, but updates made until then are still
-    marked, so that `flush` can save them.
+    After a failure there no step is planned or entered. Steps that were planned still end, so that
+    `flush` can save their updates; if it was a write that failed, that flush also ends the failure.
     """
 
     def __init__(
@@ -111,15 +111,36 @@ class Pipeline:
         with self.call(despite_failure=True):
             if self.in_flight and self.in_flight[0]._take_updated():
                 self._enqueue(self._worker.mark_dirty, self.in_flight[0].number)
-            rows = self._enqueue(self._mover.flush).result()
+            rows = self._enqueue(self._flush).result()
+            if isinstance(self._failure, WriteError):
+                self._failure = None
+                while self.in_flight and self.in_flight[-1]._drop_if_failed():
+                    self.in_flight.pop()
             if self._failure:
                 raise self._failure
             return rows
 
     def run(self, task: Callable[[], _Result]) -> _Result:
-        """Do `task` on the background thread, after all that is queued."""
+        """Do `task` on the background thread, after all that is queued.
+
+        Its errors are its caller's alone, except that a failed write stops the store for everyone.
+        """
+
+        def attempt() -> _Result | StoreError:
+            if self._failure:
+                raise self._failure
+            try:
+                return task()
+            except WriteError:
+                raise
+            except StoreError as error:
+                return error
+
         with self.call():
-            return self._enqueue(task).result()
+            outcome = self._enqueue(attempt).result()
+        if isinstance(outcome, StoreError):
+            raise outcome
+        return outcome
 
     def stop(self) -> None:
         """Drop what is queued, wait for what is running, and close the store."""
@@ -145,7 +166,8 @@ class Pipeline:
             self._room.release()
 
     def _fail(self, error: Exception) -> Error:
-        if self._failure is None:
+        # The first failure stands, unless it could be cured and this one cannot.
+        if self._failure is None or isinstance(self._failure, WriteError):
             if isinstance(error, Error):
                 self._failure = error
             else:
@@ -162,10 +184,15 @@ class Pipeline:
         if not ready.done():
             ready.set_exception(self._failure)
 
+    def _flush(self) -> int:
+        if isinstance(self._failure, WriteError):
+            self._mover.store.reopen()
+        return self._mover.flush()
+
     def _end(self, number: int, updated: bool, callers_values: Values) -> Values:
         if updated:
             self._worker.mark_dirty(number)
-        if self._failure:
+        if self._failure and not self._worker.has_planned(number):
             raise self._failure
         values = callers_values | self._worker.end(number)
         self._on_step(number, values)

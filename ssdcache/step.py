@@ -119,6 +119,12 @@ class Step:
         updated, self._updated = self._updated, False
         return updated
 
+    def _drop_if_failed(self) -> bool:
+        """A prefetch that was queued behind a failure never ran, and its step is over."""
+        if self._ready is not None and self._ready.exception():
+            self._ready = None
+        return self._ready is None
+
     def _leave(self) -> None:
         """End the step, entered or not, if it is next in line."""
         pipeline = self._pipeline

@@ -82,6 +82,9 @@ class Worker:
         if self._probe:
             step.measured.update(self._probe.sample())
 
+    def has_planned(self, number: int) -> bool:
+        return number in self._planned
+
     def mark_dirty(self, number: int) -> None:
         self._planner.mark_dirty(self._planned[number].rows)
 

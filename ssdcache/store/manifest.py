@@ -58,6 +58,10 @@ def draft_manifest(folder: Path, manifest: Manifest) -> None:
 
 def publish_manifest(folder: Path) -> None:
     (folder / _DRAFT).rename(folder / _NAME)
+    sync_folder(folder)
+
+
+def sync_folder(folder: Path) -> None:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)

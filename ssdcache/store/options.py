@@ -3,6 +3,7 @@
 import os
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import rocksdict
 
@@ -48,14 +49,14 @@ def rocksdb_options(settings: StoreSettings, *, statistics: bool) -> rocksdict.O
     return options
 
 
-def read_options(settings: StoreSettings) -> rocksdict.ReadOptions:
-    options = rocksdict.ReadOptions()
+def read_options(settings: StoreSettings) -> Any:
+    options: Any = rocksdict.ReadOptions()  # its stubs are wrong
     options.fill_cache(settings.block_cache_bytes > 0)
     return options
 
 
-def write_options(*, log: bool) -> rocksdict.WriteOptions:
-    options = rocksdict.WriteOptions()
+def write_options(*, log: bool) -> Any:
+    options: Any = rocksdict.WriteOptions()
     options.disable_wal = not log
     # A stalled write would hold the GIL, and freeze every Python thread. This makes it fail.
     options.no_slowdown = True

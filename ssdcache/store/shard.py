@@ -3,7 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,9 @@ import rocksdict
 
 from ssdcache.arrays import Array
 from ssdcache.clock import now_ms
-from ssdcache.errors import StoreError
+from ssdcache.errors import StoreError, WriteError
 from ssdcache.shape import RowShape
+from ssdcache.store import forks
 
 # rocksdict holds the GIL while it writes, so batches are kept to about a millisecond.
 _BATCH_BYTES = 2**19
@@ -29,17 +30,23 @@ class Shard:
         shape: RowShape,
         options: rocksdict.Options,
         reading: rocksdict.ReadOptions,
-        writing: rocksdict.WriteOptions,
+        writing: Any,
     ) -> None:
         self.stall_ms = 0.0
         self._folder = folder
         self._shape = shape
         self._options = options
         self._writing = writing
-        with self._translating("open"):
-            # Without `column_families`, an existing database ignores most of the options.
-            self._db: Any = rocksdict.Rdict(str(folder), options, {"default": options})
-        self._db.set_read_options(reading)
+        self._reading = reading
+        self._db: Any = None
+        self._open(StoreError)
+
+    def reopen(self) -> None:
+        """RocksDB refuses every write after one has failed, until it is opened again."""
+        with suppress(StoreError):
+            self.close()
+        self._options.create_if_missing(False)
+        self._open(WriteError)
 
     def get(self, keys: Array) -> tuple[Array, Array]:
         """Which of the keys are stored, and the rows of those."""
@@ -49,7 +56,7 @@ class Shard:
 
     def put(self, keys: Array, rows: Array) -> None:
         step = max(_BATCH_BYTES // self._shape.row_bytes, 1)
-        with self._translating("write"):
+        with self._translating("write", WriteError):
             for start in range(0, len(keys), step):
                 part = slice(start, start + step)
                 self._put_batch(_as_bytes(keys[part].astype(">i8")), _as_bytes(rows[part]))
@@ -59,7 +66,7 @@ class Shard:
         file = self._folder / "import.tmp"
         moving = rocksdict.IngestExternalFileOptions()
         moving.set_move_files(True)
-        with self._translating("load rows into"):
+        with self._translating("load rows into", WriteError):
             # A leftover may be a second name of a file that was ingested: never write through it.
             file.unlink(missing_ok=True)
             writer = rocksdict.SstFileWriter(self._options)
@@ -88,18 +95,32 @@ class Shard:
         return np.frombuffer(b"".join(keys), ">i8").astype(np.int64), self._decode(values)[1]
 
     def sync(self) -> None:
-        with self._translating("flush"):
+        with self._translating("flush", WriteError):
             if self._writing.disable_wal:
                 self._db.flush()
             else:
                 self._db.flush_wal(True)
 
+    def checkpoint(self, folder: Path) -> None:
+        with self._translating("checkpoint"):
+            rocksdict.Checkpoint(self._db).create_checkpoint(str(folder))
+
     def gauge(self, name: str) -> int:
         return int(self._db.property_int_value(f"rocksdb.{name}") or 0)
 
     def close(self) -> None:
-        with self._translating("close"):
-            self._db.close()
+        db, self._db = self._db, None
+        if db is not None:
+            with self._translating("close"):
+                forks.closed(db)
+                db.close()
+
+    def _open(self, failure: type[StoreError]) -> None:
+        with self._translating("open", failure):
+            # Without `column_families`, an existing database ignores most of the options.
+            self._db = rocksdict.Rdict(str(self._folder), self._options, {"default": self._options})
+        forks.opened(self._db)
+        self._db.set_read_options(self._reading)
 
     def _put_batch(self, keys: list[bytes], values: list[bytes]) -> None:
         while True:
@@ -127,14 +148,14 @@ class Shard:
         return found, rows.reshape(-1, self._shape.width)
 
     @contextmanager
-    def _translating(self, action: str) -> Iterator[None]:
+    def _translating(self, action: str, failure: type[StoreError] = StoreError) -> Iterator[None]:
         """rocksdict raises every error as a bare `Exception`."""
         try:
             yield
         except Exception as error:
             locked = "lock hold by" in str(error) or "While lock file" in str(error)
             cause = "it is already open, in this process or another" if locked else error
-            raise StoreError(f"cannot {action} {self._folder}: {cause}") from error
+            raise failure(f"cannot {action} {self._folder}: {cause}") from error
 
 
 def _as_bytes(array: Array) -> list[bytes]:

@@ -1,5 +1,7 @@
 """The store: a folder of shards, read and written in sorted batches."""
 
+import os
+import shutil
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -12,7 +14,7 @@ from ssdcache.arrays import Array
 from ssdcache.errors import StoreError
 from ssdcache.hashing import mix
 from ssdcache.shape import RowShape
-from ssdcache.store.manifest import Manifest, draft_manifest, publish_manifest, read_manifest
+from ssdcache.store.manifest import Manifest, draft_manifest, publish_manifest, read_manifest, sync_folder
 from ssdcache.store.options import allows_direct_io, read_options, rocksdb_options, write_options
 from ssdcache.store.settings import StoreSettings
 from ssdcache.store.shard import Shard
@@ -40,18 +42,23 @@ class Store:
         try:
             with ExitStack() as opened:
                 found = read_manifest(folder, wanted)
+                self._manifest = found or wanted
                 if not found:
                     draft_manifest(folder, wanted)
                 direct_io = settings.direct_io and allows_direct_io(folder)
                 self.settings = replace(
-                    settings, shards=(found or wanted).shards, direct_io=direct_io
+                    settings, shards=self._manifest.shards, direct_io=direct_io
                 )
                 self._options = rocksdb_options(self.settings, statistics=statistics)
                 self._options.create_if_missing(not found)
                 access = self._options, read_options(settings), write_options(log=log)
                 self.shards = []
                 for number in range(self.settings.shards):
-                    self.shards.append(Shard(folder / f"shard-{number}", shape, *access))
+                    home = folder / f"shard-{number}"
+                    # Checked here because even a failed open leaves files behind.
+                    if found and not (home / "CURRENT").is_file():
+                        raise StoreError(f"cannot open {folder}: {home / 'CURRENT'} is missing")
+                    self.shards.append(Shard(home, shape, *access))
                     opened.callback(self.shards[-1].close)
                 if not found:
                     publish_manifest(folder)
@@ -105,6 +112,25 @@ class Store:
         """Make all that was written durable."""
         for shard in self.shards:
             shard.sync()
+
+    def reopen(self) -> None:
+        for shard in self.shards:
+            shard.reopen()
+
+    def checkpoint(self, folder: Path) -> None:
+        """Copy the store, by hard links where it can. The copy appears whole or not at all."""
+        draft = folder.with_name(f".{folder.name}.{os.getpid()}.part")
+        try:
+            draft_manifest(draft, self._manifest)
+            for number, shard in enumerate(self.shards):
+                shard.checkpoint(draft / f"shard-{number}")
+            publish_manifest(draft)
+            draft.rename(folder)
+            sync_folder(folder.parent)
+        except OSError as error:
+            raise StoreError(f"cannot create {folder}: {error.strerror}") from error
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
 
     def statistics(self) -> str:
         return self._options.get_statistics() or ""

@@ -1,0 +1,49 @@
+"""The shared workloads, and the one table that a benchmark run ends with.
+
+A benchmark reports a ratio and its target. It fails only if a result is wrong, never if it is slow.
+"""
+
+import pytest
+from rich.console import Console
+from rich.table import Table
+
+import sim
+
+_ROWS = []
+
+
+@pytest.fixture
+def report():
+    def add(what, ours, peer, ratio, *, at_least=None, at_most=None, unit="s"):
+        target, met = "", ""
+        if at_least is not None or at_most is not None:
+            target = f">= {at_least:g}" if at_least is not None else f"<= {at_most:g}"
+            passed = ratio >= at_least if at_least is not None else ratio <= at_most
+            met = "yes" if passed else "NO"
+        ours, peer = ("" if value is None else f"{value:,.4g} {unit}" for value in (ours, peer))
+        _ROWS.append([what, ours, peer, "" if ratio is None else f"{ratio:.3g}", target, met])
+
+    return add
+
+
+@pytest.fixture(scope="session")
+def big_parquet(tmp_path_factory):
+    """MLPerf's 26 heights, Zipf 1.05, 100 steps of 8,192 samples."""
+    path = tmp_path_factory.mktemp("workload") / "dlrm.parquet"
+    sim.generate(path, steps=100, batch_size=8192)
+    return path
+
+
+@pytest.fixture(scope="session")
+def big_trace(big_parquet):
+    return sim.read_trace(big_parquet)
+
+
+def pytest_terminal_summary(terminalreporter):
+    table = Table("What", "Ours", "Peer or limit", "Ratio", "Target", "Met", box=None)
+    for row in _ROWS:
+        table.add_row(*row)
+    console = Console(width=140, color_system=None, markup=False)
+    with console.capture() as captured:
+        console.print(table)
+    terminalreporter.write(captured.get())
