@@ -9,6 +9,8 @@ from numba.extending import intrinsic
 
 # How many items ahead a loop asks for the memory that it will need.
 AHEAD = 16
+LANES = 8
+GROUP = 16
 
 
 def _prefetch(_: Any, array: Any, index: Any) -> Any:
@@ -27,10 +29,51 @@ def _prefetch(_: Any, array: Any, index: Any) -> Any:
     return types.void(array, index), generate
 
 
-def _popcount(_: Any, word: Any) -> Any:
-    """The number of set bits in a 64-bit word."""
-    return types.int64(types.uint64), lambda context, builder, _, args: builder.ctpop(args[0])
+def _order_lanes(_: Any, matrix: Any, lower: Any, upper: Any, ignored: Any) -> Any:
+    """In an int64 matrix of `LANES` columns, swap where row `lower` exceeds row `upper`.
+
+    The bits of `ignored`, which must be the lowest, take no part in the comparison.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        vector = ir.VectorType(ir.IntType(64), LANES)
+        data = context.make_array(matrix)(context, builder, args[0]).data
+        rows = [builder.gep(builder.bitcast(data, vector.as_pointer()), [at]) for at in args[1:3]]
+        first, second = (builder.load(row, align=8) for row in rows)
+        mask = _in_every_lane(builder, vector, args[3])
+        swap = builder.icmp_signed(">", first, builder.or_(second, mask))
+        # By arithmetic: selects would become masked stores, which are very slow on some processors.
+        change = builder.and_(builder.sub(second, first), builder.sext(swap, vector))
+        builder.store(builder.add(first, change), rows[0], align=8)
+        builder.store(builder.sub(second, change), rows[1], align=8)
+
+    return types.void(matrix, types.int64, types.int64, types.int64), generate
 
 
+def _sum_first(_: Any, values: Any, start: Any, count: Any) -> Any:
+    """Of the `GROUP` uint32 values from `start`, the sum of the first `count`, without a branch."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        int32 = cgutils.int32_t
+        vector = ir.VectorType(int32, GROUP)
+        data = context.make_array(values)(context, builder, args[0]).data
+        address = builder.bitcast(builder.gep(data, [args[1]]), vector.as_pointer())
+        limit = _in_every_lane(builder, vector, builder.trunc(args[2], int32))
+        wanted = builder.icmp_signed("<", ir.Constant(vector, list(range(GROUP))), limit)
+        kept = builder.and_(builder.load(address, align=4), builder.sext(wanted, vector))
+        name, kind = f"llvm.vector.reduce.add.v{GROUP}i32", ir.FunctionType(int32, [vector])
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [kept])
+
+    return types.uint32(values, types.int64, types.int64), generate
+
+
+def _in_every_lane(builder: Any, vector: Any, value: Any) -> Any:
+    lanes = ir.Constant(vector, None)
+    for lane in range(vector.count):
+        lanes = builder.insert_element(lanes, value, cgutils.int32_t(lane))
+    return lanes
+
+
+sum_first = intrinsic(_sum_first)
 prefetch = intrinsic(_prefetch)
-popcount = intrinsic(_popcount)
+order_lanes = intrinsic(_order_lanes)

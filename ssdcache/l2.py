@@ -30,7 +30,7 @@ class L2Plan(NamedTuple):
 
 def new_l2(capacity: int, rows: int, writes_clean: bool) -> L2:
     rows = rows if capacity else 0
-    queue = new_queue(min(capacity, rows), np.zeros(rows, np.uint32))
+    queue = new_queue(min(capacity, rows), places=np.zeros(rows, np.uint32))
     return L2(capacity, writes_clean, queue, np.zeros(rows, np.uint32))
 
 
@@ -77,7 +77,7 @@ def _insert(l2: L2, ledger: Ledger, moves: L2Plan, row: int, dirty: bool, record
     elif l2.queue.size() < l2.capacity:
         l2.slots[row] = l2.queue.size()
     else:
-        victim = l2.queue.pop()
+        victim = l2.queue.pop(words)
         record.l2_evictions += 1
         record.l2_clean_evictions += words[victim] & L2_DIRTY == 0
         if words[victim] & L2_DIRTY or l2.writes_clean:

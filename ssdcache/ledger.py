@@ -39,17 +39,18 @@ class Ledger(NamedTuple):
     capacity: int
     admit_after: int
 
-    def last_step(self, row: int) -> Any:
+    def last_step(self, row: Any) -> Any:
         return self.words[row] >> STEP_SHIFT
 
-    def pinned(self, row: int) -> Any:
+    def pinned(self, row: Any) -> Any:
         return self.last_step(row) > self.tally[0].ended
 
-    def resident(self, row: int) -> Any:
+    def resident(self, row: Any) -> Any:
         return self.words[row] & RESIDENT != 0
 
-    def speculative(self, row: int) -> Any:
-        return self.words[row] & SPECULATIVE != 0
+    def took(self, row: Any) -> Any:
+        """`resident`, for a row of the step being settled. With an empty pad it reads no word."""
+        return self.tally[0].pad_rows == 0 or self.resident(row)
 
 
 def new_ledger(capacity: int, keys: Array, admit_after: int) -> Ledger:
@@ -57,7 +58,7 @@ def new_ledger(capacity: int, keys: Array, admit_after: int) -> Ledger:
         words=np.zeros(len(keys), np.int64),
         keys=keys,
         sightings=np.zeros(len(keys) if admit_after > 1 else 0, np.uint16),
-        tally=scalars("planned", "ended", "resident_rows", "pad_rows", "pinned_rows"),
+        tally=scalars("planned", "ended", "resident_rows", "pad_rows", "pinned_rows", "speculating"),
         capacity=capacity,
         admit_after=admit_after,
     )

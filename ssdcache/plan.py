@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ssdcache.arrays import Array, scalars
+from ssdcache.intrinsics import AHEAD
 from ssdcache.jit import inline_methods
 
 
@@ -16,13 +17,17 @@ class Rows(NamedTuple):
     length: Array
 
     def add(self, row: int) -> None:
-        self.items[self.length[0].value] = row
+        self.items[np.uint64(self.length[0].value)] = row
         self.length[0].value += 1
 
     def add_if(self, row: int, wanted: Any) -> None:
         """Branch-free, for conditions that the processor cannot predict."""
-        self.items[self.length[0].value] = row
+        self.items[np.uint64(self.length[0].value)] = row
         self.length[0].value += wanted
+
+    def ahead(self, at: int) -> Any:
+        """A row that a loop now at `at` will soon come to."""
+        return self.items[np.uint64(min(at + AHEAD, self.length[0].value - 1))]
 
     def empty(self) -> None:
         self.length[0].value = 0

@@ -21,6 +21,7 @@ from ssdcache.ledger import (
     Ledger,
 )
 from ssdcache.plan import Plan
+from ssdcache.registers import borrow, give_back
 
 
 class PlannerState(NamedTuple):
@@ -37,11 +38,13 @@ def plan_step(state: PlannerState, rows: Array, counts: Array, dirty: bool, reco
     `dirty` marks the rows as updated in advance. They stay pinned until the step ends, so where
     nothing flushes in between, that equals marking them then and saves a pass.
     """
-    policy, ledger, plan = state.policy, state.ledger, state.plan
+    own = borrow(state)
+    policy, ledger, plan = own.policy, own.ledger, own.plan
     tally = ledger.tally[0]
     tally.planned += 1
     _pin(ledger, plan, state.last_holds, rows, DIRTY if dirty else 0, record)
-    for row in plan.hits.listed():
+    for at, row in enumerate(plan.hits.listed()):
+        policy.expect(plan.hits.ahead(at))
         policy.hit(row, ledger)
     _choose_candidates(ledger, plan, rows, counts, record)
 
@@ -64,6 +67,7 @@ def plan_step(state: PlannerState, rows: Array, counts: Array, dirty: bool, reco
     record.resident_rows = tally.resident_rows
     record.pad_rows = tally.pad_rows
     record.pinned_rows = tally.pinned_rows
+    give_back(own, state)
 
 
 @kernel
@@ -102,7 +106,9 @@ def plan_extras(state: PlannerState, extras: Array, limit: int, record: Any) -> 
             words[row] = tally.planned << STEP_SHIFT | words[row] & FLAGS | SPECULATIVE
     plan.admitted.empty()
     plan.dropped.empty()
+    tally.speculating = True
     policy.place(plan, ledger.capacity - (tally.pinned_rows - tally.pad_rows), ledger)
+    tally.speculating = False
     _drop(ledger, plan, record)
     _admit(ledger, plan)
     policy.settle(plan.admitted.listed(), ledger)
@@ -129,7 +135,7 @@ def _pin(
     stamp = tally.planned << STEP_SHIFT
     hits = misses = foreseen = cold = already_pinned = 0
     for position in range(len(rows)):
-        prefetch(words, rows[min(position + 4 * AHEAD, len(rows) - 1)])
+        prefetch(words, rows[np.uint64(min(position + 4 * AHEAD, len(rows) - 1))])
         row = rows[position]
         word = words[row]
         words[row] = stamp | word & (FLAGS - SPECULATIVE) | (0 if word & FROZEN else mark)
@@ -138,8 +144,8 @@ def _pin(
             last_holds[word >> STEP_SHIFT & ring_mask] -= 1
             already_pinned += 1
         cold += (word >> STEP_SHIFT) | (word & RESIDENT) == 0
-        plan.hits.items[hits] = row
-        plan.misses.items[misses] = position
+        plan.hits.items[np.uint64(hits)] = row
+        plan.misses.items[np.uint64(misses)] = position
         hits += word & RESIDENT
         misses += 1 - (word & RESIDENT)
     plan.hits.length[0].value = hits
@@ -178,7 +184,8 @@ def _admissible(ledger: Ledger, row: int) -> Any:
 def _drop(ledger: Ledger, plan: Plan, record: Any) -> None:
     plan.writes.empty()
     wasted = 0
-    for row in plan.dropped.listed():
+    for at, row in enumerate(plan.dropped.listed()):
+        prefetch(ledger.words, plan.dropped.ahead(at))
         word = ledger.words[row]
         ledger.words[row] = word & ~(RESIDENT | IN_PAD | DIRTY | SPECULATIVE) | (
             WRITTEN if word & DIRTY else 0
@@ -192,7 +199,8 @@ def _drop(ledger: Ledger, plan: Plan, record: Any) -> None:
 @inline
 def _admit(ledger: Ledger, plan: Plan) -> None:
     left_pad = 0
-    for row in plan.admitted.listed():
+    for at, row in enumerate(plan.admitted.listed()):
+        prefetch(ledger.words, plan.admitted.ahead(at))
         word = ledger.words[row]
         ledger.words[row] = word & ~IN_PAD | RESIDENT
         left_pad += word & IN_PAD != 0

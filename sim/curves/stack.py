@@ -1,7 +1,7 @@
 """LRU stack depths: how many rows lie above a row, itself included, when its step starts.
 
 Each use appends the row to a log and clears its old entry, so a row's depth is the weight of the
-log from its entry on. A Fenwick tree over blocks of the log gives that in O(log n). A full log is
+log from its entry on. Levels of sums over groups of 16 give that in O(log n). A full log is
 compacted, so memory follows the distinct rows.
 """
 
@@ -11,10 +11,10 @@ import numpy as np
 
 from sim.traces.trace import Trace
 from ssdcache.arrays import Array
-from ssdcache.intrinsics import AHEAD, prefetch
+from ssdcache.intrinsics import AHEAD, GROUP, prefetch, sum_first
 from ssdcache.jit import inline, kernel
 
-_BLOCK = 16
+_MOST_LEVELS = 10
 _STEPS_ROWS = 2**22
 # One stack: where its log and its histogram lie in the shared arrays, and how full it is.
 _STACK = np.dtype(
@@ -35,8 +35,7 @@ class _Logs(NamedTuple):
     row_weights: Array  # by row; empty if all are 1
     places: Array  # by row: its entry + 1, or 0
     owners: Array  # by entry
-    weights: Array  # by entry; 0 once cleared
-    tree: Array  # by full block
+    sums: Array  # for each stack: its entries' weights, 0 once cleared, then each level of sums
     histogram: Array
 
 
@@ -51,20 +50,21 @@ def stack_depths(
         sums = np.bincount(row_stacks, weights, len(rows)) if by_table else [weights.sum()]
         totals = np.array(sums, np.int64)
     stacks = np.zeros(len(rows), _STACK)
-    stacks["size"] = (2 * rows // _BLOCK + 1) * _BLOCK
-    stacks["start"] = np.cumsum(stacks["size"]) - stacks["size"]
+    stacks["size"] = (3 * rows // 2 // GROUP + 1) * GROUP
+    # The levels above add a fifteenth, and each is rounded up to a whole group.
+    room = stacks["size"] + (stacks["size"] // (GROUP * (GROUP - 1)) + _MOST_LEVELS) * GROUP
+    stacks["start"] = np.cumsum(room) - room
     stacks["unit"] = np.maximum(totals // np.maximum(4 * rows, 2**16), 1)
     bins = -(-totals // stacks["unit"]) + 1
     stacks["first_bin"] = np.cumsum(bins) - bins
-    entries = int(stacks["size"].sum())
+    entries = int(room.sum())
     logs = _Logs(
         stacks=stacks,
         row_stacks=row_stacks,
         row_weights=np.zeros(0, np.uint32) if weights is None else weights.astype(np.uint32),
         places=np.zeros(trace.distinct_rows, np.uint32 if entries < 2**32 else np.int64),
         owners=np.zeros(entries, np.uint32),
-        weights=np.zeros(entries, np.uint32),
-        tree=np.zeros(entries // _BLOCK, np.int64),
+        sums=np.zeros(entries, np.uint32),
         histogram=np.zeros(int(bins.sum()), np.int64),
     )
     stride = max(_STEPS_ROWS // (trace.most_pinned(0) + 1), 1)
@@ -91,7 +91,7 @@ def _walk(logs: _Logs, rows: Array, starts: Array, scored_from: int) -> None:
 @inline
 def _look_ahead(logs: _Logs, rows: Array, at: int) -> None:
     prefetch(logs.places, rows[min(at + 2 * AHEAD, len(rows) - 1)])
-    prefetch(logs.weights, logs.places[rows[min(at + AHEAD, len(rows) - 1)]])
+    prefetch(logs.sums, logs.places[rows[min(at + AHEAD, len(rows) - 1)]])
 
 
 @inline
@@ -109,57 +109,58 @@ def _count(logs: _Logs, row: int) -> None:
     stack, weight = logs.stacks[_stack_of(logs, row)], _weight_of(logs, row)
     depth_bin = 0
     if logs.places[row]:
-        entry = logs.places[row] - 1
-        block_start, below = entry // _BLOCK * _BLOCK, 0
-        for offset in range(_BLOCK):
-            below += logs.weights[np.uint64(block_start + offset)] * (block_start + offset < entry)
-        node = (entry - stack.start) // _BLOCK
-        while node:
-            below += logs.tree[np.uint64(stack.start // _BLOCK + node - 1)]
-            node &= node - 1
+        at, below = logs.places[row] - 1 - stack.start, 0
+        level, size = stack.start, stack.size
+        while size:
+            below += sum_first(logs.sums, level + (at & -GROUP), at & (GROUP - 1))
+            at, level, size = at // GROUP, level + size, _size_above(size)
         # The rows that a sampled one stands for lie, on average, half above it and half below.
         depth_bin = stack.live - below - weight // 2
         if stack.unit > 1:
             depth_bin = -(-depth_bin // stack.unit)
-    logs.histogram[stack.first_bin + depth_bin] += weight
+    logs.histogram[np.uint64(stack.first_bin + depth_bin)] += weight
 
 
 @inline
 def _move_to_top(logs: _Logs, row: int) -> None:
     stack, weight = logs.stacks[_stack_of(logs, row)], _weight_of(logs, row)
     if logs.places[row]:
-        entry = logs.places[row] - 1
-        logs.weights[entry] = 0
-        stack.live -= weight
-        _add_to_block(logs, stack, (entry - stack.start) // _BLOCK, -weight)
+        _add(logs, stack, logs.places[row] - 1 - stack.start, -weight)
     if stack.head == stack.size:
-        used = stack.head
-        stack.head = stack.live = 0
-        for entry in range(stack.start, stack.start + used):
-            if logs.weights[entry]:
-                _append(logs, stack, logs.owners[entry], np.int64(logs.weights[entry]))
-    _append(logs, stack, row, weight)
-
-
-@inline
-def _append(logs: _Logs, stack: Any, row: int, weight: int) -> None:
+        _compact(logs, stack)
     entry = stack.start + stack.head
-    logs.owners[entry], logs.weights[entry], logs.places[row] = row, weight, entry + 1
+    logs.owners[np.uint64(entry)], logs.places[row] = row, entry + 1
+    _add(logs, stack, stack.head, weight)
     stack.head += 1
-    stack.live += weight
-    if stack.head % _BLOCK == 0:
-        # The block is full and joins the tree. Its node covers all that those below it do not.
-        node = stack.head // _BLOCK
-        covered, lower = stack.live, node & (node - 1)
-        while lower:
-            covered -= logs.tree[stack.start // _BLOCK + lower - 1]
-            lower &= lower - 1
-        logs.tree[stack.start // _BLOCK + node - 1] = covered
 
 
 @inline
-def _add_to_block(logs: _Logs, stack: Any, block: int, amount: int) -> None:
-    node, full_blocks, base = block + 1, stack.head // _BLOCK, stack.start // _BLOCK - 1
-    while node <= full_blocks:
-        logs.tree[np.uint64(base + node)] += amount
-        node += node & -node
+def _add(logs: _Logs, stack: Any, at: int, weight: int) -> None:
+    stack.live += weight
+    level, size = stack.start, stack.size
+    while size:
+        logs.sums[np.uint64(level + at)] += weight
+        at, level, size = at // GROUP, level + size, _size_above(size)
+
+
+@kernel
+def _compact(logs: _Logs, stack: Any) -> None:
+    sums, level, size = logs.sums, stack.start, stack.size
+    head = level
+    for entry in range(level, level + size):
+        weight, row = sums[entry], logs.owners[entry]
+        sums[entry] = 0
+        if weight:
+            sums[head], logs.owners[head], logs.places[row] = weight, row, head + 1
+            head += 1
+    stack.head = head - level
+    while _size_above(size):
+        for group in range(size // GROUP):
+            sums[level + size + group] = sum_first(sums, level + group * GROUP, GROUP)
+        level, size = level + size, _size_above(size)
+
+
+@inline
+def _size_above(size: int) -> int:
+    """The next level's entries, in whole groups; 0 above the top."""
+    return (size + GROUP * GROUP - 1) // (GROUP * GROUP) * GROUP if size > GROUP else 0

@@ -13,7 +13,7 @@ from sim.scratch import scratch_zeros
 from ssdcache.arrays import Array
 from ssdcache.jit import kernel
 from ssdcache.l2 import L2, L2Plan, plan_l2
-from ssdcache.ledger import IN_DRAM, WRITTEN, Ledger
+from ssdcache.ledger import DIRTY, IN_DRAM, L2_DIRTY, WRITTEN, Ledger
 from ssdcache.plan import Plan, Rows
 from ssdcache.planning import PlannerState, end_step, plan_extras, plan_step
 from ssdcache.stats.metrics import COUNTERS
@@ -77,9 +77,9 @@ def count(shard: Shard, setup: CacheSetup, scored_from: int, check: Callable[[],
         records["resident_hits"] = np.diff(shard.whole.starts - trace.starts)[first:]
         records["unique_indices"] += records["resident_hits"]
         records["requested_indices"] = shard.whole.step_lookups()[first:]
-    dirty_at_end = np.count_nonzero(planner.words[planner.dirty_rows()] & IN_DRAM == 0)
+    dirty_at_end = _count_dirty(planner.words)
     unknown_keys = predictor.unknown_keys if predictor else 0
-    return Counts(records, table_counts[0], table_counts[1], int(dirty_at_end), unknown_keys)
+    return Counts(records, table_counts[0], table_counts[1], dirty_at_end, unknown_keys)
 
 
 @kernel
@@ -106,11 +106,11 @@ def _run_steps(
             _pass_behind(ledger, plan, behind, step >= scored, record)
             record.rows_written_at_end = record.rows_written - written
         if tick < len(records):
-            span = slice(starts[tick], starts[tick + 1])
-            plan_step(state, rows[span], counts[span], dirty, records[tick])
+            start, stop = starts[tick], starts[tick + 1]
+            plan_step(state, rows[start:stop], counts[start:stop], dirty, records[tick])
             if len(behind.table_misses) and tick >= scored:
                 for position in plan.misses.listed():
-                    behind.table_misses[behind.row_tables[rows[span][position]]] += 1
+                    behind.table_misses[behind.row_tables[rows[start + position]]] += 1
             _pass_behind(ledger, plan, behind, tick >= scored, records[tick])
 
 
@@ -131,6 +131,15 @@ def _pass_behind(ledger: Ledger, plan: Plan, behind: _Behind, scored: bool, reco
     if len(behind.table_writes) and scored:
         for row in writes.listed():
             behind.table_writes[behind.row_tables[row]] += 1
+
+
+@kernel
+def _count_dirty(words: Array) -> int:
+    """The rows that a closing flush would write."""
+    dirty = 0
+    for row in range(len(words)):
+        dirty += (words[row] & (DIRTY | L2_DIRTY) != 0) & (words[row] & IN_DRAM == 0)
+    return dirty
 
 
 @kernel

@@ -26,7 +26,10 @@ _MISSING_WORDS = np.array(
 )
 _INT64_MAX_DIGITS = np.frombuffer(b"9223372036854775807", np.uint8)
 _HEX = np.array([int(c, 16) if c in "0123456789abcdefABCDEF" else -1 for c in map(chr, range(256))])
-_IS_PLAIN = np.array([chr(byte).isalnum() or byte == ord("_") or byte > 127 for byte in range(256)])
+_DIGIT, _LETTER, _OTHER = 1, 2, 4
+_CLASSES = np.full(256, _OTHER, np.uint8)
+_CLASSES[[byte for byte in range(256) if chr(byte).isalpha() or byte == ord("_") or byte > 127]] = _LETTER
+_CLASSES[_ZERO : _ZERO + 10] = _DIGIT
 
 
 class Rules(NamedTuple):
@@ -46,11 +49,16 @@ def parse_cells(
     On a fault it stops, and says in `tally` which one, and in which cell.
     """
     count = 0
+    plain_will_do = not (rules.hexadecimal or rules.has_padding or rules.separator >= _ZERO)
     for cell in range(len(offsets) - 1):
         start, end = offsets[cell], offsets[cell + 1]
-        separator = NO_SEPARATOR
-        if not _plain(data, start, end):
-            start, end, separator = _open_list(data, start, end, rules.separator, tally)
+        kind, value = _parse_plain(data, start, end) if plain_will_do else (MISSING, 0)
+        if kind != MISSING and count < len(ids):
+            ids[np.uint64(count)] = value % rules.height if rules.height else value
+            owners[np.uint64(count)] = cell
+            count += 1
+            continue
+        start, end, separator = _open_list(data, start, end, rules.separator, tally)
         while start < end:
             stop = end if separator == NO_SEPARATOR else _find(data, start, end, separator)
             first, last = _trim(data, start, stop, separator != NO_SEPARATOR)
@@ -71,18 +79,23 @@ def parse_cells(
                 return -1
             if rules.height:
                 value = _fold(data, first, last, kind, value, rules.height)
-            tally.texts += kind == TEXT
             ids[count], owners[count] = value, cell
             count += 1
     return count
 
 
 @inline
-def _plain(data: Array, start: int, end: int) -> Any:
-    plain = True
-    for at in range(start, end):
-        plain &= _IS_PLAIN[data[np.uint64(at)]]
-    return plain
+def _parse_plain(data: Array, start: int, end: int) -> Any:
+    """Most cells are a short integer or one word. Any other is MISSING here, and takes the long way."""
+    classes = value = 0
+    for at in range(np.uint64(start), np.uint64(end)):
+        classes |= _CLASSES[data[at]]
+        value = 10 * value + (data[at] - _ZERO)
+    if classes == _DIGIT and end - start < 19 and (data[start] != _ZERO or end - start == 1):
+        return INTEGER, value
+    if _LETTER <= classes < _OTHER and end - start > 4:
+        return TEXT, _hash(data, start, end)
+    return MISSING, 0
 
 
 @inline

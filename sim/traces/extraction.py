@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from sim.traces import mlperf
+from sim.traces.ahead import one_ahead
 from sim.traces.block import Block, Feature
 from sim.traces.columns import Text, flatten, take
 from sim.traces.ids import BadCellError, IdParser
@@ -57,7 +58,7 @@ class Extractor:
                 )
             positions.append(sheet.names.index(found))
         samples = 0
-        with closing(sheet.read(positions)) as batches:
+        with closing(sheet.read(positions)) as read, closing(one_ahead(read)) as batches:
             for batch in batches:
                 try:
                     if batch.samples:

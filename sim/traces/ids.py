@@ -41,7 +41,7 @@ class IdParser:
         hexadecimal: bool = False,
     ) -> None:
         self.column = column
-        self.lookups = self.skipped = self.texts = self.lists = 0
+        self.lookups = self.skipped = self.lists = 0
         self._doubtful_lists = 0
         self.multi_hot = False
         self._suspects = dict.fromkeys(_PADDING_SUSPECTS, 0)
@@ -99,15 +99,14 @@ class IdParser:
         cell_count = len(text.offsets) - 1
         for room in (cell_count, int(text.offsets[-1] - text.offsets[0])):
             ids, owners = np.empty(room, np.int64), np.empty(room, np.int64)
-            tally = scalars("fault", "cell", "skipped", "texts", "lists", "doubtful_lists")[0]
+            tally = scalars("fault", "cell", "skipped", "lists", "doubtful_lists")[0]
             count = cells.parse_cells(text.data, text.offsets, rules, ids, owners, tally)
             if count >= 0:
                 break
-        fault, cell, skipped, texts, lists, doubtful_lists = tally.item()
+        fault, cell, skipped, lists, doubtful_lists, _ = tally.item()
         if fault:
             raise BadCellError(cell, self.column, text.cell(cell), _FAULTS[fault])
         self.skipped += skipped
-        self.texts += texts
         self.lists += lists
         self._doubtful_lists += doubtful_lists
         one_each = count == cell_count and not lists and rules.separator < 0

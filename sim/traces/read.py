@@ -12,6 +12,7 @@ import numpy as np
 
 from sim.progress import Progress, silent
 from sim.traces import mlperf
+from sim.traces.ahead import one_ahead
 from sim.traces.block import Block
 from sim.traces.extraction import Extractor
 from sim.traces.files import DAMAGE, find_files
@@ -27,7 +28,6 @@ from sim.units import counted, show_share
 from ssdcache.checks import one_of
 from ssdcache.errors import InputError
 
-_Item = TypeVar("_Item")
 
 
 def read_trace(source: Any, options: ReadOptions, progress: Progress = silent) -> Trace:
@@ -72,7 +72,7 @@ def _read(inputs: list[Input], files: list[str], options: ReadOptions, progress:
 
     batch_size = options.batch_size or (mlperf.BATCH_SIZE if options.model else DEFAULT_BATCH_SIZE)
     cutter, preparer = StepCutter(batch_size, options.max_steps), Preparer()
-    with closing(blocks()) as unsorted, closing(_one_ahead(unsorted)) as ahead:
+    with closing(blocks()) as unsorted, closing(one_ahead(unsorted)) as ahead:
         ordered = sort_blocks(ahead, extractor.sort_keys) if extractor.sort_keys else ahead
         for chunk in cutter.chunks(ordered):
             preparer.add(chunk, extractor.tables)
@@ -155,16 +155,6 @@ def _warnings(extractor: Extractor, options: ReadOptions) -> Iterator[str]:
                 f"ID {padding[0]} is {show_share(padding[1])} of the lookups in {parser.column!r}. "
                 f"If it is padding, drop it with --padding-id={padding[0]}."
             )
-
-
-def _one_ahead(items: Iterable[_Item]) -> Generator[_Item, None, None]:
-    """Draw each item on another thread while the one before it is being used."""
-    source = iter(items)
-    with ThreadPoolExecutor(1, "ssdcache-trace") as thread:
-        upcoming = thread.submit(next, source, None)
-        while (item := upcoming.result()) is not None:
-            upcoming = thread.submit(next, source, None)
-            yield item
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ssdcache.arrays import Array
+from ssdcache.intrinsics import prefetch
 from ssdcache.ledger import Ledger
 from ssdcache.policies.protocol import NO_ROW, Layout, policy
 from ssdcache.policies.queue import Queue, new_queue
@@ -24,6 +25,10 @@ class Arc(NamedTuple):
     b2: Queue
     where: Array
     t1_target: Array  # the paper's p
+
+    def expect(self, row: int) -> None:
+        prefetch(self.where, row)
+        prefetch(self.t1.places, row)
 
     def hit(self, row: int, ledger: Ledger) -> None:
         if self.where[row] == _T1:
@@ -79,12 +84,12 @@ class Arc(NamedTuple):
             self.b2.remove(incoming)
         elif self.t1.size() + b1 >= capacity:
             if b1:
-                self.where[self.b1.pop()] = _NOWHERE
+                self.where[self.b1.pop(self.where)] = _NOWHERE
         elif b1 + b2 >= capacity:
-            self.where[self.b2.pop()] = _NOWHERE
+            self.where[self.b2.pop(self.where)] = _NOWHERE
 
 
 def create(layout: Layout) -> Arc:
-    places = np.zeros(layout.rows, np.uint32)
-    t1, t2, b1, b2 = (new_queue(layout.most_resident, places) for _ in range(4))
-    return Arc(t1, t2, b1, b2, np.zeros(layout.rows, np.uint8), np.zeros(1))
+    places, where = np.zeros(layout.rows, np.uint32), np.zeros(layout.rows, np.uint8)
+    t1, t2, b1, b2 = (new_queue(layout.most_resident, places=places, status=where) for _ in range(4))
+    return Arc(t1, t2, b1, b2, where, np.zeros(1))

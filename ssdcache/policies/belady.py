@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ssdcache.arrays import Array, scalars
+from ssdcache.intrinsics import AHEAD, prefetch
 from ssdcache.ledger import Ledger
 from ssdcache.plan import Rows, new_rows
 from ssdcache.policies.protocol import NO_ROW, Layout, policy
@@ -51,7 +52,8 @@ class Belady(NamedTuple):
         self.passed.empty()
         start = self.marks[0].position
         for index in range(len(rows)):
-            if ledger.resident(rows[index]):
+            prefetch(self.entries, rows[min(index + AHEAD, len(rows) - 1)])
+            if ledger.took(rows[index]):
                 self.file(rows[index], self.next_steps[start + index])
         self.marks[0].position += len(rows)
 

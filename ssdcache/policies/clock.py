@@ -19,11 +19,11 @@ class Clock(NamedTuple):
         self.visited[row] = True
 
     def evict(self, incoming: int, ledger: Ledger) -> Any:
-        row = self.queue.pop()
+        row = self.queue.pop(ledger.words)
         while self.visited[row] or ledger.pinned(row):
             self.visited[row] = False
             self.queue.push(row)
-            row = self.queue.pop()
+            row = self.queue.pop(ledger.words)
         return row
 
     def insert(self, row: int) -> None:
@@ -32,4 +32,5 @@ class Clock(NamedTuple):
 
 
 def create(layout: Layout) -> Clock:
-    return Clock(new_queue(layout.most_resident), np.zeros(layout.rows, np.bool_))
+    visited = np.zeros(layout.rows, np.uint8)
+    return Clock(new_queue(layout.most_resident, status=visited), visited)

@@ -11,14 +11,13 @@ import numpy as np
 from ssdcache.arrays import Array, scalars
 from ssdcache.hashing import mix
 from ssdcache.jit import inline
+from ssdcache.intrinsics import LANES, order_lanes, prefetch
 from ssdcache.ledger import Ledger
 from ssdcache.plan import Plan, Rows, new_rows
 from ssdcache.policies.protocol import Layout, policy
 
 WAYS = 32
 _WAY_BITS = 5
-# Sets are ranked this many at a time, one to a column, so that the network vectorises.
-_COLUMNS = 64
 _MASKS = (1, 3, 1, 7, 2, 1, 15, 4, 2, 1, 31, 8, 4, 2, 1)
 _NETWORK = np.array([(i, i ^ mask) for mask in _MASKS for i in range(WAYS) if i < i ^ mask])
 
@@ -29,15 +28,10 @@ def set_of(key: int, sets: int) -> np.uint64:
 
 
 @inline
-def rank_ways(ranking: Array, columns: int) -> None:
+def rank_ways(ranking: Array) -> None:
     """Sort each column by cost. An entry is its cost above its way, and the way breaks no tie."""
     for pair in range(len(_NETWORK)):
-        lower, upper = ranking[_NETWORK[pair, 0]], ranking[_NETWORK[pair, 1]]
-        for column in range(columns):
-            first, second = lower[column], upper[column]
-            swap = first > (second | (WAYS - 1))
-            lower[column] = second if swap else first
-            upper[column] = first if swap else second
+        order_lanes(ranking, _NETWORK[pair, 0], _NETWORK[pair, 1], WAYS - 1)
 
 
 @policy
@@ -51,8 +45,11 @@ class Fbgemm(NamedTuple):
     waiting: Array  # by block: this step's misses with the lowest keys, ascending
     waiting_count: Array
     touched: Rows  # the blocks that have misses
-    ranking: Array
+    ranking: Array  # several sets at once, one to a column
     marks: Array
+
+    def expect(self, row: int) -> None:
+        prefetch(self.ways, row)
 
     def hit(self, row: int, ledger: Ledger) -> None:
         self.stamps[self.ways[row] >> _WAY_BITS, self.ways[row] & (WAYS - 1)] = ledger.last_step(
@@ -61,13 +58,18 @@ class Fbgemm(NamedTuple):
 
     def place(self, plan: Plan, room: int, ledger: Ledger) -> None:
         self.touched.empty()
-        for row in plan.candidates.listed():
+        for at, row in enumerate(plan.candidates.listed()):
+            prefetch(ledger.keys, plan.candidates.ahead(at))
             self.line_up(row, ledger)
         touched = self.touched.listed()
-        for start in range(0, len(touched), _COLUMNS):
-            blocks = touched[start : start + _COLUMNS]
+        for start in range(0, len(touched), LANES):
+            blocks = touched[start : start + LANES]
+            for block in touched[start + LANES : start + 2 * LANES]:
+                for way in range(0, WAYS, 8):
+                    prefetch(self.stamps, block * WAYS + way)
+                    prefetch(self.tags, block * WAYS + way)
             self.write_costs(blocks, ledger)
-            rank_ways(self.ranking, len(blocks))
+            rank_ways(self.ranking)
             for column in range(len(blocks)):
                 self.fill(blocks[column], column, plan, ledger)
 
@@ -99,14 +101,15 @@ class Fbgemm(NamedTuple):
     def fill(self, block: int, column: int, plan: Plan, ledger: Ledger) -> None:
         cost_now = ledger.tally[0].planned
         for rank in range(self.waiting_count[block]):
-            cost, way = divmod(self.ranking[rank, column], WAYS)
+            entry = self.ranking[rank, np.uint64(column)]
+            cost, way = entry >> _WAY_BITS, entry & (WAYS - 1)
             if cost == cost_now:
                 break
             row = self.waiting[block, rank]
             plan.dropped.add_if(self.tags[block, way], cost != 0)
             plan.admitted.add(row)
             self.tags[block, way] = row
-            self.stamps[block, way] = -cost_now if ledger.speculative(row) else cost_now
+            self.stamps[block, way] = -cost_now if ledger.tally[0].speculating else cost_now
             self.ways[row] = block * WAYS + way
         self.waiting_count[block] = 0
 
@@ -122,6 +125,6 @@ def create(layout: Layout) -> Fbgemm:
         waiting=np.zeros((blocks, WAYS), np.uint32),
         waiting_count=np.zeros(blocks, np.uint8),
         touched=new_rows(blocks),
-        ranking=np.zeros((WAYS, _COLUMNS), np.int64),
+        ranking=np.zeros((WAYS, LANES), np.int64),
         marks=scalars("blocks_used"),
     )

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ssdcache.arrays import Array, scalars
+from ssdcache.intrinsics import prefetch
 from ssdcache.ledger import Ledger
 from ssdcache.policies.protocol import Layout, policy
 
@@ -26,8 +27,11 @@ class Lfu(NamedTuple):
     groups: Array
     marks: Array  # `passed` is the last pinned node that this step's scan went by
 
+    def expect(self, row: int) -> None:
+        prefetch(self.nodes, row + 1)
+
     def hit(self, row: int, ledger: Ledger) -> None:
-        node = row + 1
+        node = np.uint32(row + 1)
         group = self.groups[self.nodes[node].group]
         anchor = self.nodes[node].before if group.last == node else group.last
         uses = group.uses + 1
@@ -36,20 +40,21 @@ class Lfu(NamedTuple):
 
     def evict(self, incoming: int, ledger: Ledger) -> Any:
         marks = self.marks[0]
-        node = self.nodes[marks.passed].after
-        while ledger.pinned(node - 1):
+        node = self.nodes[np.uint32(marks.passed)].after
+        while ledger.pinned(np.uint32(node - 1)):
             marks.passed = node
             node = self.nodes[node].after
         self.unlink(node)
+        prefetch(ledger.words, self.nodes[node].after)
         return node - 1
 
     def insert(self, row: int) -> None:
-        self.link(row + 1, np.uint32(0), 1)
+        self.link(np.uint32(row + 1), np.uint32(0), 1)
 
     def settle(self, rows: Array, ledger: Ledger) -> None:
         self.marks[0].passed = 0
 
-    def unlink(self, node: int) -> None:
+    def unlink(self, node: Any) -> None:
         entry = self.nodes[node]
         self.nodes[entry.before].after = entry.after
         self.nodes[entry.after].before = entry.before
@@ -60,7 +65,7 @@ class Lfu(NamedTuple):
                 group.next_free = self.marks[0].free_group
                 self.marks[0].free_group = entry.group
 
-    def link(self, node: int, anchor: Any, uses: int) -> None:
+    def link(self, node: Any, anchor: Any, uses: int) -> None:
         """Make `node` the newest with that count. `anchor` is the last node with a lower one."""
         group = self.nodes[self.nodes[anchor].after].group
         if self.groups[group].uses == uses:

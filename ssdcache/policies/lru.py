@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ssdcache.arrays import Array
+from ssdcache.intrinsics import prefetch
 from ssdcache.ledger import Ledger
 from ssdcache.policies.protocol import Layout, policy
 from ssdcache.policies.queue import Queue, new_queue
@@ -17,6 +18,9 @@ from ssdcache.policies.queue import Queue, new_queue
 @policy
 class Lru(NamedTuple):
     queue: Queue
+
+    def expect(self, row: int) -> None:
+        prefetch(self.queue.places, row)
 
     def hit(self, row: int, ledger: Ledger) -> None:
         self.queue.remove(row)
@@ -30,9 +34,9 @@ class Lru(NamedTuple):
     def settle(self, rows: Array, ledger: Ledger) -> None:
         self.queue.rewind()
         for row in rows:
-            if ledger.resident(row):
+            if ledger.took(row):
                 self.queue.push(row)
 
 
 def create(layout: Layout) -> Lru:
-    return Lru(new_queue(layout.most_resident, np.zeros(layout.rows, np.uint32)))
+    return Lru(new_queue(layout.most_resident, places=np.zeros(layout.rows, np.uint32)))

@@ -47,6 +47,9 @@ class Layout(NamedTuple):
 
 
 class Defaults:
+    def expect(self, row: int) -> None:
+        """A hint that the row is about to be hit or inserted, so its state is worth prefetching."""
+
     def hit(self, row: int, ledger: Ledger) -> None:
         """A resident row is in the step."""
 
@@ -56,7 +59,8 @@ class Defaults:
         `room` is how many of L1's entries are free or unpinned.
         """
         free = ledger.capacity - ledger.tally[0].resident_rows
-        for row in plan.candidates.listed()[:room]:
+        for at, row in enumerate(plan.candidates.listed()[:room]):
+            self.expect(plan.candidates.ahead(at))
             if free:
                 free -= 1
             else:

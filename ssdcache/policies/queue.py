@@ -26,6 +26,7 @@ class Queue(NamedTuple):
     ring: Array
     kept: Array
     places: Array  # each row's index in the ring; empty if rows are never removed
+    status: Array  # the policy's own byte for each row, if it has one; only prefetched here
     ends: Array
 
     def size(self) -> Any:
@@ -43,20 +44,25 @@ class Queue(NamedTuple):
         ends.head += 1
         ends.size += 1
 
-    def pop(self) -> Any:
+    def pop(self, by_row: Array) -> Any:
+        """The oldest row. For those soon to come, it prefetches their `status` and `by_row`."""
         ends = self.ends[0]
-        tail = ends.tail
-        while self.at(tail) == NO_ROW:
-            tail += 1
-        ends.tail = tail + 1
         ends.size -= 1
-        return self.at(tail)
+        while True:
+            row, later = self.at(ends.tail), self.at(ends.tail + 2 * AHEAD)
+            ends.tail += 1
+            # A hole stands for row 0 here: prefetching an unmapped address is slow.
+            later = np.uint32(0) if later == NO_ROW else later
+            prefetch(by_row, later)
+            if len(self.status):
+                prefetch(self.status, later)
+            if row != NO_ROW:
+                return row
 
     def pop_unpinned(self, ledger: Ledger) -> Any:
         """The oldest unpinned row, or `NO_ROW`. Pinned rows keep their places."""
         while not self.scanned():
-            prefetch(ledger.words, self.at(self.ends[0].tail + 2 * AHEAD))
-            row = self.pop()
+            row = self.pop(ledger.words)
             if not ledger.pinned(row):
                 return row
             self.keep(row)
@@ -64,7 +70,7 @@ class Queue(NamedTuple):
 
     def keep(self, row: int) -> None:
         ends = self.ends[0]
-        self.kept[ends.kept] = row
+        self.kept[np.uint64(ends.kept)] = row
         ends.kept += 1
         ends.size += 1
 
@@ -99,7 +105,7 @@ class Queue(NamedTuple):
         ends.head = head
 
 
-def new_queue(most_rows: int, places: Array | None = None) -> Queue:
+def new_queue(most_rows: int, *, places: Array | None = None, status: Array | None = None) -> Queue:
     """Queues that never hold the same row at once can share their `places`."""
     # With holes, half as much room again makes closing them cost O(1) a push.
     room = most_rows + 1 if places is None else most_rows + most_rows // 2 + 1
@@ -107,5 +113,6 @@ def new_queue(most_rows: int, places: Array | None = None) -> Queue:
         ring=np.zeros(power_of_two(room), np.uint32),
         kept=np.zeros(most_rows, np.uint32),
         places=np.zeros(0, np.uint32) if places is None else places,
+        status=np.zeros(0, np.uint8) if status is None else status,
         ends=scalars("head", "tail", "kept", "size"),
     )

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ssdcache.arrays import Array, scalars
+from ssdcache.intrinsics import prefetch
 from ssdcache.ledger import Ledger
 from ssdcache.policies.protocol import NO_ROW, Layout, policy
 from ssdcache.policies.queue import Queue, new_queue
@@ -29,6 +30,9 @@ class S3Fifo(NamedTuple):
     small_share: int
     main_share: int
     ghost_share: int
+
+    def expect(self, row: int) -> None:
+        prefetch(self.status, row)
 
     def hit(self, row: int, ledger: Ledger) -> None:
         self.status[row] = min(self.status[row] + 1, _MOST_HITS)
@@ -63,7 +67,7 @@ class S3Fifo(NamedTuple):
 
     def evict_from_main(self, ledger: Ledger) -> Any:
         while not self.main.scanned():
-            row = self.main.pop()
+            row = self.main.pop(ledger.words)
             if self.status[row]:
                 self.status[row] -= 1
                 self.main.push(row)
@@ -75,7 +79,7 @@ class S3Fifo(NamedTuple):
 
     def evict_from_small(self, ledger: Ledger) -> Any:
         while not self.small.scanned():
-            row = self.small.pop()
+            row = self.small.pop(ledger.words)
             if self.status[row] >= _PROMOTE_AT:
                 self.status[row] = 0
                 self.main.push(row)
@@ -85,17 +89,18 @@ class S3Fifo(NamedTuple):
                 self.status[row] = _GHOST
                 self.ghosts.push(row)
                 if self.ghosts.size() > self.ghost_share:
-                    self.status[self.ghosts.pop()] = 0
+                    self.status[self.ghosts.pop(self.status)] = 0
                 return row
         return np.uint32(NO_ROW)
 
 
 def create(layout: Layout) -> S3Fifo:
+    status = np.zeros(layout.rows, np.uint8)
     return S3Fifo(
-        small=new_queue(layout.most_resident),
-        main=new_queue(layout.most_resident),
-        ghosts=new_queue(layout.most_resident, np.zeros(layout.rows, np.uint32)),
-        status=np.zeros(layout.rows, np.uint8),
+        small=new_queue(layout.most_resident, status=status),
+        main=new_queue(layout.most_resident, status=status),
+        ghosts=new_queue(layout.most_resident, places=np.zeros(layout.rows, np.uint32), status=status),
+        status=status,
         flags=scalars("has_evicted"),
         small_share=layout.capacity // 10,
         main_share=layout.capacity - layout.capacity // 10,

@@ -23,8 +23,8 @@ class Sieve(NamedTuple):
 
     def evict(self, incoming: int, ledger: Ledger) -> Any:
         while True:
-            row = self.queue.pop()
-            spared = self.visited[row] or ledger.pinned(row)
+            row = self.queue.pop(ledger.words)
+            spared = self.visited[row] != 0 or ledger.pinned(row)
             if spared:
                 self.visited[row] = False
                 self.queue.keep(row)
@@ -39,4 +39,5 @@ class Sieve(NamedTuple):
 
 
 def create(layout: Layout) -> Sieve:
-    return Sieve(new_queue(layout.most_resident), np.zeros(layout.rows, np.bool_))
+    visited = np.zeros(layout.rows, np.uint8)
+    return Sieve(new_queue(layout.most_resident, status=visited), visited)

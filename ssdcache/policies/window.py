@@ -49,7 +49,7 @@ class Window(NamedTuple):
         self.queue.rewind()
         marks = self.wanted.marks[0]
         for row in rows:
-            if ledger.resident(row):
+            if ledger.took(row):
                 self.is_wanted[row] = False
                 self.wanted.entries[row].due = self.wanted.next_steps[marks.position]
                 self.queue.push(row)
@@ -59,7 +59,7 @@ class Window(NamedTuple):
 def create(layout: Layout) -> Window:
     assert layout.future is not None
     return Window(
-        queue=new_queue(layout.most_resident, np.zeros(layout.rows, np.uint32)),
+        queue=new_queue(layout.most_resident, places=np.zeros(layout.rows, np.uint32)),
         wanted=belady.create(layout),
         is_wanted=np.zeros(layout.rows, np.bool_),
         # The step being prefetched is the window's first.
