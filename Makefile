@@ -8,7 +8,7 @@ demo: $(VENV)/base
 	$(BIN)/ssdcache demo
 
 test: $(VENV)/dev
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2 --dist loadfile -p no:benchmark
 
 lint: $(VENV)/dev
 	$(BIN)/ruff check .

@@ -83,7 +83,9 @@ def lru_traffic(steps, cache_rows):
 
 def limit(folder, traffic, settings):
     """Only the reads, the writes and the flush: batched, sorted, and from and to numpy."""
-    db, without_log = preloaded(folder, np.unique(np.concatenate([reads for reads, _ in traffic])), settings)
+    db, without_log = preloaded(
+        folder, np.unique(np.concatenate([reads for reads, _ in traffic])), settings
+    )
     rows = np.ones((max(len(writes) for _, writes in traffic), DIM), np.float32)
 
     def get(keys):

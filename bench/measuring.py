@@ -41,7 +41,9 @@ def interleaved(benchmark, rounds, **contestants):
 
 
 def command(*arguments, **options):
-    return subprocess.run([*SSDCACHE, *map(str, arguments)], check=True, capture_output=True, **options)
+    return subprocess.run(
+        [*SSDCACHE, *map(str, arguments)], check=True, capture_output=True, **options
+    )
 
 
 def peak_anonymous_bytes(*arguments):

@@ -20,7 +20,9 @@ BATCH_SIZE = 4096
 @pytest.fixture(scope="module")
 def workload():
     ids, heights = dlrm_ids(30, BATCH_SIZE)
-    return sim.read_trace(ids, batch_size=BATCH_SIZE, table_rows=heights), step_keys(ids, heights, BATCH_SIZE)
+    return sim.read_trace(ids, batch_size=BATCH_SIZE, table_rows=heights), step_keys(
+        ids, heights, BATCH_SIZE
+    )
 
 
 def replay(trace, **options):
@@ -40,7 +42,9 @@ def library(folder, steps, cache_rows, settings):
     """`EmbeddingCache` itself, which also deduplicates and keeps RocksDB's log."""
     keys = np.unique(np.concatenate(steps))
     gradients = np.full((len(steps[0]), 128), 1e-3, np.float32)
-    with EmbeddingCache(folder, dim=128, cache_rows=cache_rows, policy="lru", store=settings) as cache:
+    with EmbeddingCache(
+        folder, dim=128, cache_rows=cache_rows, policy="lru", store=settings
+    ) as cache:
         cache.import_rows(keys, np.zeros((len(keys), 128), np.float32))
         started = time.perf_counter()
         for step in cache.steps(steps):
@@ -52,7 +56,10 @@ def library(folder, steps, cache_rows, settings):
 
 def test_against_the_obvious_and_the_limit(benchmark, report, workload):
     trace, steps = workload
-    rows, settings = trace.distinct_rows // 5, plan_store(trace, 512, StoreOptions(page_cache=True)).settings
+    rows, settings = (
+        trace.distinct_rows // 5,
+        plan_store(trace, 512, StoreOptions(page_cache=True)).settings,
+    )
     traffic = baselines.lru_traffic(steps, rows)
     totals = replay(trace, warmup=0).totals
     assert [totals.rows_read, totals.rows_written + totals.closing_flush_rows] == [
@@ -70,9 +77,20 @@ def test_against_the_obvious_and_the_limit(benchmark, report, workload):
     ours, obvious, limit = seconds["ours"], seconds["obvious"], seconds["limit"]
     report("replay, against the obvious implementation", ours, obvious, obvious / ours, at_least=3)
     report("replay, against bare rocksdict", ours, limit, ours / limit, at_most=1.35)
-    report("EmbeddingCache with its log on, against bare rocksdict", seconds["library"], limit, seconds["library"] / limit)
+    report(
+        "EmbeddingCache with its log on, against bare rocksdict",
+        seconds["library"],
+        limit,
+        seconds["library"] / limit,
+    )
     sampling_s = totals.statistics_ms / 1e3
-    report("sampling statistics, against the run", sampling_s, totals.elapsed_ms / 1e3, totals.statistics_ms / totals.elapsed_ms, at_most=0.03)
+    report(
+        "sampling statistics, against the run",
+        sampling_s,
+        totals.elapsed_ms / 1e3,
+        totals.statistics_ms / totals.elapsed_ms,
+        at_most=0.03,
+    )
 
 
 def test_lookahead_hides_the_stall(benchmark, report, workload):
@@ -84,21 +102,37 @@ def test_lookahead_hides_the_stall(benchmark, report, workload):
         return lambda: replay(trace, prefetch=prefetch, step_time=step_time).totals.stall_ms / 1e3
 
     seconds = interleaved(benchmark, 3, ahead=stall("lookahead:1"), none=stall("none"))
-    report(f"stall hidden by lookahead:1 at {step_time}", *seconds.values(), 1 - seconds["ahead"] / seconds["none"], at_least=0.9)
+    report(
+        f"stall hidden by lookahead:1 at {step_time}",
+        *seconds.values(),
+        1 - seconds["ahead"] / seconds["none"],
+        at_least=0.9,
+    )
 
 
 def test_memory_follows_capacity(benchmark, report, tmp_path):
     random = np.random.default_rng(0)
     settings = StoreSettings(write_buffer_bytes=2**20)
-    with EmbeddingCache(tmp_path, dim=128, cache_rows=100_000, policy="arc", store=settings) as cache:
+    with EmbeddingCache(
+        tmp_path, dim=128, cache_rows=100_000, policy="arc", store=settings
+    ) as cache:
 
         def after(steps, key_range):
             for step in cache.steps(random.integers(0, key_range, 4096) for _ in range(steps)):
                 step.lookup()
             return anonymous_bytes() / 2**20
 
-        held = interleaved(benchmark, 1, few=lambda: after(200, 10**6), many=lambda: after(2000, 2**62))
-    report("process memory after 10x the steps, over 2^62 keys", held["many"], held["few"], held["many"] / held["few"], at_most=1.1, unit="MiB")
+        held = interleaved(
+            benchmark, 1, few=lambda: after(200, 10**6), many=lambda: after(2000, 2**62)
+        )
+    report(
+        "process memory after 10x the steps, over 2^62 keys",
+        held["many"],
+        held["few"],
+        held["many"] / held["few"],
+        at_most=1.1,
+        unit="MiB",
+    )
 
 
 def test_recorder_overhead(benchmark, report, workload, tmp_path):
@@ -119,4 +153,9 @@ def test_recorder_overhead(benchmark, report, workload, tmp_path):
             ours=lambda: paced(lambda: recorder.record(steps[0], offsets)),
             copy=lambda: paced(lambda: (steps[0].copy(), offsets.copy())),
         )
-    report("recording 106,496 lookups, against copying them", *ms.values(), ms["ours"] / ms["copy"], unit="ms")
+    report(
+        "recording 106,496 lookups, against copying them",
+        *ms.values(),
+        ms["ours"] / ms["copy"],
+        unit="ms",
+    )

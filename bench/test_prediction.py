@@ -18,14 +18,18 @@ CONFIGURATIONS = [
 
 def test_prediction_error(benchmark, report, tmp_path):
     profile = tmp_path / "drive.toml"
-    seconds = interleaved(benchmark, 1, calibrate=timed(lambda: sim.calibrate(profile, store_dir=tmp_path)))
+    seconds = interleaved(
+        benchmark, 1, calibrate=timed(lambda: sim.calibrate(profile, store_dir=tmp_path))
+    )
     report("calibrate", seconds["calibrate"], 60, seconds["calibrate"] / 60, at_most=1)
     trace = sim.read_trace(dlrm_ids(100, 256)[0], batch_size=256)
     errors = {"prefetch_duration_ms": [], "offload_efficiency": []}
     noise = {name: [] for name in errors}
     for options in CONFIGURATIONS:
         first, second = (
-            sim.replay(trace, device=profile, store_dir=tmp_path, **options).runs[0].details.prediction
+            sim.replay(trace, device=profile, store_dir=tmp_path, **options)
+            .runs[0]
+            .details.prediction
             for _ in range(2)
         )
         for name in errors:

@@ -27,8 +27,12 @@ def files(tmp_path_factory):
 
 def scan_text(path):
     columns = dict.fromkeys(["label", *(f"I{n}" for n in range(13)), *NAMES], "VARCHAR")
-    relation = duckdb.read_csv(str(path), sep="\t", header=False, auto_detect=False, columns=columns)
-    return sum(batch.num_rows for batch in relation.project(", ".join(NAMES)).to_arrow_reader(2**16))
+    relation = duckdb.read_csv(
+        str(path), sep="\t", header=False, auto_detect=False, columns=columns
+    )
+    return sum(
+        batch.num_rows for batch in relation.project(", ".join(NAMES)).to_arrow_reader(2**16)
+    )
 
 
 def scan_parquet(path):

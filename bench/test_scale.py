@@ -24,12 +24,23 @@ def repeated(source, target, times):
 
 
 def test_ten_times_the_steps(benchmark, report, big_parquet, tmp_path):
-    files = {times: repeated(big_parquet, tmp_path / f"{times}.parquet", times) for times in (1, 10)}
+    files = {
+        times: repeated(big_parquet, tmp_path / f"{times}.parquet", times) for times in (1, 10)
+    }
     options = {"batch_size": 8192, "policy": "lru", "cache": "10%", "prefetch": "none"}
-    runs = {str(times): timed(lambda path=path: sim.simulate(path, **options)) for times, path in files.items()}
+    runs = {
+        str(times): timed(lambda path=path: sim.simulate(path, **options))
+        for times, path in files.items()
+    }
     runs["1"]()
     seconds = interleaved(benchmark, 3, **runs)
-    report("10x the steps: time to read and simulate", seconds["10"], seconds["1"], seconds["10"] / seconds["1"], at_most=11)
+    report(
+        "10x the steps: time to read and simulate",
+        seconds["10"],
+        seconds["1"],
+        seconds["10"] / seconds["1"],
+        at_most=11,
+    )
     flags = "--batch-size", 8192, "--policy", "lru", "--cache", "10%"
     short, long = (peak_anonymous_bytes("simulate", path, *flags) / MIB for path in files.values())
     report("10x the steps: peak memory", long, short, long / short, at_most=1.3, unit="MiB")
@@ -48,17 +59,33 @@ def test_memory_for_each_row(benchmark, report, big_parquet, big_trace, tmp_path
         return grown / big_trace.distinct_rows
 
     preparing = per_row("convert", big_parquet, few, "--out", tmp_path / "out.npz")
-    report("bytes for each distinct row, preparing", preparing, 128, preparing / 128, at_most=1, unit="B")
+    report(
+        "bytes for each distinct row, preparing",
+        preparing,
+        128,
+        preparing / 128,
+        at_most=1,
+        unit="B",
+    )
     prepared = tmp_path / "big.npz", tmp_path / "few.npz"
     sim.convert(big_trace, prepared[0])
     sim.convert(few, prepared[1])
     contestants = {
-        f"{policy} at {size}": lambda p=policy, s=size: per_row("simulate", *prepared, "--policy", p, "--cache", s)
+        f"{policy} at {size}": lambda p=policy, s=size: per_row(
+            "simulate", *prepared, "--policy", p, "--cache", s
+        )
         for policy in POLICIES
         for size in ("10%", "100%")
     }
     worst, most = max(interleaved(benchmark, 1, **contestants).items(), key=lambda item: item[1])
-    report(f"bytes for each distinct row, the worst run ({worst})", most, 64, most / 64, at_most=1, unit="B")
+    report(
+        f"bytes for each distinct row, the worst run ({worst})",
+        most,
+        64,
+        most / 64,
+        at_most=1,
+        unit="B",
+    )
 
 
 @pytest.mark.long
@@ -69,12 +96,30 @@ def test_a_billion_lookups(benchmark, report, tmp_path):
         sim.generate(path, steps=steps, batch_size=8192)
         flags = path, "--policy", "lru", "--cache", "10%"
         result = {}
-        seconds[steps] = timed(lambda f=flags, r=result: r.update(json.loads(command("simulate", *f, "--json").stdout)))()
+        seconds[steps] = timed(
+            lambda f=flags, r=result: r.update(json.loads(command("simulate", *f, "--json").stdout))
+        )()
         assert result["trace"]["lookups"] == steps * 8192 * 26
         rows[steps] = result["trace"]["distinct_rows"]
-    report("simulate 1,001M lookups, against 100M", seconds[4700], seconds[470], seconds[4700] / seconds[470], at_most=11)
-    peak = interleaved(benchmark, 1, peak=lambda: peak_anonymous_bytes("simulate", *flags))["peak"] / rows[4700]
-    report(f"its peak bytes for each of {rows[4700]:,} rows, base included", peak, 128, peak / 128, at_most=1, unit="B")
+    report(
+        "simulate 1,001M lookups, against 100M",
+        seconds[4700],
+        seconds[470],
+        seconds[4700] / seconds[470],
+        at_most=11,
+    )
+    peak = (
+        interleaved(benchmark, 1, peak=lambda: peak_anonymous_bytes("simulate", *flags))["peak"]
+        / rows[4700]
+    )
+    report(
+        f"its peak bytes for each of {rows[4700]:,} rows, base included",
+        peak,
+        128,
+        peak / 128,
+        at_most=1,
+        unit="B",
+    )
     path.unlink()
 
 
@@ -83,13 +128,16 @@ def test_a_store_of_many_caches(benchmark, report, tmp_path):
     """Uniform keys rewrite the whole store every 250 steps or so."""
     ids = np.random.default_rng(0).integers(0, 500_000, 3000 * 2048)
     [run] = benchmark.pedantic(
-        lambda: sim.replay(ids, batch_size=2048, cache="4%", step_time="0ms", store_dir=tmp_path), rounds=1
+        lambda: sim.replay(ids, batch_size=2048, cache="4%", step_time="0ms", store_dir=tmp_path),
+        rounds=1,
     ).runs
     assert run.totals.store_rewritten
     _, middle, last = np.array_split(run.steps, 3)
 
     def amplification(steps):
-        return (steps["flush_bytes"] + steps["compaction_written_bytes"]).sum() / steps["written_bytes"].sum()
+        return (steps["flush_bytes"] + steps["compaction_written_bytes"]).sum() / steps[
+            "written_bytes"
+        ].sum()
 
     for what, measure, unit in (
         ("write amplification", amplification, "x"),
@@ -97,4 +145,10 @@ def test_a_store_of_many_caches(benchmark, report, tmp_path):
         ("peak memory", lambda steps: steps["rss_bytes"].max() / MIB, "MiB"),
     ):
         late, early = measure(last), measure(middle)
-        report(f"store of 25 caches: {what}, last third against middle", late, early, late / early, unit=unit)
+        report(
+            f"store of 25 caches: {what}, last third against middle",
+            late,
+            early,
+            late / early,
+            unit=unit,
+        )

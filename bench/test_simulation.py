@@ -47,12 +47,17 @@ def test_each_policy(benchmark, report, big_trace, peer):
     rows = big_trace.distinct_rows // 10
 
     def ours(policy, prefetch):
-        return timed(lambda: sim.simulate(big_trace, policy=policy, cache=rows, prefetch=prefetch, jobs=1))
+        return timed(
+            lambda: sim.simulate(big_trace, policy=policy, cache=rows, prefetch=prefetch, jobs=1)
+        )
 
     contestants = {}
     for policy in [*PEERS, "fbgemm"]:
         ours(policy, "none")()
-        contestants |= {policy: ours(policy, "none"), f"{policy} ahead": ours(policy, "lookahead:1")}
+        contestants |= {
+            policy: ours(policy, "none"),
+            f"{policy} ahead": ours(policy, "lookahead:1"),
+        }
         if policy in PEERS:
             contestants[f"{policy} peer"] = timed(lambda policy=policy: peer(policy, rows))
     seconds = interleaved(benchmark, 3, **contestants)
@@ -68,7 +73,14 @@ def test_each_policy(benchmark, report, big_trace, peer):
 
 def test_whole_sweep(benchmark, report, big_parquet, big_trace, peer):
     sizes = [int(big_trace.distinct_rows * share / 100) for share in SHARES]
-    arguments = ["--policy", ",".join(PEERS), "--cache", ",".join(map(str, sizes)), "--prefetch", "none"]
+    arguments = [
+        "--policy",
+        ",".join(PEERS),
+        "--cache",
+        ",".join(map(str, sizes)),
+        "--prefetch",
+        "none",
+    ]
     ours = timed(lambda: command("simulate", big_parquet, *arguments))
     ours()
     seconds = interleaved(
@@ -77,7 +89,12 @@ def test_whole_sweep(benchmark, report, big_parquet, big_trace, peer):
         ours=lambda: statistics.median(ours() for _ in range(3)),
         peer=timed(lambda: [peer(policy, rows) for policy in PEERS for rows in sizes]),
     )
-    report("whole command, 8 policies x 8 sizes", *seconds.values(), seconds["peer"] / seconds["ours"], at_least=20)
+    report(
+        "whole command, 8 policies x 8 sizes",
+        *seconds.values(),
+        seconds["peer"] / seconds["ours"],
+        at_least=20,
+    )
 
 
 def test_preparing(benchmark, report):
@@ -91,14 +108,26 @@ def test_preparing(benchmark, report):
             np.unique(keys, return_inverse=True)
 
     seconds = interleaved(benchmark, 5, ours=ours, peer=timed(peer))
-    report("preparing, against np.unique", *seconds.values(), seconds["ours"] / seconds["peer"], at_most=1)
+    report(
+        "preparing, against np.unique",
+        *seconds.values(),
+        seconds["ours"] / seconds["peer"],
+        at_most=1,
+    )
 
 
 def test_exact_curve(benchmark, report, big_trace, peer):
     ours = timed(lambda: miss_curves(big_trace, 1, by_table=False))
     ours()
-    seconds = interleaved(benchmark, 3, ours=ours, peer=timed(lambda: peer("lru", big_trace.distinct_rows // 10)))
-    report("exact curve, against one LRU run", *seconds.values(), seconds["ours"] / seconds["peer"], at_most=0.2)
+    seconds = interleaved(
+        benchmark, 3, ours=ours, peer=timed(lambda: peer("lru", big_trace.distinct_rows // 10))
+    )
+    report(
+        "exact curve, against one LRU run",
+        *seconds.values(),
+        seconds["ours"] / seconds["peer"],
+        at_most=0.2,
+    )
 
 
 def test_timeline(benchmark, report, big_trace):
@@ -108,9 +137,17 @@ def test_timeline(benchmark, report, big_trace):
     records = [run_task(sweep.shards, task).records]
     predict(records, setup)
     seconds = interleaved(
-        benchmark, 5, model=timed(lambda: predict(records, setup)), counting=timed(lambda: run_task(sweep.shards, task))
+        benchmark,
+        5,
+        model=timed(lambda: predict(records, setup)),
+        counting=timed(lambda: run_task(sweep.shards, task)),
     )
-    report("drive model and timeline, against counting", *seconds.values(), seconds["model"] / seconds["counting"], at_most=0.1)
+    report(
+        "drive model and timeline, against counting",
+        *seconds.values(),
+        seconds["model"] / seconds["counting"],
+        at_most=0.1,
+    )
 
 
 def test_tuning(benchmark, report, big_trace):
@@ -122,7 +159,14 @@ def test_tuning(benchmark, report, big_trace):
     targets = {"hit_rate": 0.45, "efficiency": 0.7, "ssd_life": "150d"}
     contestants = {name: lambda n=name: simulations(**{n: targets[n]}) for name in targets}
     for name, count in interleaved(benchmark, 1, **contestants).items():
-        report(f"tune, simulations for {name}={targets[name]}", count, None, count, at_most=12, unit="runs")
+        report(
+            f"tune, simulations for {name}={targets[name]}",
+            count,
+            None,
+            count,
+            at_most=12,
+            unit="runs",
+        )
 
 
 def test_help(benchmark, report):

@@ -73,7 +73,9 @@ class EmbeddingCache:
         self._directory = Directory(self._planner)
         check_fits_in_memory(capacity + l2_rows, self._shape.row_bytes)
         buffers = Buffers(self._shape, capacity)
-        self._store = Store(Path(path).absolute(), self._shape, seed, store or StoreSettings(), store_metrics)
+        self._store = Store(
+            Path(path).absolute(), self._shape, seed, store or StoreSettings(), store_metrics
+        )
         initial = partial(initial_rows, self._shape, seed)
         self._mover = Mover(self._planner, self._store, buffers, initial)
         self._pipeline = Pipeline(

@@ -58,7 +58,9 @@ def new_ledger(capacity: int, keys: Array, admit_after: int) -> Ledger:
         words=np.zeros(len(keys), np.int64),
         keys=keys,
         sightings=np.zeros(len(keys) if admit_after > 1 else 0, np.uint16),
-        tally=scalars("planned", "ended", "resident_rows", "pad_rows", "pinned_rows", "speculating"),
+        tally=scalars(
+            "planned", "ended", "resident_rows", "pad_rows", "pinned_rows", "speculating"
+        ),
         capacity=capacity,
         admit_after=admit_after,
     )

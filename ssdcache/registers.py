@@ -20,7 +20,9 @@ def _borrow(_: Any, state: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         borrowed = args[0]
         for path, kind in _scalars_in(state, []):
-            array = context.make_array(kind)(context, builder, builder.extract_value(borrowed, path))
+            array = context.make_array(kind)(
+                context, builder, builder.extract_value(borrowed, path)
+            )
             words = len(kind.dtype.fields)
             copy = cgutils.alloca_once(builder, cgutils.intp_t, words)
             _copy_words(builder, array.data, copy, words)
@@ -54,7 +56,9 @@ def _scalars_in(kind: Any, path: list[int]) -> Iterator[tuple[list[int], Any]]:
 
 
 def _copy_words(builder: Any, source: Any, target: Any, words: int) -> None:
-    source, target = (builder.bitcast(each, cgutils.intp_t.as_pointer()) for each in (source, target))
+    source, target = (
+        builder.bitcast(each, cgutils.intp_t.as_pointer()) for each in (source, target)
+    )
     for word in map(cgutils.intp_t, range(words)):
         builder.store(builder.load(builder.gep(source, [word])), builder.gep(target, [word]))
 

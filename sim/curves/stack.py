@@ -37,6 +37,7 @@ class _Logs(NamedTuple):
     owners: Array  # by entry
     sums: Array  # for each stack: its entries' weights, 0 once cleared, then each level of sums
     histogram: Array
+    bins: Array  # scratch, for one step
 
 
 def stack_depths(
@@ -66,6 +67,7 @@ def stack_depths(
         owners=np.zeros(entries, np.uint32),
         sums=np.zeros(entries, np.uint32),
         histogram=np.zeros(int(bins.sum()), np.int64),
+        bins=np.zeros(trace.most_pinned(0), np.uint64),
     )
     stride = max(_STEPS_ROWS // (trace.most_pinned(0) + 1), 1)
     for first in range(0, trace.steps, stride):
@@ -82,7 +84,11 @@ def _walk(logs: _Logs, rows: Array, starts: Array, scored_from: int) -> None:
         if step >= scored_from:
             for at in range(len(step_rows)):
                 _look_ahead(logs, step_rows, at)
-                _count(logs, step_rows[at])
+                logs.bins[at] = _bin_of(logs, step_rows[at])
+            # Apart from the search, whose result would otherwise wait on a cache miss every time.
+            for at in range(len(step_rows)):
+                prefetch(logs.histogram, logs.bins[min(at + 2 * AHEAD, len(step_rows) - 1)])
+                logs.histogram[logs.bins[at]] += _weight_of(logs, step_rows[at])
         for at in range(len(step_rows)):
             _look_ahead(logs, step_rows, at)
             _move_to_top(logs, step_rows[at])
@@ -105,7 +111,7 @@ def _weight_of(logs: _Logs, row: int) -> Any:
 
 
 @inline
-def _count(logs: _Logs, row: int) -> None:
+def _bin_of(logs: _Logs, row: int) -> Any:
     stack, weight = logs.stacks[_stack_of(logs, row)], _weight_of(logs, row)
     depth_bin = 0
     if logs.places[row]:
@@ -118,7 +124,7 @@ def _count(logs: _Logs, row: int) -> None:
         depth_bin = stack.live - below - weight // 2
         if stack.unit > 1:
             depth_bin = -(-depth_bin // stack.unit)
-    logs.histogram[np.uint64(stack.first_bin + depth_bin)] += weight
+    return stack.first_bin + depth_bin
 
 
 @inline

@@ -28,7 +28,9 @@ _INT64_MAX_DIGITS = np.frombuffer(b"9223372036854775807", np.uint8)
 _HEX = np.array([int(c, 16) if c in "0123456789abcdefABCDEF" else -1 for c in map(chr, range(256))])
 _DIGIT, _LETTER, _OTHER = 1, 2, 4
 _CLASSES = np.full(256, _OTHER, np.uint8)
-_CLASSES[[byte for byte in range(256) if chr(byte).isalpha() or byte == ord("_") or byte > 127]] = _LETTER
+_CLASSES[[byte for byte in range(256) if chr(byte).isalpha() or byte == ord("_") or byte > 127]] = (
+    _LETTER
+)
 _CLASSES[_ZERO : _ZERO + 10] = _DIGIT
 
 

@@ -1,12 +1,11 @@
 """Reads a trace: files or arrays, to sheets, to blocks, to steps, to a prepared `Trace`."""
 
 import os
-from collections.abc import Generator, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +26,6 @@ from sim.traces.trace import Reading, Trace
 from sim.units import counted, show_share
 from ssdcache.checks import one_of
 from ssdcache.errors import InputError
-
 
 
 def read_trace(source: Any, options: ReadOptions, progress: Progress = silent) -> Trace:

@@ -91,5 +91,7 @@ class Arc(NamedTuple):
 
 def create(layout: Layout) -> Arc:
     places, where = np.zeros(layout.rows, np.uint32), np.zeros(layout.rows, np.uint8)
-    t1, t2, b1, b2 = (new_queue(layout.most_resident, places=places, status=where) for _ in range(4))
+    t1, t2, b1, b2 = (
+        new_queue(layout.most_resident, places=places, status=where) for _ in range(4)
+    )
     return Arc(t1, t2, b1, b2, where, np.zeros(1))

@@ -10,8 +10,8 @@ import numpy as np
 
 from ssdcache.arrays import Array, scalars
 from ssdcache.hashing import mix
-from ssdcache.jit import inline
 from ssdcache.intrinsics import LANES, order_lanes, prefetch
+from ssdcache.jit import inline
 from ssdcache.ledger import Ledger
 from ssdcache.plan import Plan, Rows, new_rows
 from ssdcache.policies.protocol import Layout, policy

@@ -99,7 +99,9 @@ def create(layout: Layout) -> S3Fifo:
     return S3Fifo(
         small=new_queue(layout.most_resident, status=status),
         main=new_queue(layout.most_resident, status=status),
-        ghosts=new_queue(layout.most_resident, places=np.zeros(layout.rows, np.uint32), status=status),
+        ghosts=new_queue(
+            layout.most_resident, places=np.zeros(layout.rows, np.uint32), status=status
+        ),
         status=status,
         flags=scalars("has_evicted"),
         small_share=layout.capacity // 10,

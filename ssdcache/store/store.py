@@ -14,7 +14,13 @@ from ssdcache.arrays import Array
 from ssdcache.errors import StoreError
 from ssdcache.hashing import mix
 from ssdcache.shape import RowShape
-from ssdcache.store.manifest import Manifest, draft_manifest, publish_manifest, read_manifest, sync_folder
+from ssdcache.store.manifest import (
+    Manifest,
+    draft_manifest,
+    publish_manifest,
+    read_manifest,
+    sync_folder,
+)
 from ssdcache.store.options import allows_direct_io, read_options, rocksdb_options, write_options
 from ssdcache.store.settings import StoreSettings
 from ssdcache.store.shard import Shard
@@ -46,9 +52,7 @@ class Store:
                 if not found:
                     draft_manifest(folder, wanted)
                 direct_io = settings.direct_io and allows_direct_io(folder)
-                self.settings = replace(
-                    settings, shards=self._manifest.shards, direct_io=direct_io
-                )
+                self.settings = replace(settings, shards=self._manifest.shards, direct_io=direct_io)
                 self._options = rocksdb_options(self.settings, statistics=statistics)
                 self._options.create_if_missing(not found)
                 access = self._options, read_options(settings), write_options(log=log)
