@@ -37,5 +37,8 @@ def test_prediction_error(benchmark, report, tmp_path):
             one, other = first[name]["measured"], second[name]["measured"]
             noise[name].append(abs(one - other) / (one if name.endswith("_ms") else 1))
     for name, target in (("prefetch_duration_ms", 0.2), ("offload_efficiency", 0.05)):
-        what = f"median error of {name} (worst {max(errors[name]):.3f}; run to run {statistics.median(noise[name]):.3f})"
+        what = (
+            f"median error of {name} (worst {max(errors[name]):.3f}; run to run "
+            f"{statistics.median(noise[name]):.3f})"
+        )
         report(what, None, None, statistics.median(errors[name]), at_most=target)

@@ -22,7 +22,10 @@ _DEFAULT_STORE_BYTES = 2**27
 _MOST_ROWS = 2**20
 # Steps of several sizes tell a batch's fixed cost from the cost of a row.
 _STEP_ROWS = (128, 1024, 4096)
-_ROUNDS = 32
+_RUN_OF_STEPS = 10
+_ROUNDS = 2
+# A drive's speed wanders, so it is watched for longer than the host.
+_DRIVE_ROUNDS = 8
 _REPEATS = 3  # lookups of each row
 _PACE = "25ms"
 
@@ -37,8 +40,7 @@ def measure_device(rows: RowOptions, store: StoreOptions, progress: Progress) ->
     other = replace(shape, dim=shape.dim // 4 if shape.dim >= 64 else min(4 * shape.dim, MAX_DIM))
     store_bytes = parse_bytes("--store-size", store.store_size or f"{_DEFAULT_STORE_BYTES}B")
     store_rows = max(store_bytes // shape.row_bytes, 4 * max(_STEP_ROWS))
-    trace = _trace(min(store_rows, _MOST_ROWS))
-    # Through the page cache a read costs only the host's time; a second row size splits that in two.
+    # Through the page cache a read costs only the host's time. Two row sizes give it per byte.
     plan = [(shape, "infer", True), (other, "infer", True), (other, "train", True)]
     plan += (
         [(shape, "train", True)]
@@ -53,12 +55,12 @@ def measure_device(rows: RowOptions, store: StoreOptions, progress: Progress) ->
         )
         options = asdict(row_shape) | asdict(sized)
         result = replay(
-            trace,
+            _trace(min(store_rows, _MOST_ROWS), _ROUNDS if page_cache else _DRIVE_ROUNDS),
             policy="lru",
             cache=3 * max(_STEP_ROWS),
             mode=mode,
             step_time=_PACE,
-            warmup=4 * len(_STEP_ROWS),
+            warmup=2 * _RUN_OF_STEPS,
             **options,
         )
         runs[row_shape, mode, page_cache] = result.runs[0]
@@ -106,17 +108,20 @@ def measure_device(rows: RowOptions, store: StoreOptions, progress: Progress) ->
         busy_read_factor=round(_reads(busy).per_row_us / reading.per_row_us, 3),
         calibrated=True,
         note=(
-            f"Measured with {shape.row_bytes}-byte rows, {'the page cache' if store.page_cache else 'direct IO'} "
-            f"and a store of {show_bytes(store_rows * shape.row_bytes)}. Assumed: dwpd, warranty_years and "
+            f"Measured with {shape.row_bytes}-byte rows, "
+            f"{'the page cache' if store.page_cache else 'direct IO'} "
+            f"and a store of {show_bytes(store_rows * shape.row_bytes)}. "
+            "Assumed: dwpd, warranty_years and "
             "link_bandwidth. The capacity is the file system's."
         ),
     )
 
 
-def _trace(rows: int) -> dict[str, Array]:
+def _trace(rows: int, rounds: int) -> dict[str, Array]:
     """Uniformly random rows, so that nearly every one misses and none lingers in a memtable."""
     random = np.random.default_rng(0)
-    sizes = np.tile(_STEP_ROWS, _ROUNDS)
+    # Each size is held for a while: a drive under steady load is slower than one that can rest.
+    sizes = np.repeat(np.tile(_STEP_ROWS, rounds), _RUN_OF_STEPS)
     return {
         "step": np.repeat(np.arange(len(sizes)), sizes * _REPEATS),
         "item_id": np.repeat(random.integers(0, rows, sizes.sum()), _REPEATS),
@@ -132,7 +137,7 @@ def _writes(run: Run) -> _Line:
 
 
 def _line(rows: Array, milliseconds: Array) -> _Line:
-    """Through the mean of the small steps and that of the rest: rare slow steps are real time too."""
+    """Through the means of the small steps and of the rest: rare slow steps are real time too."""
     small = rows < 2 * min(_STEP_ROWS)
     (few, quick), (many, slow) = (
         (rows[part].mean(), 1e3 * milliseconds[part].mean()) for part in (small, ~small)
@@ -142,7 +147,7 @@ def _line(rows: Array, milliseconds: Array) -> _Line:
 
 
 def _by_row_size(lines: dict[RowShape, _Line]) -> tuple[float, int | None]:
-    """A row's cost as microseconds plus its bytes over a bandwidth. The first size is kept exact."""
+    """A row's cost as microseconds plus its bytes over a bandwidth. The first size stays exact."""
     (size, cost), (other_size, other_cost) = (
         (shape.row_bytes, line.per_row_us) for shape, line in lines.items()
     )

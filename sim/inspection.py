@@ -68,7 +68,7 @@ def inspect_trace(trace: Trace, rows: RowOptions) -> Inspection:
     )
     # A cache has filled and turned over, whatever its policy, once twice its rows have been seen.
     seen = np.count_nonzero(trace.uses(0, max(trace.steps - MIN_STEADY_STEPS, 0)))
-    totals = {
+    totals: dict[str, Any] = {
         "row_bytes": widest,
         "distinct_bytes": own_bytes,
         "padding_share": complement(own_bytes, trace.distinct_rows * widest),
@@ -101,7 +101,8 @@ def _verdict(trace: Trace, totals: dict[str, Any]) -> str:
         )
     rows = totals["sizable_cache_rows"]
     return (
-        f"Long enough to size a cache of up to {rows:,} rows ({show_bytes(rows * totals['row_bytes'])}), "
+        f"Long enough to size a cache of up to {rows:,} rows "
+        f"({show_bytes(rows * totals['row_bytes'])}), "
         f"and a larger one if it still misses often. In the last quarter "
         f"{show_share(totals['new_row_rate'])} of each step's rows are new, which no cache can hit."
     )

@@ -11,7 +11,7 @@ _BINARY = {"B": 1} | {f"{prefix}iB": 1024 ** (n + 1) for n, prefix in enumerate(
 _DECIMAL = {"B": 1} | {f"{prefix}B": 1000 ** (n + 1) for n, prefix in enumerate("kMGTP")}
 _BYTES = {unit.lower(): size for unit, size in (_BINARY | _DECIMAL).items()}
 _DAY_MS = 86_400_000
-_MILLISECONDS = {
+_MILLISECONDS: dict[str, Decimal | int] = {
     "us": Decimal("0.001"),
     "ms": 1,
     "s": 1000,

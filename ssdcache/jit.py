@@ -28,7 +28,10 @@ def kernel(function: _Function) -> _Function:
     # Numba notices edits to a kernel's own file only. Its cache files are named after the
     # function, so this suffix retires them when a helper or a policy changes too.
     function.__qualname__ += f"_{_library_checksum():08x}"
-    return cast(_Function, njit(cache=True, nogil=True, **_OPTIONS)(function))
+    try:
+        return cast(_Function, njit(cache=True, nogil=True, **_OPTIONS)(function))
+    except RuntimeError:  # neither the package's folder nor the user's cache can be written
+        return cast(_Function, njit(nogil=True, **_OPTIONS)(function))
 
 
 def inline(function: _Function) -> _Function:

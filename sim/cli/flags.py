@@ -56,7 +56,8 @@ _FLAGS = {
     "policy": ("NAME,...", f"{', '.join(POLICIES)} or all (default: fbgemm)"),
     "cache": (
         "SIZE,...",
-        "L1: 4096 rows, 64MiB, 5%% of the distinct rows, or auto for a ladder (default: 10%%, or twice the rows in flight)",
+        "L1: 4096 rows, 64MiB, 5%% of the distinct rows, or auto for a ladder (default: 10%%, or "
+        "twice the rows in flight)",
     ),
     "load_factor": ("F,...", "L1 as TorchRec states it: a share of the declared heights"),
     "l2": ("SIZE,...", "L2, in the forms of --cache (default: none)"),
@@ -73,7 +74,8 @@ _FLAGS = {
     "warmup": ("N", "steps that run but are not counted"),
     "device": (
         "NAME,...",
-        f"a profile from calibrate, or {', '.join(CLASSES)} (simulated by default: {DEFAULT_CLASS})",
+        f"a profile from calibrate, or {', '.join(CLASSES)} (simulated "
+        f"by default: {DEFAULT_CLASS})",
     ),
     "drives": ("N,...", "drives striped on each host; tune uses up to this many"),
     "details": ("", "add the per-step distributions and the figures of each table"),
@@ -89,7 +91,8 @@ _FLAGS = {
     "shared_dir": ("DIR", "a folder that the Dask workers see at the same path"),
     "store_dir": (
         "DIR",
-        "the drive to measure; a scratch folder is made there and removed (default: the temporary folder)",
+        "the drive to measure; a scratch folder is made there and removed "
+        "(default: the temporary folder)",
     ),
     "store_size": ("BYTES", "pad the store to this size, since a small one flatters"),
     "page_cache": ("", "allow the page cache instead of direct IO"),
@@ -126,7 +129,7 @@ _FLAGS = {
 def add_flags(
     parser: argparse.ArgumentParser, title: str, options: type, without: Collection[str]
 ) -> None:
-    """A flag that is not given stays out of the parsed arguments, so the class's default applies."""
+    """A flag that is not given stays out of the parsed arguments, so its default applies."""
     group = parser.add_argument_group(title)
     for field in fields(options):
         if field.name not in _FLAGS or field.name in without:

@@ -12,6 +12,8 @@ from sim.report.outline import printable
 from ssdcache.errors import Error, InputError
 
 _STOPPING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
+# Held from a signal on, so that the errors which cleaning up causes neither print nor exit first.
+_ending = threading.Lock()
 
 
 def main() -> None:
@@ -24,7 +26,9 @@ def main() -> None:
     }
     signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
     threading.Thread(target=_stop_on_signal, args=(wanted,), daemon=True).start()
-    sys.exit(run(sys.argv[1:]))
+    status = run(sys.argv[1:])
+    with _ending:
+        sys.exit(status)
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -44,12 +48,14 @@ def run(arguments: Sequence[str]) -> int:
         return 1
     except (Error, OSError, MemoryError) as error:
         cause = "out of memory" if isinstance(error, MemoryError) else printable(str(error))
-        print(f"ssdcache: {cause}", file=sys.stderr)
+        with _ending:
+            print(f"ssdcache: {cause}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
 
 
 def _stop_on_signal(signals: set[signal.Signals]) -> None:
     number = signal.sigwait(signals)
+    _ending.acquire()
     try:
         remove_leftovers()
         show_cursor = "\x1b[?25h\n" if os.isatty(2) else ""

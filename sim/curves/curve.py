@@ -120,7 +120,8 @@ def find_curves(trace: Trace, rows: RowOptions, options: CurveOptions) -> Curves
     warnings = list(trace.reading.warnings)
     if warmup > scored_from:
         warnings.append(
-            f"The trace is too short to drop a warm-up of {counted(warmup, 'step')}, so it is left whole."
+            f"The trace is too short to drop a warm-up of {counted(warmup, 'step')}, so "
+            "it is left whole."
         )
     sampled_rows = sample[0].distinct_rows if sample else None
     if sampled_rows is not None and sampled_rows < min(_TRUSTED_SAMPLE, trace.distinct_rows):
@@ -131,7 +132,8 @@ def find_curves(trace: Trace, rows: RowOptions, options: CurveOptions) -> Curves
     cold = whole.misses(2**62)
     if 2 * cold > whole.misses(max(trace.distinct_rows // 10, 1)):
         warnings.append(
-            f"Cold misses dominate: they cap the hit rate at {show_share(complement(cold, whole.uses))}, "
+            "Cold misses dominate: they cap the hit rate at "
+            f"{show_share(complement(cold, whole.uses))}, "
             "so a longer trace would show a different curve."
         )
     return Curves(

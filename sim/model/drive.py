@@ -23,7 +23,8 @@ class Prediction(NamedTuple):
 
 def drive_reads(counters: Array | Columns, setup: Setup) -> Array:
     """A lazy store answers for a row that was never written without reading the drive."""
-    return counters["rows_read"] - (counters["unwritten_reads"] if setup.init == "lazy" else 0)
+    reads: Array = counters["rows_read"] - counters["unwritten_reads"] * (setup.init == "lazy")
+    return reads
 
 
 def fetched_bytes(device: Device, row_bytes: int) -> int:
@@ -52,7 +53,8 @@ def predict(ranks: Sequence[Array], setup: Setup) -> Prediction:
     host_write_ms = device.host_write_us / 1e3 + _ms(row_bytes, device.host_write_bandwidth)
     amplification = device.write_amplification
     drive_write_ms = _ms(row_bytes * amplification, device.write_bandwidth)
-    drive_write_ms += _ms(row_bytes * max(amplification - 1, 0), device.read_bandwidth)
+    if device.write_bandwidth:  # compaction also reads what it rewrites
+        drive_write_ms += _ms(row_bytes * max(amplification - 1, 0), device.read_bandwidth)
 
     def read_ms(rows: Array) -> Array:
         drive = on_drives(rows) * busy * max(per_read.values())

@@ -94,7 +94,7 @@ class Checked:
 
     def _starting(self, keys: Array) -> Array:
         products = (keys.astype(np.uint64)[:, None] + np.uint64(1)) * self._salts
-        return (products >> np.uint64(57)).astype(np.float32)
+        return np.asarray(products >> np.uint64(57), np.float32)
 
     def _expected(self, rows: Array) -> Array:
         expected: Array = self._starting(self._trace.keys[rows]) + self._drift[rows, None]

@@ -91,17 +91,31 @@ def warnings(
 ) -> Iterator[str]:
     if totals["timeline_stall_ms"] is not None:
         yield (
-            f"Lookup and update overran the step time in {counted(totals['overrun_steps'], 'step')}, "
-            "which flatters the measured stall. Speed comes from the measured IO times laid on a timeline."
+            "Lookup and update overran the step time in "
+            f"{counted(totals['overrun_steps'], 'step')}, "
+            "which flatters the measured stall. Speed comes from the measured IO times laid "
+            "on a timeline."
         )
     if not store["has_drive"]:
-        yield f"The store is on {store['file_system']}, with no drive behind it: times are of memory. See --store-dir."
+        yield (
+            f"The store is on {store['file_system']}, with no drive behind it: times are of "
+            "memory. See --store-dir."
+        )
     elif not store["direct_io"] and not store["page_cache"]:
-        yield f"The file system ({store['file_system']}) has no direct IO, so the page cache may have served reads."
+        yield (
+            f"The file system ({store['file_system']}) has no direct IO, so the page "
+            "cache may have served reads."
+        )
     elif store["direct_io"] and totals["file_read_bytes"] and totals["device_read_bytes"] == 0:
-        yield f"The operating system saw no drive read, so {store['file_system']} may have no local drive behind it."
+        yield (
+            f"The operating system saw no drive read, so {store['file_system']} may have "
+            "no local drive behind it."
+        )
     if (totals["memtable_hit_rate"] or 0) > 0.5:
-        yield f"Memtables served {show_share(totals['memtable_hit_rate'])} of the reads, which never reached the drive."
+        yield (
+            f"Memtables served {show_share(totals['memtable_hit_rate'])} of the reads, which "
+            "never reached the drive."
+        )
     yield from _above_ceiling(steps, device)
 
 
@@ -135,6 +149,7 @@ def _above_ceiling(steps: Array, device: Device | None) -> Iterator[str]:
         rates = 1e3 * amounts / np.maximum(steps[duration], 1e-9)
         if limit and (above := int(np.count_nonzero(rates > limit))):
             yield (
-                f"The {what} was above the ceiling of {whose} ({show(limit)}) in {counted(above, 'step')}, "
+                f"The {what} was above the ceiling of {whose} ({show(limit)}) in "
+                f"{counted(above, 'step')}, "
                 f"up to {show(rates.max())}: the page cache or a memtable served it, not the drive."
             )

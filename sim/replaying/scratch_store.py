@@ -35,7 +35,7 @@ def plan_store(trace: Trace, row_bytes: int, options: StoreOptions) -> StorePlan
     wanted = parse_bytes("--store-size", options.store_size or 0)
     filler_rows = max(wanted // row_bytes - trace.distinct_rows, 0)
     size_bytes = (trace.distinct_rows + filler_rows) * row_bytes
-    # Real tables dwarf a memtable. One that held a small trace whole would keep misses off the drive.
+    # Real tables dwarf a memtable. One that held a whole small trace would spare the drive.
     write_buffer = min(
         max(size_bytes // 32, _SMALLEST_WRITE_BUFFER), StoreSettings.write_buffer_bytes
     )

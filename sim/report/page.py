@@ -1,4 +1,4 @@
-"""One self-contained HTML page. It has no script and fetches nothing, and its policy forbids both."""
+"""One self-contained HTML page. It runs no script and fetches nothing, by policy too."""
 
 from collections.abc import Iterable, Iterator
 from html import escape
@@ -10,15 +10,18 @@ _HEAD = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; img-src data:">
+<meta http-equiv="Content-Security-Policy"
+      content="default-src 'none'; style-src 'unsafe-inline'; img-src data:">
 <link rel="icon" href="data:,">
 <style>
-body { font: 15px/1.5 system-ui, sans-serif; color: #1b1f23; max-width: 1180px; margin: 2rem auto; padding: 0 1.5rem; }
+body { font: 15px/1.5 system-ui, sans-serif; color: #1b1f23;
+       max-width: 1180px; margin: 2rem auto; padding: 0 1.5rem; }
 header p { color: #57606a; margin: 0.3rem 0; }
 h1 { font-size: 1.45rem; line-height: 1.35; margin: 0.2rem 0 0.6rem; }
 h2, figcaption { font-size: 1rem; font-weight: 600; margin: 1.6rem 0 0.4rem; }
 ul { background: #fff6e0; border-left: 4px solid #e69f00; padding: 0.6rem 1rem 0.6rem 2rem; }
-.charts { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(460px, 100%), 1fr)); gap: 0 2rem; }
+.charts { display: grid; gap: 0 2rem;
+          grid-template-columns: repeat(auto-fit, minmax(min(460px, 100%), 1fr)); }
 figure { margin: 0; max-width: 760px; break-inside: avoid; }
 svg { width: 100%; height: auto; }
 section { overflow-x: auto; margin-top: 1rem; }
@@ -28,7 +31,8 @@ th { color: #57606a; font-weight: 600; }
 tbody th, .number { white-space: nowrap; }
 thead th { border-bottom: 1px solid #d0d7de; vertical-align: bottom; white-space: normal; }
 .number { text-align: right; }
-pre { background: #f6f8fa; padding: 0.7rem 1rem; margin: 0; white-space: pre-wrap; overflow-wrap: anywhere; }
+pre { background: #f6f8fa; padding: 0.7rem 1rem; margin: 0;
+      white-space: pre-wrap; overflow-wrap: anywhere; }
 </style>
 """
 

@@ -1,6 +1,6 @@
 """The outline of one run."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from sim.report.outline import Facts, Grid, Outline, Section
@@ -11,7 +11,12 @@ from sim.traces.trace import Trace
 from sim.units import counted, show_bytes, show_days, show_ms, show_number, show_rate, show_share
 from ssdcache.stats.metrics import METRICS
 
-_SHOW = {"bytes": show_bytes, "ms": show_ms, "count": show_number, "rows": show_number}
+_SHOW: dict[str, Callable[[float | None], str]] = {
+    "bytes": show_bytes,
+    "ms": show_ms,
+    "count": show_number,
+    "rows": show_number,
+}
 _STATISTICS = ("median", "p10", "p90", "p99", "mean", "min", "max")
 _COMPONENTS = {
     "l1_bytes": "L1",
@@ -57,7 +62,8 @@ def setup_facts(trace: Trace, run: Run) -> Iterator[Fact]:
     config = run.config
     yield (
         "L1",
-        f"{size_forms(config.cache_rows, config.row_bytes, trace)}; {config.policy}, {config.prefetch}",
+        f"{size_forms(config.cache_rows, config.row_bytes, trace)}; {config.policy}, "
+        f"{config.prefetch}",
     )
     if config.l2_rows:
         yield "L2", size_forms(config.l2_rows, config.row_bytes, trace)
@@ -71,7 +77,10 @@ def setup_facts(trace: Trace, run: Run) -> Iterator[Fact]:
     )
     if is_replay(run):
         store = run.details.store
-        rows += f"; {'direct IO' if store['direct_io'] else 'page cache allowed'} on {store['file_system']}"
+        rows += (
+            f"; {'direct IO' if store['direct_io'] else 'page cache allowed'} on "
+            f"{store['file_system']}"
+        )
     yield "Rows", rows
     yield from placement_facts(run)
 
@@ -87,7 +96,8 @@ def placement_facts(run: Run) -> Iterator[Fact]:
         yield (
             "Job",
             (
-                f"{config.ranks} ranks, {config.ranks_per_host} a host, sharded by {config.sharding}; "
+                f"{config.ranks} ranks, {config.ranks_per_host} a host, "
+                f"sharded by {config.sharding}; "
                 "cache sizes and HBM are a rank's, and drives and DRAM a host's"
             ),
         )
@@ -99,7 +109,10 @@ def result_facts(run: Run) -> Iterator[Fact]:
     def median(name: str) -> str:
         return _SHOW[METRICS[name].unit](run.per_step[name]["median"])
 
-    hits = f"{show_share(totals.hit_rate)} of distinct rows, {show_share(totals.lookup_hit_rate)} of lookups"
+    hits = (
+        f"{show_share(totals.hit_rate)} of distinct rows, "
+        f"{show_share(totals.lookup_hit_rate)} of lookups"
+    )
     yield (
         "Hits",
         hits
@@ -109,34 +122,44 @@ def result_facts(run: Run) -> Iterator[Fact]:
             else ""
         ),
     )
-    misses = f"{totals.unique_misses:,} in {counted(totals.steps, 'step')}: {totals.cold_misses:,} cold, {totals.conflict_unique_misses:,} conflict"
+    misses = (
+        f"{totals.unique_misses:,} in {counted(totals.steps, 'step')}: {totals.cold_misses:,} "
+        f"cold, {totals.conflict_unique_misses:,} conflict"
+    )
     yield "Misses", misses + (f", {totals.bypassed:,} bypassed" if totals.bypassed else "")
     yield (
         "Median step",
         (
-            f"{median('requested_indices')} lookups, {median('unique_indices')} distinct, {median('unique_misses')} misses; "
+            f"{median('requested_indices')} lookups, {median('unique_indices')} distinct, "
+            f"{median('unique_misses')} misses; "
             f"{median('rows_read')} rows read, {median('rows_written')} written"
         ),
     )
     yield (
         "Median time",
-        f"prefetch {median('prefetch_duration_ms')}, read {median('read_duration_ms')}, write {median('write_duration_ms')}",
+        f"prefetch {median('prefetch_duration_ms')}, read {median('read_duration_ms')}, write "
+        f"{median('write_duration_ms')}",
     )
-    stall = f"median {median('stall_ms')}; {totals.late_steps:,} late steps, {show_ms(totals.stall_ms)} in all"
+    stall = (
+        f"median {median('stall_ms')}; {totals.late_steps:,} late steps, "
+        f"{show_ms(totals.stall_ms)} in all"
+    )
     if totals.get("timeline_stall_ms") is not None:
         stall += f" ({show_ms(totals.timeline_stall_ms)} on the timeline)"
     yield "Stall", stall
     if totals.speculative_reads:
         yield (
             "Predictions",
-            f"{totals.speculative_reads:,} rows read: {totals.useful_prefetches:,} useful, {totals.wasted_prefetches:,} wasted",
+            f"{totals.speculative_reads:,} rows read: {totals.useful_prefetches:,} useful, "
+            f"{totals.wasted_prefetches:,} wasted",
         )
     yield from _drive_facts(run)
     yield from _store_facts(run) if is_replay(run) else _memory_facts(run)
     if totals.full_memory_share is not None:
         yield (
             "Memory share",
-            f"{show_share(totals.memory_share)} of the trace's rows, {show_share(totals.full_memory_share)} of the full tables",
+            f"{show_share(totals.memory_share)} of the trace's rows, "
+            f"{show_share(totals.full_memory_share)} of the full tables",
         )
 
 
@@ -179,9 +202,12 @@ def _drive_facts(run: Run) -> Iterator[Fact]:
         yield (
             "Demand",
             (
-                f"{show_number(totals.reads_per_second)} reads/s (p99 {show_number(totals.reads_per_second_p99)}); "
-                f"read {show_rate(totals.read_bytes_per_second)} (p99 {show_rate(totals.read_bytes_per_second_p99)}), "
-                f"write {show_rate(totals.written_bytes_per_second)} (p99 {show_rate(totals.written_bytes_per_second_p99)})"
+                f"{show_number(totals.reads_per_second)} reads/s (p99 "
+                f"{show_number(totals.reads_per_second_p99)}); "
+                f"read {show_rate(totals.read_bytes_per_second)} (p99 "
+                f"{show_rate(totals.read_bytes_per_second_p99)}), "
+                f"write {show_rate(totals.written_bytes_per_second)} (p99 "
+                f"{show_rate(totals.written_bytes_per_second_p99)})"
             ),
         )
     if totals.drive_utilisation is not None:
@@ -193,7 +219,8 @@ def _drive_facts(run: Run) -> Iterator[Fact]:
         binds = "" if is_replay(run) else f"; what binds first: {totals.limited_by or 'nothing'}"
         yield (
             "Drive",
-            f"{config.drives} x {config.device}: {show_share(totals.drive_utilisation)} busy, {room}{binds}",
+            f"{config.drives} x {config.device}: "
+            f"{show_share(totals.drive_utilisation)} busy, {room}{binds}",
         )
     if totals.written_bytes_per_day is not None:
         wear = f"{show_bytes(totals.written_bytes_per_day, decimal=True)} of rows a day"
@@ -201,8 +228,10 @@ def _drive_facts(run: Run) -> Iterator[Fact]:
             factor = totals.wear_factors["write_amplification"]
             wear += (
                 f", {show_number(totals.dwpd)} DWPD: lasts {show_days(totals.ssd_life_days)} "
-                f"({show_days(totals.ssd_life_days_low)} to {show_days(totals.ssd_life_days_high)}) at "
-                f"{show_number(factor['value'])}x amplification ({factor['basis']}) and the rated endurance (assumed)"
+                f"({show_days(totals.ssd_life_days_low)} to "
+                f"{show_days(totals.ssd_life_days_high)}) at "
+                f"{show_number(factor['value'])}x amplification ({factor['basis']}) and "
+                "the rated endurance (assumed)"
             )
         yield "Wear", wear
     needs = {need: totals[f"drives_for_{need}"] for need in ("speed", "endurance", "capacity")}
@@ -216,12 +245,9 @@ def _drive_facts(run: Run) -> Iterator[Fact]:
 def _memory_facts(run: Run) -> Iterator[Fact]:
     for label, name in (("HBM", "hbm"), ("DRAM", "dram"), ("In FBGEMM", "fbgemm")):
         parts = components(run.details.memory[name])
-        total = run.totals.get(f"{name}_bytes", sum(parts.values()))
         listed = ", ".join(f"{part} {show_bytes(size)}" for part, size in parts.items())
-        yield (
-            label,
-            f"{show_bytes(total)}{'; of a rank' if name == 'dram' and run.config.ranks > 1 else ''}: {listed or 'none'}",
-        )
+        each = " a rank" if run.config.ranks > 1 else ""
+        yield label, f"{show_bytes(sum(parts.values()))}{each}: {listed or 'none'}"
     if run.details.fbgemm_lacks:
         yield "FBGEMM lacks", ", ".join(run.details.fbgemm_lacks)
 
@@ -231,27 +257,38 @@ def _store_facts(run: Run) -> Iterator[Fact]:
     for label, verb in (("Reads", "read"), ("Writes", "write")):
         if (per_row := totals[f"{verb}_us_per_row"]) is not None:
             amplification = totals[f"{verb}_amplification"]
-            fact = f"{show_number(per_row)} us a row, {show_rate(totals[f'{verb}_bandwidth_bytes_per_second'])}, {show_number(amplification)}x amplification"
+            fact = (
+                f"{show_number(per_row)} us a row, "
+                f"{show_rate(totals[f'{verb}_bandwidth_bytes_per_second'])}, "
+                f"{show_number(amplification)}x amplification"
+            )
             if verb == "read":
                 yield label, f"{fact}; {show_share(totals.memtable_hit_rate)} from memtables"
             else:
                 yield (
                     label,
-                    f"{fact}{'' if totals.store_rewritten else ' so far'}; stalled {show_ms(totals.write_stall_ms)}",
+                    f"{fact}{'' if totals.store_rewritten else ' so far'}; stalled "
+                    f"{show_ms(totals.write_stall_ms)}",
                 )
     yield (
         "Memory",
         (
-            f"cache {show_bytes(totals.cache_bytes)}, memtables {show_bytes(totals.memtable_bytes)}; "
-            f"peak {show_bytes(totals.peak_memory_bytes)}, {show_share(totals.peak_memory_share)} of this host's"
+            f"cache {show_bytes(totals.cache_bytes)}, memtables "
+            f"{show_bytes(totals.memtable_bytes)}; "
+            f"peak {show_bytes(totals.peak_memory_bytes)}, {show_share(totals.peak_memory_share)} "
+            "of this host's"
         ),
     )
-    elapsed = f"{show_ms(totals.elapsed_ms)}, with {show_ms(closing['duration_ms'])} to flush {counted(closing['rows_written'], 'row')} at the end"
+    elapsed = (
+        f"{show_ms(totals.elapsed_ms)}, with {show_ms(closing['duration_ms'])} to flush "
+        f"{counted(closing['rows_written'], 'row')} at the end"
+    )
     yield "Elapsed", elapsed
     if checked := run.details.verified:
         yield (
             "Verified",
-            f"{checked['lookups']:,} lookups, and {checked['rows']:,} rows after reopening the store",
+            f"{checked['lookups']:,} lookups, and {checked['rows']:,} rows after "
+            "reopening the store",
         )
 
 

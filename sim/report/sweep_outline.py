@@ -167,7 +167,10 @@ def _verdict(done: list[tuple[int, Run]], settings: list[_Column]) -> str:
         numbers,
         key=lambda r: (r.config.policy == "belady", r.totals.rows_read, r.totals.memory_share),
     )
-    verdict = f"Run {numbers[run]} ({label(run, settings)}) reads the least, and hits {show_share(run.totals.hit_rate)} of rows."
+    verdict = (
+        f"Run {numbers[run]} ({label(run, settings)}) reads the least, and hits "
+        f"{show_share(run.totals.hit_rate)} of rows."
+    )
     timed = [run for run in numbers if run.totals.offload_efficiency is not None]
     if timed:
         run = best_value(timed)
@@ -177,7 +180,8 @@ def _verdict(done: list[tuple[int, Run]], settings: list[_Column]) -> str:
             else "is the fastest"
         )
         verdict += (
-            f" Run {numbers[run]} ({label(run, settings)}) {which}: {show_share(run.totals.offload_efficiency)} of "
+            f" Run {numbers[run]} ({label(run, settings)}) {which}: "
+            f"{show_share(run.totals.offload_efficiency)} of "
             f"in-memory speed with {show_share(run.totals.memory_share)} of the memory."
         )
     if short := sum(run.totals.written_bytes_per_day is None for run in timed):

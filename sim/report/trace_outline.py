@@ -41,7 +41,10 @@ def trace_facts(trace: Trace, *, brief: bool = True) -> list[tuple[str, str]]:
 
 
 def size_forms(rows: int, row_bytes: int, trace: Trace) -> str:
-    forms = f"{counted(rows, 'row')} = {show_bytes(rows * row_bytes)} = {show_share(rows / trace.distinct_rows)} of distinct rows"
+    forms = (
+        f"{counted(rows, 'row')} = {show_bytes(rows * row_bytes)} = "
+        f"{show_share(rows / trace.distinct_rows)} of distinct rows"
+    )
     return forms + (
         f" = load factor {rows / trace.declared_rows:.3g}" if trace.declared_rows else ""
     )
@@ -53,10 +56,14 @@ def inspection_outline(inspection: "Inspection") -> Outline:
     facts.append(
         (
             "A step",
-            f"up to {counted(totals['largest_step_rows'], 'distinct row')}; {totals['rows_in_flight']:,} in flight with lookahead:1",
+            f"up to {counted(totals['largest_step_rows'], 'distinct row')}; "
+            f"{totals['rows_in_flight']:,} in flight with lookahead:1",
         )
     )
-    rows = f"{show_bytes(totals['distinct_bytes'])} in all, at {totals['row_bytes']:,} B for the widest"
+    rows = (
+        f"{show_bytes(totals['distinct_bytes'])} in all, at {totals['row_bytes']:,} B "
+        "for the widest"
+    )
     if totals["padding_share"]:
         rows += f"; padding them to that wastes {show_share(totals['padding_share'])} of a cache"
     facts.append(("Rows", rows))
@@ -78,7 +85,8 @@ def inspection_outline(inspection: "Inspection") -> Outline:
         inspection.verdict,
         [Facts("", facts), Grid("", headers, [_table_row(table) for table in inspection.tables])],
         trace.reading.warnings,
-        "Hottest 1%: the share of lookups on that share of rows. New rows: of a step's rows, in the last quarter. "
+        "Hottest 1%: the share of lookups on that share of rows. New rows: of a step's "
+        "rows, in the last quarter. "
         "Drift: how much less of the second half the first half's hottest 1% covers than its own. "
         "A height marked ~ is inferred, not declared.",
     )
@@ -100,7 +108,8 @@ def curves_outline(curves: "Curves", details: bool) -> Outline:
         for point in curves.curve
     ]
     outline = Outline(
-        f"{'An estimate of the' if sample else 'The exact'} LRU miss curve. No cache can hit more than {show_share(best)} of this trace's rows.",
+        f"{'An estimate of the' if sample else 'The exact'} LRU miss curve. No cache can hit more "
+        f"than {show_share(best)} of this trace's rows.",
         [
             Facts("", trace_facts(trace)),
             Grid("", ["Cache rows", "Bytes", "Of distinct rows", "Misses", "Hit rate"], rows, 0),
@@ -108,7 +117,10 @@ def curves_outline(curves: "Curves", details: bool) -> Outline:
         curves.warnings,
         f"Estimated from {counted(totals['sampled_rows'], 'sampled row')}. " if sample else "",
     )
-    outline.basis += "For lru without lookahead. Sizes marked ~ do not hold the largest step, and are approximate."
+    outline.basis += (
+        "For lru without lookahead. Sizes marked ~ do not hold the largest step, "
+        "and are approximate."
+    )
     by_table = []
     for name, curve in curves.table_curves.items():
         shown = (

@@ -40,7 +40,10 @@ def warnings(trace: Trace, setup: Setup, summary: Summary, unknown_keys: int) ->
     cache, totals = setup.cache, summary.totals
     yield from trace.reading.warnings
     if cache.warmup and setup.scored_from(trace) == cache.warm_start:
-        yield f"The run is too short to drop a warm-up of {counted(cache.warmup, 'step')}, so it is left whole."
+        yield (
+            f"The run is too short to drop a warm-up of {counted(cache.warmup, 'step')}, so "
+            "it is left whole."
+        )
     fullest = max(rank["resident_rows"] for rank in summary.ranks)
     if 0 < fullest < cache.cache_rows and totals["steady_from_step"] is None:
         yield (
@@ -56,7 +59,8 @@ def warnings(trace: Trace, setup: Setup, summary: Summary, unknown_keys: int) ->
     if pinned > cache.cache_rows:
         yield (
             f"The steps in flight do not fit: they need {pinned:,} rows "
-            f"({show_bytes(pinned * setup.shape.row_bytes)}), and the overflow goes through the pad."
+            f"({show_bytes(pinned * setup.shape.row_bytes)}), and the overflow goes "
+            "through the pad."
         )
     elif totals["conflict_unique_misses"] > 0.01 * totals["unique_misses"]:
         yield (

@@ -92,7 +92,7 @@ def open_executor(shards: Shards, job: JobOptions) -> Iterator[Executor]:
 
 
 def _memory_needed(task: Task, distinct_rows: int) -> int:
-    """Sets that no row touches cost little, but a sparsely filled one costs as much as a full one."""
+    """A set that no row touches costs little, but a sparse one costs as much as a full one."""
     set_rows = task.setup.spec.set_rows
     sets = min(task.setup.cache_rows // set_rows, distinct_rows) if set_rows > 1 else 0
-    return _BYTES_PER_ROW * distinct_rows + 16 * set_rows * sets + 1
+    return _BYTES_PER_ROW * distinct_rows + 24 * set_rows * sets + 1

@@ -50,7 +50,8 @@ def _hottest(trace: Trace, uses: Array, setup: CacheSetup) -> Array:
     sets = mix(trace.keys[rows].astype(np.uint64)) % np.uint64(setup.cache_rows // ways)
     by_set = np.argsort(sets, kind="stable")
     place_in_set = np.arange(len(rows)) - np.searchsorted(sets[by_set], sets[by_set])
-    return rows[np.sort(by_set[place_in_set < ways])][::-1].astype(np.uint32)
+    fitting: Array = rows[np.sort(by_set[place_in_set < ways])]
+    return fitting[::-1].astype(np.uint32)
 
 
 def _future(trace: Trace, setup: CacheSetup, warm_rows: Array) -> Future:

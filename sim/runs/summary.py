@@ -88,10 +88,10 @@ def summarise(
     if cache.ranks > 1:
         details |= {"ranks": ranks, "hosts": hosts}
     if len(counts[0].table_misses):
-        misses, writes = sum(c.table_misses for c in counts), sum(c.table_writes for c in counts)
+        misses, writes = np.sum([(rank.table_misses, rank.table_writes) for rank in counts], axis=0)
         details["tables"] = [
             {"name": table.name, "unique_misses": int(missed), "rows_written": int(written)}
-            for table, missed, written in zip(trace.tables, misses, writes, strict=True)  # type: ignore[call-overload]
+            for table, missed, written in zip(trace.tables, misses, writes, strict=True)
         ]
     return Summary(steps, totals, details, ranks, hosts)
 

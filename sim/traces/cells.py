@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ssdcache.arrays import Array
-from ssdcache.hashing import mix, mix_pair
+from ssdcache.hashing import mix
 from ssdcache.jit import inline, kernel
 
 # What a piece of text turned out to be. The last three stop the kernel.
@@ -26,6 +26,7 @@ _MISSING_WORDS = np.array(
 )
 _INT64_MAX_DIGITS = np.frombuffer(b"9223372036854775807", np.uint8)
 _HEX = np.array([int(c, 16) if c in "0123456789abcdefABCDEF" else -1 for c in map(chr, range(256))])
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _DIGIT, _LETTER, _OTHER = 1, 2, 4
 _CLASSES = np.full(256, _OTHER, np.uint8)
 _CLASSES[[byte for byte in range(256) if chr(byte).isalpha() or byte == ord("_") or byte > 127]] = (
@@ -88,15 +89,16 @@ def parse_cells(
 
 @inline
 def _parse_plain(data: Array, start: int, end: int) -> Any:
-    """Most cells are a short integer or one word. Any other is MISSING here, and takes the long way."""
-    classes = value = 0
+    """Most cells are a short integer or one word. Any other gives MISSING, for a closer look."""
+    classes, value, word = 0, 0, np.uint64(0)
     for at in range(np.uint64(start), np.uint64(end)):
         classes |= _CLASSES[data[at]]
         value = 10 * value + (data[at] - _ZERO)
+        word = word << np.uint64(8) | np.uint64(data[at])
     if classes == _DIGIT and end - start < 19 and (data[start] != _ZERO or end - start == 1):
         return INTEGER, value
     if _LETTER <= classes < _OTHER and end - start > 4:
-        return TEXT, _hash(data, start, end)
+        return TEXT, _hash_word(word, end - start) if end - start <= 8 else _hash(data, start, end)
     return MISSING, 0
 
 
@@ -249,13 +251,18 @@ def _fits(data: Array, start: int, end: int, negative: bool) -> Any:
 
 @inline
 def _hash(data: Array, start: int, end: int) -> Any:
-    state = mix_pair(0, end - start)
+    state = np.uint64(0)
     for first in range(start, end, 8):
         word = np.uint64(0)
         for at in range(first, min(first + 8, end)):
             word = word << np.uint64(8) | np.uint64(data[np.uint64(at)])
-        state = mix(state ^ word)
-    return np.int64(state | np.uint64(1 << 63))
+        state = mix(state) ^ word
+    return _hash_word(state, end - start)
+
+
+@inline
+def _hash_word(word: Any, length: int) -> Any:
+    return np.int64(mix(word + np.uint64(length) * _GOLDEN) | np.uint64(1 << 63))
 
 
 @inline

@@ -101,5 +101,5 @@ def _as_text(column: Any) -> Text:
 
 
 def _as_numpy(numbers: Any) -> Array:
-    # Arrow's own conversions, either way, would import pandas, which takes longer than reading most traces.
+    # Arrow's own conversions import pandas, which takes longer than reading most traces.
     return np.from_dlpack(numbers)

@@ -55,9 +55,9 @@ def piped(path: Path, encoding: str | None) -> Iterator[str]:
     def feed() -> None:
         with (
             suppress(BrokenPipeError),
-            open(inlet, "wb") as pipe,
+            os.fdopen(inlet, "wb") as pipe,
             open_text(path, encoding) as text,
-        ):  # noqa: PTH123
+        ):
             while piece := text.read(_PIPED_CHARACTERS):
                 pipe.write(piece.encode())
 

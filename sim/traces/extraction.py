@@ -140,7 +140,7 @@ class Extractor:
     def _declare_log_tables(self) -> None:
         """Numbered tables go in their numbers' order, and named ones by first appearance."""
         labels = sorted(self._log_names, key=lambda label: label if label >= 0 else 2**63)
-        heights = list(self._options.table_rows or [None])
+        heights = list(self._options.table_rows or [0])
         self.tables = []
         for place, label in enumerate(labels):
             name, number = self._log_names[label], label if label >= 0 else place
@@ -164,7 +164,8 @@ class Extractor:
     def _apply_model(self) -> None:
         if len(self.tables) != len(mlperf.HEIGHTS) or self._declared or self._options.table_rows:
             raise InputError(
-                f"--model {mlperf.NAME} sets the heights of {len(mlperf.HEIGHTS)} ID columns, so it "
+                f"--model {mlperf.NAME} sets the heights of {len(mlperf.HEIGHTS)} ID "
+                "columns, so it "
                 f"takes no --tables or --table-rows; {len(self.tables)} columns were chosen"
             )
         self.tables = [

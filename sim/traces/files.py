@@ -28,7 +28,7 @@ _NOT_DATA = re.compile(r"[._]|readme|license", re.IGNORECASE)
 def find_files(patterns: Iterable[str | os.PathLike[str]]) -> list[Path]:
     """Files, globs and folders, as one list in natural order: `day_2` comes before `day_10`."""
     files: dict[Path, Path] = {}
-    for pattern in map(os.fspath, patterns):
+    for pattern in map(str, map(Path, patterns)):
         literal = os.path.lexists(pattern)
         matches = [pattern] if literal else glob.glob(pattern, recursive=True)  # noqa: PTH207
         found = [file for match in matches for file in _files_in(Path(match))]

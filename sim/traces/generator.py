@@ -142,7 +142,7 @@ def _ranks(feature: FeatureModel, random: np.random.Generator, count: int) -> Ar
 
 
 def _zipf(feature: FeatureModel, first: int, random: np.random.Generator, count: int) -> Array:
-    """Exact draws from `first` up to the height, by rejection-inversion (Hörmann and Derflinger)."""
+    """Exact draws from `first` on, by rejection-inversion (Hörmann and Derflinger)."""
     power, offset = 1 - feature.skew, feature.offset
 
     def area(rank: Any) -> Any:
@@ -171,7 +171,7 @@ def _zipf(feature: FeatureModel, first: int, random: np.random.Generator, count:
 
 
 def _multiplier(height: int) -> int:
-    """Coprime with the height, so multiplying permutes the IDs; and small enough not to overflow."""
+    """Coprime with the height, so that it permutes the IDs, and too small to overflow."""
     multiplier = max(min(int(height * _SCATTER), 2**62 // height), 1)
     while math.gcd(multiplier, height) > 1:
         multiplier += 1

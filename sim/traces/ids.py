@@ -74,7 +74,7 @@ class IdParser:
         self.multi_hot |= nested or self.lists > 0
         if self.multi_hot:
             for suspect in self._suspects:
-                self._suspects[suspect] += np.count_nonzero(feature.ids == suspect)
+                self._suspects[suspect] += int(np.count_nonzero(feature.ids == suspect))
         return feature
 
     def check_lists(self) -> None:

@@ -72,7 +72,10 @@ class SortKeys:
             for name, expression in list(self._readings.items()):
                 # Trying the first cell alone spares most readings a slow failure on all the rest.
                 for limit in (1, len(cells)):
-                    query = f"SELECT {expression} FROM (SELECT trim(cell) AS x FROM cells LIMIT {limit})"
+                    query = (
+                        f"SELECT {expression} FROM (SELECT trim(cell) AS x FROM "
+                        f"cells LIMIT {limit})"
+                    )
                     keys = duck.sql(query).to_arrow_table().column(0).combine_chunks()
                     if keys.null_count:
                         furthest = max(furthest, keys.to_pylist().index(None))
@@ -97,7 +100,10 @@ def _readings(date_format: str | None) -> dict[str, str]:
     return {
         "integers": "CASE WHEN regexp_full_match(x, '-?[0-9]+') THEN TRY_CAST(x AS BIGINT) END",
         "numbers": "nullif(TRY_CAST(x AS DOUBLE), 'nan')",
-        "iso": "CASE WHEN regexp_matches(x, '^[0-9]{4}-') THEN epoch_us(TRY_CAST(x AS TIMESTAMPTZ)) END",
+        "iso": (
+            "CASE WHEN regexp_matches(x, '^[0-9]{4}-') THEN epoch_us(TRY_CAST(x "
+            "AS TIMESTAMPTZ)) END"
+        ),
         **{
             name: times([day + clock for day in days for clock in _CLOCKS])
             for name, days in _CALENDARS.items()

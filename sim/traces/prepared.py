@@ -5,6 +5,7 @@ import struct
 import zipfile
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -58,7 +59,7 @@ def open_prepared(path: Path) -> Trace:
                 f"it has format {manifest['format']}, and this ssdcache reads up to {FORMAT}; "
                 "upgrade ssdcache"
             )
-        arrays = {
+        arrays: dict[str, Any] = {
             name: parse_npy(members[f"{name}.npy"]).astype(dtype, casting="no", copy=False)
             for name, dtype in _ARRAYS.items()
         }

@@ -25,7 +25,7 @@ def settings(sweep: Sweep, setup: Setup) -> dict[str, Any]:
         sum(table.height for table in trace.tables) for trace in sweep.cached_traces(setup)
     ]
     if sweep.trace.declared_rows is not None and any(local_rows):
-        # One factor serves all ranks, so the one with the fewest rows sets it; the cap trims the rest.
+        # One factor serves all ranks, so the one with fewest rows sets it; the cap trims others.
         exact = (sets * _WAYS + 0.5) / min(filter(None, local_rows))
         scale = 10 ** (5 - math.floor(math.log10(exact)))
         load_factor = min(math.ceil(exact * scale) / scale, 1.0)

@@ -18,8 +18,10 @@ def verdict(best: Trial, targets: Targets) -> str:
     l2 = f", an L2 of {cache.l2_rows:,} rows" if cache.l2_rows else ""
     per_rank = " a rank" if cache.ranks > 1 else ""
     return (
-        f"For {targets}: an L1 of {counted(cache.cache_rows, 'row')}{l2} and {counted(best.setup.drives, 'drive')}, "
-        f"with {cache.policy} and {cache.prefetch.name}. That takes {show_bytes(totals.hbm_bytes)} of HBM{per_rank}, "
+        f"For {targets}: an L1 of {counted(cache.cache_rows, 'row')}{l2} and "
+        f"{counted(best.setup.drives, 'drive')}, "
+        f"with {cache.policy} and {cache.prefetch.name}. That takes "
+        f"{show_bytes(totals.hbm_bytes)} of HBM{per_rank}, "
         "pad included."
     )
 
@@ -44,7 +46,8 @@ def ssd_needed(sweep: Sweep, best: Trial) -> tuple[bool, str]:
     if host_bytes <= (setup.dram_budget or 0):
         return (
             False,
-            f"No SSD is needed: {tables} fit in {show_bytes(host_bytes)} of DRAM (--place dram:inf).",
+            f"No SSD is needed: {tables} fit in {show_bytes(host_bytes)} of "
+            "DRAM (--place dram:inf).",
         )
     return True, ""
 
@@ -52,7 +55,10 @@ def ssd_needed(sweep: Sweep, best: Trial) -> tuple[bool, str]:
 def _reasons(closest: Trial, targets: Targets) -> Iterator[str]:
     setup, totals, short = closest.setup, closest.run.totals, targets.short(closest.run)
     for name in over_budget(setup, closest.run):
-        yield f"the closest setup needs {show_bytes(totals[f'{name}_bytes'])} of {name.upper()}, over the budget"
+        yield (
+            f"the closest setup needs {show_bytes(totals[f'{name}_bytes'])} "
+            f"of {name.upper()}, over the budget"
+        )
     within = "within the budget " if setup.hbm_budget is not None else ""
     if "hit_rate" in short:
         cap = complement(totals.cold_misses, totals.unique_indices) or 0
@@ -74,9 +80,17 @@ def _reasons(closest: Trial, targets: Targets) -> Iterator[str]:
         yield f"{cause}, and the best efficiency {within}is {show_share(totals.offload_efficiency)}"
     if "ssd_life_days" in short:
         life = show("ssd_life_days", totals.ssd_life_days)
-        yield f"the drive lasts {life} at the largest size {within}that this trace can fill and turn over"
+        yield (
+            f"the drive lasts {life} at the largest size {within}that this trace can "
+            "fill and turn over"
+        )
     if targets.life_unknown(closest.run):
         if totals.steady_steps < MIN_STEADY_STEPS:
-            yield f"the trace is too short to estimate wear, which needs {MIN_STEADY_STEPS} steady steps"
+            yield (
+                "the trace is too short to estimate wear, which needs "
+                f"{MIN_STEADY_STEPS} steady steps"
+            )
         else:
-            yield "the device profile lacks capacity, dwpd or warranty_years, so its life is unknown"
+            yield (
+                "the device profile lacks capacity, dwpd or warranty_years, so its life is unknown"
+            )

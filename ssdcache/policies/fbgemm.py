@@ -40,9 +40,10 @@ class Fbgemm(NamedTuple):
 
     blocks: Array  # by set; from 1, and 0 before its first use
     tags: Array  # by block and way
-    stamps: Array  # by block and way; 0 for an empty way, and negated while the row is speculative, so unpinned
+    stamps: Array  # by block and way; 0 if empty, and negated for a speculative row
     ways: Array  # by row: its block and way, as a flat index
-    waiting: Array  # by block: this step's misses with the lowest keys, ascending
+    waiting: Array  # by rank and block: this step's misses with the lowest keys, ascending
+    waiting_keys: Array
     waiting_count: Array
     touched: Rows  # the blocks that have misses
     ranking: Array  # several sets at once, one to a column
@@ -60,6 +61,7 @@ class Fbgemm(NamedTuple):
         self.touched.empty()
         for at, row in enumerate(plan.candidates.listed()):
             prefetch(ledger.keys, plan.candidates.ahead(at))
+            prefetch(self.ways, row)
             self.line_up(row, ledger)
         touched = self.touched.listed()
         for start in range(0, len(touched), LANES):
@@ -80,15 +82,14 @@ class Fbgemm(NamedTuple):
             self.marks[0].blocks_used += 1
             self.blocks[set_number] = self.marks[0].blocks_used
         block = self.blocks[set_number]
-        line, at = self.waiting[block], np.int64(self.waiting_count[block])
+        rows, keys, at = self.waiting, self.waiting_keys, np.int64(self.waiting_count[block])
         self.touched.add_if(block, at == 0)
         self.waiting_count[block] = min(at + 1, WAYS)
-        while at and ledger.keys[line[at - 1]] > key:
-            if at < WAYS:
-                line[at] = line[at - 1]
+        # A row pushed past the last rank lands in a spare one, and stays out of L1.
+        while at and keys[at - 1, block] > key:
+            rows[at, block], keys[at, block] = rows[at - 1, block], keys[at - 1, block]
             at -= 1
-        if at < WAYS:
-            line[at] = row
+        rows[at, block], keys[at, block] = row, key
 
     def write_costs(self, blocks: Array, ledger: Ledger) -> None:
         now, ended = ledger.tally[0].planned, ledger.tally[0].ended
@@ -105,7 +106,7 @@ class Fbgemm(NamedTuple):
             cost, way = entry >> _WAY_BITS, entry & (WAYS - 1)
             if cost == cost_now:
                 break
-            row = self.waiting[block, rank]
+            row = self.waiting[rank, block]
             plan.dropped.add_if(self.tags[block, way], cost != 0)
             plan.admitted.add(row)
             self.tags[block, way] = row
@@ -122,7 +123,8 @@ def create(layout: Layout) -> Fbgemm:
         tags=np.zeros((blocks, WAYS), np.uint32),
         stamps=np.zeros((blocks, WAYS), np.int64),
         ways=np.zeros(layout.rows, np.uint32 if blocks * WAYS < 2**32 else np.int64),
-        waiting=np.zeros((blocks, WAYS), np.uint32),
+        waiting=np.zeros((WAYS + 1, blocks), np.uint32),
+        waiting_keys=np.zeros((WAYS + 1, blocks), np.int64),
         waiting_count=np.zeros(blocks, np.uint8),
         touched=new_rows(blocks),
         ranking=np.zeros((WAYS, LANES), np.int64),

@@ -58,7 +58,7 @@ class PrometheusReporter:
         self._steps.inc(window.steps)
 
     def close(self) -> None:
-        """Stop serving. A cache does not call this, so that its last window can still be scraped."""
+        """Stop serving. A cache does not call this, so its last window can be scraped."""
         if self._server:
             self._server.shutdown()
             self._server.server_close()

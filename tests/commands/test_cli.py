@@ -82,8 +82,8 @@ def test_the_steps_file_agrees_with_the_totals(cli, trace, command, suffix):
             "replay --step-time 1ms --dim 4 --device sata --details",
             "Predicted (drive rating, best case) against measured",
         ),
-        ("simulate --ranks 2 --l2 1000 --place hbm:0-1MiB:inf --details", "Tier, then fallbacks"),
-        ("simulate --policy all --cache 2000 --prefetch none,lookahead:1,history:9", "Over belady"),
+        ("simulate --ranks 2 --l2 1000 --place hbm:0-1MiB:inf --details", "hbm (inf), ssd (10)"),
+        ("simulate --policy all --cache 2000 --prefetch none,lookahead:1,history:9", "The knee"),
         ("mrc --sample 0.5", "An estimate"),
         ("tune --efficiency 0.9 --step-time 1ms --dram-budget 12MiB", "cache_sets="),
         ("inspect", "took 0, 1"),
@@ -141,7 +141,10 @@ def test_users_names_do_nothing_in_the_terminal(cli, tmp_path):
 
 
 def test_help_imports_nothing_slow():
-    code = "import sys; from sim.cli.parser import build_parser; build_parser().format_help(); print(*sys.modules)"
+    code = (
+        "import sys; from sim.cli.parser import "
+        "build_parser; build_parser().format_help(); print(*sys.modules)"
+    )
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"numpy", "numba", "rich", "pyarrow"} & set(loaded)
 

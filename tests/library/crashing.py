@@ -22,7 +22,7 @@ def batch(number):
 
 
 def train(folder):
-    """Every step adds 1 to its rows. It prints how many steps are done, and how many are flushed."""
+    """Every step adds 1 to its rows. It prints how many have started, and been flushed."""
     with opened(folder) as cache:
         cache.import_rows(range(KEYS), np.zeros((KEYS, 64)))
         for step in cache.steps(map(batch, range(10**6)), 2):

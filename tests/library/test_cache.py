@@ -250,5 +250,8 @@ def test_table_keys():
 
 
 def test_the_library_loads_nothing_of_the_simulator():
-    code = f"import sys; from ssdcache import {', '.join(ssdcache.__all__)}; assert 'sim' not in sys.modules"
+    code = (
+        f"import sys; from ssdcache import {', '.join(ssdcache.__all__)}; assert 'sim' "
+        "not in sys.modules"
+    )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -12,7 +12,8 @@ PROBE = """
 import numpy as np
 from ssdcache import rows
 from ssdcache.shape import RowShape
-print(rows.initial_rows(RowShape(1), 0, np.arange(1)).item(), len(rows._draw_weights.stats.cache_hits))
+print(rows.initial_rows(RowShape(1), 0, np.arange(1)).item())
+print(len(rows._draw_weights.stats.cache_hits))
 """
 
 

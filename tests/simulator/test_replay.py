@@ -177,8 +177,7 @@ def test_too_little_space_is_refused_before_the_run(trace, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_calibrated_profile_can_be_used(cli, trace, tmp_path, monkeypatch):
-    monkeypatch.setattr("sim.calibration._ROUNDS", 7)
+def test_a_calibrated_profile_can_be_used(cli, trace, tmp_path):
     profile = tmp_path / "drive.toml"
     cli(
         "calibrate",

@@ -110,7 +110,7 @@ def test_a_proposed_rule_saves_what_it_promises(tmp_path):
 
 
 def test_the_export_for_torchrec_and_the_exit_status(cli, tmp_path):
-    (tmp_path / "ids.txt").write_text("\n".join("0 1 0 1 2 3 0 1 2 3 3".split()))
+    (tmp_path / "ids.txt").write_text("\n".join("01012301233"))
     flags = "--batch-size", 1, "--table-rows", 4, "--export", tmp_path / "stats.json"
     assert (
         cli.json("tune", tmp_path / "ids.txt", "--hit-rate", 0.99, *flags, status=1)[

@@ -178,7 +178,8 @@ def test_a_file_cut_short_never_gives_a_result(tmp_path, name):
 @pytest.mark.parametrize(
     "document",
     [
-        "[items]\nfeatures = ['clicked', 'SEEN']\nheight = 100\ndim = 16\n[user]\nheight = 10\ndim = 64\n",
+        "[items]\nfeatures = ['clicked', 'SEEN']\nheight = 100\ndim = "
+        "16\n[user]\nheight = 10\ndim = 64\n",
         json.dumps(
             {
                 "tables": [

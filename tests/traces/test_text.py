@@ -66,6 +66,7 @@ SAME = {
     "trailing separators": each_line(lambda _, line: line + ","),
     "trailing separators in rows": each_line(lambda at, line: line + "," * bool(at)),
     "no header": BODY,
+    "joined files": CLEAN.replace("7,b2", "user_id,item_id,country\n7,b2"),
     "gzip": gzip.compress(CLEAN.encode()),
     "bzip2": bz2.compress(CLEAN.encode()),
     "xz": lzma.compress(CLEAN.encode()),

@@ -30,7 +30,13 @@ def open_sheet(path: Path, options: ReadOptions) -> Sheet:
             return sheet
     layout = find_layout(path, options, list(filter(None, asked)))
     names = _names(layout)
-    sheet = text_sheet(path, options, layout, names)
+    # Separators at the ends of lines make nameless, empty columns, which a row need not have.
+    filled = [
+        at for row in [layout.header or [], *layout.rows] for at, cell in enumerate(row) if cell
+    ]
+    used = min(max(filled) + 1, len(names)) if layout.header else len(names)
+    sheet = text_sheet(path, options, layout, names, least_fields=used)
+    sheet.not_ids = dict.fromkeys(names[used:], "empty")
     typed = [_RECBOLE_NAME.fullmatch(name) for name in names]
     if typed and all(typed):
         sheet.names, sheet.all_ids = [match[1] for match in typed if match], True
@@ -54,23 +60,32 @@ def text_sheet(
         f"max_line_size = {MAX_LINE_BYTES}, buffer_size = {MAX_LINE_BYTES}"
     )
     required = least_fields or len(names)
+    # The first test settles nearly every row, and spares joining its fields.
+    joined = f"trim(concat({', '.join(fields)}), ' \t')"
+    filled = f"CASE WHEN c0 > '!' THEN true ELSE {joined} <> '' END"
+    if layout.header:
+        # Files that were joined end to end repeat their header.
+        same = (
+            f"{field} = {literal(name)}"
+            for field, name in zip(fields, layout.header[:8], strict=False)
+        )
+        filled += f" AND ({' AND '.join(same)}) IS NOT TRUE"
 
     def read(positions: list[int]) -> Generator[Batch, None, None]:
         chosen = ", ".join(fields[position] for position in positions)
-        # The first test settles nearly every row, and spares joining its fields.
-        filled = (
-            f"CASE WHEN c0 > '!' THEN true ELSE trim(concat({', '.join(fields)}), ' \t') <> '' END"
-        )
         rows = 0
         with piped(path, options.encoding) as pipe, connect() as duck:
-            query = f"SELECT {fields[required - 1]}, {chosen} FROM read_csv({pipe}, {source}) WHERE {filled}"
+            query = (
+                f"SELECT {fields[required - 1]}, {chosen} FROM read_csv({pipe}, "
+                f"{source}) WHERE {filled}"
+            )
             for batch in duck.sql(query).to_arrow_reader(BATCH_CELLS // max(len(positions), 16)):
                 last, *columns = batch.columns
                 if last.null_count:
                     row = rows + last.to_pylist().index(None) + 1
                     raise InputError(
-                        f"data row {row:,} has fewer than {required} fields; if the file is not "
-                        "cut short, check --delimiter"
+                        f"data row {row:,} has fewer than {required} fields; look for a file "
+                        "cut short or an unclosed quote, or check --delimiter"
                     )
                 rows += batch.num_rows
                 yield Batch(batch.num_rows, columns)
@@ -97,13 +112,9 @@ def _names(layout: Layout) -> list[str]:
             "check --delimiter, or give --no-header"
         )
     if missing:
-        # R and pandas leave the index out of the header. A separator that ends each row is no index.
+        # R and pandas leave the index out of the header. A separator at each end is no index.
         trailing = not any(row[-1] for row in layout.rows if len(row) == layout.width)
         names = [*names, ""] if trailing else ["", *names]
-    while len(names) > 1 and not names[-1]:
-        if any(any(row[len(names) - 1 :]) for row in layout.rows):
-            break
-        names.pop()
     names[0] = names[0].removeprefix("#").strip()
     return [
         name if name and name not in names[:position] else f"{name or 'Unnamed'}: {position}"

@@ -101,22 +101,29 @@ def _delimiter(lines: list[str]) -> str:
     scores = {}
     for delimiter in _DELIMITERS:
         rows = [cells for _, cells in _rows(lines, delimiter)]
-        first_split = next((at for at, row in enumerate(rows) if len(row) > 1), len(rows))
-        table = rows[first_split:]
-        if not table or first_split > _MOST_TITLE_ROWS:
+        above = next((at for at, row in enumerate(rows) if len(row) > 1), len(rows))
+        table = rows[above:]
+        if (
+            not table
+            or above > _MOST_TITLE_ROWS
+            or (above and _is_one_column(rows, above, delimiter))
+        ):
             continue
-        # A lone name above cells that split is a column of lists or phrases, not a title.
-        if first_split and (any(map(_NUMBER.fullmatch, table[0])) or delimiter == " "):
-            if delimiter != "\t" and (delimiter == " " or _is_name(rows[first_split - 1][0])):
-                continue
-        split = sum(len(row) > 1 for row in table)
-        even = sum(len(row) == _usual_width(table) > 1 for row in table)
-        # Lines of spaced words or IDs with no even width are one column of lists.
-        if split > len(table) / 2 and (even == len(table) or delimiter in "\t::;,"):
+        width = _usual_width(table)
+        even = sum(len(row) == width > 1 for row in table)
+        # Spaces and bars that give no even width are in one column of phrases or lists.
+        if delimiter in " |" and even < len(table):
+            continue
+        if 2 * sum(len(row) > 1 for row in table) > len(table) or all(map(_is_name, table[0])):
             scores[delimiter] = even
-        elif len(table[0]) > 1 and delimiter in "\t;," and all(map(_is_name, table[0])):
-            scores[delimiter] = 0
     return max(scores, key=scores.__getitem__, default="")
+
+
+def _is_one_column(rows: list[list[str]], above: int, delimiter: str) -> bool:
+    """Whether the unsplit rows at the top head one column of lists or phrases, and are no title."""
+    if delimiter in " \t":
+        return delimiter == " "
+    return _is_name(rows[above - 1][0]) and any(map(_NUMBER.fullmatch, rows[above]))
 
 
 def _is_name(cell: str) -> bool:
@@ -124,27 +131,32 @@ def _is_name(cell: str) -> bool:
 
 
 def _titles(rows: list[list[str]]) -> int:
-    """How many rows lie above the table: text that fills few of its columns."""
-    width = _usual_width(rows)
-    top = rows[: _MOST_TITLE_ROWS + 1]
-    for at, row in enumerate(top):
-        filled = [cell for cell in row if cell]
+    """How many rows lie above the table."""
+    width, top = _usual_width(rows), rows[: _MOST_TITLE_ROWS + 1]
+
+    def is_title(at: int) -> bool:
+        row, below = top[at], top[at + 1 : at + 6]
+        if _NUMBER.fullmatch(row[0]) or not below:
+            return False
         if width == 1:
-            is_title = " " in row[0] and any(
-                _is_name(r[0]) or r[0].isdigit() for r in top[at + 1 : at + 4]
-            )
-            is_title &= not _NUMBER.fullmatch(row[0]) and sum(" " in r[0] for r in rows) <= 3
-        else:
-            is_title = (len(filled) == 1 and bool(row[0])) or len(row) < width - 1
-            is_title &= not _NUMBER.fullmatch(row[0])
-            # Rows padded to the full width could be data, unless a header follows them.
-            is_title &= len(row) < width or any(
-                sum(map(bool, later)) > 1 and not any(map(_NUMBER.fullmatch, later))
-                for later in top[at + 1 : at + 6]
-            )
-        if not is_title or at == len(top) - 1:
-            return at
-    return 0
+            phrases = sum(" " in cells[0] for cells in rows)
+            return " " in row[0] and phrases <= 3 and any(" " not in cells[0] for cells in below)
+        if len(row) < max(width - 1, 2):
+            return True
+        # A row padded to the full width, or one field short, is a title only above a header.
+        sparse = len(row) < width or (bool(row[0]) and not any(row[1:]))
+        return sparse and any(
+            sum(map(bool, cells)) > 1
+            and _has_header_words(cells)
+            and not any(map(_NUMBER.fullmatch, cells))
+            for cells in below
+        )
+
+    return next(at for at in range(len(top)) if not is_title(at))
+
+
+def _has_header_words(cells: list[str]) -> bool:
+    return any(_HEADER_WORDS.fullmatch(words_of(cell)) for cell in cells)
 
 
 def _is_header(first: list[str], body: list[list[str]], names_asked_for: list[str]) -> bool:
@@ -157,17 +169,17 @@ def _is_header(first: list[str], body: list[list[str]], names_asked_for: list[st
         return True
     if any(map(_NUMBER.fullmatch, named)):
         return False
-    columns = list(
-        zip(*(row[-len(first) :] for row in body if len(row) >= len(first)), strict=True)
-    )
-    for name, cells in zip(first, columns, strict=False):
-        values = [cell for cell in cells if cell]
+    # Files that were joined end to end repeat their header.
+    others = [row[-len(first) :] for row in body if len(row) >= len(first) and row != first]
+    columns = dict(zip(first, zip(*others, strict=True), strict=False))
+    recurring = {name for name, cells in columns.items() if name and name in cells}
+    for name, cells in columns.items():
+        values = [cell for cell in cells if not _is_missing_or_hex(cell) or cell.isdigit()]
         numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in values)
-        if name not in values and not _is_missing_or_hex(name) and numbers > 0.9 * len(values):
+        if name not in recurring and not _is_missing_or_hex(name) and numbers > 0.9 * len(values):
             return True
-    if any(_HEADER_WORDS.fullmatch(words_of(name)) for name in named):
-        if not any(name in cells for name, cells in zip(first, columns, strict=False)):
-            return True
+    if _has_header_words(named) and not recurring:
+        return True
     if all(map(_is_missing_or_hex, named)):
         return False
     raise InputError(

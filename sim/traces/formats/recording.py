@@ -98,7 +98,8 @@ def _merged(paths: list[Path]) -> Sheet:
     sheet.notes.append(f"{counted(world_size, 'rank')} merged by step")
     if not all(rank.finished and len(rank.times) == len(steps) for rank in ranks):
         sheet.warnings.append(
-            f"The recording is unfinished; the {counted(len(steps), 'step')} that every rank wrote are used."
+            f"The recording is unfinished; the {counted(len(steps), 'step')} that "
+            "every rank wrote are used."
         )
     return sheet
 

@@ -86,7 +86,8 @@ def _zipped(members: dict[str, Array]) -> tuple[Any, Callable[[_Storage], Array]
 
 def _legacy(raw: Array) -> tuple[Any, Callable[[_Storage], Array], str]:
     """Five pickles, the last two the object and its storages' keys; then each storage, sized."""
-    loaded, storages = [], {}
+    loaded = []
+    storages: dict[str, _Storage] = {}
     for _ in range(5):
         data = _first_pickle(raw)
         unpickler = _Unpickler(data)
