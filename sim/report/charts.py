@@ -92,7 +92,8 @@ def result_charts(result: Result) -> Iterator[Chart]:
     if len(runs) == 1:
         yield from run_charts(runs[0])
         return
-    settings = varied(runs)
+    settings, chosen = varied(runs), best_value(runs)
+    mark = "the run charted below", chosen.config.cache_rows
     # Hit rates depend on neither the drive nor L2.
     naming = [column for column in settings if column[1] in ("policy", "prefetch")]
     curves = defaultdict(set)
@@ -103,7 +104,7 @@ def result_charts(result: Result) -> Iterator[Chart]:
     if any(len(points) > 1 for points in curves.values()):
         yield Chart(
             "Miss curves",
-            partial(_miss_curves, {name: list(points) for name, points in curves.items()}, None),
+            partial(_miss_curves, {name: list(points) for name, points in curves.items()}, mark),
         )
     names = [label(run, settings) or run.config.policy for run in runs]
     for title, unit, series in (
@@ -121,8 +122,8 @@ def result_charts(result: Result) -> Iterator[Chart]:
             },
         ),
     ):
-        yield Chart(title, partial(bars, names=names, series=series, unit=unit))
-    chosen = best_value(runs)
+        if np.any(list(series.values())):
+            yield Chart(title, partial(bars, names=names, series=series, unit=unit))
     for chart in run_charts(chosen):
         yield chart._replace(title=f"{label(chosen, settings)}: {chart.title}")
 

@@ -50,7 +50,7 @@ def as_svg(chart: Chart, number: int) -> str:
         chart.draw(axes)
         if len(labels := axes.get_legend_handles_labels()[1]) > 1:
             figure.legend(
-                loc="outside upper left", ncols=2 if max(map(len, labels)) > 16 else 4, fontsize=9
+                loc="outside upper left", ncols=2 if max(map(len, labels)) > 20 else 4, fontsize=9
             )
         text = io.StringIO()
         figure.savefig(
@@ -72,10 +72,12 @@ def thinned(steps: Array, values: Array) -> tuple[Array, Array]:
 
 
 def lines(axes: Any, steps: Array, series: Mapping[str, Array], unit: str) -> None:
-    for name, values in series.items():
-        axes.plot(*thinned(steps, values), label=name, marker="o" if len(steps) < 20 else "")
+    for at, (name, values) in enumerate(series.items()):
+        # The first is the wider, so that it shows where another lies on top of it.
+        style = {"linewidth": 0.9 if at else 2, "marker": "o" if len(steps) < 20 else ""}
+        axes.plot(*thinned(steps, values), label=name, clip_on=False, zorder=3, **style)
     axes.set(xlabel="step", ylabel=unit)
-    axes.set_ylim(bottom=0)
+    axes.set_ylim(0, 1.08 * axes.get_ylim()[1])
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     plain_numbers(axes.xaxis, axes.yaxis)
 

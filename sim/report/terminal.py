@@ -53,10 +53,16 @@ def _facts(rows: list[tuple[str, str]], style: str) -> Table:
     return table
 
 
+def _two_lines(header: str) -> int:
+    """The width at which a header wraps once at most."""
+    cuts = [max(at, len(header) - at - 1) for at, letter in enumerate(header) if letter == " "]
+    return min(cuts, default=len(header))
+
+
 def _print_grid(console: Console, grid: Grid) -> None:
     """A grid too wide for the terminal is cut into parts that each repeat its first column."""
     widths = [
-        2 + max(*map(len, header.split()), *(len(row[at]) for row in grid.rows), 1)
+        2 + max(_two_lines(header), *(len(row[at]) for row in grid.rows), 1)
         for at, header in enumerate(grid.headers)
     ]
     parts = [[0]]

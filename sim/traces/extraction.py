@@ -1,5 +1,6 @@
 """Turns the chosen columns of each sheet into blocks of IDs, and learns the trace's tables."""
 
+import unicodedata
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
@@ -37,6 +38,7 @@ class Extractor:
         self.expanded = False
         self._declared = from_file is not None
         self._log_names: dict[int, str] = {}
+        self._spellings: dict[str, str] = {}
         if self.selection.table:
             self.tables = from_file or []
         elif from_file:
@@ -117,6 +119,8 @@ class Extractor:
             except BadCellError as error:
                 error.sample = int(lines[error.sample])
                 raise
+            if name in features:
+                raise InputError(f"table {name!r} is spelled in more than one way")
             features[name] = Feature(feature.ids, lines[feature.each_owner()])
         return features
 
@@ -132,6 +136,11 @@ class Extractor:
                 if (found := find_name(known, name)) is None:
                     raise BadCellError(line, "table", name, "is not in the --tables file")
                 name = found
+            if self._spellings.setdefault(_folded(name), name) != name:
+                first = self._spellings[_folded(name)]
+                raise InputError(
+                    f"the tables {first!r} and {name!r} look like one; spell it one way"
+                )
             if len(self._log_names) == MAX_TABLES:
                 raise InputError(f"a trace may have at most {MAX_TABLES:,} tables")
             self._log_names[label] = name
@@ -172,6 +181,10 @@ class Extractor:
             replace(spec, height=height, dim=mlperf.DIM)
             for spec, height in zip(self.tables, mlperf.HEIGHTS, strict=True)
         ]
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold().rstrip(".")
 
 
 def _labels(name: str, column: Any, samples: int) -> Array:

@@ -15,6 +15,8 @@ _FAULTS = {
     cells.SCIENTIFIC: "is in scientific notation, which drops digits; save IDs written out",
     cells.NOT_HEX: "is not a hexadecimal ID",
 }
+# Text is hashed to a negative number, which is all but certain to be this low.
+_HASHED_BELOW = -(2**32)
 _PADDING_SUSPECTS = (0, -1)
 
 
@@ -41,7 +43,7 @@ class IdParser:
         hexadecimal: bool = False,
     ) -> None:
         self.column = column
-        self.lookups = self.skipped = self.lists = 0
+        self.lookups = self.skipped = self.lists = self.others = 0
         self._doubtful_lists = 0
         self.multi_hot = False
         self._suspects = dict.fromkeys(_PADDING_SUSPECTS, 0)
@@ -85,6 +87,9 @@ class IdParser:
                 "give --list-separator, or --list-separator none to keep cells whole"
             )
 
+    def has_stray_text(self) -> bool:
+        return 0 < self.others <= min(3, self.lookups // 10)
+
     def likely_padding(self) -> tuple[int, float] | None:
         """An ID that fills lists as padding would, and its share of the lookups."""
         suspect, count = max(self._suspects.items(), key=lambda item: item[1])
@@ -109,6 +114,7 @@ class IdParser:
         self.skipped += skipped
         self.lists += lists
         self._doubtful_lists += doubtful_lists
+        self.others += int(np.count_nonzero(ids[:count] < _HASHED_BELOW))
         one_each = count == cell_count and not lists and rules.separator < 0
         return Feature(ids[:count], None if one_each else owners[:count])
 

@@ -126,6 +126,10 @@ def _unchanged(trace: Trace, options: ReadOptions) -> Trace:
 def _out_of_order(labels: list[Any], named_step: bool) -> bool:
     """Any grouping must keep its groups together. A column named `step` must also count up."""
     steps = np.concatenate(labels or [np.zeros(0, np.int64)])
+    if named_step and (steps < 0).any() and (steps >= 0).any():
+        raise InputError(
+            f"the step column has numbers, but step {(steps < 0).argmax():,} is not one"
+        )
     if named_step and (steps >= 0).all():
         return bool((np.diff(steps) < 0).any())
     return len(np.unique(steps)) < len(steps)
@@ -148,6 +152,12 @@ def _warnings(extractor: Extractor, options: ReadOptions) -> Iterator[str]:
     if extractor.selection.step and options.batch_size:
         yield f"--batch-size is not used: the column {extractor.selection.step!r} forms the steps."
     for parser in extractor.parsers.values():
+        if parser.has_stray_text():
+            yield (
+                f"Column {parser.column!r} holds integers, but for "
+                f"{counted(parser.others, 'cell')} read as "
+                "other IDs. Check for a row of totals or units."
+            )
         if padding := parser.likely_padding():
             yield (
                 f"ID {padding[0]} is {show_share(padding[1])} of the lookups in {parser.column!r}. "

@@ -159,6 +159,15 @@ def test_one_column_of_lists(read):
     assert keys_by_step(read("items\n1|2\n4|5\n")) == [[1, 2, 4, 5]]
 
 
+def test_spaces_after_bare_ids_make_no_second_table(read):
+    assert [table.lookups for table in read("1 \n2 \n3 \n").tables] == [3]
+
+
+def test_a_row_of_totals_is_called_out(read):
+    trace = read("user_id,clicks\n" + "7,1\n" * 20 + "Total,20\n", columns="user_id")
+    assert "row of totals" in trace.reading.warnings[0]
+
+
 def test_padding(read):
     text = "user_id,seq\n1,0 0 0 5\n2,0 0 6 7\n"
     assert "--padding-id=0" in read(text).reading.warnings[0]
@@ -320,6 +329,9 @@ def test_json_lines(read):
         ('{"a": ' + "[" * 100 + "1" + "]" * 100 + "}", {}, "nested"),
         ('{"a": ' + "[" * 100_000 + "1" + "]" * 100_000 + "}", {}, "nested"),
         (CLEAN, {"table_rows": "5,5"}, "2 heights for 3 tables"),
+        ("step,table,id\n0,user,1\n0,User,2\n", {}, "look like one"),
+        ("step,item_id\n0,1\n#REF!,2\n1,2\n", {}, "step 1 is not one"),
+        ("user  item\n1     2\n100   3\n", {}, "lined up"),
         ("rating,label\n1,0\n", {}, "--columns"),
     ],
     ids=lambda value: repr(value)[:20],

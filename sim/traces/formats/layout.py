@@ -42,6 +42,17 @@ def find_layout(path: Path, options: ReadOptions, names_asked_for: list[str]) ->
     if not numbered:
         return Layout(delimiter, len(lines), 0, None, [])
     rows = [cells for _, cells in numbered]
+    words = {len(row[0].split()) for row in rows}
+    if (
+        options.delimiter is None
+        and not delimiter
+        and len(words) == 1 < min(words)
+        and "  " in "".join(lines)
+    ):
+        raise InputError(
+            "its columns seem to be lined up with spaces; save it with one separator between "
+            "fields or, if each line is one list, give --delimiter none"
+        )
     titles = _titles(rows)
     first, body = rows[titles], rows[titles + 1 :]
     has_header = options.header
@@ -108,6 +119,8 @@ def _delimiter(lines: list[str]) -> str:
             or above > _MOST_TITLE_ROWS
             or (above and _is_one_column(rows, above, delimiter))
         ):
+            continue
+        if delimiter == " " and all(sum(map(bool, row)) < 2 for row in table):
             continue
         width = _usual_width(table)
         even = sum(len(row) == width > 1 for row in table)

@@ -42,5 +42,5 @@ def open_sheet(path: Path, options: ReadOptions) -> Sheet:
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"its ssdcache metadata is damaged ({error!r})") from error
         sheet.all_ids = True
-        sheet.notes.append("synthetic, from ssdcache generate")
+        sheet.notes.append("synthetic")
     return sheet
