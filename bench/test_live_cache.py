@@ -1,5 +1,6 @@
 """The live cache on MLPerf's 26 heights: 30 steps of 4,096 samples, dim 128, `lru` at 20%."""
 
+import multiprocessing
 import tempfile
 import time
 from pathlib import Path
@@ -12,7 +13,7 @@ from bench import baselines
 from bench.measuring import anonymous_bytes, dlrm_ids, interleaved, step_keys
 from sim.options import StoreOptions
 from sim.replaying.scratch_store import plan_store
-from ssdcache import EmbeddingCache, StoreSettings, TraceRecorder
+from ssdcache import EmbeddingCache, TraceRecorder
 
 BATCH_SIZE = 4096
 
@@ -110,21 +111,25 @@ def test_lookahead_hides_the_stall(benchmark, report, workload):
     )
 
 
-def test_memory_follows_capacity(benchmark, report, tmp_path):
-    random = np.random.default_rng(0)
-    settings = StoreSettings(write_buffer_bytes=2**20)
-    with EmbeddingCache(
-        tmp_path, dim=128, cache_rows=100_000, policy="arc", store=settings
-    ) as cache:
-
-        def after(steps, key_range):
-            for step in cache.steps(random.integers(0, key_range, 4096) for _ in range(steps)):
+def memory_over_time(folder):
+    """MiB after 200 steps over a million keys, and after 2,000 more over 2^62."""
+    random, held = np.random.default_rng(0), {}
+    with EmbeddingCache(folder, dim=128, cache_rows=100_000, policy="arc") as cache:
+        for name, steps, keys in (("few", 200, 10**6), ("many", 2000, 2**62)):
+            for step in cache.steps(random.integers(0, keys, 4096) for _ in range(steps)):
                 step.lookup()
-            return anonymous_bytes() / 2**20
+            held[name] = anonymous_bytes() / 2**20
+    return held
 
-        held = interleaved(
-            benchmark, 1, few=lambda: after(200, 10**6), many=lambda: after(2000, 2**62)
-        )
+
+def test_memory_follows_capacity(benchmark, report, tmp_path):
+    def in_a_new_process():
+        """This one has freed memory that would hide a leak."""
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            return pool.apply(memory_over_time, [tmp_path])
+
+    # The first round may compile.
+    held = benchmark.pedantic(in_a_new_process, warmup_rounds=1, rounds=1)
     report(
         "process memory after 10x the steps, over 2^62 keys",
         held["many"],

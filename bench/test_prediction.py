@@ -33,12 +33,15 @@ def test_prediction_error(benchmark, report, tmp_path):
             for _ in range(2)
         )
         for name in errors:
-            errors[name] += [abs(first[name]["error"]), abs(second[name]["error"])]
+            errors[name] += [first[name]["error"], second[name]["error"]]
             one, other = first[name]["measured"], second[name]["measured"]
             noise[name].append(abs(one - other) / (one if name.endswith("_ms") else 1))
     for name, target in (("prefetch_duration_ms", 0.2), ("offload_efficiency", 0.05)):
-        what = (
-            f"median error of {name} (worst {max(errors[name]):.3f}; run to run "
-            f"{statistics.median(noise[name]):.3f})"
-        )
-        report(what, None, None, statistics.median(errors[name]), at_most=target)
+        sizes = [abs(error) for error in errors[name]]
+        report(f"median error of {name}", None, None, statistics.median(sizes), at_most=target)
+        for what, value in (
+            ("the worst", max(sizes)),
+            ("the median with its sign", statistics.median(errors[name])),
+            ("between two replays of one setup", statistics.median(noise[name])),
+        ):
+            report(f"  {what}", None, None, value)

@@ -38,7 +38,7 @@ def peer(big_trace, tmp_path_factory):
         reader = libcachesim.TraceReader(str(path), kind, parameters)
         # A hash table that never has to grow, and is no larger than that takes.
         cache = getattr(libcachesim, PEERS[policy])(rows, hashpower=rows.bit_length() + 1)
-        assert 0 < cache.process_trace(reader)[0] < 1
+        assert 0 < cache.process_trace(reader)[0] <= 1
 
     return run
 

@@ -80,11 +80,13 @@ class Pipeline:
     def steps(self, prefetches: Iterable[Step], lookahead: int) -> Iterator[Step]:
         """Enter each step once `lookahead` more have been drawn from `prefetches`."""
         waiting: deque[Step] = deque()
+        user = threading.get_ident()
 
         def visit_first() -> Iterator[Step]:
-            with waiting[0] as step:
-                yield step
-            waiting.popleft()
+            nonlocal user
+            user = threading.get_ident()
+            yield waiting[0].__enter__()
+            waiting.popleft()._leave()
 
         try:
             for step in prefetches:
@@ -94,7 +96,8 @@ class Pipeline:
             while waiting:
                 yield from visit_first()
         finally:
-            for step in waiting:
+            # The collector may end an abandoned loop on our own threads, where this would deadlock.
+            for step in waiting if threading.get_ident() == user else ():
                 step._leave()
 
     def end(self, number: int, updated: bool, values: Values) -> Future[Values]:

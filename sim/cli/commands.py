@@ -23,7 +23,7 @@ from sim.units import show_bytes
 from ssdcache.errors import InputError
 
 Flags = dict[str, Any]
-_DEMO_WORKLOAD = {"steps": 120, "batch_size": 256}
+_DEMO_WORKLOAD = {"steps": 120, "batch_size": 128}
 _TRY_NEXT = [
     "ssdcache generate --out dlrm.parquet",
     "ssdcache simulate dlrm.parquet --policy all --cache 5%,20%     # which policy?",

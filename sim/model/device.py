@@ -8,13 +8,13 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
+from sim.settings_files import read_settings
 from sim.units import parse_bytes
 from ssdcache.errors import InputError
 
 DEFAULT_CLASS = "pcie4-tlc"
 RATED = "drive rating, best case"
 MEASURED = "RocksDB measured on this host"
-_MAX_PROFILE_BYTES = 2**16
 _FORMAT = 1
 
 
@@ -110,9 +110,7 @@ def find_device(name: str | os.PathLike[str]) -> Device:
     if not path.is_file():
         raise InputError(f"--device {name} is neither a file nor one of {', '.join(CLASSES)}")
     try:
-        if path.stat().st_size > _MAX_PROFILE_BYTES:
-            raise InputError(f"a profile may have at most {_MAX_PROFILE_BYTES:,} bytes")
-        entries = tomllib.loads(path.read_text("utf-8-sig"))
+        entries = tomllib.loads(read_settings(path))
         if entries.pop("format", _FORMAT) != _FORMAT:
             raise InputError(f"this ssdcache reads format {_FORMAT} only; upgrade ssdcache")
         return Device(

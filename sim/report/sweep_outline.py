@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from sim.report.breakdowns import breakdowns
 from sim.report.outline import Facts, Grid, Outline, Section
-from sim.report.run_outline import basis_of, breakdowns, placement_facts, run_outline
+from sim.report.run_outline import basis_of, placement_facts, run_outline
 from sim.report.trace_outline import size_forms, trace_facts
 from sim.results import Result, Run
 from sim.runs.advice import KEEPS_UP

@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from sim.report.breakdowns import breakdowns
 from sim.report.outline import Code, Facts, Grid, Outline, Section
-from sim.report.run_outline import basis_of, breakdowns, result_facts, setup_facts
+from sim.report.run_outline import basis_of, result_facts, setup_facts
 from sim.report.sweep_outline import placement_grid
 from sim.report.trace_outline import trace_facts
 from sim.tuning.result import Tuning

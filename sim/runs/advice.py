@@ -72,10 +72,9 @@ def warnings(trace: Trace, setup: Setup, summary: Summary, unknown_keys: int) ->
             f"Mixed dims: cached rows are as wide as the widest table's, so "
             f"{show_share(totals['padding_share'])} of their bytes are padding."
         )
-    for name, budget in (("hbm", setup.hbm_budget), ("dram", setup.dram_budget)):
-        if budget is not None and totals[f"{name}_bytes"] > budget:
-            needed = show_bytes(totals[f"{name}_bytes"])
-            yield f"It needs {needed} of {name.upper()}, over the budget of {show_bytes(budget)}."
+    for name, budget in setup.over_budget(totals).items():
+        needed = show_bytes(totals[f"{name}_bytes"])
+        yield f"It needs {needed} of {name.upper()}, over the budget of {show_bytes(budget)}."
     if unknown_keys:
         yield (
             f"{unknown_keys:,} predicted keys occur nowhere in the trace and were not fetched, "

@@ -1,5 +1,6 @@
 """One fully resolved configuration."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -83,6 +84,15 @@ class Setup:
     hbm_budget: int | None
     dram_budget: int | None
     place: tuple[str, ...]
+
+    def over_budget(self, totals: Mapping[str, Any]) -> dict[str, int]:
+        """The memories of which a run needs more than there is, and their budgets."""
+        budgets = {"hbm": self.hbm_budget, "dram": self.dram_budget}
+        return {
+            name: most
+            for name, most in budgets.items()
+            if most is not None and totals[f"{name}_bytes"] > most
+        }
 
     def scored_from(self, trace: Trace) -> int:
         """The first step that counts. A run too short to trim is left whole."""

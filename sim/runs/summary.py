@@ -79,6 +79,9 @@ def summarise(
     loads = {
         name: float(times[:, scored].max(axis=0).sum()) for name, times in prediction.limits.items()
     }
+    if not cache.prefetch.depth:
+        # Without lookahead reads always stall, while writes still hide behind the step.
+        loads["writes"] = max(loads["writes"] - len(steps) * setup.step_time_ms, 0)
     totals["limited_by"] = max(loads, key=loads.__getitem__) if any(loads.values()) else None
     totals["imbalance"] = ratio(
         max(rank["rows_read"] for rank in ranks) * len(ranks), totals["rows_read"]

@@ -5,6 +5,7 @@ import math
 import mmap
 import shutil
 import struct
+import sys
 import tempfile
 import zipfile
 import zlib
@@ -19,6 +20,8 @@ from ssdcache.arrays import Array
 from ssdcache.errors import InputError
 
 _LOCAL_HEADER_BYTES = 30
+# Without it Linux refuses a private map larger than memory. Python names it from 3.13 on.
+_NO_RESERVE = 0x4000 if sys.platform == "linux" else 0
 
 
 def open_seekable(path: Path) -> IO[bytes]:
@@ -34,7 +37,7 @@ def map_bytes(file: IO[bytes]) -> Array:
     if not file.seek(0, 2):
         return np.zeros(0, np.uint8)
     file.seek(0)
-    return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY), np.uint8)
+    return np.frombuffer(mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE | _NO_RESERVE), np.uint8)
 
 
 def zip_members(file: IO[bytes]) -> dict[str, Array]:

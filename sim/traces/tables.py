@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sim.lists import as_list
+from sim.settings_files import read_settings
 from sim.traces.options import ReadOptions
 from sim.traces.sheet import Sheet
 from ssdcache.checks import whole_number
@@ -17,7 +18,6 @@ from ssdcache.shape import MAX_DIM
 # Keys are int64, and a table's number is 16 bits.
 MAX_TABLES = 2**16 - 1
 MAX_HEIGHT = 2**47
-_MAX_FILE_BYTES = 2**24
 _LIMITS = {"height": (1, MAX_HEIGHT), "dim": (1, MAX_DIM), "rank": (0, 2**20)}
 
 
@@ -55,9 +55,7 @@ def read_tables_file(name: str) -> list[TableSpec]:
     """TOML or JSON: each table's name, with its `features`, `height`, `dim` and `rank`."""
     path = Path(name)
     try:
-        if path.stat().st_size > _MAX_FILE_BYTES:
-            raise InputError(f"it is larger than the limit of {_MAX_FILE_BYTES:,} bytes")
-        text = path.read_text("utf-8-sig")
+        text = read_settings(path)
         document = json.loads(text) if text.lstrip().startswith("{") else tomllib.loads(text)
         specs = [_table(*entry) for entry in _entries(document)]
     except OSError as error:

@@ -6,6 +6,7 @@ from typing import Any
 
 from sim.lists import as_list, whole_numbers
 from sim.options import GenerateOptions
+from sim.settings_files import read_settings
 from sim.traces import mlperf
 from sim.traces.generator import FeatureModel, Workload
 from sim.traces.options import DEFAULT_BATCH_SIZE
@@ -18,7 +19,6 @@ from ssdcache.shape import MAX_DIM
 PRESETS = {"mlperf-one-hot": (1,), "mlperf-multi-hot": mlperf.MULTI_HOT_SIZES}
 _MAX_POOLING = 10**5
 _MAX_SKEW = 10
-_MAX_CONFIG_BYTES = 2**24
 
 
 def workload_of(options: GenerateOptions) -> Workload:
@@ -77,9 +77,7 @@ def _from_flags(options: GenerateOptions) -> list[FeatureModel]:
 
 def _from_config(path: Path) -> tuple[list[FeatureModel], int]:
     try:
-        if path.stat().st_size > _MAX_CONFIG_BYTES:
-            raise InputError(f"it is larger than the limit of {_MAX_CONFIG_BYTES:,} bytes")
-        config = json.loads(path.read_text("utf-8-sig"))
+        config = json.loads(read_settings(path))
         return _config_features(config), whole_number("B", config["batch_params"]["B"], 1)
     except KeyError as error:
         raise InputError(f"--config {path} is not a TBEDataConfig: it lacks {error}") from error

@@ -35,7 +35,7 @@ class Targets:
         return "ssd_life_days" in self.least and self.writes and unknown
 
     def met(self, setup: Setup, run: Run) -> bool:
-        return not (self.short(run) or self.life_unknown(run) or over_budget(setup, run))
+        return not (self.short(run) or self.life_unknown(run) or setup.over_budget(run.totals))
 
     def strain(self, setup: Setup, run: Run) -> float:
         """Roughly how many times too many misses the run has. Below 1 it has some to spare."""
@@ -72,15 +72,6 @@ class Targets:
 
 def show(name: str, value: float | None) -> str:
     return _SHOWN[name][1](value)
-
-
-def over_budget(setup: Setup, run: Run) -> list[str]:
-    budgets = {"hbm": setup.hbm_budget, "dram": setup.dram_budget}
-    return [
-        name
-        for name, most in budgets.items()
-        if most is not None and run.totals[f"{name}_bytes"] > most
-    ]
 
 
 def targets_of(options: TargetOptions, setup: Setup) -> Targets:

@@ -7,7 +7,7 @@ from sim.runs.placement import TIERS
 from sim.runs.sweep import Sweep
 from sim.runs.totals import MIN_STEADY_STEPS, complement
 from sim.tuning.search import Trial
-from sim.tuning.targets import Targets, over_budget, show
+from sim.tuning.targets import Targets, show
 from sim.units import counted, show_bytes, show_share
 
 
@@ -54,7 +54,7 @@ def ssd_needed(sweep: Sweep, best: Trial) -> tuple[bool, str]:
 
 def _reasons(closest: Trial, targets: Targets) -> Iterator[str]:
     setup, totals, short = closest.setup, closest.run.totals, targets.short(closest.run)
-    for name in over_budget(setup, closest.run):
+    for name in setup.over_budget(totals):
         yield (
             f"the closest setup needs {show_bytes(totals[f'{name}_bytes'])} "
             f"of {name.upper()}, over the budget"

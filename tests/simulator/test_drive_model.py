@@ -101,6 +101,11 @@ def test_slow_writes_hold_up_reads(predict):
     assert (run.totals.drive_utilisation, run.totals.drive_headroom) == pytest.approx((1.6, -0.6))
 
 
+def test_writes_that_hide_behind_the_step_are_not_blamed(predict):
+    run = predict("read_iops = 1e6\nwrite_bandwidth = '128MB/s'", mode="train", prefetch="none")
+    assert run.steps["stall_ms"] == pytest.approx(10) and run.totals.limited_by == "IOPS"
+
+
 def test_drives_stripe_and_demand_does_not_depend_on_them(predict):
     run = predict("read_iops = 100_000", drives=4)
     assert run.steps["prefetch_duration_ms"] == pytest.approx(25)

@@ -133,3 +133,9 @@ def test_a_step_waits_for_the_slowest_rank_and_hosts_share_drives(tmp_path, per_
     run = run_of(trace, ranks=2, ranks_per_host=per_host, device=tmp_path / "drive.toml")
     assert run.steps["stall_ms"] == pytest.approx(stall_ms)
     assert len(run.details.hosts) == 2 // per_host
+
+
+def test_ranks_with_nothing_to_cache(trace):
+    for options in ({"ranks": 5}, {"place": "hbm:inf"}):
+        assert not any(run.error for run in sim.simulate(trace, policy="all", **options).runs)
+        assert sim.tune(trace, hit_rate=0.2, **options).recommendation

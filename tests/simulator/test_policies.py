@@ -5,7 +5,10 @@ import numpy as np
 import pytest
 
 import sim
+from ssdcache.planner import Planner
 from ssdcache.policies import POLICIES
+from ssdcache.policies.queue import Queue
+from ssdcache.stats.metrics import COUNTERS
 from tests.helpers import EIGHT, drifting_steps, run_of, trace_of
 from tests.reference.cache import Reference
 from tests.reference.policies import MODELS
@@ -168,3 +171,18 @@ def test_the_cycle_that_defeats_lru():
         6,
         4,
     ]
+
+
+@pytest.mark.parametrize("policy", [name for name in MODELLED if not POLICIES[name].needs_future])
+@pytest.mark.parametrize("limit", [2**31, 2**32])
+def test_no_step_number_or_queue_position_wraps(policy, limit):
+    trace = trace_of(drifting_steps(2))
+    planner, records = Planner(POLICIES[policy], 64, trace.keys), np.zeros(trace.steps, COUNTERS)
+    planner.state.ledger.tally[["planned", "ended"]] = limit - 20
+    for queue in (member for member in planner.state.policy if isinstance(member, Queue)):
+        queue.ends[["head", "tail"]] = limit - 100
+    for step in range(trace.steps):
+        planner.plan(trace.rows[trace.span(step)], trace.counts[trace.span(step)], records[step])
+        planner.end(trace.rows[trace.span(step)], records[step])
+    expected = run_of(trace, policy=policy, cache=64).steps
+    assert records["unique_misses"].tolist() == expected["unique_misses"].tolist()

@@ -1,6 +1,7 @@
 """Summaries, sweeps, warm starts and prefetchers, through the Python interface."""
 
 import numpy as np
+import psutil
 import pytest
 
 import sim
@@ -182,3 +183,15 @@ def test_a_users_prefetcher_that_fails_fails_alone(trace):
 def test_a_misspelt_option_is_refused(trace):
     with pytest.raises(InputError, match="did you mean 'policy'"):
         sim.simulate(trace, polcy="lru")
+
+
+def test_a_run_larger_than_memory_is_refused(trace, monkeypatch):
+    scarce = psutil.virtual_memory()._replace(available=1000)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: scarce)
+    with pytest.raises(InputError, match="available"):
+        sim.simulate(trace)
+
+
+def test_a_cache_far_larger_than_the_trace_costs_little(trace):
+    for run in sim.simulate(trace, policy="all", cache="80GiB", l2="200GiB", warmup=0).runs:
+        assert run.totals.unique_misses == trace.distinct_rows

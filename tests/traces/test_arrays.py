@@ -8,6 +8,7 @@ from collections import Counter
 
 import numpy as np
 import pandas as pd
+import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -200,3 +201,13 @@ def test_features_share_a_table_and_mixed_dims_waste_padding(tmp_path, document)
     assert keys_by_step(trace) == [[6, 5, 101], [8, 7, 102]]
     [run] = sim.simulate(trace).runs
     assert (run.config.row_bytes, run.totals.padding_share) == (256, 0.5)
+
+
+def test_a_file_larger_than_memory_streams(tmp_path):
+    samples = 2 * psutil.virtual_memory().total // 8
+    with (tmp_path / "sparse.npy").open("wb") as file:
+        np.lib.format.write_array_header_1_0(
+            file, {"descr": "<i8", "fortran_order": False, "shape": (samples,)}
+        )
+        file.truncate(file.tell() + 8 * samples)
+    assert sim.read_trace(tmp_path / "sparse.npy", max_steps=3).lookups == 3 * 1024

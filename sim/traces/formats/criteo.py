@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from sim.traces.formats.delimited import text_sheet
 from sim.traces.formats.layout import Layout, head_lines
+from sim.traces.formats.text import text_sheet
 from sim.traces.options import ReadOptions
 from sim.traces.sheet import Sheet
 from ssdcache.errors import InputError

@@ -1,0 +1,117 @@
+"""A run taken apart: by table, by rank, by metric, and against its prediction."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from sim.report.outline import Facts, Grid, Section
+from sim.results import Run, distribution
+from sim.traces.tables import listing
+from sim.units import show_bytes, show_ms, show_number, show_rate, show_share
+from ssdcache.stats.metrics import METRICS
+
+SHOW_BY_UNIT: dict[str, Callable[[float | None], str]] = {
+    "bytes": show_bytes,
+    "ms": show_ms,
+    "count": show_number,
+    "rows": show_number,
+}
+_STATISTICS = ("median", "p10", "p90", "p99", "mean", "min", "max")
+
+
+def breakdowns(run: Run, details: bool) -> Iterator[Section]:
+    if "prediction" in run.details:
+        yield _prediction(run.details.prediction)
+    if "ranks" in run.details:
+        yield from _job(run)
+    if details and "tables" in run.details:
+        rows = [
+            [
+                t["name"],
+                run.config.placement[t["name"]],
+                f"{t['unique_misses']:,}",
+                f"{t['rows_written']:,}",
+            ]
+            for t in run.details.tables
+        ]
+        yield Grid("By table", ["Table", "Tier", "Misses", "Rows written"], rows, 2)
+    if details:
+        rows = [
+            [
+                name,
+                *(SHOW_BY_UNIT[METRICS[name].unit](values[key]) for key in _STATISTICS),
+                f"{values['count']:,}",
+            ]
+            for name, values in run.per_step.items()
+        ]
+        yield Grid("Per step", ["Metric", *_STATISTICS, "count"], rows)
+        yield Facts("The slow tail", list(_slow_tail(run)))
+
+
+def _slow_tail(run: Run) -> Iterator[tuple[str, str]]:
+    for label, amount, time in (
+        ("Reads", "read_bytes", "read_duration_ms"),
+        ("Writes", "written_bytes", "write_duration_ms"),
+    ):
+        busy = run.steps[(run.steps[amount] > 0) & (run.steps[time] > 0)]
+        rate = distribution(1e3 * busy[amount] / busy[time])["p10"]
+        yield (
+            label,
+            f"p90 time {show_ms(run.per_step[time]['p90'])}, p10 throughput {show_rate(rate)}",
+        )
+
+
+def _prediction(prediction: dict[str, Any]) -> Grid:
+    rows = []
+    for name, entry in prediction.items():
+        if name != "basis":
+            is_time, error = name.endswith("_ms"), entry["error"]
+            show = show_ms if is_time else show_share
+            shown = "n/a" if error is None else f"{error:+.0%}" if is_time else f"{error:+.3f}"
+            rows.append([name, show(entry["predicted"]), show(entry["measured"]), shown])
+    return Grid(
+        f"Predicted ({prediction['basis']}) against measured",
+        ["Mean of a step", "Predicted", "Measured", "Error"],
+        rows,
+    )
+
+
+def _job(run: Run) -> Iterator[Section]:
+    owners = run.config.table_ranks or {}
+    rows = [
+        [
+            str(rank["rank"]),
+            listing((name for name, owner in owners.items() if owner == rank["rank"]), 4)
+            if owners
+            else "a block of each",
+            str(rank["host"]),
+            show_share(rank["hit_rate"]),
+            f"{rank['rows_read']:,}",
+            f"{rank['rows_written']:,}",
+            show_ms(rank["prefetch_duration_ms"] / run.totals.steps),
+            show_bytes(rank["hbm_bytes"]),
+        ]
+        for rank in run.details.ranks
+    ]
+    title = f"By rank: the busiest reads {show_number(run.totals.imbalance)}x the mean"
+    yield Grid(
+        title,
+        ["Rank", "Tables", "Host", "Hit rate", "Rows read", "Rows written", "Mean prefetch", "HBM"],
+        rows,
+        2,
+    )
+    rows = [
+        [
+            str(host["host"]),
+            f"{host['rows_read']:,}",
+            f"{host['rows_written']:,}",
+            show_share(host["drive_utilisation"]),
+            show_bytes(host["written_bytes_per_day"], decimal=True),
+            show_bytes(host["dram_bytes"]),
+        ]
+        for host in run.details.hosts
+    ]
+    yield Grid(
+        "By host",
+        ["Host", "Rows read", "Rows written", "Drives busy", "Written a day", "DRAM"],
+        rows,
+    )
