@@ -9,9 +9,15 @@ from ssdcache.store.settings import StoreSettings
 L2_OVERHEAD_BYTES = 32
 # Index and filter blocks, with 4 KiB blocks and 10 bloom bits: about 4 MiB for 2^20 rows of 512 B.
 _INDEX_BYTES_PER_BLOCK, _FILTER_BYTES_PER_ROW = 22, 1.25
+_SMALLEST_WRITE_BUFFER = 2**18
 _FBGEMM_MEMTABLE_BYTES = 2**31
 
 Components = dict[str, int]
+
+
+def write_buffer_bytes(store_bytes: int) -> int:
+    """Real tables dwarf a memtable. One that held a whole small trace would spare the drive."""
+    return min(max(store_bytes // 32, _SMALLEST_WRITE_BUFFER), StoreSettings.write_buffer_bytes)
 
 
 def table_bytes(trace: Trace, setup: Setup, *tiers: str) -> int:
@@ -51,8 +57,8 @@ def dram(trace: Trace, setup: Setup) -> Components:
     on_drive = stored_rows(trace, setup, "ssd", "readonly")
     blocks = on_drive * min(setup.shape.row_bytes / StoreSettings.block_bytes, 1)
     written = zip(setup.cache.tiers, setup.cache.trained, strict=True)
-    # One memtable fills while another is flushed, and neither outgrows what it holds.
-    memtables = 2 * min(StoreSettings.write_buffer_bytes, on_drive * setup.shape.row_bytes)
+    # One memtable fills while another is flushed.
+    memtables = 2 * write_buffer_bytes(on_drive * setup.shape.row_bytes)
     return {
         "l2_bytes": setup.cache.l2_rows * (setup.shape.row_bytes + L2_OVERHEAD_BYTES),
         "dram_tables_bytes": table_bytes(trace, setup, "dram"),

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import psutil
 
+from sim.model.memory import write_buffer_bytes
 from sim.options import StoreOptions
 from sim.progress import Progress
 from sim.traces.trace import Trace
@@ -19,7 +20,6 @@ from ssdcache.store.settings import StoreSettings
 from ssdcache.store.store import Store
 
 _MEMORY_FILE_SYSTEMS = {"tmpfs", "ramfs", "devtmpfs"}
-_SMALLEST_WRITE_BUFFER = 2**18
 # Universal compaction lets old versions reach four times the data, and needs room for its output.
 _MOST_COPIES = 6
 _SPARE_BYTES = 2**24
@@ -35,15 +35,11 @@ def plan_store(trace: Trace, row_bytes: int, options: StoreOptions) -> StorePlan
     wanted = parse_bytes("--store-size", options.store_size or 0)
     filler_rows = max(wanted // row_bytes - trace.distinct_rows, 0)
     size_bytes = (trace.distinct_rows + filler_rows) * row_bytes
-    # Real tables dwarf a memtable. One that held a whole small trace would spare the drive.
-    write_buffer = min(
-        max(size_bytes // 32, _SMALLEST_WRITE_BUFFER), StoreSettings.write_buffer_bytes
-    )
     settings = StoreSettings(
         shards=options.shards,
         read_threads=options.read_threads,
         direct_io=not options.page_cache,
-        write_buffer_bytes=write_buffer,
+        write_buffer_bytes=write_buffer_bytes(size_bytes),
         block_cache_bytes=parse_bytes("--block-cache", options.block_cache),
     )
     if options.write_buffer is not None:

@@ -92,12 +92,14 @@ def _leaf_values(column: Any) -> Array | Text:
 
 
 def _as_text(column: Any) -> Text:
-    column = column.cast(pa.large_binary())
+    width = "i4"
+    if not pa.types.is_string(column.type):
+        column, width = column.cast(pa.large_binary()), "i8"
     _, offsets, data = column.buffers()
     bytes_view = np.frombuffer(data or b"", np.uint8)
     bytes_view.flags.writeable = False  # one array type, so one compilation
-    bounds = np.frombuffer(offsets or bytes(8), np.int64, len(column) + 1, 8 * column.offset)
-    return Text(bytes_view, bounds.copy())
+    bounds = np.frombuffer(offsets or bytes(8), width, column.offset + len(column) + 1)
+    return Text(bytes_view, bounds[column.offset :].astype(np.int64))
 
 
 def _as_numpy(numbers: Any) -> Array:

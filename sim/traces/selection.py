@@ -136,8 +136,8 @@ def _by_name(name: str) -> str | None:
 def _by_values(name: str, column: Any, has_company: bool) -> str | None:
     values = flatten(column).values
     if isinstance(values, Text):
-        head = [values.cell(at) for at in range(min(len(values.offsets) - 1, _SAMPLE_CELLS))]
-        if any(head) and all(_DATE.fullmatch(cell) for cell in head if cell):
+        head = filter(None, map(values.cell, range(min(len(values.offsets) - 1, _SAMPLE_CELLS))))
+        if _DATE.fullmatch(next(head, "")) and all(map(_DATE.fullmatch, head)):
             return "times"
     elif values.dtype.kind in "Mmb":
         return "labels" if values.dtype.kind == "b" else "times"

@@ -46,11 +46,10 @@ def test_the_recommendation_meets_the_target_and_a_smaller_one_does_not(
 
 def test_dram_and_drives_buy_hbm_and_are_not_wasted(trace, slow):
     plain = sim.tune(trace, efficiency=0.95, **slow).recommendation
-    tuning = sim.tune(trace, efficiency=0.95, dram_budget="42MiB", **slow)
+    tuning = sim.tune(trace, efficiency=0.95, dram_budget="8MiB", **slow)
     with_l2 = tuning.recommendation
     assert (
-        with_l2.totals.hbm_bytes < plain.totals.hbm_bytes
-        and with_l2.totals.dram_bytes <= 42 * 2**20
+        with_l2.totals.hbm_bytes < plain.totals.hbm_bytes and with_l2.totals.dram_bytes <= 8 * 2**20
     )
     l1_sizes = [point["cache_rows"] for point in tuning.frontier]
     assert l1_sizes == sorted(l1_sizes, reverse=True) and l1_sizes[0] == plain.config.cache_rows

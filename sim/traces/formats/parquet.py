@@ -3,6 +3,7 @@
 import json
 from collections.abc import Generator
 from pathlib import Path
+from typing import Any
 
 import pyarrow.parquet as pq
 
@@ -23,14 +24,11 @@ def open_sheet(path: Path, options: ReadOptions) -> Sheet:
         source, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True
     )
     paths = leaves(file.schema_arrow)
-    groups = [file.metadata.row_group(at) for at in range(min(file.num_row_groups, 1))]
-    values = sum(group.column(at).num_values for group in groups for at in range(group.num_columns))
-    cells_per_sample = values / max(sum(group.num_rows for group in groups), 1)
 
     def read(positions: list[int]) -> Generator[Batch, None, None]:
         wanted = [paths[position] for position in positions]
-        samples = max(int(BATCH_CELLS / max(cells_per_sample, 8)), 1)
         columns = list(dict.fromkeys(path[0] for path in wanted))
+        samples = max(int(BATCH_CELLS / max(_cells_per_sample(file, positions), 8)), 1)
         for batch in file.iter_batches(samples, columns=columns, use_threads=False):
             yield batch_of(batch, wanted)
 
@@ -44,3 +42,11 @@ def open_sheet(path: Path, options: ReadOptions) -> Sheet:
         sheet.all_ids = True
         sheet.notes.append("synthetic")
     return sheet
+
+
+def _cells_per_sample(file: Any, positions: list[int]) -> float:
+    """In the first row group. Parquet's own columns are the leaves, in the same order."""
+    if not file.num_row_groups:
+        return 0
+    group = file.metadata.row_group(0)
+    return float(sum(group.column(at).num_values for at in positions) / max(group.num_rows, 1))
