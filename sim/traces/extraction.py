@@ -15,7 +15,7 @@ from sim.traces.columns import Text, flatten, take
 from sim.traces.ids import BadCellError, IdParser
 from sim.traces.options import ReadOptions
 from sim.traces.ordering import SortKeys
-from sim.traces.selection import find_name, match_all, select
+from sim.traces.selection import find_name, match_all, select, unknown_name
 from sim.traces.sheet import Batch, Sheet, batch_slices
 from sim.traces.tables import MAX_TABLES, TableSpec, declared_tables, listing, read_tables_file
 from ssdcache.arrays import Array
@@ -55,9 +55,7 @@ class Extractor:
         positions = []
         for name in names:
             if (found := find_name(sheet.names, name)) is None:
-                raise InputError(
-                    f"there is no column {name!r}; the columns are {listing(sheet.names)}"
-                )
+                raise unknown_name(name, sheet.names)
             positions.append(sheet.names.index(found))
         samples = 0
         with closing(sheet.read(positions)) as read, closing(one_ahead(read)) as batches:

@@ -82,6 +82,10 @@ def match_all(names: list[str], wanted: Sequence[str | int], noun: str = "column
     return list(dict.fromkeys(name for item in wanted for name in _match(names, item, noun)))
 
 
+def unknown_name(wanted: str, names: Sequence[str], noun: str = "column") -> InputError:
+    return InputError(f"there is no {noun} {wanted!r}; the {noun}s are {listing(names)}")
+
+
 def words_of(name: str) -> str:
     """`UnitPrice`, `unit price` and `events.unit_price` all end in `unit_price`."""
     return "_".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+|\d+", name)).lower()
@@ -103,7 +107,7 @@ def _match(names: list[str], wanted: str | int, noun: str = "column") -> list[st
     matches = [name for name in names if fnmatchcase(name, text)]
     matches = matches or [name for name in names if fnmatchcase(name.lower(), text.lower())]
     if not matches:
-        raise InputError(f"there is no {noun} {text!r}; the {noun}s are {listing(names)}")
+        raise unknown_name(text, names, noun)
     return matches
 
 

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from sim.traces.formats.layout import Layout, head_lines
-from sim.traces.formats.text import text_sheet
+from sim.traces.formats.layout import head_lines
+from sim.traces.formats.text import known_sheet
 from sim.traces.options import ReadOptions
 from sim.traces.sheet import Sheet
 from ssdcache.errors import InputError
@@ -27,11 +27,10 @@ def open_sheet(path: Path, options: ReadOptions) -> Sheet:
     delimiter, labelled = shape
     not_ids = {"label": "labels"} if labelled else {}
     not_ids |= dict.fromkeys(_DENSE, "dense features")
-    layout = Layout(delimiter, 0, 0, None, [])
-    sheet = text_sheet(path, options, layout, [*not_ids, *_SPARSE], least_fields=len(not_ids))
-    sheet.not_ids, sheet.all_ids = not_ids, True
-    sheet.notes.insert(0, "raw Criteo")
-    return sheet
+    names = [*not_ids, *_SPARSE]
+    return known_sheet(
+        path, options, "raw Criteo", delimiter, names, not_ids, least_fields=len(not_ids)
+    )
 
 
 def _shape(path: Path, options: ReadOptions) -> tuple[str, bool] | None:

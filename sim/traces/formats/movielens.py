@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from sim.traces.formats.layout import Layout, head_lines
-from sim.traces.formats.text import text_sheet
+from sim.traces.formats.layout import head_lines
+from sim.traces.formats.text import known_sheet
 from sim.traces.options import ReadOptions
 from sim.traces.sheet import Sheet
 from ssdcache.errors import InputError
@@ -21,11 +21,8 @@ def open_sheet(path: Path, options: ReadOptions) -> Sheet:
     delimiter = _delimiter(path, options)
     if delimiter is None:
         raise InputError("it is not MovieLens: a user, a movie, a rating and a time on each line")
-    layout = Layout(delimiter, 0, 0, None, [])
-    sheet = text_sheet(path, options, layout, ["userId", "movieId", *_NOT_IDS])
-    sheet.not_ids, sheet.all_ids = _NOT_IDS, True
-    sheet.notes.insert(0, "MovieLens ratings")
-    return sheet
+    names = ["userId", "movieId", *_NOT_IDS]
+    return known_sheet(path, options, "MovieLens ratings", delimiter, names, _NOT_IDS)
 
 
 def _delimiter(path: Path, options: ReadOptions) -> str | None:

@@ -64,3 +64,21 @@ def text_sheet(
     if layout.titles:
         notes.append(f"{counted(layout.titles, 'title row')} skipped")
     return Sheet(names=names, read=read, notes=notes)
+
+
+def known_sheet(
+    path: Path,
+    options: ReadOptions,
+    label: str,
+    delimiter: str,
+    names: list[str],
+    not_ids: dict[str, str],
+    *,
+    least_fields: int = 0,
+) -> Sheet:
+    """A data set without a header, whose format says what each column holds."""
+    layout = Layout(delimiter, 0, 0, None, [])
+    sheet = text_sheet(path, options, layout, names, least_fields=least_fields)
+    sheet.not_ids, sheet.all_ids = not_ids, True
+    sheet.notes.insert(0, label)
+    return sheet
