@@ -1,0 +1,17 @@
+"""A program written against a release keeps working: nothing that it could name has gone."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.support.surface import surface
+
+
+@pytest.fixture(scope="module")
+def today():
+    return surface()
+
+
+@pytest.mark.parametrize("pinned", Path(__file__).parent.glob("*.txt"), ids=lambda path: path.stem)
+def test_the_surface_of_a_release_is_still_there(today, pinned):
+    assert sorted(set(pinned.read_text().splitlines()) - today) == []
