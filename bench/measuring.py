@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from sim.options import GenerateOptions
-from sim.traces.workloads import workload_of
+from sim.traces.synthetic.workloads import workload_of
 
 SSDCACHE = [sys.executable, "-m", "sim"]
 

@@ -11,8 +11,8 @@ import pytest
 import sim
 from bench import baselines
 from bench.measuring import anonymous_bytes, dlrm_ids, interleaved, step_keys
+from sim.commands.replay.scratch_store import plan_store
 from sim.options import StoreOptions
-from sim.replaying.scratch_store import plan_store
 from ssdcache import EmbeddingCache, TraceRecorder
 
 BATCH_SIZE = 4096

@@ -9,7 +9,7 @@ import pytest
 
 import sim
 from bench.measuring import command, interleaved, peak_anonymous_bytes, timed
-from ssdcache.policies import POLICIES
+from ssdcache.planner.policies import POLICIES
 
 MIB = 2**20
 

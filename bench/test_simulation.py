@@ -8,11 +8,11 @@ import pytest
 
 import sim
 from bench.measuring import command, dlrm_ids, interleaved, step_keys, timed
-from sim.curves.curve import miss_curves
+from sim.commands.mrc.curve import miss_curves
+from sim.config.sweep import Sweep
+from sim.counting.executors import Task, run_task
 from sim.model.drive import predict
 from sim.options import JobOptions, RowOptions, RunOptions
-from sim.runs.executors import Task, run_task
-from sim.runs.sweep import Sweep
 
 PEERS = {
     "lru": "LRU",

@@ -5,7 +5,7 @@ The names in `__all__` are the public interface; the modules behind them are pri
 
 from typing import TYPE_CHECKING
 
-from ssdcache.lazy import lazy_exports
+from ssdcache.imports import lazy_exports
 
 if TYPE_CHECKING:
     from sim.api import (
@@ -19,12 +19,12 @@ if TYPE_CHECKING:
         simulate,
         tune,
     )
-    from sim.curves.curve import Curves
-    from sim.inspection import Inspection
-    from sim.prefetch import Prefetcher
+    from sim.commands.inspect import Inspection
+    from sim.commands.mrc.curve import Curves
+    from sim.commands.tune.result import Tuning
+    from sim.config.prefetch import Prefetcher
     from sim.results import Result, Run
     from sim.traces.trace import Trace
-    from sim.tuning.result import Tuning
 
 __all__ = [
     "Curves",
@@ -47,13 +47,13 @@ __all__ = [
 
 __getattr__ = lazy_exports(
     __name__,
-    Curves="curves.curve",
-    Inspection="inspection",
-    Prefetcher="prefetch",
+    Curves="commands.mrc.curve",
+    Inspection="commands.inspect",
+    Prefetcher="config.prefetch",
     Result="results",
     Run="results",
     Trace="traces.trace",
-    Tuning="tuning.result",
+    Tuning="commands.tune.result",
     calibrate="api",
     convert="api",
     generate="api",

@@ -8,6 +8,9 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from sim.commands.simulate import compared, simulate_setups
+from sim.config.sweep import Sweep
+from sim.counting.executors import open_executor
 from sim.options import (
     CurveOptions,
     GenerateOptions,
@@ -19,21 +22,18 @@ from sim.options import (
     TargetOptions,
     split_options,
 )
-from sim.outputs import check_output, writing
-from sim.progress import Progress, silent
 from sim.results import Result
-from sim.runs.executors import open_executor
-from sim.runs.sweep import Sweep
-from sim.simulation import compared, simulate_setups
+from sim.support.files import check_output, writing
+from sim.support.progress import Progress, silent
 from sim.traces import read
 from sim.traces.options import ReadOptions
 from sim.traces.trace import Trace
 from ssdcache.checks import one_of
 
 if TYPE_CHECKING:
-    from sim.curves.curve import Curves
-    from sim.inspection import Inspection
-    from sim.tuning.result import Tuning
+    from sim.commands.inspect import Inspection
+    from sim.commands.mrc.curve import Curves
+    from sim.commands.tune.result import Tuning
 
 # Each function imports what only it needs, so that no command pays for another's start-up.
 
@@ -61,7 +61,7 @@ def simulate(trace: Any, *, progress: Progress = silent, **options: Any) -> Resu
 
 def replay(trace: Any, *, progress: Progress = silent, **options: Any) -> Result:
     """Run each configuration in turn with real rows on a scratch RocksDB, and measure it."""
-    from sim.replaying.replay import Replayer
+    from sim.commands.replay.replay import Replayer
 
     groups = ReadOptions, RowOptions, RunOptions, StoreOptions, ReplayOptions
     reading, rows, run, store, replaying = split_options(options, *groups)
@@ -73,7 +73,7 @@ def replay(trace: Any, *, progress: Progress = silent, **options: Any) -> Result
 
 def mrc(trace: Any, *, progress: Progress = silent, **options: Any) -> "Curves":
     """LRU's miss curve in one pass, for the whole trace and for each table."""
-    from sim.curves.curve import find_curves
+    from sim.commands.mrc.curve import find_curves
 
     reading, rows, curve = split_options(options, ReadOptions, RowOptions, CurveOptions)
     return find_curves(read.read_trace(trace, reading, progress), rows, curve)
@@ -81,7 +81,7 @@ def mrc(trace: Any, *, progress: Progress = silent, **options: Any) -> "Curves":
 
 def tune(trace: Any, *, progress: Progress = silent, **options: Any) -> "Tuning":
     """The smallest setup that meets the targets. Its `recommendation` is None if none does."""
-    from sim.tuning.tuner import tune_sweep
+    from sim.commands.tune.tuner import tune_sweep
 
     groups = ReadOptions, RowOptions, RunOptions, JobOptions, TargetOptions
     reading, rows, run, job, targets = split_options(options, *groups)
@@ -92,7 +92,7 @@ def tune(trace: Any, *, progress: Progress = silent, **options: Any) -> "Tuning"
 
 def inspect(trace: Any, *, progress: Progress = silent, **options: Any) -> "Inspection":
     """How the trace was read, and what each table is like."""
-    from sim.inspection import inspect_trace
+    from sim.commands.inspect import inspect_trace
 
     reading, rows = split_options(options, ReadOptions, RowOptions)
     return inspect_trace(read.read_trace(trace, reading, progress), rows)
@@ -108,7 +108,7 @@ def convert(
 ) -> Trace:
     """Save the prepared trace, or export it `to` "oracle-general"."""
     from sim.traces.formats.oracle_general import save_oracle_general
-    from sim.traces.prepared import save_prepared
+    from sim.traces.saved import save_prepared
 
     savers = {"prepared": save_prepared, "oracle-general": save_oracle_general}
     save = savers[one_of("--to", to, savers)]
@@ -120,8 +120,8 @@ def convert(
 
 def generate(out: str | os.PathLike[str], *, progress: Progress = silent, **options: Any) -> None:
     """Write a seeded synthetic trace as Parquet."""
-    from sim.traces.generator import save_parquet
-    from sim.traces.workloads import workload_of
+    from sim.traces.synthetic.generator import save_parquet
+    from sim.traces.synthetic.workloads import workload_of
 
     [generating] = split_options(options, GenerateOptions)
     check_output(Path(out), [generating.config] if generating.config else [])
@@ -132,7 +132,7 @@ def calibrate(
     out: str | os.PathLike[str], *, progress: Progress = silent, **options: Any
 ) -> dict[str, Any]:
     """Measure RocksDB under `store_dir`, write a device profile, and return its entries."""
-    from sim.calibration import measure_device
+    from sim.commands.calibrate import measure_device
 
     rows, store = split_options(options, RowOptions, StoreOptions)
     check_output(Path(out))

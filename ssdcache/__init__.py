@@ -6,17 +6,17 @@ The names in `__all__` are the public interface; the modules behind them are pri
 from typing import TYPE_CHECKING
 
 from ssdcache.errors import Error, InputError, StateError, StoreError, WriteError
-from ssdcache.lazy import lazy_exports
+from ssdcache.imports import lazy_exports
 
 if TYPE_CHECKING:
     from ssdcache.cache import EmbeddingCache
     from ssdcache.keys import TableKeys
     from ssdcache.recorder import TraceRecorder
-    from ssdcache.stats.monitoring import PrometheusReporter, TensorBoardReporter
-    from ssdcache.stats.reporting import LoggingReporter, Reporter
+    from ssdcache.runtime.step import Step
+    from ssdcache.stats.delivery import Reporter
+    from ssdcache.stats.reporters import LoggingReporter, PrometheusReporter, TensorBoardReporter
     from ssdcache.stats.step_stats import StepStats
     from ssdcache.stats.window import Window
-    from ssdcache.step import Step
     from ssdcache.store.settings import StoreSettings
 
 __version__ = "0.1.0"
@@ -42,14 +42,14 @@ __all__ = [
 __getattr__ = lazy_exports(
     __name__,
     EmbeddingCache="cache",
-    LoggingReporter="stats.reporting",
-    PrometheusReporter="stats.monitoring",
-    Reporter="stats.reporting",
-    Step="step",
+    LoggingReporter="stats.reporters",
+    PrometheusReporter="stats.reporters",
+    Reporter="stats.delivery",
+    Step="runtime.step",
     StepStats="stats.step_stats",
     StoreSettings="store.settings",
     TableKeys="keys",
-    TensorBoardReporter="stats.monitoring",
+    TensorBoardReporter="stats.reporters",
     TraceRecorder="recorder",
     Window="stats.window",
 )

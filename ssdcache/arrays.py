@@ -8,13 +8,6 @@ from numpy.typing import ArrayLike, NDArray
 from ssdcache.errors import InputError
 
 Array = NDArray[Any]
-# A field by which the compiler tells `scalars` from other arrays of records.
-SCALARS_MARK = "is_scalars"
-
-
-def scalars(*names: str) -> Array:
-    """Named int64 variables, all zero, that a kernel can change: `values[0].name`."""
-    return np.zeros(1, np.dtype([(name, np.int64) for name in (*names, SCALARS_MARK)], align=True))
 
 
 def as_integers(name: str, values: ArrayLike) -> Array:

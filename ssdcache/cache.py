@@ -10,23 +10,23 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ssdcache.arrays import Array, as_floats, as_integers
-from ssdcache.buffers import Buffers, check_fits_in_memory
 from ssdcache.checks import whole_number
 from ssdcache.clock import now_ms
-from ssdcache.directory import Directory
 from ssdcache.errors import InputError, StateError
-from ssdcache.mover import Mover
-from ssdcache.pipeline import Pipeline
-from ssdcache.planner import Planner
-from ssdcache.policies import find_policy
-from ssdcache.rows import decode, encode, initial_rows
-from ssdcache.shape import RowShape
-from ssdcache.stats.probe import Probe
-from ssdcache.stats.reporting import Reporter, Reporting
-from ssdcache.step import Step
+from ssdcache.planner.planner import Planner
+from ssdcache.planner.policies import find_policy
+from ssdcache.rows.buffers import Buffers, check_fits_in_memory
+from ssdcache.rows.codec import decode, encode, initial_rows
+from ssdcache.rows.shape import RowShape
+from ssdcache.runtime.directory import Directory
+from ssdcache.runtime.mover import Mover
+from ssdcache.runtime.pipeline import Pipeline
+from ssdcache.runtime.step import Step
+from ssdcache.runtime.worker import Request
+from ssdcache.stats.delivery import Reporter, Reporting
 from ssdcache.store.settings import StoreSettings
+from ssdcache.store.statistics import Probe
 from ssdcache.store.store import Store
-from ssdcache.worker import Request
 
 # Rows are numbered in 32 bits, and ghosts, the pad and the directory's slack need numbers too.
 MAX_CACHE_ROWS = 2**30

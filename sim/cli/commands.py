@@ -12,14 +12,14 @@ from typing import Any
 from sim import api
 from sim.cli.flags import MonitorOptions, OutputOptions
 from sim.cli.watching import progress_bar, reporters
-from sim.outputs import check_output, writing
 from sim.report.outline import Code, Facts, Outline, printable
 from sim.report.steps_file import steps_writer
 from sim.report.sweep_outline import result_outline
 from sim.report.trace_outline import curves_outline, inspection_outline, trace_facts
 from sim.results import SCHEMA, Result, Run, document
+from sim.support.files import check_output, writing
+from sim.support.units import show_bytes
 from sim.traces.read import files_of
-from sim.units import show_bytes
 from ssdcache.errors import InputError
 
 Flags = dict[str, Any]
@@ -134,7 +134,7 @@ def _of_runs(
 
 def _demo(flags: Flags, output: OutputOptions) -> _Outcome:
     from sim.options import GenerateOptions
-    from sim.traces.workloads import workload_of
+    from sim.traces.synthetic.workloads import workload_of
 
     workload = workload_of(GenerateOptions(**_DEMO_WORKLOAD, seed=flags.get("seed", 0)))  # type: ignore[arg-type]
     return _of_runs(

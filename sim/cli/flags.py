@@ -5,9 +5,9 @@ from collections.abc import Collection
 from dataclasses import MISSING, dataclass, fields
 from typing import Any, get_args
 
-from sim.model.device import CLASSES, DEFAULT_CLASS
+from sim.config.device import CLASSES, DEFAULT_CLASS
 from sim.traces.formats import FORMATS
-from ssdcache.policies import POLICIES
+from ssdcache.planner.policies import POLICIES
 
 
 @dataclass(frozen=True, kw_only=True)

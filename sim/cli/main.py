@@ -7,8 +7,8 @@ import threading
 from collections.abc import Sequence
 
 from sim.cli.parser import build_parser
-from sim.leftovers import remove_leftovers
 from sim.report.outline import printable
+from sim.support.files import remove_leftovers
 from ssdcache.errors import Error, InputError
 
 _STOPPING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}

@@ -8,8 +8,8 @@ from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 from sim.cli.flags import MonitorOptions
-from sim.progress import Progress, silent
-from sim.units import parse_duration_ms
+from sim.support.progress import Progress, silent
+from sim.support.units import parse_duration_ms
 from ssdcache.errors import InputError
 
 
@@ -45,8 +45,7 @@ def progress_bar() -> Iterator[Progress]:
 @contextmanager
 def reporters(options: MonitorOptions) -> Iterator[list[Any]]:
     """Made before the run, so that a missing extra or a busy port is refused at once."""
-    from ssdcache.stats.monitoring import PrometheusReporter, TensorBoardReporter
-    from ssdcache.stats.reporting import LoggingReporter
+    from ssdcache.stats.reporters import LoggingReporter, PrometheusReporter, TensorBoardReporter
 
     linger_ms = parse_duration_ms("--linger", options.linger)
     made: list[Any] = []

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sim.model.device import Device
+from sim.config.device import Device
+from sim.config.setup import Setup
 from sim.model.timeline import QueueTimes, stalls
-from sim.runs.setup import Setup
 from ssdcache.arrays import Array
 
 Columns = dict[str, Array]

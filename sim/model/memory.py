@@ -1,8 +1,8 @@
 """Memory by component, for one rank, beside what FBGEMM would allocate for the same setup."""
 
-from sim.runs.setup import Setup
+from sim.config.setup import Setup
 from sim.traces.trace import Trace
-from ssdcache.shape import TAG_BYTES
+from ssdcache.rows.shape import TAG_BYTES
 from ssdcache.store.settings import StoreSettings
 
 # Two links, a hash chain and the key for each row of an LRU in host memory.

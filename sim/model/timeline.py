@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ssdcache.arrays import Array
-from ssdcache.jit import kernel
+from ssdcache.jit.decorators import kernel
 
 
 class QueueTimes(NamedTuple):

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from sim.model.device import Device
+from sim.config.device import Device
 
 MS_PER_DAY = 86_400_000
 DAYS_PER_YEAR = 365

@@ -5,8 +5,7 @@ from typing import Any
 
 from sim.report.outline import Facts, Grid, Section
 from sim.results import Run, distribution
-from sim.traces.tables import listing
-from sim.units import show_bytes, show_ms, show_number, show_rate, show_share
+from sim.support.units import listing, show_bytes, show_ms, show_number, show_rate, show_share
 from ssdcache.stats.metrics import METRICS
 
 SHOW_BY_UNIT: dict[str, Callable[[float | None], str]] = {

@@ -15,9 +15,9 @@ from sim.report.sweep_outline import best_value, label, varied
 from sim.results import Result, Run
 
 if TYPE_CHECKING:
-    from sim.curves.curve import Curves
-    from sim.inspection import Inspection
-    from sim.tuning.result import Tuning
+    from sim.commands.inspect import Inspection
+    from sim.commands.mrc.curve import Curves
+    from sim.commands.tune.result import Tuning
 
 _MOST_CURVES = 9
 # Each curve's name, and its points as (cache rows, hit rate).

@@ -6,9 +6,17 @@ from sim.report.breakdowns import SHOW_BY_UNIT, breakdowns
 from sim.report.outline import Facts, Outline, Section
 from sim.report.trace_outline import size_forms, trace_facts
 from sim.results import Run
-from sim.traces.tables import listing
+from sim.support.units import (
+    counted,
+    listing,
+    show_bytes,
+    show_days,
+    show_ms,
+    show_number,
+    show_rate,
+    show_share,
+)
 from sim.traces.trace import Trace
-from sim.units import counted, show_bytes, show_days, show_ms, show_number, show_rate, show_share
 from ssdcache.stats.metrics import METRICS
 
 _COMPONENTS = {

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from sim.outputs import writing
 from sim.results import Run
+from sim.support.files import writing
 from ssdcache.arrays import Array
 from ssdcache.errors import InputError
 

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from sim.model.advice import KEEPS_UP
 from sim.report.breakdowns import breakdowns
 from sim.report.outline import Facts, Grid, Outline, Section
 from sim.report.run_outline import basis_of, placement_facts, run_outline
 from sim.report.trace_outline import size_forms, trace_facts
 from sim.results import Result, Run
-from sim.runs.advice import KEEPS_UP
-from sim.units import counted, show_bytes, show_days, show_ms, show_share
+from sim.support.units import counted, show_bytes, show_days, show_ms, show_share
 
 _Column = tuple[str, str, Callable[[Any], str]]
 _COUNT = "{:,}".format

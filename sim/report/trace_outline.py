@@ -4,13 +4,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sim.report.outline import Facts, Grid, Outline
-from sim.traces.tables import listing
+from sim.support.units import counted, listing, show_bytes, show_number, show_share
 from sim.traces.trace import Trace
-from sim.units import counted, show_bytes, show_number, show_share
 
 if TYPE_CHECKING:
-    from sim.curves.curve import Curves
-    from sim.inspection import Inspection
+    from sim.commands.inspect import Inspection
+    from sim.commands.mrc.curve import Curves
 
 _TABLE_SIZES = 6
 

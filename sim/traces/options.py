@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from sim.lists import as_list, whole_numbers
+from sim.support.lists import as_list, whole_numbers
 from ssdcache.checks import whole_number
 from ssdcache.errors import InputError
 

@@ -9,21 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from sim.progress import Progress, silent
-from sim.traces import mlperf
-from sim.traces.ahead import one_ahead
-from sim.traces.block import Block
-from sim.traces.extraction import Extractor
-from sim.traces.files import DAMAGE, find_files
+from sim.support.progress import Progress, silent
+from sim.support.units import counted, show_share
 from sim.traces.formats import Input, inputs_of
+from sim.traces.formats.files import DAMAGE, find_files
 from sim.traces.formats.memory import memory_sheet
 from sim.traces.options import DEFAULT_BATCH_SIZE, ReadOptions
-from sim.traces.ordering import sort_blocks
-from sim.traces.prepare import Preparer
-from sim.traces.prepared import is_prepared, open_prepared
-from sim.traces.steps import StepCutter
+from sim.traces.prepare import mlperf
+from sim.traces.prepare.ahead import one_ahead
+from sim.traces.prepare.batching import StepCutter
+from sim.traces.prepare.block import Block
+from sim.traces.prepare.builder import Preparer
+from sim.traces.prepare.extraction import Extractor
+from sim.traces.prepare.ordering import sort_blocks
+from sim.traces.saved import is_prepared, open_prepared
 from sim.traces.trace import Reading, Trace
-from sim.units import counted, show_share
 from ssdcache.checks import one_of
 from ssdcache.errors import InputError
 

@@ -2,18 +2,15 @@
 
 import json
 import tomllib
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sim.lists import as_list
-from sim.settings_files import read_settings
-from sim.traces.options import ReadOptions
-from sim.traces.sheet import Sheet
+from sim.support.files import read_settings
+from sim.support.lists import as_list
 from ssdcache.checks import whole_number
 from ssdcache.errors import InputError
-from ssdcache.shape import MAX_DIM
+from ssdcache.rows.shape import MAX_DIM
 
 # Keys are int64, and a table's number is 16 bits.
 MAX_TABLES = 2**16 - 1
@@ -28,27 +25,6 @@ class TableSpec:
     height: int | None = None
     dim: int | None = None
     rank: int | None = None
-
-
-def declared_tables(features: list[str], sheet: Sheet, options: ReadOptions) -> list[TableSpec]:
-    """A table for each feature, with the heights of `--table-rows` or those that the file gives."""
-    if len(features) > MAX_TABLES:
-        raise InputError(f"a trace may have at most {MAX_TABLES:,} tables")
-    specs = [
-        TableSpec(name, (name,), sheet.heights.get(name), sheet.dims.get(name)) for name in features
-    ]
-    heights = list(options.table_rows or ())
-    if not heights:
-        return specs
-    if len(heights) not in (1, len(specs)):
-        raise InputError(
-            f"--table-rows has {len(heights)} heights for {len(specs)} tables "
-            f"({listing(features)}); give one for each, or one for all"
-        )
-    return [
-        replace(spec, height=whole_number("--table-rows", height, 1, MAX_HEIGHT))
-        for spec, height in zip(specs, heights * len(specs), strict=False)
-    ]
 
 
 def read_tables_file(name: str) -> list[TableSpec]:
@@ -67,12 +43,6 @@ def read_tables_file(name: str) -> list[TableSpec]:
     if not 0 < len(names) == len(specs) <= MAX_TABLES or len(set(features)) < len(features):
         raise InputError(f"--tables {path} must name each table once, and each feature once")
     return specs
-
-
-def listing(names: Iterable[str], most: int = 40) -> str:
-    shown = list(names)
-    more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
-    return ", ".join(name[:60] or '""' for name in shown[:most]) + more
 
 
 def _entries(document: dict[str, Any]) -> list[tuple[str, Any]]:

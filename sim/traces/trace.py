@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from sim.scratch import scratch_zeros
+from sim.support.scratch import scratch_zeros
 from ssdcache.arrays import Array
-from ssdcache.jit import kernel
+from ssdcache.jit.decorators import kernel
 
 
 @dataclass(frozen=True, kw_only=True)

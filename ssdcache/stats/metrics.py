@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ssdcache.shape import TAG_BYTES
+from ssdcache.rows.shape import TAG_BYTES
 
 Unit = Literal["count", "rows", "bytes", "ms"]
 # `plan` and `shape` are exact and need no IO; the others are measured on a running cache.

@@ -13,7 +13,7 @@ import rocksdict
 from ssdcache.arrays import Array
 from ssdcache.clock import now_ms
 from ssdcache.errors import StoreError, WriteError
-from ssdcache.shape import RowShape
+from ssdcache.rows.shape import RowShape
 from ssdcache.store import forks
 
 # rocksdict holds the GIL while it writes, so batches are kept to about a millisecond.

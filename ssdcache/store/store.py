@@ -12,8 +12,8 @@ import numpy as np
 
 from ssdcache.arrays import Array
 from ssdcache.errors import StoreError
-from ssdcache.hashing import mix
-from ssdcache.shape import RowShape
+from ssdcache.jit.hashing import mix
+from ssdcache.rows.shape import RowShape
 from ssdcache.store.manifest import (
     Manifest,
     draft_manifest,

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import sim
-from sim.model.device import find_device
+from sim.config.device import find_device
 from sim.traces.tables import read_tables_file
 from ssdcache.stats.metrics import METRICS
 from tests.helpers import SSDCACHE
@@ -48,8 +48,8 @@ def test_a_new_policy_is_one_file_and_one_line(tmp_path):
         shutil.copytree(
             ROOT / package, tmp_path / package, ignore=shutil.ignore_patterns("__pycache__")
         )
-    (tmp_path / "ssdcache/policies/lifo.py").write_text(blocks("extending.md", "py")[0][1])
-    registry = tmp_path / "ssdcache/policies/__init__.py"
+    (tmp_path / "ssdcache/planner/policies/lifo.py").write_text(blocks("extending.md", "py")[0][1])
+    registry = tmp_path / "ssdcache/planner/policies/__init__.py"
     registry.write_text(
         registry.read_text().replace('PolicySpec("lru"),', 'PolicySpec("lru"), PolicySpec("lifo"),')
     )

@@ -8,7 +8,7 @@ import pytest
 
 import ssdcache
 from ssdcache import EmbeddingCache, InputError, StateError, StoreSettings, TableKeys
-from ssdcache.policies import POLICIES
+from ssdcache.planner.policies import POLICIES
 from ssdcache.stats.metrics import COUNTERS
 from tests.helpers import drifting_steps, run_of
 

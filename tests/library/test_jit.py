@@ -10,10 +10,10 @@ import ssdcache
 
 PROBE = """
 import numpy as np
-from ssdcache import rows
-from ssdcache.shape import RowShape
-print(rows.initial_rows(RowShape(1), 0, np.arange(1)).item())
-print(len(rows._draw_weights.stats.cache_hits))
+from ssdcache.rows import codec
+from ssdcache.rows.shape import RowShape
+print(codec.initial_rows(RowShape(1), 0, np.arange(1)).item())
+print(len(codec._draw_weights.stats.cache_hits))
 """
 
 
@@ -32,6 +32,6 @@ def test_a_kernel_loads_from_disk_until_a_helper_in_another_file_changes(tmp_pat
 
     value, loaded = probe()
     assert loaded == "0" and probe() == [value, "1"]
-    helper = tmp_path / "ssdcache" / "hashing.py"
+    helper = tmp_path / "ssdcache" / "jit" / "hashing.py"
     helper.write_text(helper.read_text().replace("np.uint64(33)", "np.uint64(3)"))
     assert probe()[0] != value

@@ -59,7 +59,7 @@ def test_the_logging_reporter(tmp_path, caplog):
 
 
 def test_a_failing_or_stuck_reporter_warns_once_and_stops_nothing(tmp_path, caplog, monkeypatch):
-    monkeypatch.setattr("ssdcache.stats.reporting._CLOSING_SECONDS", 0.5)
+    monkeypatch.setattr("ssdcache.stats.delivery._CLOSING_SECONDS", 0.5)
     released = threading.Event()
 
     class Failing:

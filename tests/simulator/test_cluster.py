@@ -54,7 +54,7 @@ def test_a_trace_that_workers_cannot_see_is_refused(cluster, trace, tmp_path):
     sim.convert(trace, tmp_path / "trace.npz")
 
     def hide_the_file():
-        from sim.runs import cluster
+        from sim.counting import cluster
 
         # The worker's own view of the path, as on a host without the mount.
         cluster.Path, real = (lambda path: real(f"{path}.elsewhere")), cluster.Path
@@ -83,7 +83,7 @@ def test_results_are_identical_when_a_worker_is_killed_midway(cluster, trace):
 
 
 def test_an_unreachable_scheduler_is_refused(trace, monkeypatch):
-    monkeypatch.setattr("sim.runs.cluster._CONNECT_SECONDS", 0.5)
+    monkeypatch.setattr("sim.counting.cluster._CONNECT_SECONDS", 0.5)
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
         with pytest.raises(InputError, match="cannot reach"):

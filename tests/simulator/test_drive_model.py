@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import sim
-from sim.model.device import CLASSES, find_device
+from sim.config.device import CLASSES, find_device
 from ssdcache import InputError
 
 WEARING = 'capacity = "7.68TB"\ndwpd = 1.0\nwarranty_years = 5\n'

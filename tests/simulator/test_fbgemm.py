@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from ssdcache.planner import Planner
-from ssdcache.policies import POLICIES
-from ssdcache.policies.fbgemm import set_of
+from ssdcache.planner.planner import Planner
+from ssdcache.planner.policies import POLICIES
+from ssdcache.planner.policies.fbgemm import set_of
 from ssdcache.stats.metrics import COUNTERS
 from tests.helpers import run_of
 from tests.reference.policies import finalise, network_order

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import sim
-from sim.runs.placement import Scores
+from sim.config.placement import Scores
 from ssdcache import InputError
 from tests.helpers import run_of, zipf_ids
 

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import sim
-from ssdcache.planner import Planner
-from ssdcache.policies import POLICIES
-from ssdcache.policies.queue import Queue
+from ssdcache.planner.planner import Planner
+from ssdcache.planner.policies import POLICIES
+from ssdcache.planner.policies.queue import Queue
 from ssdcache.stats.metrics import COUNTERS
 from tests.helpers import EIGHT, drifting_steps, run_of, trace_of
 from tests.reference.cache import Reference

@@ -7,7 +7,7 @@ import pytest
 
 import sim
 from ssdcache import Error, InputError
-from ssdcache.policies import POLICIES
+from ssdcache.planner.policies import POLICIES
 from ssdcache.stats.metrics import COUNTERS
 from ssdcache.store.store import Store
 from tests.helpers import drifting_steps, trace_of

@@ -23,7 +23,7 @@ IDS = zipf_ids(0, 500, [10_000, 50, 3])
 
 @pytest.mark.parametrize("batch_size", [1, 7, 64, 1000])
 def test_preparing_equals_plain_python_across_batch_boundaries(batch_size, monkeypatch):
-    monkeypatch.setattr("sim.traces.sheet.BATCH_CELLS", 200)
+    monkeypatch.setattr("sim.traces.formats.sheet.BATCH_CELLS", 200)
     bases = np.cumsum([0, *(IDS.max(0) + 1)[:-1]])
     steps = [
         Counter((IDS[at : at + batch_size] + bases).T.ravel().tolist())

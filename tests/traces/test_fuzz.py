@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import sim
-from sim.runs.placement import Scores
-from sim.traces.ids import IdParser
-from sim.units import parse_bytes, parse_duration_ms, parse_size
+from sim.config.placement import Scores
+from sim.support.units import parse_bytes, parse_duration_ms, parse_size
+from sim.traces.prepare.ids import IdParser
 from ssdcache import InputError
 from tests.helpers import FIXTURES
 

@@ -14,7 +14,7 @@ from ssdcache.checks import one_of
 from ssdcache.errors import InputError
 
 if TYPE_CHECKING:
-    from sim.traces.sheet import Sheet
+    from sim.traces.formats.sheet import Sheet
 
 _HEAD_BYTES = 512
 
@@ -42,10 +42,10 @@ FORMATS = {
         ),
         Format("npz", "npz", rb"PK\x03\x04", r"\.npz"),
         Format("oracle-general", "oracle_general", named=r"\.(oracle.?general|bin\b)"),
-        Format("jsonl", "jsonl", rb"(\xef\xbb\xbf)?\s*\{", r"\.(jsonl?|ndjson)\b"),
-        Format("csv", "delimited", named=""),
-        Format("criteo", "criteo"),
-        Format("movielens", "movielens"),
+        Format("jsonl", "text.jsonl", rb"(\xef\xbb\xbf)?\s*\{", r"\.(jsonl?|ndjson)\b"),
+        Format("csv", "text.delimited", named=""),
+        Format("criteo", "text.criteo"),
+        Format("movielens", "text.movielens"),
     )
 }
 _ALIASES = {"tsv": "csv", "text": "csv", "recbole": "csv", "pt": "torch", "json": "jsonl"}
@@ -86,7 +86,7 @@ def _chosen(name: str) -> Format:
 
 
 def _detect(path: Path) -> Format:
-    from sim.traces.files import open_bytes
+    from sim.traces.formats.files import open_bytes
 
     with open_bytes(path) as file:
         head = file.read(_HEAD_BYTES)

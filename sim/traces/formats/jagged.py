@@ -4,8 +4,8 @@ from collections.abc import Generator, Mapping
 
 import numpy as np
 
+from sim.traces.formats.sheet import Batch, Jagged, Sheet, batch_slices
 from sim.traces.options import ReadOptions
-from sim.traces.sheet import Batch, Jagged, Sheet, batch_slices
 from sim.traces.tables import MAX_TABLES, read_tables_file
 from ssdcache.arrays import Array
 from ssdcache.errors import InputError

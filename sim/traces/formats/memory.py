@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from sim.traces.formats.nested import batch_of, leaf_names, leaves
-from sim.traces.sheet import Batch, Sheet, batch_slices
+from sim.traces.formats.sheet import Batch, Sheet, batch_slices
 from ssdcache.arrays import Array
 from ssdcache.errors import InputError
 

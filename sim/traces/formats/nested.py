@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from sim.traces.sheet import Batch
+from sim.traces.formats.sheet import Batch
 from ssdcache.errors import InputError
 
 MAX_DEPTH = 32

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from sim.traces.archive import map_bytes, open_seekable, parse_npy
+from sim.traces.formats.archive import map_bytes, open_seekable, parse_npy
 from sim.traces.formats.memory import matrix_sheet
+from sim.traces.formats.sheet import Sheet
 from sim.traces.options import ReadOptions
-from sim.traces.sheet import Sheet
 
 
 def open_sheet(path: Path, options: ReadOptions) -> Sheet:

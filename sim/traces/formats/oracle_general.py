@@ -5,15 +5,15 @@ from pathlib import Path
 
 import numpy as np
 
-from sim.outputs import writing
-from sim.scratch import scratch_zeros
-from sim.traces.files import open_bytes
+from sim.support.files import writing
+from sim.support.scratch import scratch_zeros
+from sim.traces.formats.files import open_bytes
+from sim.traces.formats.sheet import Batch, Sheet
 from sim.traces.options import ReadOptions
-from sim.traces.sheet import Batch, Sheet
 from sim.traces.trace import Trace
 from ssdcache.arrays import Array
 from ssdcache.errors import InputError
-from ssdcache.jit import kernel
+from ssdcache.jit.decorators import kernel
 
 _RECORD = np.dtype([("time", "<u4"), ("id", "<u8"), ("size", "<u4"), ("next", "<i8")])
 _BATCH_RECORDS = 2**18

@@ -9,9 +9,9 @@ import numpy as np
 from sim.traces.formats import Input
 from sim.traces.formats.jagged import is_jagged, jagged_sheet
 from sim.traces.formats.memory import features_sheet, matrix_sheet
+from sim.traces.formats.sheet import Sheet
 from sim.traces.formats.torch_file import load_torch_file
 from sim.traces.options import ReadOptions
-from sim.traces.sheet import Sheet
 from ssdcache.arrays import Array
 from ssdcache.errors import InputError
 

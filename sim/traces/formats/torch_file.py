@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sim.traces.archive import map_bytes, open_seekable, zip_members
+from sim.traces.formats.archive import map_bytes, open_seekable, zip_members
 from ssdcache.arrays import Array
 from ssdcache.errors import InputError
 

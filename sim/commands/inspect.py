@@ -1,0 +1,109 @@
+"""What is in a trace, table by table, and whether it is long enough to size a cache from."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sim.config.sweep import table_shapes
+from sim.model.totals import MIN_STEADY_STEPS
+from sim.options import RowOptions
+from sim.results import document, frame_of
+from sim.support.ratios import complement, ratio
+from sim.support.units import counted, show_bytes, show_share
+from sim.traces.trace import Trace
+from ssdcache.arrays import Array
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Inspection:
+    """What `inspect` returns. docs/traces.md defines the figures."""
+
+    trace: Trace
+    tables: list[dict[str, Any]]
+    totals: dict[str, Any]
+    verdict: str
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each table."""
+        return frame_of(self.tables)
+
+    def to_dict(self) -> dict[str, Any]:
+        whole = document(self.trace, verdict=self.verdict)
+        whole["trace"] |= self.totals | {"tables": self.tables}
+        return whole
+
+
+def inspect_trace(trace: Trace, rows: RowOptions) -> Inspection:
+    half, last_quarter = trace.steps // 2, trace.steps - max(trace.steps // 4, 1)
+    early, late = trace.uses(0, half, lookups=True), trace.uses(half, lookups=True)
+    recent, is_new = trace.uses(last_quarter), trace.uses(0, last_quarter) == 0
+    uses = trace.uses()
+    by_table = np.argsort(trace.row_tables, kind="stable")
+    groups = np.split(by_table, np.cumsum([table.distinct_rows for table in trace.tables])[:-1])
+    tables = []
+    for table, own in zip(trace.to_dict()["tables"], groups, strict=True):
+        lookups = early[own] + late[own]
+        tables.append(
+            table
+            | {
+                "pooling_factor": ratio(
+                    table["lookups"], trace.samples and trace.samples * len(table["features"])
+                ),
+                "distinct_rows_per_step": int(uses[own].sum()) / trace.steps,
+                "hottest_1pct_share": ratio(
+                    int(lookups[_hottest(lookups)].sum()), table["lookups"]
+                ),
+                "rows_seen_once": int(np.count_nonzero(lookups == 1)),
+                "new_row_rate": ratio(int(is_new[own].sum()), int(recent[own].sum())),
+                "hot_set_drift": _drift(early[own], late[own]),
+            }
+        )
+    shapes = table_shapes(trace, rows)
+    widest = max(shape.row_bytes for shape in shapes)
+    own_bytes = sum(
+        t.distinct_rows * shape.row_bytes for t, shape in zip(trace.tables, shapes, strict=True)
+    )
+    # A cache has filled and turned over, whatever its policy, once twice its rows have been seen.
+    seen = np.count_nonzero(trace.uses(0, max(trace.steps - MIN_STEADY_STEPS, 0)))
+    totals: dict[str, Any] = {
+        "row_bytes": widest,
+        "distinct_bytes": own_bytes,
+        "padding_share": complement(own_bytes, trace.distinct_rows * widest),
+        "largest_step_rows": trace.most_pinned(0),
+        "rows_in_flight": trace.most_pinned(1),
+        "new_row_rate": ratio(int(is_new.sum()), int(recent.sum())),
+        "sizable_cache_rows": int(seen) // 2,
+    }
+    totals["long_enough"] = totals["sizable_cache_rows"] >= totals["rows_in_flight"]
+    return Inspection(trace=trace, tables=tables, totals=totals, verdict=_verdict(trace, totals))
+
+
+def _hottest(lookups: Array) -> Array:
+    return np.argsort(-lookups, kind="stable")[: -(-len(lookups) // 100)]
+
+
+def _drift(early: Array, late: Array) -> float | None:
+    """How much less of the second half the first half's hot set covers than its own does."""
+    if not early.any():
+        return None
+    return complement(int(late[_hottest(early)].sum()), int(late[_hottest(late)].sum()))
+
+
+def _verdict(trace: Trace, totals: dict[str, Any]) -> str:
+    if not totals["long_enough"]:
+        return (
+            f"Too short to size a cache from: in {counted(trace.steps, 'step')}, a cache of the "
+            f"{totals['rows_in_flight']:,} rows in flight may not fill, turn over and then run "
+            f"{MIN_STEADY_STEPS} steps. Record more, or lower --batch-size."
+        )
+    rows = totals["sizable_cache_rows"]
+    return (
+        f"Long enough to size a cache of up to {rows:,} rows "
+        f"({show_bytes(rows * totals['row_bytes'])}), "
+        f"and a larger one if it still misses often. In the last quarter "
+        f"{show_share(totals['new_row_rate'])} of each step's rows are new, which no cache can hit."
+    )

@@ -1,0 +1,189 @@
+"""Miss curves, exact or from a sample of the rows."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sim.commands.mrc.stack import Depths, stack_depths
+from sim.config.sweep import ladder, table_shapes
+from sim.options import CurveOptions, RowOptions
+from sim.results import document, frame_of
+from sim.support.lists import as_list
+from sim.support.ratios import complement
+from sim.support.units import counted, parse_size, show_share
+from sim.traces.subset import subset
+from sim.traces.trace import Trace
+from ssdcache.arrays import Array
+from ssdcache.checks import finite_number, whole_number
+from ssdcache.errors import InputError
+from ssdcache.jit.decorators import kernel
+from ssdcache.jit.hashing import mix
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_PRINTED_SIZES = 16
+_TRUSTED_SAMPLE = 50_000
+
+
+class MissCurve:
+    """LRU's misses without lookahead, at any size. Exact from `largest_step` rows on."""
+
+    def __init__(self, depths: Depths, uses: int, largest_step: int) -> None:
+        self.depths = depths
+        self.uses = uses
+        self.largest_step = largest_step
+        self._hits = np.cumsum(depths.counts) - depths.counts[0]
+        self._counted = int(depths.counts.sum())
+
+    def misses(self, cache_rows: int) -> int:
+        hits = int(self._hits[min(cache_rows // self.depths.unit, len(self._hits) - 1)])
+        # A sample gives the share of uses that miss; the uses themselves are known.
+        return (self._counted - hits) * self.uses // self._counted if self._counted else self.uses
+
+    def point(self, cache_rows: int) -> dict[str, Any]:
+        misses = self.misses(cache_rows)
+        return {
+            "cache_rows": cache_rows,
+            "unique_misses": misses,
+            "hit_rate": complement(misses, self.uses),
+            "approximate": cache_rows < self.largest_step,
+        }
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Curves:
+    """What `mrc` returns. A point has `cache_rows`, `unique_misses`, `hit_rate`, `approximate`."""
+
+    trace: Trace
+    config: dict[str, Any]
+    curve: list[dict[str, Any]]
+    table_curves: dict[str, list[dict[str, Any]]]
+    """For each table, as if it had a cache to itself."""
+    totals: dict[str, Any]
+    warnings: list[str]
+    _whole: MissCurve = field(repr=False)
+
+    def misses(self, cache_rows: int) -> int:
+        """At any size, not only those in `curve`."""
+        return self._whole.misses(whole_number("cache_rows", cache_rows, 0))
+
+    def to_frame(self) -> "pd.DataFrame":
+        return frame_of(self.curve)
+
+    def to_dict(self) -> dict[str, Any]:
+        tables = [{"name": name, "curve": curve} for name, curve in self.table_curves.items()]
+        parts = {"config": self.config, "totals": self.totals, "curve": self.curve}
+        return document(self.trace, runs=[], **parts, table_curves=tables, warnings=self.warnings)
+
+
+def miss_curves(
+    trace: Trace, scored_from: int, *, by_table: bool, sample: tuple[Trace, Array] | None = None
+) -> list[MissCurve]:
+    source, weights = sample or (trace, None)
+    depths = stack_depths(source, scored_from, by_table=by_table, weights=weights)
+    if not by_table:
+        return [
+            MissCurve(
+                depths[0], len(trace.rows) - int(trace.starts[scored_from]), trace.most_pinned(0)
+            )
+        ]
+    uses, largest = np.zeros((2, len(trace.tables)), np.int64)
+    _table_loads(trace.rows, trace.starts, trace.row_tables, scored_from, uses, largest)
+    return [
+        MissCurve(*curve) for curve in zip(depths, uses.tolist(), largest.tolist(), strict=True)
+    ]
+
+
+def find_curves(trace: Trace, rows: RowOptions, options: CurveOptions) -> Curves:
+    row_bytes = max(shape.row_bytes for shape in table_shapes(trace, rows))
+    warmup = whole_number("--warmup", options.warmup, 0)
+    scored_from = warmup if warmup < trace.steps else 0
+    sizes = None
+    if options.cache is not None and str(options.cache).lower() != "auto":
+        asked = [parse_size("--cache", size) for size in as_list("--cache", options.cache)]
+        sizes = [
+            whole_number("--cache", size.rows(row_bytes, trace.distinct_rows), 1) for size in asked
+        ]
+    sample = None if options.sample is None else _sample(trace, options.sample)
+    [whole] = miss_curves(trace, scored_from, by_table=False, sample=sample)
+    tables = miss_curves(trace, scored_from, by_table=True, sample=sample)
+
+    def points(curve: MissCurve, distinct_rows: int) -> list[dict[str, Any]]:
+        smallest = min(max(curve.largest_step, distinct_rows // 10_000), distinct_rows // 16)
+        return [
+            curve.point(size) | {"cache_bytes": size * row_bytes, "estimate": sample is not None}
+            for size in sizes or ladder(smallest, distinct_rows, _PRINTED_SIZES)
+        ]
+
+    warnings = list(trace.reading.warnings)
+    if warmup > scored_from:
+        warnings.append(
+            f"The trace is too short to drop a warm-up of {counted(warmup, 'step')}, so "
+            "it is left whole."
+        )
+    sampled_rows = sample[0].distinct_rows if sample else None
+    if sampled_rows is not None and sampled_rows < min(_TRUSTED_SAMPLE, trace.distinct_rows):
+        warnings.append(
+            f"Only {counted(sampled_rows, 'row')} were sampled; the hit rate is within 0.01 "
+            f"from {_TRUSTED_SAMPLE:,} on. Raise --sample."
+        )
+    cold = whole.misses(2**62)
+    if 2 * cold > whole.misses(max(trace.distinct_rows // 10, 1)):
+        warnings.append(
+            "Cold misses dominate: they cap the hit rate at "
+            f"{show_share(complement(cold, whole.uses))}, "
+            "so a longer trace would show a different curve."
+        )
+    return Curves(
+        trace=trace,
+        config={
+            "policy": "lru",
+            "prefetch": "none",
+            "warmup": warmup,
+            "sample": options.sample,
+            "row_bytes": row_bytes,
+        }
+        | trace.reading.options,
+        curve=points(whole, trace.distinct_rows),
+        table_curves={
+            t.name: points(c, t.distinct_rows) for t, c in zip(trace.tables, tables, strict=True)
+        },
+        totals={
+            "steps": trace.steps - scored_from,
+            "unique_indices": whole.uses,
+            "cold_misses": cold,
+            "exact_from_rows": None if sample else whole.largest_step,
+            "sampled_rows": sampled_rows,
+        },
+        warnings=warnings,
+        _whole=whole,
+    )
+
+
+def _sample(trace: Trace, rate: float) -> tuple[Trace, Array]:
+    """Rows are kept by hash at `rate`; those hotter than average, in proportion more often.
+
+    Every kept row then stands for about as many uses, so none can tilt the curve by its luck.
+    """
+    if not 1e-6 <= finite_number("--sample", rate) <= 1:
+        raise InputError(f"--sample must be a rate from 0.000001 to 1, not {rate}")
+    heat = np.maximum(trace.uses() * (trace.distinct_rows / len(trace.rows)), 1)
+    weights = np.maximum(np.rint(1 / (rate * heat)), 1).astype(np.uint64)
+    keep = mix(trace.keys.astype(np.uint64) + np.uint64(1)) % weights == 0
+    return subset(trace, keep), weights[keep]
+
+
+@kernel
+def _table_loads(
+    rows: Array, starts: Array, row_tables: Array, scored_from: int, uses: Array, largest: Array
+) -> None:
+    """A step's rows lie table by table, so each table has one run in it."""
+    for step in range(len(starts) - 1):
+        run, previous = 0, -1
+        for row in rows[starts[step] : starts[step + 1]]:
+            table = row_tables[row]
+            run, previous = run + 1 if table == previous else 1, table
+            largest[table] = max(largest[table], run)
+            uses[table] += step >= scored_from

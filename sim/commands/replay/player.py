@@ -1,0 +1,102 @@
+"""Plays a trace's steps through the library's pipeline, at the pace of the step time."""
+
+import time
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from sim.commands.replay.contents import Checked, Unchecked
+from sim.config.setup import Setup
+from sim.counting.predictors import new_predictor
+from sim.counting.warm_start import Start
+from sim.support.progress import Progress
+from sim.support.scratch import scratch_zeros
+from sim.traces.trace import Trace
+from ssdcache.arrays import Array
+from ssdcache.clock import now_ms
+from ssdcache.rows.buffers import Buffers
+from ssdcache.runtime.directory import Lookups
+from ssdcache.runtime.mover import Mover
+from ssdcache.runtime.pipeline import Pipeline
+from ssdcache.runtime.worker import Request, Values
+from ssdcache.stats.delivery import Reporting
+from ssdcache.stats.metrics import METRICS
+from ssdcache.store.statistics import HAS_DEVICE_COUNTERS, Probe
+from ssdcache.store.store import Store
+
+_UNMEASURED = () if HAS_DEVICE_COUNTERS else ("device_read_bytes", "device_written_bytes")
+_RECORD = np.dtype(
+    [
+        (m.name, float if m.unit == "ms" or m.name in _UNMEASURED else np.int64)
+        for m in METRICS.values()
+    ]
+)
+
+
+class Played(NamedTuple):
+    records: Array  # by step, from the first that was not skipped
+    closing_flush: Values
+    elapsed_ms: float
+    statistics_ms: float
+
+
+def play(
+    trace: Trace,
+    setup: Setup,
+    store: Store,
+    contents: Checked | Unchecked,
+    reporting: Reporting,
+    progress: Progress,
+) -> Played:
+    """Closes the store, however it ends."""
+    cache, first = setup.cache, setup.cache.warm_start
+    start, predictor = Start(trace, cache), new_predictor(trace, cache.prefetch)
+    records = scratch_zeros(trace.steps - first, _RECORD)
+    compute_ms = scratch_zeros(len(records), float)
+    scored_from, probe = setup.scored_from(trace), Probe(store)
+
+    def record(number: int, values: Values) -> None:
+        at = number - bool(first)
+        if at >= 0:
+            values["compute_duration_ms"] = compute_ms[at]
+            records[at] = tuple(values.get(name, np.nan) for name in METRICS)
+            if first + at >= scored_from:
+                reporting.add(first + at, values)
+
+    def request(step: int) -> Request:
+        span = trace.span(step)
+        resolve = partial(_lookups, trace.rows[span], trace.counts[span])
+        return Request(resolve, partial(predictor.extras, step) if predictor else None)
+
+    buffers = Buffers(contents.shape, min(cache.cache_rows, trace.distinct_rows))
+    mover = Mover(start.planner, store, buffers, contents.initial)
+    pipeline = Pipeline(start.planner, mover, seed=0, probe=probe, on_step=record)
+    try:
+        if first:
+            warm = partial(_lookups, start.warm_rows, np.ones_like(start.warm_rows))
+            with pipeline.prefetch(Request(warm)):
+                pass
+            pipeline.run(start.warmed)
+        started = now_ms()
+        prefetches = (pipeline.prefetch(request(step)) for step in range(first, trace.steps))
+        for at, step in enumerate(pipeline.steps(prefetches, cache.prefetch.depth)):
+            entered = now_ms()
+            contents.compute(step, first + at, setup.mode == "train")
+            compute_ms[at] = now_ms() - entered
+            progress("Replaying", at + 1, len(records))
+            if (left_ms := entered + setup.step_time_ms - now_ms()) > 0:
+                time.sleep(left_ms / 1e3)
+        flushing = pipeline.run(now_ms)
+        rows = pipeline.flush()
+        ended = now_ms()
+        closing: Values = {"rows_written": rows, "written_bytes": rows * setup.shape.row_bytes}
+        closing |= {"duration_ms": ended - flushing} | probe.sample()
+        return Played(records, closing, ended - started, probe.spent_ms)
+    finally:
+        pipeline.stop()
+
+
+def _lookups(rows: Array, counts: Array) -> Lookups:
+    """A prepared trace keeps how often a row is looked up, not where, so repeats are adjacent."""
+    return Lookups(rows, counts, np.repeat(np.arange(len(rows), dtype=np.uint32), counts))

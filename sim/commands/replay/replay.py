@@ -1,0 +1,205 @@
+"""One replay, from an empty folder to its `Run`."""
+
+from contextlib import closing
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sim.commands.replay import measured
+from sim.commands.replay.contents import Checked, Unchecked
+from sim.commands.replay.player import Played, play
+from sim.commands.replay.scratch_store import (
+    StorePlan,
+    check_free_space,
+    file_system,
+    fill_store,
+    plan_store,
+)
+from sim.config.prefetch import parse_prefetch
+from sim.config.setup import Setup
+from sim.config.sharding import Shards
+from sim.counting.driver import Counts
+from sim.counting.executors import Task, run_task
+from sim.model import advice
+from sim.model.summary import summarise
+from sim.model.totals import step_table, sum_up
+from sim.options import ReplayOptions, StoreOptions
+from sim.results import Figures, Run
+from sim.support.progress import Progress, silent
+from sim.support.scratch import scratch_folder
+from sim.traces.trace import Trace
+from ssdcache.checks import whole_number
+from ssdcache.errors import Error
+from ssdcache.rows.buffers import check_fits_in_memory
+from ssdcache.stats.delivery import Reporting
+from ssdcache.stats.metrics import METRICS
+from ssdcache.store.store import Store
+
+# What the model says of a drive, which a replay reports only for a drive that was named.
+_OF_THE_DEVICE = (
+    "dwpd",
+    "ssd_life_days",
+    "ssd_life_days_low",
+    "ssd_life_days_high",
+    "wear_factors",
+    "drive_utilisation",
+    "drive_headroom",
+    "drives_for_speed",
+    "drives_for_endurance",
+    "drives_for_capacity",
+)
+
+
+class Replayer:
+    def __init__(
+        self, shards: Shards, store: StoreOptions, options: ReplayOptions, device_named: bool
+    ) -> None:
+        self._shards = shards
+        self._trace = shards.trace
+        self._store = store
+        self._options = options
+        self._seed = whole_number("--seed", options.seed, 0)
+        self._device_named = device_named
+
+    def run(self, setup: Setup, progress: Progress = silent) -> Run:
+        config = setup.to_dict(self._trace) | asdict(self._store)
+        config |= {"store_dir": self._store.store_dir and str(self._store.store_dir)}
+        config |= {"verify": self._options.verify, "seed": self._seed}
+        if not self._device_named:
+            config["device"] = None
+        try:
+            return self._run(setup, Figures(config), progress)
+        except Error as error:
+            return Run(config=Figures(config), error=error)
+
+    def _run(self, setup: Setup, config: Figures, progress: Progress) -> Run:
+        trace, row_bytes = self._trace, setup.shape.row_bytes
+        plan = plan_store(trace, row_bytes, self._store)
+        reporting = Reporting(self._options.reporters, self._options.report_every, row_bytes)
+        # Simulating first costs next to nothing, and says how much memory and space to ask for.
+        counts = run_task(self._shards, Task(setup.cache, 0, setup.scored_from(trace)))
+        if isinstance(counts, Error):
+            raise counts
+        held = sum(
+            min(rows, trace.distinct_rows) for rows in (setup.cache.cache_rows, setup.cache.l2_rows)
+        )
+        in_a_step = counts.records["pad_rows"].max() + 4 * counts.records["requested_indices"].max()
+        check_fits_in_memory(held + int(in_a_step), row_bytes)
+        with scratch_folder(self._store.store_dir, "--store-dir") as folder:
+            written = int(counts.records["rows_written"].sum()) + counts.dirty_at_end
+            check_free_space(folder, plan, row_bytes, written)
+            progress("Compiling", 0, None)
+            self._rehearse(setup, plan, folder / "rehearsal")
+            try:
+                played, facts = self._play(
+                    trace, setup, plan, folder / "store", reporting, progress
+                )
+            finally:
+                reporting.close()
+            facts["file_system"], facts["has_drive"] = file_system(folder)
+            facts["folder"] = str(folder.parent)
+        return self._report(setup, config, counts, played, facts)
+
+    def _play(
+        self,
+        trace: Trace,
+        setup: Setup,
+        plan: StorePlan,
+        folder: Path,
+        reporting: Reporting,
+        progress: Progress,
+    ) -> tuple[Played, dict[str, Any]]:
+        contents = (Checked if self._options.verify else Unchecked)(trace, setup.shape, self._seed)
+        preloaded = setup.init == "preload"
+        store = Store(folder, contents.shape, self._seed, plan.settings, True, log=False)
+        with closing(store):
+            keys = trace.keys if preloaded else trace.keys[:0]
+            fill_store(store, keys, plan.filler_rows, contents.initial, progress)
+            played = play(trace, setup, store, contents, reporting, progress)
+        facts = asdict(store.settings) | {
+            "page_cache": self._store.page_cache,
+            "size_bytes": plan.size_bytes,
+        }
+        if isinstance(contents, Checked):
+            with closing(
+                Store(folder, contents.shape, self._seed, plan.settings, False)
+            ) as reopened:
+                contents.check_store(reopened, preloaded)
+            facts["verified"] = {"lookups": contents.lookups_checked, "rows": contents.rows_checked}
+        return played, facts
+
+    def _rehearse(self, setup: Setup, plan: StorePlan, folder: Path) -> None:
+        """A tiny run through the same kernels, so that no clock ever includes compiling them."""
+        rows = np.arange(200, dtype=np.uint32) % 100
+        tiny = replace(
+            self._trace,
+            rows=rows,
+            counts=np.ones_like(rows),
+            starts=np.arange(0, len(rows) + 1, 50),
+            keys=np.arange(100),
+            row_tables=np.zeros(100, np.uint16),
+        )
+        prefetch = (
+            parse_prefetch("history:1") if setup.cache.prefetch.predicts else setup.cache.prefetch
+        )
+        cache = replace(
+            setup.cache,
+            cache_rows=32,
+            l2_rows=min(setup.cache.l2_rows, 1),
+            prefetch=prefetch,
+            warm_start=0,
+        )
+        quiet = Reporting((), 1, 0)
+        self._play(
+            tiny,
+            replace(setup, cache=cache, step_time_ms=0),
+            plan._replace(filler_rows=0),
+            folder,
+            quiet,
+            silent,
+        )
+
+    def _report(
+        self, setup: Setup, config: Figures, counts: Counts, played: Played, store: dict[str, Any]
+    ) -> Run:
+        trace, records = self._trace, played.records
+        columns = {name: records[name] for name in METRICS}
+        steps = step_table(columns, setup.cache.warm_start, setup.scored_from(trace))
+        real = sum_up(steps) | measured.measured_speed(records, steps, setup)
+        real |= measured.store_figures(records, real, played.closing_flush, store["size_bytes"])
+        real |= {"elapsed_ms": played.elapsed_ms, "statistics_ms": played.statistics_ms}
+        real["closing_flush_rows"] = played.closing_flush["rows_written"]
+        amplification = real["write_amplification"] if real["store_rewritten"] else None
+        summary = summarise(self._shards, setup, [counts._replace(records=records)], amplification)
+        totals = summary.totals | real
+        details = {
+            "basis": {
+                "counters": "measured",
+                "times": "measured",
+                "step_time": setup.step_time_basis,
+            },
+            "fbgemm_lacks": setup.cache.fbgemm_gaps(),
+            **summary.details,
+            "verified": store.pop("verified", None),
+            "store": store,
+            "closing_flush": played.closing_flush,
+        }
+        if self._device_named:
+            errors = measured.prediction_errors(summary.totals, real)
+            details["prediction"] = {"basis": setup.device.basis, **errors}
+        else:
+            totals |= dict.fromkeys(_OF_THE_DEVICE)
+        warnings = list(advice.warnings(trace, setup, summary, counts.unknown_keys))
+        warnings += measured.warnings(
+            steps, totals, store, setup.device if self._device_named else None
+        )
+        return Run(
+            config=config,
+            totals=Figures(totals),
+            steps=steps,
+            verdict=advice.verdict(totals, setup),
+            warnings=warnings,
+            details=Figures(details),
+        )

@@ -1,0 +1,99 @@
+"""A replay's store: sized, checked against the drive's free space, and filled."""
+
+import shutil
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import psutil
+
+from sim.model.memory import write_buffer_bytes
+from sim.options import StoreOptions
+from sim.support.progress import Progress
+from sim.support.units import parse_bytes, show_bytes
+from sim.traces.trace import Trace
+from ssdcache.arrays import Array
+from ssdcache.errors import InputError
+from ssdcache.store.settings import StoreSettings
+from ssdcache.store.store import Store
+
+_MEMORY_FILE_SYSTEMS = {"tmpfs", "ramfs", "devtmpfs"}
+# Universal compaction lets old versions reach four times the data, and needs room for its output.
+_MOST_COPIES = 6
+_SPARE_BYTES = 2**24
+
+
+class StorePlan(NamedTuple):
+    settings: StoreSettings
+    filler_rows: int
+    size_bytes: int  # of all its rows, once they are stored
+
+
+def plan_store(trace: Trace, row_bytes: int, options: StoreOptions) -> StorePlan:
+    wanted = parse_bytes("--store-size", options.store_size or 0)
+    filler_rows = max(wanted // row_bytes - trace.distinct_rows, 0)
+    size_bytes = (trace.distinct_rows + filler_rows) * row_bytes
+    settings = StoreSettings(
+        shards=options.shards,
+        read_threads=options.read_threads,
+        direct_io=not options.page_cache,
+        write_buffer_bytes=write_buffer_bytes(size_bytes),
+        block_cache_bytes=parse_bytes("--block-cache", options.block_cache),
+    )
+    if options.write_buffer is not None:
+        settings = replace(
+            settings, write_buffer_bytes=parse_bytes("--write-buffer", options.write_buffer)
+        )
+    return StorePlan(settings, filler_rows, size_bytes)
+
+
+def check_free_space(folder: Path, plan: StorePlan, row_bytes: int, rows_written: int) -> None:
+    written = rows_written * row_bytes
+    rows_bytes = (
+        min(2 * (plan.size_bytes + written), _MOST_COPIES * plan.size_bytes)
+        if written
+        else plan.size_bytes
+    )
+    # Each row also has a key, and its share of the index.
+    needed = rows_bytes * (row_bytes + 24) // row_bytes + _SPARE_BYTES
+    free = shutil.disk_usage(folder).free
+    if needed > free:
+        raise InputError(
+            f"the store may need {show_bytes(needed)}, and {folder.parent} has {show_bytes(free)} "
+            "free; choose another --store-dir, or a smaller --dim or --max-steps"
+        )
+
+
+def fill_store(
+    store: Store,
+    keys: Array,
+    filler_rows: int,
+    initial: Callable[[Array], Array],
+    progress: Progress,
+) -> None:
+    """Load `keys`, then filler rows above them all."""
+    keys = np.sort(keys)
+    total = len(keys) + filler_rows
+    for piece in store.pieces(total):
+        numbers = np.arange(piece.start, min(piece.stop, total))
+        part = np.concatenate([keys[piece], 2**63 - 1 - total + numbers[numbers >= len(keys)]])
+        store.load(part, initial(part))
+        progress("Loading the store", int(numbers[-1]) + 1, total)
+
+
+def file_system(folder: Path) -> tuple[str, bool]:
+    """Its type, and whether a drive is behind it."""
+    mounts = [
+        mount
+        for mount in psutil.disk_partitions(all=True)
+        if folder.is_relative_to(mount.mountpoint)
+    ]
+    # Of several mounts on one point, the last is on top.
+    kind = (
+        max(reversed(mounts), key=lambda mount: len(mount.mountpoint)).fstype
+        if mounts
+        else "unknown"
+    )
+    return kind, kind not in _MEMORY_FILE_SYSTEMS

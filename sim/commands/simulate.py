@@ -1,0 +1,107 @@
+"""Runs a list of setups through the planner and the device model, and compares them."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from sim.config.setup import Setup
+from sim.config.sharding import Shards
+from sim.config.sweep import Sweep
+from sim.counting.driver import Counts
+from sim.counting.executors import Executor, Task
+from sim.model import advice
+from sim.model.summary import summarise
+from sim.results import Figures, Result, Run
+from sim.support.progress import Progress, silent
+from sim.support.ratios import ratio
+from sim.traces.trace import Trace
+from ssdcache.errors import Error
+
+# The knee is the shallowest depth that comes this close to the best efficiency.
+_KNEE_TOLERANCE = 0.01
+
+
+def simulate_setups(
+    shards: Shards, setups: Sequence[Setup], executor: Executor, progress: Progress = silent
+) -> list[Run]:
+    groups = [tasks_of(setup, shards.trace) for setup in setups]
+    tasks = list(dict.fromkeys(task for group in groups for task in group))
+    outcomes = dict(zip(tasks, executor.run(tasks, progress), strict=True))
+    return [
+        predicted_run(shards, setup, [outcomes[task] for task in group])
+        for setup, group in zip(setups, groups, strict=True)
+    ]
+
+
+def tasks_of(setup: Setup, trace: Trace) -> list[Task]:
+    return [Task(setup.cache, rank, setup.scored_from(trace)) for rank in range(setup.cache.ranks)]
+
+
+def predicted_run(shards: Shards, setup: Setup, outcomes: Sequence[Counts | Error]) -> Run:
+    config = Figures(setup.to_dict(shards.trace))
+    counts = [outcome for outcome in outcomes if isinstance(outcome, Counts)]
+    if len(counts) < len(outcomes):
+        return Run(config=config, error=next(o for o in outcomes if isinstance(o, Error)))
+    summary = summarise(shards, setup, counts)
+    basis = {
+        "counters": "exact",
+        "times": f"predicted: {setup.device.basis}",
+        "step_time": setup.step_time_basis,
+    }
+    return Run(
+        config=config,
+        totals=Figures(summary.totals),
+        steps=summary.steps,
+        verdict=advice.verdict(summary.totals, setup),
+        warnings=list(
+            advice.warnings(shards.trace, setup, summary, sum(c.unknown_keys for c in counts))
+        ),
+        details=Figures(
+            {"basis": basis, "fbgemm_lacks": setup.cache.fbgemm_gaps(), **summary.details}
+        ),
+    )
+
+
+def compared(sweep: Sweep, setups: Sequence[Setup], runs: Sequence[Run]) -> Result:
+    """Adds what only a comparison shows: the distance to `belady`, and the knee in depth."""
+    pairs = list(zip(setups, runs, strict=True))
+    optimum = {
+        _all_but(setup, policy=""): run.totals.unique_misses
+        for setup, run in pairs
+        if setup.cache.policy == "belady" and not run.error
+    }
+    ranked = []
+    for setup, run in pairs:
+        if not run.error:
+            times = ratio(run.totals.unique_misses, optimum.get(_all_but(setup, policy="")))
+            excess = {"misses_over_belady": None if times is None else times - 1}
+            run = replace(run, totals=Figures({**run.totals, **excess}))
+        ranked.append(run)
+    details: dict[str, Any] = {"knees": _knees(pairs)}
+    if sweep.scores.rules or setups[0].cache.by_table:
+        details["placement_map"] = sweep.scores.resolved()
+    return Result(trace=sweep.trace, runs=ranked, details=Figures(details))
+
+
+def _all_but(setup: Setup, **blanked: Any) -> Setup:
+    """A key for the setups that differ only in those fields. Sizes count as asked, not rounded."""
+    return replace(setup, cache=replace(setup.cache, cache_rows=0, **blanked))
+
+
+def _knees(pairs: list[tuple[Setup, Run]]) -> list[dict[str, Any]]:
+    series: defaultdict[Setup, dict[int, int]] = defaultdict(dict)
+    for number, (setup, run) in enumerate(pairs):
+        prefetch = setup.cache.prefetch
+        if not (run.error or prefetch.window or prefetch.predicts) and setup.step_time_ms:
+            series[_all_but(setup, prefetch=None)][prefetch.depth] = number
+    knees = []
+    for by_depth in series.values():
+        if len(by_depth) > 1:
+            efficiency = {
+                depth: pairs[n][1].totals.offload_efficiency for depth, n in by_depth.items()
+            }
+            good_enough = max(efficiency.values()) - _KNEE_TOLERANCE
+            depth = min(depth for depth, value in efficiency.items() if value >= good_enough)
+            knees.append({"run": by_depth[depth], "depth": depth, "depths": sorted(by_depth)})
+    return knees

@@ -1,0 +1,54 @@
+"""What `tune` returns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from sim.commands.tune.owners import offload_stats
+from sim.results import Result, Run, document
+from sim.traces.trace import Trace
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Tuning:
+    trace: Trace
+    targets: dict[str, float]
+    verdict: str
+    recommendation: Run | None
+    closest: Run | None
+    """The nearest miss, where there is no recommendation."""
+    runs: list[Run]
+    """The best for each policy and prefetcher that was listed."""
+    margins: dict[str, float | None]
+    settings: dict[str, Any] | None
+    frontier: list[dict[str, Any]]
+    alternatives: list[dict[str, Any]]
+    ssd_needed: bool
+    simulations: int
+    """How many it took to find the recommendation, without the alternatives."""
+    placement_map: list[dict[str, Any]]
+    _curves: Callable[[], dict[str, list[dict[str, Any]]]] = field(repr=False)
+
+    def miss_curves(self) -> dict[str, list[dict[str, Any]]]:
+        """Simulates the listed policies, and `belady`, at sizes around the one that was found."""
+        return self._curves()
+
+    def offload_stats(self) -> dict[str, dict[str, Any]]:
+        """For each table, the arguments of TorchRec's `EmbeddingOffloadStats`."""
+        return offload_stats(self.trace)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each of `runs`."""
+        return Result(trace=self.trace, runs=self.runs).to_frame()
+
+    def to_dict(self) -> dict[str, Any]:
+        plain = {
+            name: value for name, value in vars(self).items() if name not in ("trace", "_curves")
+        }
+        plain["runs"] = [run.to_dict() for run in self.runs]
+        for name in ("recommendation", "closest"):
+            plain[name] = plain[name] and plain[name].to_dict()
+        return document(self.trace, **plain)

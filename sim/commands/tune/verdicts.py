@@ -1,0 +1,97 @@
+"""The outcome of tuning, in words."""
+
+from collections.abc import Iterator
+
+from sim.commands.tune.search import Trial
+from sim.commands.tune.targets import Targets, show
+from sim.config.placement import TIERS
+from sim.config.sweep import Sweep
+from sim.model import memory
+from sim.model.totals import MIN_STEADY_STEPS
+from sim.support.ratios import complement
+from sim.support.units import counted, show_bytes, show_share
+
+
+def verdict(best: Trial, targets: Targets) -> str:
+    cache, totals = best.setup.cache, best.run.totals
+    if not best.met:
+        return f"Nothing reaches {targets}: {'; '.join(_reasons(best, targets))}."
+    l2 = f", an L2 of {cache.l2_rows:,} rows" if cache.l2_rows else ""
+    per_rank = " a rank" if cache.ranks > 1 else ""
+    return (
+        f"For {targets}: an L1 of {counted(cache.cache_rows, 'row')}{l2} and "
+        f"{counted(best.setup.drives, 'drive')}, "
+        f"with {cache.policy} and {cache.prefetch.name}. That takes "
+        f"{show_bytes(totals.hbm_bytes)} of HBM{per_rank}, "
+        "pad included."
+    )
+
+
+def ssd_needed(sweep: Sweep, best: Trial) -> tuple[bool, str]:
+    """Whether the tables have to be offloaded at all and, if not, why not."""
+    setup = best.setup
+    sizes = [
+        memory.table_bytes(sweep.shards.get(setup.cache, rank).whole, setup, *TIERS)
+        for rank in range(setup.cache.ranks)
+    ]
+    per_host = setup.ranks_per_host
+    host_bytes = max(sum(sizes[at : at + per_host]) for at in range(0, len(sizes), per_host))
+    tables = "the tables" if sweep.trace.declared_rows else "the rows of this trace"
+    if not {"ssd", "readonly"} & set(setup.cache.tiers):
+        return False, "No SSD is needed: every table is placed in memory."
+    if max(sizes) <= max(setup.hbm_budget or 0, best.met * best.run.totals.hbm_bytes):
+        return (
+            False,
+            f"No SSD is needed: {tables} fit in {show_bytes(max(sizes))} of HBM (--place hbm:inf).",
+        )
+    if host_bytes <= (setup.dram_budget or 0):
+        return (
+            False,
+            f"No SSD is needed: {tables} fit in {show_bytes(host_bytes)} of "
+            "DRAM (--place dram:inf).",
+        )
+    return True, ""
+
+
+def _reasons(closest: Trial, targets: Targets) -> Iterator[str]:
+    setup, totals, short = closest.setup, closest.run.totals, targets.short(closest.run)
+    for name in setup.over_budget(totals):
+        yield (
+            f"the closest setup needs {show_bytes(totals[f'{name}_bytes'])} "
+            f"of {name.upper()}, over the budget"
+        )
+    within = "within the budget " if setup.hbm_budget is not None else ""
+    if "hit_rate" in short:
+        cap = complement(totals.cold_misses, totals.unique_indices) or 0
+        if cap < targets.least["hit_rate"]:
+            yield f"cold misses cap the hit rate at {show_share(cap)}"
+        else:
+            yield f"the best hit rate {within}is {show_share(totals.hit_rate)}"
+    if "offload_efficiency" in short:
+        saturated = (
+            totals.prefetch_duration_ms + totals.write_duration_ms
+            > totals.steps * setup.step_time_ms
+        )
+        if saturated and totals.limited_by not in ("link", "host CPU"):
+            cause = f"the drive is saturated ({totals.limited_by})"
+        elif saturated:
+            cause = f"the {totals.limited_by} is saturated"
+        else:
+            cause = "the lookahead is too short to hide the reads"
+        yield f"{cause}, and the best efficiency {within}is {show_share(totals.offload_efficiency)}"
+    if "ssd_life_days" in short:
+        life = show("ssd_life_days", totals.ssd_life_days)
+        yield (
+            f"the drive lasts {life} at the largest size {within}that this trace can "
+            "fill and turn over"
+        )
+    if targets.life_unknown(closest.run):
+        if totals.steady_steps < MIN_STEADY_STEPS:
+            yield (
+                "the trace is too short to estimate wear, which needs "
+                f"{MIN_STEADY_STEPS} steady steps"
+            )
+        else:
+            yield (
+                "the device profile lacks capacity, dwpd or warranty_years, so its life is unknown"
+            )

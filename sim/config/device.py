@@ -1,0 +1,139 @@
+"""Drives: the built-in classes, and profiles in TOML."""
+
+import json
+import math
+import os
+import tomllib
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from sim.support.files import read_settings
+from sim.support.units import parse_bytes
+from ssdcache.errors import InputError
+
+DEFAULT_CLASS = "pcie4-tlc"
+RATED = "drive rating, best case"
+MEASURED = "RocksDB measured on this host"
+_FORMAT = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Device:
+    """A limit that is None does not bind. Sizes are in bytes, and bandwidths in bytes a second."""
+
+    name: str
+    read_iops: float | None = None
+    read_latency_us: float = 0
+    queue_depth: float | None = None
+    read_bandwidth: int | None = None
+    write_bandwidth: int | None = None
+    link_bandwidth: int | None = None
+    block_size: int | None = None
+    capacity: int | None = None
+    dwpd: float | None = None
+    warranty_years: float | None = None
+    write_amplification: float = 1
+    write_amplification_low: float | None = None
+    write_amplification_high: float | None = None
+    write_amplification_measured: bool = False
+    host_step_us: float = 0
+    host_row_us: float = 0
+    host_read_us: float = 0
+    host_read_bandwidth: int | None = None
+    host_write_us: float = 0
+    host_write_bandwidth: int | None = None
+    busy_read_factor: float = 1
+    calibrated: bool = False
+    note: str = ""
+
+    @property
+    def basis(self) -> str:
+        return MEASURED if self.calibrated else RATED
+
+    def profile(self) -> dict[str, Any]:
+        """What a TOML file would say to give this device."""
+        changed = {f.name: getattr(self, f.name) for f in fields(self)[1:]}
+        return {
+            key: f"{value}B{'/s' * key.endswith('bandwidth')}" if key in _SIZES else value
+            for key, value in changed.items()
+            if value != getattr(Device, key)
+        }
+
+    def to_toml(self) -> str:
+        lines = (f"{key} = {json.dumps(value)}\n" for key, value in self.profile().items())
+        return f"format = {_FORMAT}\n{''.join(lines)}"
+
+
+_SIZES = {f.name for f in fields(Device) if f.name.endswith(("bandwidth", "size", "capacity"))}
+_MAY_BE_ZERO = {f.name for f in fields(Device) if f.name.endswith("_us")}
+
+
+def _rated(
+    name: str, tb: float, iops: int, latency_us: int, gb_s: tuple[float, float], dwpd: float
+) -> Device:
+    return Device(
+        name=name,
+        read_iops=iops,
+        read_latency_us=latency_us,
+        queue_depth=32,
+        read_bandwidth=round(gb_s[0] * 1e9),
+        write_bandwidth=round(gb_s[1] * 1e9),
+        link_bandwidth=25 * 10**9,
+        block_size=4096,
+        capacity=round(tb * 1e12),
+        dwpd=dwpd,
+        warranty_years=5,
+        write_amplification=3,
+        write_amplification_low=1,
+        write_amplification_high=10,
+    )
+
+
+# Assumed figures for each kind of drive, rounded from vendors' "up to" ratings.
+CLASSES = {
+    device.name: device
+    for device in (
+        _rated("pcie4-tlc", 7.68, 1_000_000, 80, (7.0, 4.3), 1),
+        _rated("pcie5-tlc", 7.68, 3_300_000, 60, (14, 10), 1),
+        _rated("qlc", 61.44, 1_000_000, 110, (7.0, 3.3), 0.58),
+        _rated("optane", 0.75, 550_000, 10, (2.4, 2.0), 30),
+        _rated("sata", 3.84, 72_000, 110, (0.50, 0.49), 1.1),
+    )
+}
+
+
+def find_device(name: str | os.PathLike[str]) -> Device:
+    if str(name).lower() in CLASSES:
+        return CLASSES[str(name).lower()]
+    path = Path(name)
+    if not path.is_file():
+        raise InputError(f"--device {name} is neither a file nor one of {', '.join(CLASSES)}")
+    try:
+        entries = tomllib.loads(read_settings(path))
+        if entries.pop("format", _FORMAT) != _FORMAT:
+            raise InputError(f"this ssdcache reads format {_FORMAT} only; upgrade ssdcache")
+        return Device(
+            name=str(name), **{k.lower(): _checked(k.lower(), v) for k, v in entries.items()}
+        )
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f"device profile {path}: {error}") from error
+
+
+def _checked(key: str, value: Any) -> Any:
+    defaults = asdict(Device(name=""))
+    del defaults["name"]
+    if key not in defaults:
+        raise InputError(f"unknown key {key!r}; the keys are {', '.join(defaults)}")
+    if isinstance(defaults[key], bool | str):
+        if type(value) is not type(defaults[key]):
+            raise InputError(f"{key} must be {'text' if key == 'note' else 'true or false'}")
+        return value
+    if key in _SIZES:
+        per_second = key.endswith("bandwidth") and isinstance(value, str)
+        value = parse_bytes(key, value.lower().removesuffix("/s") if per_second else value)
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise InputError(f"{key} must be a number, not {value!r}")
+    if not 0 <= value < 1e24 or math.isnan(value) or (value < 1e-9 and key not in _MAY_BE_ZERO):
+        raise InputError(f"{key} must be positive and finite, not {value}")
+    return value

@@ -1,0 +1,138 @@
+"""Placement rules: a score for each tier, operation and range of table sizes."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from sortedcontainers import SortedDict
+
+from sim.support.units import parse_bytes
+from ssdcache.checks import one_of
+from ssdcache.errors import InputError
+
+OPERATIONS = ("train", "infer")
+# In the order that breaks ties, each with the operations that it supports.
+TIERS = {"hbm": OPERATIONS, "dram": OPERATIONS, "ssd": OPERATIONS, "readonly": ("infer",)}
+_SYNTAX = "write TIER[:OPERATIONS][:RANGES]:SCORE, such as hbm:0-1MiB:inf"
+
+
+class Scores:
+    def __init__(self, rules: Iterable[str]) -> None:
+        self.rules = tuple(rules)
+        # Each maps a size to the score that holds from there up to the next size.
+        self._steps = {
+            (tier, operation): SortedDict({0: 10.0 if tier == "ssd" else 0.0})
+            for tier, operations in TIERS.items()
+            for operation in operations
+        }
+        for rule in self.rules:
+            try:
+                self._apply(rule)
+            except InputError as error:
+                raise InputError(f"--place {rule!r}: {error}") from error
+
+    def ranked(self, operation: str, size: int) -> list[tuple[str, float]]:
+        """The tiers that may hold such a table, with their scores, the best first."""
+        scores = [
+            (tier, _score_at(steps, size))
+            for (tier, supported), steps in self._steps.items()
+            if supported == operation
+        ]
+        return sorted((entry for entry in scores if entry[1] > 0), key=lambda entry: -entry[1])
+
+    def resolved(self) -> list[dict[str, Any]]:
+        """The whole map. An infinite score is the text `inf`, since JSON has no such number."""
+        ranges: list[dict[str, Any]] = []
+        for operation in OPERATIONS:
+            for start in sorted({size for steps in self._steps.values() for size in steps}):
+                ranked = self.ranked(operation, start)
+                tiers = {tier: "inf" if score == math.inf else score for tier, score in ranked}
+                if start and ranges[-1]["tiers"] == tiers:
+                    continue
+                if start:
+                    ranges[-1]["to_bytes"] = start
+                ranges.append(
+                    {"operation": operation, "from_bytes": start, "to_bytes": None, "tiers": tiers}
+                )
+        return ranges
+
+    def _apply(self, rule: str) -> None:
+        parts = [part.strip() for part in rule.split(":")]
+        if not 2 <= len(parts) <= 4 or not all(parts):
+            raise InputError(_SYNTAX)
+        tier, middle = one_of("tier", parts[0], TIERS), parts[1:-1]
+        operations: Sequence[str] = TIERS[tier]
+        if middle and middle[0][0].isalpha():
+            operations = [
+                one_of("operation", name, OPERATIONS) for name in middle.pop(0).split(",")
+            ]
+            if refused := set(operations) - set(TIERS[tier]):
+                raise InputError(f"{tier} does not support {refused.pop()}")
+        if len(middle) > 1:
+            raise InputError(_SYNTAX)
+        ranges = [_range(text) for text in middle[0].split(",")] if middle else [(0, None)]
+        score = _score(parts[-1])
+        for operation in operations:
+            for start, stop in ranges:
+                _assign(self._steps[tier, operation], start, stop, score)
+
+
+def place_tables(
+    scores: Scores,
+    names: Sequence[str],
+    sizes: Sequence[int],
+    trained: Sequence[bool],
+    overflowing: Callable[[Sequence[str]], list[int]],
+) -> tuple[str, ...]:
+    """Each table's tier. `overflowing` names the tables that share a budget which has run out."""
+    choices = [
+        [tier for tier, _ in scores.ranked("train" if is_trained else "infer", size)]
+        for size, is_trained in zip(sizes, trained, strict=True)
+    ]
+    rules = " ".join(f"--place {rule!r}" for rule in scores.rules)
+    for name, tiers in zip(names, choices, strict=True):
+        if not tiers:
+            raise InputError(f"{rules} leaves table {name!r} with no tier")
+    while crowded := overflowing([tiers[0] for tiers in choices]):
+        movable = [table for table in crowded if len(choices[table]) > 1]
+        largest = max(movable or crowded, key=sizes.__getitem__)
+        if not movable:
+            raise InputError(
+                f"{rules} leaves table {names[largest]!r} with no tier: "
+                f"it is over the budget of {choices[largest][0]}, and has no fallback"
+            )
+        del choices[largest][0]
+    return tuple(tiers[0] for tiers in choices)
+
+
+def _score_at(steps: Any, size: int) -> float:
+    return float(steps.peekitem(steps.bisect_right(size) - 1)[1])
+
+
+def _assign(steps: Any, start: int, stop: int | None, score: float) -> None:
+    if stop is not None:
+        steps[stop] = _score_at(steps, stop)
+    for size in list(steps.irange(start, stop, inclusive=(True, False))):
+        del steps[size]
+    steps[start] = score
+
+
+def _range(text: str) -> tuple[int, int | None]:
+    low, dash, high = (part.strip() for part in text.partition("-"))
+    if not dash:
+        raise InputError(f"{text!r} is not a range such as 0-1MiB or 1GiB-inf")
+    start = parse_bytes("a range's start", low)
+    stop = None if high.lower() in ("", "inf") else parse_bytes("a range's end", high)
+    if stop is not None and stop <= start:
+        raise InputError(f"the range {text} is empty")
+    return start, stop
+
+
+def _score(text: str) -> float:
+    try:
+        score = float(text)
+    except ValueError:
+        score = math.nan
+    if not score >= 0:
+        raise InputError(f"the score must be a number from 0, or inf, not {text!r}; {_SYNTAX}")
+    return score

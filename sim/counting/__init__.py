@@ -1,0 +1,1 @@
+"""Exact counters: the planner alone, on local threads or on a cluster."""

@@ -1,0 +1,107 @@
+"""Runs simulations on Dask distributed. Workers map the prepared trace from shared storage."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from sim.config.sharding import Shards
+from sim.counting.driver import Counts
+from sim.counting.executors import Task, run_task
+from sim.options import Folder
+from sim.support.progress import Progress
+from sim.support.scratch import scratch_folder
+from sim.traces.saved import open_prepared, save_prepared
+from sim.traces.trace import Trace
+from ssdcache import __version__
+from ssdcache.errors import Error, InputError
+from ssdcache.imports import import_extra
+
+_CONNECT_SECONDS = 5
+# How long to wait for a worker: at the start, and whenever all of them are gone.
+_WORKER_SECONDS = 15
+
+
+class Cluster:
+    def __init__(self, client: Any, path: Path) -> None:
+        self._client = client
+        # The size and time tell a worker's cached copy from a file that has been replaced.
+        self._file = str(path), path.stat().st_size, int(path.stat().st_mtime)
+
+    def check_workers(self) -> None:
+        self._wait_for_a_worker()
+        found = self._client.run(_describe, self._file[0], on_error="return")
+        for worker, answer in found.items():
+            if isinstance(answer, Exception) or answer[0] != __version__:
+                raise InputError(
+                    f"worker {worker} needs ssdcache {__version__} installed ({answer})"
+                )
+            if answer[1] != self._file[1]:
+                raise InputError(
+                    f"worker {worker} cannot see {self._file[0]}; give --shared-dir, or convert "
+                    "the trace onto storage that all workers have at the same path"
+                )
+
+    def run(self, tasks: Sequence[Task], progress: Progress) -> list[Counts | Error]:
+        futures = [
+            self._client.submit(_run_remotely, self._file, task, pure=False) for task in tasks
+        ]
+        outcomes = []
+        for future in futures:
+            outcomes.append(self._outcome(future))
+            progress("Simulating", len(outcomes), len(futures))
+        return outcomes
+
+    def _outcome(self, future: Any) -> Counts | Error:
+        """Dask reruns what a lost worker held; a task that keeps killing workers fails alone."""
+        while True:
+            try:
+                outcome: Counts | Error = future.result(timeout=2)
+                return outcome
+            except TimeoutError:
+                self._wait_for_a_worker()
+            except Exception as error:
+                return Error(f"the cluster could not finish this run: {error!r}")
+
+    def _wait_for_a_worker(self) -> None:
+        try:
+            self._client.wait_for_workers(1, timeout=_WORKER_SECONDS)
+        except Exception as error:
+            raise Error(
+                f"the cluster has had no worker for {_WORKER_SECONDS} s, or is gone"
+            ) from error
+
+
+@contextmanager
+def open_cluster(trace: Trace, address: str, shared_dir: Folder) -> Iterator[Cluster]:
+    distributed = import_extra("distributed", "dask")
+    with ExitStack() as stack:
+        try:
+            client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise InputError(f"cannot reach a Dask scheduler at {address}: {error}") from error
+        stack.enter_context(client)
+        if trace.reading.format == "prepared" and shared_dir is None:
+            path = Path(trace.reading.files[0]).resolve()
+        else:
+            path = stack.enter_context(scratch_folder(shared_dir, "--shared-dir")) / "trace.npz"
+            save_prepared(trace, path)
+            # Workers often run as another user.
+            path.parent.chmod(0o755)
+        cluster = Cluster(client, path)
+        cluster.check_workers()
+        yield cluster
+
+
+def _describe(path: str) -> tuple[str, int | None]:
+    return __version__, Path(path).stat().st_size if Path(path).is_file() else None
+
+
+def _run_remotely(file: tuple[str, int, int], task: Task) -> Counts | Error:
+    return run_task(_shards(file), task)
+
+
+@functools.lru_cache(maxsize=1)
+def _shards(file: tuple[str, int, int]) -> Shards:
+    return Shards(open_prepared(Path(file[0])))

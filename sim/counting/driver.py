@@ -1,0 +1,152 @@
+"""Simulation: the planner alone, many steps to a call, with no rows and no IO."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sim.config.setup import CacheSetup
+from sim.config.sharding import Shard
+from sim.counting.predictors import new_predictor
+from sim.counting.warm_start import Start
+from sim.support.scratch import scratch_zeros
+from ssdcache.arrays import Array
+from ssdcache.jit.decorators import kernel
+from ssdcache.planner.kernels import PlannerState, end_step, plan_extras, plan_step
+from ssdcache.planner.l2 import L2, L2Plan, plan_l2
+from ssdcache.planner.ledger import DIRTY, IN_DRAM, L2_DIRTY, WRITTEN, Ledger
+from ssdcache.planner.plan import Plan, Rows
+from ssdcache.stats.metrics import COUNTERS
+
+# About this many rows are planned between looks at whether to stop.
+_ROWS_PER_CALL = 2**21
+
+
+class Counts(NamedTuple):
+    records: Array  # by step, from the first that was not skipped
+    table_misses: Array  # over the scored steps; empty unless asked for
+    table_writes: Array
+    dirty_at_end: int
+    unknown_keys: int
+
+
+class _Behind(NamedTuple):
+    """What lies behind L1, and where each table's share of the traffic is added up."""
+
+    has_dram: bool
+    l2: L2
+    l2_plan: L2Plan
+    row_tables: Array
+    table_misses: Array
+    table_writes: Array
+
+
+def count(shard: Shard, setup: CacheSetup, scored_from: int, check: Callable[[], None]) -> Counts:
+    """`check` is called often, and raises to abandon the run."""
+    trace, first = shard.cached, setup.warm_start
+    start, predictor = Start(trace, setup), new_predictor(trace, setup.prefetch)
+    planner, steps = start.planner, trace.steps - first
+    depth, largest = min(setup.prefetch.depth, steps), trace.most_pinned(0)
+    planner.reserve(max(largest, len(start.warm_rows)), depth + 1)
+    table_counts = np.zeros((2, len(trace.tables) * setup.by_table), np.int64)
+
+    def behind() -> _Behind:
+        return _Behind(
+            "dram" in setup.tiers, planner.l2, planner.l2_plan, trace.row_tables, *table_counts
+        )
+
+    if first:
+        unscored = np.zeros(1, COUNTERS)
+        warm = start.warm_rows, np.ones_like(start.warm_rows), np.array([0, len(start.warm_rows)])
+        _run_steps(planner.state, behind(), *warm, 0, 2, 0, False, 1, unscored)
+        start.warmed()
+    records = scratch_zeros(steps, COUNTERS)
+    arrays, scored = (trace.rows, trace.counts, trace.starts[first:]), scored_from - first
+    stride, ticks = 1 if predictor else max(_ROWS_PER_CALL // (largest + 16), 1), steps + depth + 1
+    for tick in range(0, ticks, stride):
+        check()
+        stop = min(tick + stride, ticks)
+        _run_steps(planner.state, behind(), *arrays, tick, stop, depth, True, scored, records)
+        if predictor and tick < steps:
+            extras, limit = predictor.extras(first + tick)
+            planner.reserve(min(len(extras), limit), 1)
+            state = planner.state
+            plan_extras(state, extras, limit, records[tick])
+            _pass_behind(state.ledger, state.plan, behind(), tick >= scored, records[tick])
+    if shard.whole is not trace:
+        records["resident_hits"] = np.diff(shard.whole.starts - trace.starts)[first:]
+        records["unique_indices"] += records["resident_hits"]
+        records["requested_indices"] = shard.whole.step_lookups()[first:]
+    dirty_at_end = _count_dirty(planner.words)
+    unknown_keys = predictor.unknown_keys if predictor else 0
+    return Counts(records, table_counts[0], table_counts[1], dirty_at_end, unknown_keys)
+
+
+@kernel
+def _run_steps(
+    state: PlannerState,
+    behind: _Behind,
+    rows: Array,
+    counts: Array,
+    starts: Array,
+    first_tick: int,
+    stop_tick: int,
+    depth: int,
+    dirty: bool,
+    scored: int,
+    records: Array,
+) -> None:
+    """At tick t, step t - depth - 1 ends and step t is prefetched."""
+    ledger, plan = state.ledger, state.plan
+    for tick in range(first_tick, stop_tick):
+        if tick > depth:
+            step = tick - depth - 1
+            record, written = records[step], records[step].rows_written
+            end_step(ledger, plan, state.last_holds, rows[starts[step] : starts[step + 1]], record)
+            _pass_behind(ledger, plan, behind, step >= scored, record)
+            record.rows_written_at_end = record.rows_written - written
+        if tick < len(records):
+            start, stop = starts[tick], starts[tick + 1]
+            plan_step(state, rows[start:stop], counts[start:stop], dirty, records[tick])
+            if len(behind.table_misses) and tick >= scored:
+                for position in plan.misses.listed():
+                    behind.table_misses[behind.row_tables[rows[start + position]]] += 1
+            _pass_behind(ledger, plan, behind, tick >= scored, records[tick])
+
+
+@kernel
+def _pass_behind(ledger: Ledger, plan: Plan, behind: _Behind, scored: bool, record: Any) -> None:
+    if behind.has_dram:
+        for row in plan.reads.listed():
+            record.unwritten_reads -= ledger.words[row] & (IN_DRAM | WRITTEN) == IN_DRAM
+        from_dram = _drop_dram_rows(ledger, plan.reads)
+        record.dram_reads += from_dram
+        record.rows_read -= from_dram
+        record.rows_written -= _drop_dram_rows(ledger, plan.writes)
+        _drop_dram_rows(ledger, plan.dropped)
+    writes = plan.writes
+    if behind.l2.capacity:
+        plan_l2(behind.l2, ledger, plan, behind.l2_plan, record)
+        writes = behind.l2_plan.writes
+    if len(behind.table_writes) and scored:
+        for row in writes.listed():
+            behind.table_writes[behind.row_tables[row]] += 1
+
+
+@kernel
+def _count_dirty(words: Array) -> int:
+    """The rows that a closing flush would write."""
+    dirty = 0
+    for row in range(len(words)):
+        dirty += (words[row] & (DIRTY | L2_DIRTY) != 0) & (words[row] & IN_DRAM == 0)
+    return dirty
+
+
+@kernel
+def _drop_dram_rows(ledger: Ledger, rows: Rows) -> int:
+    """Rows of tables in host memory go to neither L2 nor the store. Returns how many there were."""
+    before = rows.listed()
+    rows.empty()
+    for row in before:
+        rows.add_if(row, ledger.words[row] & IN_DRAM == 0)
+    return len(before) - len(rows.listed())

@@ -1,0 +1,72 @@
+"""Temporary space: folders, and arrays that grow with a trace's length and so live in files."""
+
+import mmap
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from sim.options import Folder
+from sim.support.files import removed_if_killed
+from ssdcache.arrays import Array
+from ssdcache.errors import InputError
+
+_IN_MEMORY_BYTES = 2**20
+
+
+@contextmanager
+def scratch_folder(parent: Folder, flag: str) -> Iterator[Path]:
+    """A new folder, by default among the system's temporary ones. Nothing else is touched."""
+    folder = Path(parent or tempfile.gettempdir()).resolve() / f"ssdcache-{os.urandom(6).hex()}"
+    with removed_if_killed(folder):
+        try:
+            folder.mkdir(0o700)
+        except OSError as error:
+            raise InputError(f"{flag} {folder.parent}: {error.strerror}") from error
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+class Spool:
+    """An array that is built by appending."""
+
+    def __init__(self, dtype: DTypeLike) -> None:
+        self.length = 0
+        self._dtype = np.dtype(dtype)
+        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
+
+    def append(self, values: Array) -> None:
+        self._file.write(np.ascontiguousarray(values, self._dtype).data)
+        self.length += len(values)
+
+    def finish(self) -> Array:
+        with self._file as file:
+            if self.length * self._dtype.itemsize > _IN_MEMORY_BYTES:
+                return _mapped(file, self._dtype)
+            file.seek(0)
+            return np.frombuffer(bytearray(file.read()), self._dtype)
+
+
+def scratch_zeros(length: int, dtype: DTypeLike) -> Array:
+    size = length * np.dtype(dtype).itemsize
+    if size <= _IN_MEMORY_BYTES:
+        return np.zeros(length, dtype)
+    with tempfile.TemporaryFile() as file:
+        # A sparse file would turn a full disk into a bus error, when a page is first touched.
+        getattr(os, "posix_fallocate", lambda fd, _, size: os.ftruncate(fd, size))(
+            file.fileno(), 0, size
+        )
+        return _mapped(file, np.dtype(dtype))
+
+
+def _mapped(file: IO[bytes], dtype: np.dtype) -> Array:
+    file.flush()
+    return np.frombuffer(mmap.mmap(file.fileno(), 0), dtype)

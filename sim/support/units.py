@@ -1,0 +1,132 @@
+"""Quantities as people type and read them. KiB is 1,024 bytes and kB is 1,000, everywhere."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Literal
+
+from ssdcache.errors import InputError
+
+_BINARY = {"B": 1} | {f"{prefix}iB": 1024 ** (n + 1) for n, prefix in enumerate("KMGTP")}
+_DECIMAL = {"B": 1} | {f"{prefix}B": 1000 ** (n + 1) for n, prefix in enumerate("kMGTP")}
+_BYTES = {unit.lower(): size for unit, size in (_BINARY | _DECIMAL).items()}
+_DAY_MS = 86_400_000
+_MILLISECONDS: dict[str, Decimal | int] = {
+    "us": Decimal("0.001"),
+    "ms": 1,
+    "s": 1000,
+    "min": 60_000,
+    "h": 3_600_000,
+    "d": _DAY_MS,
+    "y": 365 * _DAY_MS,
+}
+# No leading zeros: they are what is left of "1,024" once a comma list has been split.
+_QUANTITY = re.compile(
+    r"((?:(?:0|[1-9][\d_]{0,24})(?:\.\d{1,20})?|\.\d{1,20})(?:e[+-]?\d{1,2})?)\s*([a-z%]*)",
+    re.ASCII,
+)
+
+
+@dataclass(frozen=True)
+class Size:
+    """A cache's size, in one of the three forms that users give it."""
+
+    amount: Decimal
+    unit: Literal["rows", "bytes", "share"]
+
+    def rows(self, row_bytes: int, distinct_rows: int) -> int:
+        """Rounded down, but a share above zero is at least one row."""
+        if self.unit == "share":
+            return max(int(self.amount * distinct_rows), int(self.amount > 0))
+        return int(self.amount // (row_bytes if self.unit == "bytes" else 1))
+
+
+def parse_size(name: str, value: object) -> Size:
+    forms = "rows (4096), bytes (64MiB) or a share of the trace's distinct rows (5%)"
+    amount, unit = _quantity(name, value, forms)
+    if unit == "%":
+        return Size(amount / 100, "share")
+    if unit in _BYTES:
+        return Size(amount * _BYTES[unit], "bytes")
+    if unit in ("", "rows") and amount == int(amount):
+        return Size(amount, "rows")
+    raise InputError(f"{name} cannot be {value!r}; give {forms}")
+
+
+def parse_bytes(name: str, value: object) -> int:
+    forms = "a size with its unit, such as 64MiB or 7.68TB"
+    amount, unit = _quantity(name, value, forms)
+    if amount and unit not in _BYTES:
+        raise InputError(f"{name} cannot be {value!r}; give {forms}")
+    return int(amount * _BYTES.get(unit, 0))
+
+
+def parse_duration_ms(name: str, value: object) -> float:
+    forms = f"a time with its unit ({', '.join(_MILLISECONDS)}), such as 50ms"
+    amount, unit = _quantity(name, value, forms)
+    if amount and unit not in _MILLISECONDS:
+        raise InputError(f"{name} cannot be {value!r}; give {forms}")
+    return float(amount * _MILLISECONDS.get(unit, 0))
+
+
+def _quantity(name: str, value: object, forms: str) -> tuple[Decimal, str]:
+    match = _QUANTITY.fullmatch(str(value).strip().lower())
+    if not match:
+        raise InputError(f"{name} cannot be {value!r}; give {forms}")
+    return Decimal(match[1].replace("_", "")), match[2]
+
+
+def show_bytes(count: float | None, *, decimal: bool = False) -> str:
+    """Memory is shown in powers of 1,024; drives and their traffic, as sold, in powers of 1,000."""
+    if count is None:
+        return "n/a"
+    units = _DECIMAL if decimal else _BINARY
+    unit = next((unit for unit in reversed(units) if count >= units[unit]), "B")
+    return f"{show_number(count / units[unit])} {unit}"
+
+
+def show_rate(bytes_per_second: float | None) -> str:
+    return "n/a" if bytes_per_second is None else f"{show_bytes(bytes_per_second, decimal=True)}/s"
+
+
+def show_number(value: float | None) -> str:
+    """Three significant digits, or all that are before the point."""
+    if value is None:
+        return "n/a"
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{round(value, 4):.3g}"
+
+
+def show_ms(milliseconds: float | None) -> str:
+    if milliseconds is None:
+        return "n/a"
+    if milliseconds >= 1000:
+        return f"{show_number(milliseconds / 1000)} s"
+    if 0 < milliseconds < 0.1:
+        return f"{show_number(milliseconds * 1000)} us"
+    return f"{show_number(milliseconds)} ms"
+
+
+def show_days(days: float | None) -> str:
+    if days is None:
+        return "n/a"
+    return f"{show_number(days / 365)} years" if days >= 730 else f"{show_number(days)} days"
+
+
+def show_share(fraction: float | None) -> str:
+    """Never rounded to 0% or 100% unless it is."""
+    if fraction is None:
+        return "n/a"
+    if 0 < fraction < 0.001:
+        return f"{100 * fraction:.2g}%" if fraction >= 1e-6 else "<0.0001%"
+    return ">99.9%" if 0.999 < fraction < 1 else f"{100 * fraction:,.1f}%"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listing(names: Iterable[str], most: int = 40) -> str:
+    shown = list(names)
+    more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
+    return ", ".join(name[:60] or '""' for name in shown[:most]) + more

@@ -1,0 +1,1 @@
+"""Text: its layout is found here, and DuckDB parses it."""

@@ -1,0 +1,56 @@
+"""Raw Criteo: no header, and tabs between a label, 13 integers and 26 hexadecimal IDs."""
+
+import re
+from pathlib import Path
+
+from sim.traces.formats.sheet import Sheet
+from sim.traces.formats.text.sniffing import head_lines
+from sim.traces.formats.text.streaming import known_sheet
+from sim.traces.options import ReadOptions
+from ssdcache.errors import InputError
+
+_DENSE = [f"I{number}" for number in range(1, 14)]
+_SPARSE = [f"C{number}" for number in range(1, 27)]
+_INTEGER = re.compile(r"(-?\d{1,12}(\.0)?)?")
+_ID = re.compile(r"([0-9a-fA-F]{8})?")
+
+
+def fits(path: Path, options: ReadOptions) -> bool:
+    return _shape(path, options) is not None
+
+
+def open_sheet(path: Path, options: ReadOptions) -> Sheet:
+    """Kaggle's test file has no label, and tools that strip lines drop the last, empty IDs."""
+    shape = _shape(path, options)
+    if shape is None:
+        raise InputError("it is not raw Criteo: a label, 13 integers and 26 hexadecimal IDs a line")
+    delimiter, labelled = shape
+    not_ids = {"label": "labels"} if labelled else {}
+    not_ids |= dict.fromkeys(_DENSE, "dense features")
+    names = [*not_ids, *_SPARSE]
+    return known_sheet(
+        path, options, "raw Criteo", delimiter, names, not_ids, least_fields=len(not_ids)
+    )
+
+
+def _shape(path: Path, options: ReadOptions) -> tuple[str, bool] | None:
+    """The separator and whether there is a label, if the first lines are Criteo's."""
+    lines = [
+        line.rstrip("\n") for line in head_lines(path, options.encoding) if line.strip(" \t\n,;")
+    ]
+    for delimiter in options.delimiter or "\t,;":
+        rows = [line.split(delimiter) for line in lines]
+        for dense in (len(_DENSE) + 1, len(_DENSE)):
+            if (
+                max(map(len, rows), default=0) > dense + 10
+                and all(
+                    len(row) <= dense + len(_SPARSE)
+                    and (dense == len(_DENSE) or row[0] in ("0", "1"))
+                    and all(map(_INTEGER.fullmatch, row[:dense]))
+                    and all(map(_ID.fullmatch, row[dense:]))
+                    for row in rows
+                )
+                and any(re.search("[a-fA-F]", line) for line in lines)
+            ):
+                return delimiter, dense > len(_DENSE)
+    return None

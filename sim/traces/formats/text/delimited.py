@@ -1,0 +1,65 @@
+"""Delimited text: CSV, TSV, a bare list of IDs, and RecBole's files with their typed headers."""
+
+import re
+from pathlib import Path
+
+from sim.traces.formats.sheet import Sheet
+from sim.traces.formats.text import criteo, movielens
+from sim.traces.formats.text.sniffing import Layout, find_layout
+from sim.traces.formats.text.streaming import text_sheet
+from sim.traces.options import ReadOptions
+from sim.traces.tables import read_tables_file
+from ssdcache.errors import InputError
+
+_RECBOLE_NAME = re.compile(r"(.+):(token|float)(_seq)?", re.IGNORECASE)
+
+
+def open_sheet(path: Path, options: ReadOptions) -> Sheet:
+    asked = [*map(str, options.columns or ()), options.step_column or "", options.order_by or ""]
+    if options.tables:
+        asked += [name for spec in read_tables_file(options.tables) for name in spec.features]
+    for known in (criteo, movielens):
+        if not options.header and not options.format and known.fits(path, options):
+            sheet: Sheet = known.open_sheet(path, options)
+            return sheet
+    layout = find_layout(path, options, list(filter(None, asked)))
+    names = _names(layout)
+    # Separators at the ends of lines make nameless, empty columns, which a row need not have.
+    filled = [
+        at for row in [layout.header or [], *layout.rows] for at, cell in enumerate(row) if cell
+    ]
+    used = min(max(filled) + 1, len(names)) if layout.header else len(names)
+    sheet = text_sheet(path, options, layout, names, least_fields=used)
+    sheet.not_ids = dict.fromkeys(names[used:], "empty")
+    typed = [_RECBOLE_NAME.fullmatch(name) for name in names]
+    if typed and all(typed):
+        sheet.names, sheet.all_ids = [match[1] for match in typed if match], True
+        for match in filter(None, typed):
+            sheet.list_separators[match[1]] = " " if match[3] else ""
+            if match[2].lower() == "float":
+                sheet.not_ids[match[1]] = "typed as float"
+    return sheet
+
+
+def _names(layout: Layout) -> list[str]:
+    """Columns without a header are named by position. Repeated names get their positions too."""
+    if not layout.width:
+        raise InputError("the file is empty")
+    if layout.header is None:
+        return [str(position) for position in range(layout.width)]
+    names = list(layout.header)
+    missing = layout.width - len(names)
+    if missing > 1:
+        raise InputError(
+            f"the header has {len(names)} fields and the rows have {layout.width}; "
+            "check --delimiter, or give --no-header"
+        )
+    if missing:
+        # R and pandas leave the index out of the header. A separator at each end is no index.
+        trailing = not any(row[-1] for row in layout.rows if len(row) == layout.width)
+        names = [*names, ""] if trailing else ["", *names]
+    names[0] = names[0].removeprefix("#").strip()
+    return [
+        name if name and name not in names[:position] else f"{name or 'Unnamed'}: {position}"
+        for position, name in enumerate(names)
+    ]

@@ -1,0 +1,204 @@
+"""What the first lines of a delimited file show: its separator, any title, and its header."""
+
+import csv
+import re
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from sim.support.names import words_of
+from sim.traces.formats.text.duck import MAX_LINE_BYTES, open_text
+from sim.traces.options import ReadOptions
+from ssdcache.errors import InputError
+
+_HEAD_LINES = 200
+_MOST_TITLE_ROWS = 20
+# Where two fit equally well the earlier wins: the later ones also separate lists within cells.
+_DELIMITERS = ("\t", "::", ";", ",", "|", " ")
+_NUMBER = re.compile(r"[\[\s]*-?\d[\d\s.,;|^:/+\-eE\]]*")
+_HEADER_WORDS = re.compile(
+    r"(.*_)?(ids?|step|table|label|key|index|name|type|code|time|timestamp|date|rating|token"
+    r"|users?|items?|product|customer|country|category|genres?|tags?|feature|(user|item|movie)id)"
+)
+
+
+@dataclass(frozen=True)
+class Layout:
+    delimiter: str  # empty for a single column
+    skipped_lines: int
+    titles: int
+    header: list[str] | None
+    rows: list[list[str]]  # the first of the data
+
+    @property
+    def width(self) -> int:
+        return max(len(self.header or ()), _usual_width(self.rows))
+
+
+def find_layout(path: Path, options: ReadOptions, names_asked_for: list[str]) -> Layout:
+    lines = head_lines(path, options.encoding)
+    delimiter = _delimiter(lines) if options.delimiter is None else options.delimiter
+    numbered = _rows(lines, delimiter)
+    if not numbered:
+        return Layout(delimiter, len(lines), 0, None, [])
+    rows = [cells for _, cells in numbered]
+    words = {len(row[0].split()) for row in rows}
+    if (
+        options.delimiter is None
+        and not delimiter
+        and len(words) == 1 < min(words)
+        and "  " in "".join(lines)
+    ):
+        raise InputError(
+            "its columns seem to be lined up with spaces; save it with one separator between "
+            "fields or, if each line is one list, give --delimiter none"
+        )
+    titles = _titles(rows)
+    first, body = rows[titles], rows[titles + 1 :]
+    has_header = options.header
+    if has_header is None:
+        has_header = _is_header(first, body, names_asked_for)
+    if has_header:
+        return Layout(delimiter, numbered[titles][0], titles, first, body)
+    if (
+        any(_NUMBER.fullmatch(cell) for row in rows[:titles] for cell in row)
+        or options.header is False
+    ):
+        titles = 0
+    return Layout(delimiter, numbered[titles - 1][0] if titles else 0, titles, None, rows[titles:])
+
+
+def head_lines(path: Path, encoding: str | None) -> list[str]:
+    lines: list[str] = []
+    characters = 0
+    with open_text(path, encoding) as text:
+        while len(lines) < _HEAD_LINES and characters < MAX_LINE_BYTES:
+            line = text.readline(MAX_LINE_BYTES + 1)
+            if len(line) > MAX_LINE_BYTES:
+                raise InputError(f"line {len(lines) + 1} is longer than {MAX_LINE_BYTES:,} bytes")
+            if "\0" in line:
+                raise InputError("it is not UTF-8 text; give --format, or --encoding utf-16")
+            if not line:
+                break
+            lines.append(line)
+            characters += len(line)
+    return lines
+
+
+def _rows(lines: list[str], delimiter: str) -> list[tuple[int, list[str]]]:
+    """The rows that are not empty, each with the number of lines up to its end."""
+    # The csv module takes one character, and by default no field above 128 KiB.
+    marked = (line.replace(delimiter, "\0") if delimiter else line for line in lines)
+    reader = csv.reader(
+        (re.sub(r'([^"\0\n]{999})[^"\0\n]+', r"\1", line) for line in marked), delimiter="\0"
+    )
+    try:
+        rows = [
+            (reader.line_num, [cell.replace("\0", delimiter).strip() for cell in cells])
+            for cells in reader
+        ]
+    except csv.Error as error:
+        raise InputError(f"line {reader.line_num}: {error}") from error
+    return [(number, cells) for number, cells in rows if any(cells)]
+
+
+def _usual_width(rows: list[list[str]]) -> int:
+    widths = Counter(map(len, rows))
+    return max(widths, key=lambda width: (widths[width], width), default=0)
+
+
+def _delimiter(lines: list[str]) -> str:
+    """The one that cuts the most rows into equally many fields."""
+    scores = {}
+    for delimiter in _DELIMITERS:
+        rows = [cells for _, cells in _rows(lines, delimiter)]
+        above = next((at for at, row in enumerate(rows) if len(row) > 1), len(rows))
+        table = rows[above:]
+        if (
+            not table
+            or above > _MOST_TITLE_ROWS
+            or (above and _is_one_column(rows, above, delimiter))
+        ):
+            continue
+        if delimiter == " " and all(sum(map(bool, row)) < 2 for row in table):
+            continue
+        width = _usual_width(table)
+        even = sum(len(row) == width > 1 for row in table)
+        # Spaces and bars that give no even width are in one column of phrases or lists.
+        if delimiter in " |" and even < len(table):
+            continue
+        if 2 * sum(len(row) > 1 for row in table) > len(table) or all(map(_is_name, table[0])):
+            scores[delimiter] = even
+    return max(scores, key=scores.__getitem__, default="")
+
+
+def _is_one_column(rows: list[list[str]], above: int, delimiter: str) -> bool:
+    """Whether the unsplit rows at the top head one column of lists or phrases, and are no title."""
+    if delimiter in " \t":
+        return delimiter == " "
+    return _is_name(rows[above - 1][0]) and any(map(_NUMBER.fullmatch, rows[above]))
+
+
+def _is_name(cell: str) -> bool:
+    return bool(re.fullmatch(r"[^\W\d][\w.:-]*", cell))
+
+
+def _titles(rows: list[list[str]]) -> int:
+    """How many rows lie above the table."""
+    width, top = _usual_width(rows), rows[: _MOST_TITLE_ROWS + 1]
+
+    def is_title(at: int) -> bool:
+        row, below = top[at], top[at + 1 : at + 6]
+        if _NUMBER.fullmatch(row[0]) or not below:
+            return False
+        if width == 1:
+            phrases = sum(" " in cells[0] for cells in rows)
+            return " " in row[0] and phrases <= 3 and any(" " not in cells[0] for cells in below)
+        if len(row) < max(width - 1, 2):
+            return True
+        # A row padded to the full width, or one field short, is a title only above a header.
+        sparse = len(row) < width or (bool(row[0]) and not any(row[1:]))
+        return sparse and any(
+            sum(map(bool, cells)) > 1
+            and _has_header_words(cells)
+            and not any(map(_NUMBER.fullmatch, cells))
+            for cells in below
+        )
+
+    return next(at for at in range(len(top)) if not is_title(at))
+
+
+def _has_header_words(cells: list[str]) -> bool:
+    return any(_HEADER_WORDS.fullmatch(words_of(cell)) for cell in cells)
+
+
+def _is_header(first: list[str], body: list[list[str]], names_asked_for: list[str]) -> bool:
+    asked = {name.lower() for name in names_asked_for if not name.isdigit()}
+    if any(cell.lower() in asked for cell in first):
+        return True
+    named = [cell for cell in first if cell]
+    # pandas names the columns of a bare matrix 0, 1, 2, after a blank for its index.
+    if first == ["", *map(str, range(len(first) - 1))]:
+        return True
+    if any(map(_NUMBER.fullmatch, named)):
+        return False
+    # Files that were joined end to end repeat their header.
+    others = [row[-len(first) :] for row in body if len(row) >= len(first) and row != first]
+    columns = dict(zip(first, zip(*others, strict=True), strict=False))
+    recurring = {name for name, cells in columns.items() if name and name in cells}
+    for name, cells in columns.items():
+        values = [cell for cell in cells if not _is_missing_or_hex(cell) or cell.isdigit()]
+        numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in values)
+        if name not in recurring and not _is_missing_or_hex(name) and numbers > 0.9 * len(values):
+            return True
+    if _has_header_words(named) and not recurring:
+        return True
+    if all(map(_is_missing_or_hex, named)):
+        return False
+    raise InputError(
+        f"the first row ({', '.join(named)[:80]}) may be names or IDs; give --header or --no-header"
+    )
+
+
+def _is_missing_or_hex(cell: str) -> bool:
+    return bool(re.fullmatch(r"|NA|NaN|nan|NULL|null|None|(?=.*\d)[0-9a-f]{8,}|[a-f]{8}", cell))

@@ -1,0 +1,62 @@
+"""Regroups blocks of samples into chunks of whole steps."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from sim.traces.prepare.block import Block, Chunk, Steps
+from ssdcache.arrays import Array
+
+
+class StepCutter:
+    """A step is `batch_size` samples or, where blocks have step labels, a run of equal ones."""
+
+    def __init__(self, batch_size: int, max_steps: int | None) -> None:
+        self.samples = 0
+        self.labels: list[Array] = []  # one for each step
+        self._batch_size = batch_size
+        self._steps_left = max_steps or 2**63
+        self._open: defaultdict[str, list[Array]] = defaultdict(list)  # the unfinished step
+
+    def chunks(self, blocks: Iterable[Block]) -> Iterator[Chunk]:
+        for block in blocks:
+            ends = self._step_ends(block)[: self._steps_left]
+            self._steps_left -= len(ends)
+            self.samples += block.samples if self._steps_left else int(ends[-1])
+            if len(ends):
+                yield self._close(block, ends)
+            else:
+                for name, feature in block.features.items():
+                    self._open[name].append(feature.ids)
+            if not self._steps_left:
+                return
+        if self.samples:
+            yield self._close(Block(0, {}, None), np.zeros(1, np.int64))
+
+    def _step_ends(self, block: Block) -> Array:
+        """The samples of the block before which a step ends."""
+        if block.steps is None:
+            first = -self.samples % self._batch_size if self.samples else self._batch_size
+            return np.arange(min(first, block.samples), block.samples, self._batch_size)
+        before = self.labels[-1][-1:] if self.labels else block.steps[:1]
+        ends = np.flatnonzero(np.diff(block.steps, prepend=before))
+        if not self.labels:
+            self.labels.append(before)
+        if len(ends):
+            self.labels.append(block.steps[ends])
+        return ends
+
+    def _close(self, block: Block, ends: Array) -> Chunk:
+        features = {}
+        finished, self._open = self._open, defaultdict(list)
+        for name in dict.fromkeys([*finished, *block.features]):
+            parts, cuts = finished[name], np.zeros(len(ends), np.int64)
+            carried = sum(map(len, parts))
+            if name in block.features:
+                feature = block.features[name]
+                cuts = feature.cuts(ends)
+                parts.append(feature.ids[: cuts[-1]])
+                self._open[name].append(feature.ids[cuts[-1] :])
+            features[name] = Steps(np.concatenate(parts), np.concatenate([[0], carried + cuts]))
+        return Chunk(len(ends), features)

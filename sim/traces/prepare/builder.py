@@ -1,0 +1,112 @@
+"""Builds a `Trace` from chunks of steps. Memory follows the distinct rows, not the length."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from sim.support.scratch import Spool
+from sim.traces.prepare.block import Chunk, Steps
+from sim.traces.prepare.numbering import Deduplicated, Numbering
+from sim.traces.tables import TableSpec
+from sim.traces.trace import Table
+from ssdcache.arrays import Array
+from ssdcache.errors import InputError
+from ssdcache.jit.decorators import kernel
+
+MAX_STEPS = 2**32 - 2
+NUMERIC_LIMIT = 2**40
+
+
+class Preparer:
+    def __init__(self) -> None:
+        self._numberings: defaultdict[str, Numbering] = defaultdict(Numbering)
+        self._rows, self._counts = Spool(np.uint32), Spool(np.uint32)
+        self._starts = Spool(np.int64)
+        self._starts.append(np.zeros(1))
+        self._distinct = 0
+
+    @property
+    def steps(self) -> int:
+        return self._starts.length - 1
+
+    def add(self, chunk: Chunk, tables: Sequence[TableSpec]) -> None:
+        if self.steps + chunk.steps > MAX_STEPS:
+            raise InputError(f"a trace may have at most {MAX_STEPS:,} steps; raise --batch-size")
+        parts = []
+        sizes = np.zeros(chunk.steps, np.int64)
+        for table in tables:
+            features = [chunk.features[name] for name in table.features if name in chunk.features]
+            if features:
+                numbering = self._numberings[table.name]
+                known = numbering.distinct
+                parts.append(numbering.deduplicate(_merge(features), self._distinct))
+                self._distinct += numbering.distinct - known
+                sizes += np.diff(parts[-1].bounds)
+        ends = np.cumsum(sizes)
+        rows, counts = np.empty(ends[-1], np.uint32), np.empty(ends[-1], np.uint32)
+        cursors = ends - sizes
+        for part in parts:
+            _interleave(part, cursors, rows, counts)
+        self._starts.append(self._rows.length + ends)
+        self._rows.append(rows)
+        self._counts.append(counts)
+
+    def finish(self, specs: Sequence[TableSpec]) -> dict[str, Any]:
+        """The trace's arrays and tables. Keys can be given only now that the heights are known."""
+        keys = np.empty(self._distinct, np.int64)
+        row_tables = np.empty(self._distinct, np.uint16)
+        tables, base = [], 0
+        for number, spec in enumerate(specs):
+            numbering = self._numberings[spec.name]
+            rows, ids = numbering.finish()
+            lowest, highest = int(ids.min(initial=0)), int(ids.max(initial=-1))
+            numeric = spec.height is not None or (lowest >= 0 and highest < NUMERIC_LIMIT)
+            if not numeric:
+                rows, ids = np.sort(rows), np.arange(len(rows))
+            keys[rows], row_tables[rows] = base + ids, number
+            tables.append(
+                Table(
+                    name=spec.name,
+                    features=list(spec.features),
+                    lookups=numbering.lookups,
+                    distinct_rows=len(rows),
+                    height=spec.height or (highest + 1 if numeric else len(rows)),
+                    height_declared=spec.height is not None,
+                    numeric=numeric,
+                    dim=spec.dim,
+                    rank=spec.rank,
+                )
+            )
+            base += tables[-1].height
+        return {
+            "rows": self._rows.finish(),
+            "counts": self._counts.finish(),
+            "starts": self._starts.finish(),
+            "keys": keys,
+            "row_tables": row_tables,
+            "tables": tables,
+        }
+
+
+def _merge(features: list[Steps]) -> Steps:
+    """Features that share a table: within each step, one after the other."""
+    if len(features) == 1:
+        return features[0]
+    numbers = np.arange(len(features[0].bounds) - 1)
+    steps = np.concatenate([np.repeat(numbers, np.diff(bounds)) for _, bounds in features])
+    ids = np.concatenate([ids for ids, _ in features])[np.argsort(steps, kind="stable")]
+    return Steps(ids, np.sum([bounds for _, bounds in features], axis=0))
+
+
+@kernel
+def _interleave(part: Deduplicated, cursors: Array, rows: Array, counts: Array) -> None:
+    """Append one table's share of each step to what the tables before it left there."""
+    for step in range(len(cursors)):
+        first, target = np.uint64(part.bounds[step]), np.uint64(cursors[step])
+        size = np.uint64(part.bounds[step + 1]) - first
+        for at in range(size):
+            rows[target + at] = part.rows[first + at]
+            counts[target + at] = part.counts[first + at]
+        cursors[step] += np.int64(size)

@@ -1,0 +1,298 @@
+"""From cells of text to int64 IDs, as a kernel. No ID passes through a float.
+
+An integer is itself, with or without a trailing `.0`. Anything else, zero-padded digits and
+integers beyond int64 included, is text, and becomes a negative 63-bit hash of its bytes.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ssdcache.arrays import Array
+from ssdcache.jit.decorators import inline, kernel
+from ssdcache.jit.hashing import mix
+
+# What a piece of text turned out to be. The last three stop the kernel.
+INTEGER, TEXT, MISSING, FRACTION, SCIENTIFIC, NOT_HEX = range(6)
+DETECT, NO_SEPARATOR = -1, -2
+
+_SPACE, _COMMA, _DOT, _MINUS, _PLUS, _ZERO, _SEMICOLON = b" ,.-+0;"
+_OPEN, _CLOSE, _BAR, _CARET, _QUOTE, _APOSTROPHE, _E = b"[]|^\"'e"
+_MISSING_WORDS = np.array(
+    [
+        int.from_bytes(word, "big")
+        for word in b"NA N/A n/a #N/A <NA> NaN nan NULL null None \\N".split()
+    ]
+)
+_INT64_MAX_DIGITS = np.frombuffer(b"9223372036854775807", np.uint8)
+_HEX = np.array([int(c, 16) if c in "0123456789abcdefABCDEF" else -1 for c in map(chr, range(256))])
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_DIGIT, _LETTER, _OTHER = 1, 2, 4
+_CLASSES = np.full(256, _OTHER, np.uint8)
+_CLASSES[[byte for byte in range(256) if chr(byte).isalpha() or byte == ord("_") or byte > 127]] = (
+    _LETTER
+)
+_CLASSES[_ZERO : _ZERO + 10] = _DIGIT
+
+
+class Rules(NamedTuple):
+    height: int  # 0 if none is declared
+    separator: int  # a byte, DETECT or NO_SEPARATOR
+    hexadecimal: bool
+    has_padding: bool
+    padding: int
+
+
+@kernel
+def parse_cells(
+    data: Array, offsets: Array, rules: Rules, ids: Array, owners: Array, tally: Any
+) -> int:
+    """Returns how many IDs there are, or -1 if `ids` is too short. `owners` gets their cells.
+
+    On a fault it stops, and says in `tally` which one, and in which cell.
+    """
+    count = 0
+    plain_will_do = not (rules.hexadecimal or rules.has_padding or rules.separator >= _ZERO)
+    for cell in range(len(offsets) - 1):
+        start, end = offsets[cell], offsets[cell + 1]
+        kind, value = _parse_plain(data, start, end) if plain_will_do else (MISSING, 0)
+        if kind != MISSING and count < len(ids):
+            ids[np.uint64(count)] = value % rules.height if rules.height else value
+            owners[np.uint64(count)] = cell
+            count += 1
+            continue
+        start, end, separator = _open_list(data, start, end, rules.separator, tally)
+        while start < end:
+            stop = end if separator == NO_SEPARATOR else _find(data, start, end, separator)
+            first, last = _trim(data, start, stop, separator != NO_SEPARATOR)
+            start = stop + 1
+            if rules.hexadecimal:
+                kind, value = _parse_hex(data, first, last)
+            else:
+                kind, value = _parse(data, first, last)
+            if kind > MISSING:
+                tally.fault, tally.cell = kind, cell
+                return count
+            if kind == MISSING:
+                continue
+            if rules.has_padding and value == rules.padding:
+                tally.skipped += 1
+                continue
+            if count == len(ids):
+                return -1
+            if rules.height:
+                value = _fold(data, first, last, kind, value, rules.height)
+            ids[count], owners[count] = value, cell
+            count += 1
+    return count
+
+
+@inline
+def _parse_plain(data: Array, start: int, end: int) -> Any:
+    """Most cells are a short integer or one word. Any other gives MISSING, for a closer look."""
+    classes, value, word = 0, 0, np.uint64(0)
+    for at in range(np.uint64(start), np.uint64(end)):
+        classes |= _CLASSES[data[at]]
+        value = 10 * value + (data[at] - _ZERO)
+        word = word << np.uint64(8) | np.uint64(data[at])
+    if classes == _DIGIT and end - start < 19 and (data[start] != _ZERO or end - start == 1):
+        return INTEGER, value
+    if _LETTER <= classes < _OTHER and end - start > 4:
+        return TEXT, _hash_word(word, end - start) if end - start <= 8 else _hash(data, start, end)
+    return MISSING, 0
+
+
+@inline
+def _open_list(data: Array, start: int, end: int, separator: int, tally: Any) -> Any:
+    """The cell without its brackets, and what separates its elements if it is a list."""
+    start, end = _trim(data, start, end, False)
+    if separator == NO_SEPARATOR:
+        return start, end, separator
+    if end - start >= 2 and data[start] == _OPEN and data[end - 1] == _CLOSE:
+        tally.lists += 1
+        if separator == DETECT:
+            separator = _COMMA if _find(data, start, end, _COMMA) < end else _SPACE
+        return start + 1, end - 1, separator
+    if separator != DETECT:
+        return start, end, separator
+    separator = _detect_separator(data, start, end)
+    if separator != NO_SEPARATOR:
+        tally.lists += 1
+        if _could_be_a_number(data, start, end, separator):
+            tally.doubtful_lists += 1
+    return start, end, separator
+
+
+@inline
+def _detect_separator(data: Array, start: int, end: int) -> Any:
+    """Prose has commas and spaces too, so they separate only what does not read as words."""
+    for separator in (_BAR, _CARET):
+        if _find(data, start, end, separator) < end:
+            return separator
+    spaced = _find(data, start, end, _SPACE) < end
+    if not spaced or _every_word_has_a_digit(data, start, end):
+        for separator in (_COMMA, _SEMICOLON, _SPACE):
+            if _find(data, start, end, separator) < end:
+                return separator
+    return NO_SEPARATOR
+
+
+@inline
+def _every_word_has_a_digit(data: Array, start: int, end: int) -> bool:
+    while start < end:
+        stop = _find(data, start, end, _SPACE)
+        digits = 0
+        for at in range(start, stop):
+            digits += _is_digit(data[at])
+        if stop > start and not digits:
+            return False
+        start = stop + 1
+    return True
+
+
+@inline
+def _could_be_a_number(data: Array, start: int, end: int, separator: int) -> Any:
+    """Whether it reads as 1,234,567 or, with a decimal comma, as 17850,0."""
+    first = start + (data[start] == _MINUS)
+    at = _skip_digits(data, first, end)
+    grouped, groups = 0 < at - first <= 3, 0
+    while first < at < end and data[at] == separator:
+        stop = _skip_digits(data, at + 1, end)
+        grouped &= stop - at == 4
+        at, groups = stop, groups + 1
+    return at == end and (grouped or (groups == 1 and separator == _COMMA))
+
+
+@inline
+def _parse(data: Array, start: int, end: int) -> Any:
+    if start == end or _is_missing_word(data, start, end):
+        return MISSING, 0
+    first = start + (data[start] == _MINUS)
+    point = _skip_digits(data, first, end)
+    if point == first:
+        return TEXT, _hash(data, start, end)
+    if point < end:
+        stop = _skip_digits(data, point + 1, end) if data[point] == _DOT else point
+        if _is_exponent(data, stop, end, stop > point):
+            return SCIENTIFIC, 0
+        if stop < end:
+            return TEXT, _hash(data, start, end)
+        for at in range(point + 1, end):
+            if data[at] != _ZERO:
+                return FRACTION, 0
+    if data[first] == _ZERO and point - first > 1:
+        return TEXT, _hash(data, start, point)
+    if not _fits(data, first, point, first > start):
+        return INTEGER, _hash(data, start, point)
+    value = 0
+    for at in range(first, point):
+        value = 10 * value + (data[at] - _ZERO)
+    return INTEGER, -value if first > start else value
+
+
+@inline
+def _parse_hex(data: Array, start: int, end: int) -> Any:
+    value, valid = 0, end - start <= 15
+    for at in range(start, end):
+        digit = _HEX[data[np.uint64(at)]]
+        valid &= digit >= 0
+        value = value << 4 | digit
+    return (INTEGER if valid else NOT_HEX), value
+
+
+@inline
+def _fold(data: Array, start: int, end: int, kind: int, value: int, height: int) -> Any:
+    """The ID modulo the height. An integer too long for int64 is folded digit by digit."""
+    if kind == TEXT or end - start < len(_INT64_MAX_DIGITS):
+        return value % height
+    first = start + (data[start] == _MINUS)
+    remainder = 0
+    for at in range(first, _skip_digits(data, first, end)):
+        remainder = (10 * remainder + (data[at] - _ZERO)) % height
+    return -remainder % height if first > start else remainder
+
+
+@inline
+def _is_missing_word(data: Array, start: int, end: int) -> Any:
+    if end - start > 4 or _is_digit(data[start]):
+        return False
+    word = 0
+    for at in range(start, end):
+        word = word << 8 | data[at]
+    found = False
+    for missing in _MISSING_WORDS:
+        found |= word == missing
+    return found
+
+
+@inline
+def _is_exponent(data: Array, start: int, end: int, after_point: bool) -> Any:
+    """`e+11` is one. `e11` is one only after a point: 12e45678 is a hexadecimal ID."""
+    if end - start < 2 or data[start] | 0x20 != _E:
+        return False
+    signed = data[start + 1] == _PLUS or data[start + 1] == _MINUS
+    first = start + 1 + signed
+    return (
+        (signed or after_point) and 0 < end - first <= 3 and _skip_digits(data, first, end) == end
+    )
+
+
+@inline
+def _fits(data: Array, start: int, end: int, negative: bool) -> Any:
+    most = len(_INT64_MAX_DIGITS)
+    if end - start != most:
+        return end - start < most
+    for at in range(most):
+        limit = _INT64_MAX_DIGITS[at] + (negative and at == most - 1)
+        if data[start + at] != limit:
+            return data[start + at] < limit
+    return True
+
+
+@inline
+def _hash(data: Array, start: int, end: int) -> Any:
+    state = np.uint64(0)
+    for first in range(start, end, 8):
+        word = np.uint64(0)
+        for at in range(first, min(first + 8, end)):
+            word = word << np.uint64(8) | np.uint64(data[np.uint64(at)])
+        state = mix(state) ^ word
+    return _hash_word(state, end - start)
+
+
+@inline
+def _hash_word(word: Any, length: int) -> Any:
+    return np.int64(mix(word + np.uint64(length) * _GOLDEN) | np.uint64(1 << 63))
+
+
+@inline
+def _trim(data: Array, start: int, end: int, quotes: bool) -> Any:
+    while start < end and _is_trimmed(data[start], quotes):
+        start += 1
+    while start < end and _is_trimmed(data[end - 1], quotes):
+        end -= 1
+    return start, end
+
+
+@inline
+def _is_trimmed(byte: int, quotes: bool) -> Any:
+    return byte <= _SPACE or (quotes and (byte == _QUOTE or byte == _APOSTROPHE))  # noqa: SIM109
+
+
+@inline
+def _find(data: Array, start: int, end: int, byte: int) -> int:
+    while start < end and data[start] != byte:
+        start += 1
+    return start
+
+
+@inline
+def _skip_digits(data: Array, start: int, end: int) -> int:
+    while start < end and _is_digit(data[np.uint64(start)]):
+        start += 1
+    return start
+
+
+@inline
+def _is_digit(byte: int) -> Any:
+    return (byte >= _ZERO) & (byte <= _ZERO + 9)

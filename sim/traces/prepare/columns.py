@@ -1,0 +1,107 @@
+"""From a reader's column, however it is nested or encoded, to flat values and their samples."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sim.traces.formats.sheet import Jagged
+from ssdcache.arrays import Array
+
+
+class Text(NamedTuple):
+    """Cell i is `data[offsets[i]:offsets[i + 1]]`, in UTF-8."""
+
+    data: Array
+    offsets: Array
+
+    def cell(self, index: int) -> str:
+        raw = self.data[self.offsets[index] : self.offsets[index + 1]].tobytes()
+        return raw.decode(errors="replace")
+
+
+class Flat(NamedTuple):
+    values: Array | Text  # without nulls
+    owners: Array | None  # the sample of each value; None if every sample has exactly one
+    nested: bool = False
+
+
+def flatten(column: Any) -> Flat:
+    if isinstance(column, Jagged):
+        lengths = np.diff(column.offsets)
+        return Flat(column.values, np.repeat(np.arange(len(lengths)), lengths), True)
+    if not isinstance(column, np.ndarray):
+        return _flatten_arrow(column)
+    values = column.reshape(-1)
+    width = len(values) // max(len(column), 1)
+    owners = None if width == 1 else np.repeat(np.arange(len(column)), width)
+    if values.dtype.kind in "USO":
+        return Flat(text_of(values.tolist()), owners, width > 1)
+    return Flat(values, owners, width > 1)
+
+
+def text_of(values: list[Any]) -> Text:
+    cells = [value if isinstance(value, bytes) else str(value).encode() for value in values]
+    offsets = np.cumsum([0, *map(len, cells)], dtype=np.int64)
+    return Text(np.frombuffer(b"".join(cells), np.uint8), offsets)
+
+
+def digits_of(numbers: Array) -> Text:
+    return _as_text(as_arrow(numbers.astype(np.uint64)).cast(pa.large_string()))
+
+
+def take(column: Any, samples: Array) -> Any:
+    return column[samples] if isinstance(column, np.ndarray) else column.take(as_arrow(samples))
+
+
+def as_arrow(numbers: Array) -> Any:
+    buffers = [None, pa.py_buffer(np.ascontiguousarray(numbers))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), buffers)
+
+
+def _flatten_arrow(column: Any) -> Flat:
+    owners: Array | None = None
+    nested = False
+    while True:
+        if pa.types.is_dictionary(column.type):
+            column = column.dictionary_decode()
+        if column.null_count:
+            present = np.flatnonzero(_as_numpy(column.is_valid().cast(pa.uint8())))
+            owners = present if owners is None else owners[present]
+            column = column.drop_null()
+        if not hasattr(column, "value_lengths"):
+            return Flat(_leaf_values(column), owners, nested)
+        parents = np.arange(len(column)) if owners is None else owners
+        owners = np.repeat(parents, _as_numpy(pc.list_value_length(column)))
+        column, nested = column.flatten(), True
+
+
+def _leaf_values(column: Any) -> Array | Text:
+    kind = column.type
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind):
+        return _as_numpy(column)
+    if pa.types.is_boolean(kind):
+        return _as_numpy(column.cast(pa.uint8())).view(bool)
+    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+        stamps = column if pa.types.is_timestamp(kind) else column.cast(pa.timestamp("s"))
+        return _as_numpy(stamps.view(pa.int64())).view(f"datetime64[{stamps.type.unit}]")
+    if pa.types.is_decimal(kind) or pa.types.is_temporal(kind) or pa.types.is_null(kind):
+        column = column.cast(pa.large_string())
+    return _as_text(getattr(column, "storage", column))
+
+
+def _as_text(column: Any) -> Text:
+    width = "i4"
+    if not pa.types.is_string(column.type):
+        column, width = column.cast(pa.large_binary()), "i8"
+    _, offsets, data = column.buffers()
+    bytes_view = np.frombuffer(data or b"", np.uint8)
+    bytes_view.flags.writeable = False  # one array type, so one compilation
+    bounds = np.frombuffer(offsets or bytes(8), width, column.offset + len(column) + 1)
+    return Text(bytes_view, bounds[column.offset :].astype(np.int64))
+
+
+def _as_numpy(numbers: Any) -> Array:
+    # Arrow's own conversions import pandas, which takes longer than reading most traces.
+    return np.from_dlpack(numbers)

@@ -1,0 +1,159 @@
+"""From one column's values to its IDs."""
+
+from typing import Any
+
+import numpy as np
+
+from sim.traces.prepare import cells
+from sim.traces.prepare.block import Feature
+from sim.traces.prepare.columns import Text, digits_of, flatten
+from ssdcache.arrays import Array
+from ssdcache.errors import InputError
+from ssdcache.jit.scalars import scalars
+
+_FAULTS = {
+    cells.FRACTION: "is fractional, so not an ID",
+    cells.SCIENTIFIC: "is in scientific notation, which drops digits; save IDs written out",
+    cells.NOT_HEX: "is not a hexadecimal ID",
+}
+# Text is hashed to a negative number, which is all but certain to be this low.
+_HASHED_BELOW = -(2**32)
+_PADDING_SUSPECTS = (0, -1)
+
+
+class BadCellError(InputError):
+    def __init__(self, sample: int, column: str, value: object, problem: str) -> None:
+        super().__init__(f"column {column!r}: {str(value)[:40]!r} {problem}")
+        self.sample = sample
+
+
+class IdParser:
+    """Converts a column batch by batch, and remembers what is worth telling its owner.
+
+    With a height, IDs are folded into it. `separator` splits cells: None detects lists, and ""
+    never splits. Empty cells, nulls and `padding_id` give no lookup.
+    """
+
+    def __init__(
+        self,
+        column: str,
+        *,
+        height: int | None = None,
+        padding_id: str | None = None,
+        separator: str | None = None,
+        hexadecimal: bool = False,
+    ) -> None:
+        self.column = column
+        self.lookups = self.skipped = self.lists = self.others = 0
+        self._doubtful_lists = 0
+        self.multi_hot = False
+        self._suspects = dict.fromkeys(_PADDING_SUSPECTS, 0)
+        self._padding_id = padding_id
+        padding = [] if padding_id is None else _id_of(padding_id)
+        self._rules = cells.Rules(
+            height=height or 0,
+            separator={None: cells.DETECT, "": cells.NO_SEPARATOR}.get(separator)
+            or ord(separator or ""),
+            hexadecimal=hexadecimal,
+            has_padding=bool(padding),
+            padding=padding[0] if padding else 0,
+        )
+
+    def parse(self, column: Any) -> Feature:
+        values, owners, nested = flatten(column)
+        try:
+            if isinstance(values, Text):
+                feature = self._from_text(values, nested)
+            else:
+                feature = self._from_numbers(values)
+        except BadCellError as error:
+            error.sample = error.sample if owners is None else int(owners[error.sample])
+            raise
+        if owners is not None:
+            feature = Feature(
+                feature.ids, owners if feature.owners is None else owners[feature.owners]
+            )
+        self.lookups += len(feature.ids)
+        self.multi_hot |= nested or self.lists > 0
+        if self.multi_hot:
+            for suspect in self._suspects:
+                self._suspects[suspect] += int(np.count_nonzero(feature.ids == suspect))
+        return feature
+
+    def check_lists(self) -> None:
+        """Call at the end: only the whole column can show that its commas separate IDs."""
+        if self.lists and self._doubtful_lists == self.lists:
+            raise InputError(
+                f"column {self.column!r} has cells such as 1,234, which may be numbers or lists; "
+                "give --list-separator, or --list-separator none to keep cells whole"
+            )
+
+    def has_stray_text(self) -> bool:
+        return 0 < self.others <= min(3, self.lookups // 10)
+
+    def likely_padding(self) -> tuple[int, float] | None:
+        """An ID that fills lists as padding would, and its share of the lookups."""
+        suspect, count = max(self._suspects.items(), key=lambda item: item[1])
+        if self._padding_id is None and count > max(0.3 * self.lookups, 1):
+            return suspect, count / self.lookups
+        return None
+
+    def _from_text(self, text: Text, nested: bool) -> Feature:
+        rules = self._rules
+        if nested and rules.separator == cells.DETECT:
+            rules = rules._replace(separator=cells.NO_SEPARATOR)
+        cell_count = len(text.offsets) - 1
+        for room in (cell_count, int(text.offsets[-1] - text.offsets[0])):
+            ids, owners = np.empty(room, np.int64), np.empty(room, np.int64)
+            tally = scalars("fault", "cell", "skipped", "lists", "doubtful_lists")[0]
+            count = cells.parse_cells(text.data, text.offsets, rules, ids, owners, tally)
+            if count >= 0:
+                break
+        fault, cell, skipped, lists, doubtful_lists, _ = tally.item()
+        if fault:
+            raise BadCellError(cell, self.column, text.cell(cell), _FAULTS[fault])
+        self.skipped += skipped
+        self.lists += lists
+        self._doubtful_lists += doubtful_lists
+        self.others += int(np.count_nonzero(ids[:count] < _HASHED_BELOW))
+        one_each = count == cell_count and not lists and rules.separator < 0
+        return Feature(ids[:count], None if one_each else owners[:count])
+
+    def _from_numbers(self, values: Array) -> Feature:
+        if values.dtype.kind not in "iufb" and len(values):
+            raise BadCellError(0, self.column, values[0], f"is a {values.dtype}, not an ID")
+        feature = self._from_floats(values) if values.dtype.kind == "f" else Feature(values, None)
+        if feature.ids.dtype.kind == "u" and feature.ids.max(initial=0) >= 2**63:
+            # Through text, so that such an ID is the same row in every format.
+            return self._from_text(digits_of(feature.ids), False)
+        feature = Feature(feature.ids.astype(np.int64), feature.owners)
+        if self._rules.has_padding:
+            kept = feature.where(feature.ids != self._rules.padding)
+            self.skipped += len(feature.ids) - len(kept.ids)
+            feature = kept
+        if self._rules.height:
+            outside = feature.ids.view(np.uint64) >= self._rules.height
+            feature.ids[outside] %= self._rules.height
+        return feature
+
+    def _from_floats(self, values: Array) -> Feature:
+        present = ~np.isnan(values)
+        for wrong, problem in (
+            (values != np.rint(values), _FAULTS[cells.FRACTION]),
+            (
+                np.abs(values) > np.float64(2**53),
+                "is a float too large to have kept all its digits",
+            ),
+        ):
+            if (wrong & present).any():
+                at = int((wrong & present).argmax())
+                raise BadCellError(at, self.column, values[at], problem)
+        return Feature(values, None).where(present)
+
+
+def _id_of(written: str) -> list[int]:
+    try:
+        ids = IdParser("--padding-id", separator="").parse(np.array([written])).ids
+    except BadCellError as error:
+        raise InputError(f"--padding-id {written!r} is not an ID") from error
+    return [int(value) for value in ids]

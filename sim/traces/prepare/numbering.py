@@ -1,0 +1,120 @@
+"""The hashing pass: gives each distinct ID of a table a row, and deduplicates its steps."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sim.traces.prepare.block import Steps
+from ssdcache.arrays import Array
+from ssdcache.errors import InputError
+from ssdcache.jit.decorators import kernel
+from ssdcache.jit.hashing import home_bucket
+from ssdcache.jit.intrinsics import AHEAD, prefetch
+from ssdcache.jit.scalars import scalars
+
+MAX_ROWS = 2**32 - 2
+MAX_STEP_LOOKUPS = 2**31
+# `row` is one more than the row, so that zeros are empty; `seen_at` is its last place in a chunk.
+_ENTRY = np.dtype([("id", np.int64), ("row", np.uint32), ("seen_at", np.uint32)], align=True)
+
+
+class Deduplicated(NamedTuple):
+    """Step i has `rows[bounds[i]:bounds[i + 1]]`."""
+
+    rows: Array
+    counts: Array
+    bounds: Array
+
+
+class Numbering:
+    """One table's IDs. Rows are drawn from a count that all tables share, so they ascend."""
+
+    def __init__(self) -> None:
+        self.lookups = 0
+        self.distinct = 0
+        self._entries = np.zeros(64, _ENTRY)
+
+    def deduplicate(self, steps: Steps, next_row: int) -> Deduplicated:
+        ids, bounds = steps
+        if len(ids) > MAX_STEP_LOOKUPS:
+            raise InputError(f"a step may have at most {MAX_STEP_LOOKUPS:,} lookups of one table")
+        out = Deduplicated(
+            np.empty(len(ids), np.uint32), np.empty(len(ids), np.uint32), np.zeros_like(bounds)
+        )
+        cursor = scalars("lookup", "step", "written", "next_row")[0]
+        cursor["next_row"] = next_row
+        while True:
+            first_row = int(cursor["next_row"])
+            if first_row == MAX_ROWS:
+                raise InputError(f"a trace may have at most {MAX_ROWS:,} distinct rows")
+            last_row = min(first_row + len(self._entries) // 2 - self.distinct, MAX_ROWS)
+            _deduplicate(self._entries, ids, bounds, last_row, cursor, out)
+            self.distinct += int(cursor["next_row"]) - first_row
+            if cursor["lookup"] == len(ids):
+                self.lookups += len(ids)
+                return out
+            larger = np.zeros(len(self._entries) * (4 if len(self._entries) < 2**16 else 2), _ENTRY)
+            _rehash(self._entries, larger)
+            self._entries = larger
+
+    def finish(self) -> tuple[Array, Array]:
+        """The table's rows and their IDs, in no order. It frees the hash table."""
+        rows, ids = np.empty(self.distinct + 1, np.uint32), np.empty(self.distinct + 1, np.int64)
+        _list_entries(self._entries, rows, ids)
+        del self._entries
+        return rows[:-1], ids[:-1]
+
+
+@kernel
+def _deduplicate(
+    entries: Array, ids: Array, bounds: Array, last_row: int, cursor: Array, out: Deduplicated
+) -> None:
+    """Go on from `cursor`, until the end or until a new ID would need `last_row`."""
+    mask = np.uint64(len(entries) - 1)
+    rows, counts = out.rows, out.counts
+    written, next_row = np.uint64(cursor["written"]), cursor["next_row"]
+    for step in range(cursor["step"], len(bounds) - 1):
+        step_start = np.uint64(out.bounds[step])
+        for lookup in range(max(cursor["lookup"], bounds[step]), bounds[step + 1]):
+            later = ids[np.uint64(min(lookup + 2 * AHEAD, len(ids) - 1))]
+            prefetch(entries, home_bucket(later, len(entries)))
+            wanted = ids[np.uint64(lookup)]
+            bucket = np.uint64(home_bucket(wanted, len(entries)))
+            while (entries[bucket].id != wanted) & (entries[bucket].row != 0):
+                bucket = (bucket + np.uint64(1)) & mask
+            entry = entries[bucket]
+            is_new = entry.row == 0
+            if is_new & (next_row == last_row):
+                cursor["lookup"], cursor["step"] = lookup, step
+                cursor["written"], cursor["next_row"] = written, next_row
+                return
+            # From here on without branches: whether an ID is new, or repeated, is a coin toss.
+            row = np.uint32(next_row if is_new else entry.row - 1)
+            next_row += is_new
+            rows[written], counts[written] = row, 0
+            # `seen_at` may be left from any earlier step. It holds only if the row is there.
+            seen_at = min(np.uint64(entry.seen_at), written)
+            place = seen_at if (seen_at >= step_start) & (rows[seen_at] == row) else written
+            counts[place] += 1
+            written += np.uint64(place == written)
+            entry.id, entry.row, entry.seen_at = wanted, row + 1, place
+        out.bounds[step + 1] = written
+    cursor["lookup"], cursor["next_row"] = len(ids), next_row
+
+
+@kernel
+def _rehash(entries: Array, larger: Array) -> None:
+    for entry in entries:
+        if entry.row:
+            bucket = home_bucket(entry.id, len(larger))
+            while larger[bucket].row:
+                bucket = (bucket + 1) & (len(larger) - 1)
+            larger[bucket] = entry
+
+
+@kernel
+def _list_entries(entries: Array, rows: Array, ids: Array) -> None:
+    count = 0
+    for entry in entries:
+        rows[count], ids[count] = entry.row - 1, entry.id
+        count += entry.row != 0

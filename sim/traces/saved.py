@@ -1,0 +1,108 @@
+"""A prepared trace on disk: an uncompressed `.npz`, laid out in docs/formats.md."""
+
+import json
+import struct
+import zipfile
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sim.support.files import writing
+from sim.traces.formats.archive import parse_npy, zip_members
+from sim.traces.trace import Reading, Table, Trace
+from ssdcache.arrays import Array
+from ssdcache.errors import InputError
+from ssdcache.jit.decorators import kernel
+
+FORMAT = 1
+_MANIFEST = "ssdcache-trace.json"
+_ARRAYS = {"rows": "<u4", "counts": "<u4", "starts": "<i8", "keys": "<i8", "row_tables": "<u2"}
+_SCALARS = ("samples", "skipped_lookups", "step_time_ms")
+_ALIGNMENT = 64
+# A local header, zip64's extra field, and the header of the one that pads.
+_FIXED_HEADER_BYTES = 30 + 20 + 4
+
+
+def save_prepared(trace: Trace, path: Path) -> None:
+    manifest = {
+        "format": FORMAT,
+        **{name: getattr(trace, name) for name in _SCALARS},
+        "tables": [asdict(table) for table in trace.tables],
+        "reading": asdict(trace.reading),
+    }
+    with writing(path) as draft, draft.open("wb") as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(manifest, indent=1))
+        for name, dtype in _ARRAYS.items():
+            member = zipfile.ZipInfo(f"{name}.npy")
+            padding = -(file.tell() + _FIXED_HEADER_BYTES + len(member.filename)) % _ALIGNMENT
+            member.extra = struct.pack("<HH", 0xD935, padding) + bytes(padding)
+            with archive.open(member, "w", force_zip64=True) as stream:
+                np.lib.format.write_array(stream, np.asarray(getattr(trace, name), dtype))
+
+
+def is_prepared(path: Path) -> bool:
+    """The manifest comes first, so its name is at a fixed place even in a file cut short."""
+    with path.open("rb") as file:
+        head = file.read(30 + len(_MANIFEST))
+    return head.startswith(b"PK") and head.endswith(_MANIFEST.encode())
+
+
+def open_prepared(path: Path) -> Trace:
+    with path.open("rb") as file:
+        members = zip_members(file)
+    try:
+        manifest = json.loads(members[_MANIFEST].tobytes())
+        if manifest["format"] > FORMAT:
+            raise InputError(
+                f"it has format {manifest['format']}, and this ssdcache reads up to {FORMAT}; "
+                "upgrade ssdcache"
+            )
+        arrays: dict[str, Any] = {
+            name: parse_npy(members[f"{name}.npy"]).astype(dtype, casting="no", copy=False)
+            for name, dtype in _ARRAYS.items()
+        }
+        origin = Reading(**manifest["reading"])
+        trace = Trace(
+            **arrays,
+            **{name: manifest[name] for name in _SCALARS},
+            tables=[Table(**table) for table in manifest["tables"]],
+            reading=Reading(
+                format="prepared",
+                files=[str(path)],
+                left_out=origin.left_out,
+                notes=[f"from {origin.format}", *origin.notes],
+                warnings=origin.warnings,
+            ),
+        )
+    except (KeyError, TypeError, json.JSONDecodeError) as error:
+        raise InputError(f"it is not a whole prepared trace ({error!r})") from error
+    if not _consistent(trace):
+        raise InputError("its arrays contradict each other")
+    return trace
+
+
+def _consistent(trace: Trace) -> bool:
+    """Kernels do not check bounds, so a file that another program wrote must be checked here."""
+    arrays = [getattr(trace, name) for name in _ARRAYS]
+    if any(array.ndim != 1 or not len(array) for array in arrays):
+        return False
+    return bool(
+        trace.starts[0] == 0
+        and trace.starts[-1] == len(trace.rows) == len(trace.counts)
+        and (trace.starts[1:] >= trace.starts[:-1]).all()
+        and trace.rows.max() < len(trace.keys) == len(trace.row_tables)
+        and trace.row_tables.max() < len(trace.tables)
+        and not _repeats_a_row(trace.rows, trace.starts, np.zeros(len(trace.keys), np.uint32))
+    )
+
+
+@kernel
+def _repeats_a_row(rows: Array, starts: Array, last_steps: Array) -> bool:
+    repeats = False
+    for step in range(1, len(starts)):
+        for row in rows[starts[step - 1] : starts[step]]:
+            repeats |= last_steps[row] == step
+            last_steps[row] = step
+    return repeats

@@ -1,0 +1,149 @@
+"""From `generate`'s options to a workload: by flags, a preset, or FBGEMM's TBEDataConfig JSON."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from sim.options import GenerateOptions
+from sim.support.files import read_settings
+from sim.support.lists import as_list, whole_numbers
+from sim.traces.options import DEFAULT_BATCH_SIZE
+from sim.traces.prepare import mlperf
+from sim.traces.prepare.builder import MAX_STEPS
+from sim.traces.synthetic.generator import FeatureModel, Workload
+from sim.traces.tables import MAX_HEIGHT, MAX_TABLES
+from ssdcache.checks import one_of, whole_number
+from ssdcache.errors import InputError
+from ssdcache.rows.shape import MAX_DIM
+
+PRESETS = {"mlperf-one-hot": (1,), "mlperf-multi-hot": mlperf.MULTI_HOT_SIZES}
+_MAX_POOLING = 10**5
+_MAX_SKEW = 10
+
+
+def workload_of(options: GenerateOptions) -> Workload:
+    sources = [options.preset, options.config, options.table_rows]
+    if sum(source is not None for source in sources) > 1:
+        raise InputError(
+            "--preset, --config and --table-rows each give the tables; use one of them"
+        )
+    features, batch_size = (
+        _from_config(Path(options.config))
+        if options.config
+        else (_from_flags(options), DEFAULT_BATCH_SIZE)
+    )
+    return Workload(
+        features=features,
+        steps=whole_number("--steps", options.steps, 1, MAX_STEPS),
+        batch_size=whole_number(
+            "--batch-size",
+            batch_size if options.batch_size is None else options.batch_size,
+            1,
+            2**30,
+        ),
+        drift=_number("--drift", options.drift, 1e9),
+        shift_at=None
+        if options.shift_at is None
+        else whole_number("--shift-at", options.shift_at, 0),
+        scatter=not options.config,
+        seed=whole_number("--seed", options.seed, 0),
+    )
+
+
+def _from_flags(options: GenerateOptions) -> list[FeatureModel]:
+    preset = (
+        None
+        if options.table_rows is not None
+        else one_of("--preset", options.preset or "mlperf-one-hot", PRESETS)
+    )
+    heights = mlperf.HEIGHTS if preset else whole_numbers("--table-rows", options.table_rows, 1)
+    pooling = PRESETS.get(preset or "", 1) if options.pooling is None else options.pooling
+    poolings, skews = (
+        _each(flag, as_list(flag, values), len(heights))
+        for flag, values in (("--pooling", pooling), ("--skew", options.skew))
+    )
+    return [
+        FeatureModel(
+            name=f"C{at + 1}",
+            height=whole_number("--table-rows", height, 1, MAX_HEIGHT),
+            skew=_number("--skew", skews[at], _MAX_SKEW),
+            pooling=_number("--pooling", poolings[at], _MAX_POOLING),
+            pooling_spread=_number("--pooling-spread", options.pooling_spread, _MAX_POOLING),
+            dim=mlperf.DIM if preset else None,
+        )
+        for at, height in enumerate(heights)
+    ]
+
+
+def _from_config(path: Path) -> tuple[list[FeatureModel], int]:
+    try:
+        config = json.loads(read_settings(path))
+        return _config_features(config), whole_number("B", config["batch_params"]["B"], 1)
+    except KeyError as error:
+        raise InputError(f"--config {path} is not a TBEDataConfig: it lacks {error}") from error
+    except (OSError, ValueError, TypeError, AttributeError, IndexError, RecursionError) as error:
+        raise InputError(f"--config {path}: {error}") from error
+
+
+def _config_features(config: dict[str, Any]) -> list[FeatureModel]:
+    """Features that share a table are generated as one, with their pooling factors added."""
+    lengths = config["pooling_params"]
+    tables_of = config.get("feature_table_map") or range(
+        whole_number("T", config["T"], 1, MAX_TABLES)
+    )
+    poolings = _each("Ls", lengths.get("Ls") or [lengths["L"]], len(tables_of))
+    laws = _each(
+        "indices_params_list",
+        config.get("indices_params_list") or [config["indices_params"]],
+        len(tables_of),
+    )
+    specs = config.get("embedding_specs")
+    models = []
+    for table in sorted(set(tables_of)):
+        own = [feature for feature, owner in enumerate(tables_of) if owner == table]
+        law = laws[own[0]]
+        height, dim = (
+            specs[table][:2]
+            if specs
+            else (
+                (config.get(many) or {table: config[one]})[table]
+                for one, many in (("E", "Es"), ("D", "Ds"))
+            )
+        )
+        heavy = tuple(_number("heavy_hitters", share, 1) for share in law["heavy_hitters"] or ())
+        offset = _number("zipf_q", law["zipf_q"], 1e12)
+        if sum(heavy) > 1 + 1e-6 or offset + len(heavy) <= 0:
+            raise InputError(
+                "heavy_hitters must add up to at most 1, and without any, zipf_q must be positive"
+            )
+        models.append(
+            FeatureModel(
+                name=f"T{table}",
+                height=whole_number("E", height, 1, MAX_HEIGHT),
+                dim=whole_number("D", dim, 1, MAX_DIM),
+                skew=_number("zipf_s", law["zipf_s"], _MAX_SKEW),
+                offset=offset,
+                heavy_hitters=heavy,
+                pooling=sum(_number("L", poolings[feature], _MAX_POOLING) for feature in own),
+                pooling_spread=_number("sigma_L", lengths.get("sigma_L") or 0, _MAX_POOLING),
+                uniform_lengths=lengths.get("length_distribution") == "uniform",
+            )
+        )
+    return models
+
+
+def _each(name: str, values: list[Any], count: int) -> list[Any]:
+    if len(values) not in (1, count):
+        raise InputError(
+            f"{name} has {len(values)} values for {count} tables; give one each, or one"
+        )
+    return values * (count // len(values))
+
+
+def _number(name: str, value: Any, most: float) -> float:
+    try:
+        if 0 <= float(value) <= most:
+            return float(value)
+    except (TypeError, ValueError):
+        pass
+    raise InputError(f"{name} must be a number from 0 to {most:g}, not {value!r}")

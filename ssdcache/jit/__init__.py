@@ -1,0 +1,1 @@
+"""What kernels are built from. Only this folder knows numba."""

@@ -1,0 +1,231 @@
+"""The step semantics that every policy shares, as kernels. Nothing here touches row data or IO."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ssdcache.arrays import Array
+from ssdcache.jit.decorators import inline, kernel
+from ssdcache.jit.intrinsics import AHEAD, prefetch
+from ssdcache.jit.registers import borrow, give_back
+from ssdcache.planner.ledger import (
+    DIRTY,
+    FLAGS,
+    FROZEN,
+    IN_DRAM,
+    IN_L2,
+    IN_PAD,
+    RESIDENT,
+    SPECULATIVE,
+    STEP_SHIFT,
+    WRITTEN,
+    Ledger,
+)
+from ssdcache.planner.plan import Plan
+
+
+class PlannerState(NamedTuple):
+    policy: Any
+    ledger: Ledger
+    plan: Plan
+    last_holds: Array  # a ring over the steps in flight: how many rows each is the last to hold
+
+
+@kernel
+def plan_step(state: PlannerState, rows: Array, counts: Array, dirty: bool, record: Any) -> None:
+    """Plan the next step, given its distinct rows and their lookups, and count into `record`.
+
+    `dirty` marks the rows as updated in advance. They stay pinned until the step ends, so where
+    nothing flushes in between, that equals marking them then and saves a pass.
+    """
+    own = borrow(state)
+    policy, ledger, plan = own.policy, own.ledger, own.plan
+    tally = ledger.tally[0]
+    tally.planned += 1
+    _pin(ledger, plan, state.last_holds, rows, DIRTY if dirty else 0, record)
+    for at, row in enumerate(plan.hits.listed()):
+        policy.expect(plan.hits.ahead(at))
+        policy.hit(row, ledger)
+    _choose_candidates(ledger, plan, rows, counts, record)
+
+    # L1's pinned rows are all pinned rows but those in the pad and those yet to be read.
+    pinned_in_l1 = tally.pinned_rows - tally.pad_rows - len(plan.reads.listed())
+    plan.admitted.empty()
+    plan.dropped.empty()
+    policy.place(plan, ledger.capacity - pinned_in_l1, ledger)
+    _drop(ledger, plan, record)
+    _admit(ledger, plan)
+    _pad_the_rest(ledger, plan, rows, counts, record)
+    policy.settle(rows, ledger)
+
+    record.requested_indices = _total(counts)
+    record.unique_indices = len(rows)
+    record.unique_misses = len(plan.misses.listed())
+    record.rows_read = len(plan.reads.listed())
+    record.handed_over = record.unique_misses - record.rows_read
+    record.evictions = len(plan.dropped.listed())
+    record.resident_rows = tally.resident_rows
+    record.pad_rows = tally.pad_rows
+    record.pinned_rows = tally.pinned_rows
+    give_back(own, state)
+
+
+@kernel
+def end_step(ledger: Ledger, plan: Plan, last_holds: Array, rows: Array, record: Any) -> None:
+    """End the oldest step in flight: release the pad rows that no later step holds."""
+    tally = ledger.tally[0]
+    tally.ended += 1
+    tally.pinned_rows -= last_holds[tally.ended & (len(last_holds) - 1)]
+    plan.reads.empty()
+    plan.dropped.empty()
+    if record.conflict_unique_misses or record.bypassed:
+        for row in rows:
+            word = ledger.words[row]
+            plan.dropped.add_if(row, (word & IN_PAD != 0) & (word >> STEP_SHIFT == tally.ended))
+    tally.pad_rows -= len(plan.dropped.listed())
+    record.released_rows = len(plan.dropped.listed())
+    _drop(ledger, plan, record)
+
+
+@kernel
+def plan_extras(state: PlannerState, extras: Array, limit: int, record: Any) -> None:
+    """After a step's own misses, fetch up to `limit` of `extras`: clean, and left unpinned.
+
+    Rows that are in memory already do not count. Those that find no victim are dropped.
+    """
+    policy, ledger, plan = state.policy, state.ledger, state.plan
+    tally, words = ledger.tally[0], ledger.words
+    plan.candidates.empty()
+    plan.misses.empty()
+    for row in extras:
+        wanted = not words[row] & (RESIDENT | IN_PAD | IN_L2 | IN_DRAM | SPECULATIVE)
+        if wanted and len(plan.candidates.listed()) < limit:
+            plan.candidates.add(row)
+            plan.misses.add(ledger.last_step(row) > 0)  # whether it had been touched
+            # Pinned for now, so that the extras do not evict each other.
+            words[row] = tally.planned << STEP_SHIFT | words[row] & FLAGS | SPECULATIVE
+    plan.admitted.empty()
+    plan.dropped.empty()
+    tally.speculating = True
+    policy.place(plan, ledger.capacity - (tally.pinned_rows - tally.pad_rows), ledger)
+    tally.speculating = False
+    _drop(ledger, plan, record)
+    _admit(ledger, plan)
+    policy.settle(plan.admitted.listed(), ledger)
+
+    plan.reads.empty()
+    for at, row in enumerate(plan.candidates.listed()):
+        flags = words[row] & (FLAGS if ledger.resident(row) else FLAGS - SPECULATIVE)
+        words[row] = np.int64(plan.misses.items[at]) << STEP_SHIFT | flags
+        plan.reads.add_if(row, ledger.resident(row))
+        record.unwritten_reads += flags & (RESIDENT | WRITTEN) == RESIDENT
+    record.speculative_reads = len(plan.reads.listed())
+    record.rows_read += record.speculative_reads
+    record.evictions += len(plan.dropped.listed())
+    record.resident_rows = tally.resident_rows
+
+
+@inline
+def _pin(
+    ledger: Ledger, plan: Plan, last_holds: Array, rows: Array, mark: int, record: Any
+) -> None:
+    """Pin the step's rows and split them into hits and misses."""
+    words, tally = ledger.words, ledger.tally[0]
+    ended, ring_mask = tally.ended, len(last_holds) - 1
+    stamp = tally.planned << STEP_SHIFT
+    hits = misses = foreseen = cold = already_pinned = 0
+    for position in range(len(rows)):
+        prefetch(words, rows[np.uint64(min(position + 4 * AHEAD, len(rows) - 1))])
+        row = rows[position]
+        word = words[row]
+        words[row] = stamp | word & (FLAGS - SPECULATIVE) | (0 if word & FROZEN else mark)
+        foreseen += word & SPECULATIVE != 0
+        if word >> STEP_SHIFT > ended:
+            last_holds[word >> STEP_SHIFT & ring_mask] -= 1
+            already_pinned += 1
+        cold += (word >> STEP_SHIFT) | (word & RESIDENT) == 0
+        plan.hits.items[np.uint64(hits)] = row
+        plan.misses.items[np.uint64(misses)] = position
+        hits += word & RESIDENT
+        misses += 1 - (word & RESIDENT)
+    plan.hits.length[0].value = hits
+    plan.misses.length[0].value = misses
+    last_holds[tally.planned & ring_mask] = len(rows)
+    tally.pinned_rows += len(rows) - already_pinned
+    record.cold_misses = cold
+    record.useful_prefetches = foreseen
+
+
+@inline
+def _choose_candidates(ledger: Ledger, plan: Plan, rows: Array, counts: Array, record: Any) -> None:
+    """Sort the misses into those to read and, independently, those that L1 may take."""
+    plan.reads.empty()
+    plan.candidates.empty()
+    missed_indices = unwritten = 0
+    for position in plan.misses.listed():
+        row = rows[position]
+        missed_indices += counts[position]
+        plan.reads.add_if(row, ledger.words[row] & IN_PAD == 0)
+        unwritten += ledger.words[row] & (IN_PAD | WRITTEN) == 0
+        if ledger.admit_after > 1 and ledger.sightings[row] < ledger.admit_after:
+            ledger.sightings[row] += 1
+        plan.candidates.add_if(row, _admissible(ledger, row))
+    record.missed_indices = missed_indices
+    record.unwritten_reads = unwritten
+    record.bypassed = len(plan.misses.listed()) - len(plan.candidates.listed())
+
+
+@inline
+def _admissible(ledger: Ledger, row: int) -> Any:
+    return ledger.admit_after <= 1 or ledger.sightings[row] >= ledger.admit_after
+
+
+@inline
+def _drop(ledger: Ledger, plan: Plan, record: Any) -> None:
+    plan.writes.empty()
+    wasted = 0
+    for at, row in enumerate(plan.dropped.listed()):
+        prefetch(ledger.words, plan.dropped.ahead(at))
+        word = ledger.words[row]
+        ledger.words[row] = word & ~(RESIDENT | IN_PAD | DIRTY | SPECULATIVE) | (
+            WRITTEN if word & DIRTY else 0
+        )
+        wasted += word & SPECULATIVE != 0
+        plan.writes.add_if(row, word & DIRTY != 0)
+    record.wasted_prefetches += wasted
+    record.rows_written += len(plan.writes.listed())
+
+
+@inline
+def _admit(ledger: Ledger, plan: Plan) -> None:
+    left_pad = 0
+    for at, row in enumerate(plan.admitted.listed()):
+        prefetch(ledger.words, plan.admitted.ahead(at))
+        word = ledger.words[row]
+        ledger.words[row] = word & ~IN_PAD | RESIDENT
+        left_pad += word & IN_PAD != 0
+    ledger.tally[0].pad_rows -= left_pad
+    ledger.tally[0].resident_rows += len(plan.admitted.listed()) - len(plan.dropped.listed())
+
+
+@inline
+def _pad_the_rest(ledger: Ledger, plan: Plan, rows: Array, counts: Array, record: Any) -> None:
+    if len(plan.admitted.listed()) == len(plan.misses.listed()):
+        return
+    for position in plan.misses.listed():
+        row = rows[position]
+        word = ledger.words[row]
+        if not word & RESIDENT:
+            ledger.words[row] = word | IN_PAD
+            ledger.tally[0].pad_rows += word & IN_PAD == 0
+            if _admissible(ledger, row):
+                record.conflict_unique_misses += 1
+                record.conflict_misses += counts[position]
+
+
+@inline
+def _total(counts: Array) -> int:
+    total = 0
+    for position in range(len(counts)):
+        total += counts[position]
+    return total

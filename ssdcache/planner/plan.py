@@ -1,0 +1,58 @@
+"""What the planner decides for one step, as lists of rows."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ssdcache.arrays import Array
+from ssdcache.jit.decorators import inline_methods
+from ssdcache.jit.intrinsics import AHEAD
+from ssdcache.jit.scalars import scalars
+
+
+@inline_methods
+class Rows(NamedTuple):
+    """A list of rows in an array that is known to have room for them."""
+
+    items: Array
+    length: Array
+
+    def add(self, row: int) -> None:
+        self.items[np.uint64(self.length[0].value)] = row
+        self.length[0].value += 1
+
+    def add_if(self, row: int, wanted: Any) -> None:
+        """Branch-free, for conditions that the processor cannot predict."""
+        self.items[np.uint64(self.length[0].value)] = row
+        self.length[0].value += wanted
+
+    def ahead(self, at: int) -> Any:
+        """A row that a loop now at `at` will soon come to."""
+        return self.items[np.uint64(min(at + AHEAD, self.length[0].value - 1))]
+
+    def empty(self) -> None:
+        self.length[0].value = 0
+
+    def listed(self) -> Array:
+        return self.items[: self.length[0]["value"]]
+
+
+class Plan(NamedTuple):
+    """Valid until the planner's next call, which reuses the arrays."""
+
+    hits: Rows
+    misses: Rows  # as positions in the step
+    candidates: Rows  # the misses that may enter L1
+    admitted: Rows
+    dropped: Rows  # rows that give up their buffers: L1's victims, or released pad rows
+    writes: Rows  # the dirty ones among those
+    reads: Rows
+
+
+def new_rows(room: int) -> Rows:
+    # One spare item, which `add_if` may scribble on.
+    return Rows(np.empty(room + 1, np.uint32), scalars("value"))
+
+
+def new_plan(step_rows: int) -> Plan:
+    return Plan(*(new_rows(step_rows) for _ in Plan._fields))

@@ -1,0 +1,119 @@
+"""Owns the planner's arrays, and grows them for a cache that meets its steps one at a time."""
+
+from typing import Any
+
+import numpy as np
+
+from ssdcache.arrays import Array
+from ssdcache.jit.hashing import power_of_two
+from ssdcache.planner.kernels import PlannerState, end_step, plan_extras, plan_step
+from ssdcache.planner.l2 import new_l2, new_l2_plan, plan_l2
+from ssdcache.planner.ledger import DIRTY, L2_DIRTY, new_ledger
+from ssdcache.planner.plan import Plan, new_plan
+from ssdcache.planner.policies import PolicySpec
+from ssdcache.planner.policies.protocol import Future, Layout
+
+
+class Planner:
+    """Turns steps into plans. Where there is an L2, `l2_plan` goes with each plan.
+
+    Rows are positions in `keys`. With none given a directory lends the rows, and sets their keys.
+    """
+
+    def __init__(
+        self,
+        spec: PolicySpec,
+        capacity: int,
+        keys: Array | None = None,
+        *,
+        l2_rows: int = 0,
+        l2_writes_clean: bool = False,
+        admit_after: int = 1,
+        future: Future | None = None,
+    ) -> None:
+        self.spec = spec
+        self.lends_rows = keys is None
+        keys = np.zeros(0, np.int64) if keys is None else keys
+        self.state = PlannerState(
+            policy=spec.create(Layout(capacity, len(keys), future)),
+            ledger=new_ledger(capacity, keys, admit_after),
+            plan=new_plan(0),
+            last_holds=np.zeros(1, np.int64),
+        )
+        self.l2 = new_l2(l2_rows, len(keys), l2_writes_clean)
+        self.l2_plan = new_l2_plan(0)
+
+    @property
+    def keys(self) -> Array:
+        return self.state.ledger.keys
+
+    @property
+    def words(self) -> Array:
+        return self.state.ledger.words
+
+    @property
+    def capacity(self) -> int:
+        return self.state.ledger.capacity
+
+    def tally(self, name: str) -> int:
+        return int(self.state.ledger.tally[name][0])
+
+    def plan(self, rows: Array, counts: Array, record: Any) -> Plan:
+        self.reserve(len(rows), self.tally("planned") - self.tally("ended") + 1)
+        plan_step(self.state, rows, counts, False, record)
+        return self._through_l2(record)
+
+    def plan_extras(self, extras: Array, limit: int, record: Any) -> Plan:
+        self.reserve(min(len(extras), limit), 1)
+        plan_extras(self.state, extras, limit, record)
+        return self._through_l2(record)
+
+    def end(self, rows: Array, record: Any) -> Plan:
+        written = record["rows_written"]
+        end_step(self.state.ledger, self.state.plan, self.state.last_holds, rows, record)
+        plan = self._through_l2(record)
+        record["rows_written_at_end"] = record["rows_written"] - written
+        return plan
+
+    def dirty_rows(self) -> Array:
+        return np.flatnonzero(self.words & (DIRTY | L2_DIRTY))
+
+    def mark_dirty(self, rows: Array) -> None:
+        self.words[rows] |= DIRTY
+
+    def mark_clean(self, rows: Array) -> None:
+        self.words[rows] &= ~(DIRTY | L2_DIRTY)
+
+    def reserve(self, step_rows: int, steps_in_flight: int) -> None:
+        """Make room for steps of that size, and for that many at once."""
+        if step_rows >= len(self.state.plan.hits.items):
+            room = step_rows + step_rows // 4
+            self.state = self.state._replace(plan=new_plan(room))
+            self.l2_plan = new_l2_plan(room if self.l2.capacity else 0)
+        old = self.state.last_holds
+        if steps_in_flight > len(old):
+            # Both sizes are powers of two, so repeating the ring keeps every step's entry in place.
+            repeats = power_of_two(steps_in_flight) // len(old)
+            self.state = self.state._replace(last_holds=np.tile(old, repeats))
+
+    def grow(self, rows: int) -> None:
+        """Allow rows up to that number, which must never be below either tier's capacity."""
+        policy = self.spec.create(Layout(self.capacity, rows, None))
+        ledger = new_ledger(self.capacity, np.zeros(rows, np.int64), self.state.ledger.admit_after)
+        l2 = new_l2(self.l2.capacity, rows, self.l2.writes_clean)
+        if self.tally("planned"):
+            _copy_into((policy, ledger, l2), (self.state.policy, self.state.ledger, self.l2))
+        self.state, self.l2 = self.state._replace(policy=policy, ledger=ledger), l2
+
+    def _through_l2(self, record: Any) -> Plan:
+        if self.l2.capacity:
+            plan_l2(self.l2, self.state.ledger, self.state.plan, self.l2_plan, record)
+        return self.state.plan
+
+
+def _copy_into(larger: Any, smaller: Any) -> None:
+    if isinstance(larger, tuple):
+        for target, source in zip(larger, smaller, strict=True):
+            _copy_into(target, source)
+    elif isinstance(larger, np.ndarray):
+        larger[: len(smaller)] = smaller

@@ -1,0 +1,42 @@
+"""Least recently used.
+
+A step's rows become the newest in the step's order, hit or miss alike. Recency then does not
+depend on the cache's size, which is what makes the one-pass miss curve exact.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ssdcache.arrays import Array
+from ssdcache.jit.intrinsics import prefetch
+from ssdcache.planner.ledger import Ledger
+from ssdcache.planner.policies.protocol import Layout, policy
+from ssdcache.planner.policies.queue import Queue, new_queue
+
+
+@policy
+class Lru(NamedTuple):
+    queue: Queue
+
+    def expect(self, row: int) -> None:
+        prefetch(self.queue.places, row)
+
+    def hit(self, row: int, ledger: Ledger) -> None:
+        self.queue.remove(row)
+
+    def evict(self, incoming: int, ledger: Ledger) -> Any:
+        return self.queue.pop_unpinned(ledger)
+
+    def insert(self, row: int) -> None:
+        """The row joins the queue in `settle`, among the hits."""
+
+    def settle(self, rows: Array, ledger: Ledger) -> None:
+        self.queue.rewind()
+        for row in rows:
+            if ledger.took(row):
+                self.queue.push(row)
+
+
+def create(layout: Layout) -> Lru:
+    return Lru(new_queue(layout.most_resident, places=np.zeros(layout.rows, np.uint32)))

@@ -1,0 +1,68 @@
+"""LRU that sees a window of coming steps, as BagPipe does (arXiv 2202.12429).
+
+It evicts the least recently used unpinned row that the window does not use or, failing that, the
+one needed furthest ahead.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ssdcache.arrays import Array
+from ssdcache.planner.ledger import Ledger
+from ssdcache.planner.policies import belady
+from ssdcache.planner.policies.belady import Belady
+from ssdcache.planner.policies.protocol import NO_ROW, Layout, policy
+from ssdcache.planner.policies.queue import Queue, new_queue
+
+
+@policy
+class Window(NamedTuple):
+    """A row found to be in the window stays in it until it is used, so it leaves the queue."""
+
+    queue: Queue
+    wanted: Belady
+    is_wanted: Array
+    reach: int
+    final_step: int
+
+    def hit(self, row: int, ledger: Ledger) -> None:
+        if not self.is_wanted[row]:
+            self.queue.remove(row)
+
+    def evict(self, incoming: int, ledger: Ledger) -> Any:
+        horizon = min(ledger.tally[0].planned - 1 + self.reach, self.final_step)
+        while True:
+            row = self.queue.pop_unpinned(ledger)
+            if row == NO_ROW:
+                return self.wanted.evict(incoming, ledger)
+            due = self.wanted.entries[row].due
+            if due > horizon:
+                return row
+            self.is_wanted[row] = True
+            self.wanted.file(row, due)
+
+    def insert(self, row: int) -> None:
+        """The row joins the queue in `settle`, among the hits."""
+
+    def settle(self, rows: Array, ledger: Ledger) -> None:
+        self.queue.rewind()
+        marks = self.wanted.marks[0]
+        for row in rows:
+            if ledger.took(row):
+                self.is_wanted[row] = False
+                self.wanted.entries[row].due = self.wanted.next_steps[marks.position]
+                self.queue.push(row)
+            marks.position += 1
+
+
+def create(layout: Layout) -> Window:
+    assert layout.future is not None
+    return Window(
+        queue=new_queue(layout.most_resident, places=np.zeros(layout.rows, np.uint32)),
+        wanted=belady.create(layout),
+        is_wanted=np.zeros(layout.rows, np.bool_),
+        # The step being prefetched is the window's first.
+        reach=layout.future.window - 1,
+        final_step=layout.future.steps - 1,
+    )

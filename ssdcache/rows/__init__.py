@@ -1,0 +1,1 @@
+"""What a row holds, the memory that holds rows, and the arithmetic on them."""

@@ -1,0 +1,51 @@
+"""Between stored rows and the float32 arrays that users see."""
+
+import numpy as np
+
+from ssdcache.arrays import Array
+from ssdcache.jit.decorators import kernel
+from ssdcache.jit.hashing import mix_pair
+from ssdcache.rows.shape import RowShape
+
+INITIAL_BOUND = 0.01
+
+
+def initial_rows(shape: RowShape, seed: int, keys: Array) -> Array:
+    """Rows that were never stored: uniform weights from the key and seed alone, and no state.
+
+    These values are part of the store's format.
+    """
+    weights = np.empty((len(keys), shape.dim), np.float32)
+    _draw_weights(keys, seed, weights)
+    return encode(shape, weights)
+
+
+def encode(shape: RowShape, values: Array) -> Array:
+    """Stored rows from weights, or from weights and one more column for the optimizer's state."""
+    rows = np.zeros((len(values), shape.width), shape.element)
+    _floats(rows)[:, : shape.dim] = values[:, : shape.dim]
+    if values.shape[1] > shape.dim:
+        state = np.ascontiguousarray(values[:, shape.dim :]).view(shape.element)
+        rows[:, shape.dim : shape.dim + state.shape[1]] = state
+    return rows
+
+
+def decode(shape: RowShape, rows: Array, with_state: bool = False) -> Array:
+    weights = _floats(rows)[:, : shape.dim].astype(np.float32)
+    if not with_state:
+        return weights
+    state = np.ascontiguousarray(rows[:, shape.dim :]).view(np.float32)[:, :1]
+    return np.hstack([weights, state])
+
+
+def _floats(rows: Array) -> Array:
+    return rows.view(np.float16) if rows.dtype == np.uint16 else rows
+
+
+@kernel
+def _draw_weights(keys: Array, seed: int, weights: Array) -> None:
+    for at in range(len(keys)):
+        stream = mix_pair(seed, keys[at])
+        for column in range(weights.shape[1]):
+            fraction = np.int32(mix_pair(stream, column) >> np.uint64(40)) / 2**24
+            weights[at, column] = (2 * fraction - 1) * INITIAL_BOUND

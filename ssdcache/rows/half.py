@@ -1,0 +1,44 @@
+"""fp16 for kernels, as bits in a uint16. `widen` and `narrow` leave float32 elements alone."""
+
+from typing import Any
+
+import numpy as np
+
+from ssdcache.jit.decorators import inline
+
+_REBIAS = (127 - 15) << 23  # between the two formats' exponents
+_INFINITY = 0x7C00
+_NAN = 0x7E00
+_SMALLEST_NORMAL = 0x0400
+_SUBNORMAL_STEP = np.float32(2.0**-24)
+
+
+@inline
+def widen(element: Any) -> Any:
+    if isinstance(element, np.float32):
+        return element
+    magnitude = np.int32(element & 0x7FFF)
+    bits = (magnitude << 13) + (2 * _REBIAS if magnitude >= _INFINITY else _REBIAS)
+    value = np.int32(bits).view(np.float32)
+    if magnitude < _SMALLEST_NORMAL:
+        value = np.float32(magnitude) * _SUBNORMAL_STEP
+    return -value if element & 0x8000 else value
+
+
+@inline
+def narrow(value: Any, noise: Any, like: Any) -> Any:
+    """`value` as an element like `like`, rounded up or down in proportion to how near each is.
+
+    `noise` is 32 random bits. A value that fp16 holds exactly is never moved.
+    """
+    if isinstance(like, np.float32):
+        return np.float32(value)
+    bits = np.float32(value).view(np.uint32)
+    magnitude = bits & 0x7FFFFFFF
+    if magnitude > 0x7F800000:
+        half = _NAN
+    elif magnitude - _REBIAS >= _SMALLEST_NORMAL << 13:
+        half = min((magnitude - _REBIAS + (noise >> 19)) >> 13, _INFINITY)
+    else:
+        half = (np.int32(abs(value) * np.float32(2.0**44)) + (noise >> 12)) >> 20
+    return np.uint16(half | (bits >> 16) & 0x8000)

@@ -1,0 +1,1 @@
+"""The running cache: its steps, its background thread, and the moving of rows."""

@@ -1,0 +1,144 @@
+"""Carries plans out: moves rows between the store, L2 and their buffers."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ssdcache.arrays import Array
+from ssdcache.clock import now_ms
+from ssdcache.planner.ledger import DIRTY, IN_L2, RESIDENT
+from ssdcache.planner.plan import Plan
+from ssdcache.planner.planner import Planner
+from ssdcache.rows.buffers import Buffers
+from ssdcache.runtime.l2_rows import exchange
+from ssdcache.store.store import Store
+
+
+class Moved(NamedTuple):
+    rows_found: int
+    read_duration_ms: float
+    l2_duration_ms: float
+
+
+class Mover:
+    """Used from one thread at a time. A dirty row is always in memory, in hand or stored."""
+
+    def __init__(
+        self, planner: Planner, store: Store, buffers: Buffers, initial: Callable[[Array], Array]
+    ) -> None:
+        self.store = store
+        self.buffers = buffers
+        self._planner = planner
+        self._initial = initial
+        l2_rows = (
+            planner.l2.capacity
+            if planner.lends_rows
+            else min(planner.l2.capacity, len(planner.keys))
+        )
+        self._l2_rows = buffers.new_rows(l2_rows)
+        self._slot_of = np.zeros(0, np.uint32)
+        self._in_hand: deque[tuple[Array, Array]] = deque()
+
+    def slots(self, rows: Array) -> Array:
+        return self._slot_of[rows]
+
+    def carry_out(self, plan: Plan) -> Moved:
+        """Free the dropped rows' buffers and fill the new ones. Writes are left in hand."""
+        if len(self._slot_of) < len(self._planner.keys):
+            self._slot_of = np.resize(self._slot_of, len(self._planner.keys))
+        if self._planner.l2.capacity:
+            return self._carry_out_with_l2(plan)
+        self._take_in_hand(plan.writes.listed())
+        self.buffers.release(self._slot_of[plan.dropped.listed()])
+        return Moved(*self._read(plan.reads.listed()), 0.0)
+
+    def write(self) -> None:
+        """Send what is in hand. A batch that fails stays there."""
+        while self._in_hand:
+            self.store.write(*self._in_hand[0])
+            self._in_hand.popleft()
+
+    def flush(self) -> int:
+        """Make every dirty row durable. Returns how many were still in memory."""
+        self.write()
+        dirty, keys = self._by_key(self._planner.dirty_rows())
+        for part in self.store.pieces(len(dirty)):
+            rows = dirty[part]
+            in_l1 = self._planner.words[rows] & DIRTY != 0
+            values = self.buffers.copy_out(self._slot_of[rows[in_l1]])
+            if self._planner.l2.capacity:
+                # L1's copy is the newer. L2's must follow it, since both are about to be clean.
+                self._overwrite_l2(rows[in_l1], values)
+                newer, values = values, self._l2_rows[self._planner.l2.slots[rows]]
+                values[in_l1] = newer
+            self.store.write(keys[part], values)
+        self.store.sync()
+        self._planner.mark_clean(dirty)
+        return len(dirty)
+
+    def fetch(self, keys: Array) -> Array:
+        """What the store holds for sorted keys, without passing it through the cache."""
+        rows = self._initial(keys)
+        for found, values in self.store.read(keys):
+            rows[found] = values
+        return rows
+
+    def refresh(self, rows: Array, values: Array) -> None:
+        """Overwrite any copies of `rows` in memory with what was just stored. -1 is no row."""
+        rows, values = rows[rows >= 0], values[rows >= 0]
+        resident = self._planner.words[rows] & RESIDENT != 0
+        self.buffers.copy_in(self._slot_of[rows[resident]], values[resident])
+        self._overwrite_l2(rows, values)
+        self._planner.mark_clean(rows)
+
+    def _carry_out_with_l2(self, plan: Plan) -> Moved:
+        started = now_ms()
+        moves, reads = self._planner.l2_plan, plan.reads.listed()
+        leaving = self._slot_of[plan.dropped.listed()]
+        left = self.buffers.copy_out(leaving)
+        self.buffers.release(leaving)
+        hits = moves.hits.listed()
+        slots = self._slot_of[hits] = self.buffers.allocate(len(hits))
+        self.buffers.copy_in(slots, self._l2_rows[moves.hit_slots.listed()])
+        try:
+            found, read_ms = self._read(reads)
+        finally:
+            # Even if the read failed: the plan has already moved the dirty rows to L2.
+            incoming = np.concatenate([self.buffers.copy_out(self._slot_of[reads]), left])
+            displaced = exchange(self._l2_rows, moves, incoming)
+            # A row can be displaced twice in a step, and then the later copy is the newer.
+            keys, last = np.unique(
+                self._planner.keys[moves.writes.listed()[::-1]], return_index=True
+            )
+            self._in_hand.append((keys, displaced[::-1][last]))
+        return Moved(found, read_ms, now_ms() - started - read_ms)
+
+    def _read(self, wanted: Array) -> tuple[int, float]:
+        if not len(wanted):
+            return 0, 0.0
+        started = now_ms()
+        rows, keys = self._by_key(wanted)
+        slots = self._slot_of[rows] = self.buffers.allocate(len(rows))
+        absent = np.ones(len(rows), bool)
+        for found, values in self.store.read(keys):
+            self.buffers.copy_in(slots[found], values)
+            absent[found] = False
+        if absent.any():
+            self.buffers.copy_in(slots[absent], self._initial(keys[absent]))
+        return len(rows) - int(absent.sum()), now_ms() - started
+
+    def _overwrite_l2(self, rows: Array, values: Array) -> None:
+        held = self._planner.words[rows] & IN_L2 != 0
+        self._l2_rows[self._planner.l2.slots[rows[held]]] = values[held]
+
+    def _take_in_hand(self, rows: Array) -> None:
+        if len(rows):
+            rows, keys = self._by_key(rows)
+            self._in_hand.append((keys, self.buffers.copy_out(self._slot_of[rows])))
+
+    def _by_key(self, rows: Array) -> tuple[Array, Array]:
+        keys = self._planner.keys[rows]
+        order = np.argsort(keys)
+        return rows[order], keys[order]
