@@ -134,13 +134,13 @@ def test_timeline(benchmark, report, big_trace):
     sweep = Sweep(big_trace, RowOptions(), RunOptions(policy="fifo", cache="10%"), JobOptions())
     [setup] = sweep.setups()
     task = Task(setup.cache, 0, 1)
-    records = [run_task(sweep.shards, task).records]
+    records = [run_task(sweep.rank_traces, task).records]
     predict(records, setup)
     seconds = interleaved(
         benchmark,
         5,
         model=timed(lambda: predict(records, setup)),
-        counting=timed(lambda: run_task(sweep.shards, task)),
+        counting=timed(lambda: run_task(sweep.rank_traces, task)),
     )
     report(
         "drive model and timeline, against counting",

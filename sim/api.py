@@ -54,8 +54,8 @@ def simulate(trace: Any, *, progress: Progress = silent, **options: Any) -> Resu
     )
     sweep = Sweep(read.read_trace(trace, reading, progress), rows, run, job)
     setups = sweep.setups()
-    with open_executor(sweep.shards, job) as executor:
-        runs = simulate_setups(sweep.shards, setups, executor, progress)
+    with open_executor(sweep.rank_traces, job) as executor:
+        runs = simulate_setups(sweep.rank_traces, setups, executor, progress)
     return _unless_all_failed(compared(sweep, setups, runs))
 
 
@@ -67,7 +67,7 @@ def replay(trace: Any, *, progress: Progress = silent, **options: Any) -> Result
     reading, rows, run, store, replaying = split_options(options, *groups)
     sweep = Sweep(read.read_trace(trace, reading, progress), rows, run, JobOptions(ranks=1))
     setups = sweep.setups()
-    replayer = Replayer(sweep.shards, store, replaying, device_named=run.device is not None)
+    replayer = Replayer(sweep.rank_traces, store, replaying, device_named=run.device is not None)
     return _unless_all_failed(compared(sweep, setups, [replayer.run(s, progress) for s in setups]))
 
 
@@ -86,7 +86,7 @@ def tune(trace: Any, *, progress: Progress = silent, **options: Any) -> "Tuning"
     groups = ReadOptions, RowOptions, RunOptions, JobOptions, TargetOptions
     reading, rows, run, job, targets = split_options(options, *groups)
     sweep = Sweep(read.read_trace(trace, reading, progress), rows, run, job)
-    with open_executor(sweep.shards, job) as executor:
+    with open_executor(sweep.rank_traces, job) as executor:
         return tune_sweep(sweep, run, targets, executor, progress)
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from sim.config.setup import Setup
-from sim.config.sharding import Shards
+from sim.config.sharding import RankTraces
 from sim.config.sweep import Sweep
 from sim.counting.driver import Counts
 from sim.counting.executors import Executor, Task
@@ -23,13 +23,16 @@ _KNEE_TOLERANCE = 0.01
 
 
 def simulate_setups(
-    shards: Shards, setups: Sequence[Setup], executor: Executor, progress: Progress = silent
+    rank_traces: RankTraces,
+    setups: Sequence[Setup],
+    executor: Executor,
+    progress: Progress = silent,
 ) -> list[Run]:
-    groups = [tasks_of(setup, shards.trace) for setup in setups]
+    groups = [tasks_of(setup, rank_traces.trace) for setup in setups]
     tasks = list(dict.fromkeys(task for group in groups for task in group))
     outcomes = dict(zip(tasks, executor.run(tasks, progress), strict=True))
     return [
-        predicted_run(shards, setup, [outcomes[task] for task in group])
+        predicted_run(rank_traces, setup, [outcomes[task] for task in group])
         for setup, group in zip(setups, groups, strict=True)
     ]
 
@@ -38,12 +41,12 @@ def tasks_of(setup: Setup, trace: Trace) -> list[Task]:
     return [Task(setup.cache, rank, setup.scored_from(trace)) for rank in range(setup.cache.ranks)]
 
 
-def predicted_run(shards: Shards, setup: Setup, outcomes: Sequence[Counts | Error]) -> Run:
-    config = Figures(setup.to_dict(shards.trace))
+def predicted_run(rank_traces: RankTraces, setup: Setup, outcomes: Sequence[Counts | Error]) -> Run:
+    config = Figures(setup.to_dict(rank_traces.trace))
     counts = [outcome for outcome in outcomes if isinstance(outcome, Counts)]
     if len(counts) < len(outcomes):
         return Run(config=config, error=next(o for o in outcomes if isinstance(o, Error)))
-    summary = summarise(shards, setup, counts)
+    summary = summarise(rank_traces, setup, counts)
     basis = {
         "counters": "exact",
         "times": f"predicted: {setup.device.basis}",
@@ -55,7 +58,7 @@ def predicted_run(shards: Shards, setup: Setup, outcomes: Sequence[Counts | Erro
         steps=summary.steps,
         verdict=advice.verdict(summary.totals, setup),
         warnings=list(
-            advice.warnings(shards.trace, setup, summary, sum(c.unknown_keys for c in counts))
+            advice.warnings(rank_traces.trace, setup, summary, sum(c.unknown_keys for c in counts))
         ),
         details=Figures(
             {"basis": basis, "fbgemm_lacks": setup.cache.fbgemm_gaps(), **summary.details}

@@ -13,7 +13,7 @@ from ssdcache.errors import InputError
 MAX_RANKS = 4096
 
 
-class Shard(NamedTuple):
+class RankTrace(NamedTuple):
     whole: Trace  # all that the rank looks up
     cached: Trace  # less its tables in `hbm`
 
@@ -39,8 +39,8 @@ def assign_tables(trace: Trace, ranks: int) -> tuple[int, ...]:
     return tuple(assigned)
 
 
-class Shards:
-    """Makes each shard of a trace once, whichever thread asks for it first."""
+class RankTraces:
+    """Makes each rank's trace once, whichever thread asks for it first."""
 
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
@@ -55,14 +55,14 @@ class Shards:
                 self._ranks[key] = self.trace if ranks == 1 else _rank_trace(self.trace, *key)
             return self._ranks[key]
 
-    def get(self, setup: CacheSetup, rank: int) -> Shard:
+    def get(self, setup: CacheSetup, rank: int) -> RankTrace:
         whole = self.of_rank(setup.ranks, setup.table_ranks, rank)
         cached = tuple(tier != "hbm" for tier in setup.tiers)
         with self._lock:
             key = whole, cached
             if key not in self._cached:
                 self._cached[key] = whole if all(cached) else _of_tables(whole, cached)
-            return Shard(whole, self._cached[key])
+            return RankTrace(whole, self._cached[key])
 
 
 def _of_tables(trace: Trace, kept: tuple[bool, ...]) -> Trace:
@@ -77,6 +77,6 @@ def _rank_trace(trace: Trace, ranks: int, table_ranks: tuple[int, ...] | None, r
     # TorchRec's row-wise sharding: contiguous blocks of ceil(height / ranks) rows.
     heights = np.array([table.height for table in trace.tables])
     blocks = np.maximum(-(-heights // ranks), 1)
-    owners, local_ids = np.divmod(row_ids(trace), blocks[trace.row_tables])
+    row_ranks, local_ids = np.divmod(row_ids(trace), blocks[trace.row_tables])
     local_heights = np.clip(heights - rank * blocks, 0, blocks)
-    return subset(trace, owners == rank, local_heights.tolist(), local_ids)
+    return subset(trace, row_ranks == rank, local_heights.tolist(), local_ids)

@@ -11,7 +11,7 @@ from sim.config.device import DEFAULT_CLASS, find_device
 from sim.config.placement import OPERATIONS, Scores, place_tables
 from sim.config.prefetch import Prefetch, parse_prefetch
 from sim.config.setup import CacheSetup, Setup, unsupported
-from sim.config.sharding import MAX_RANKS, Shards, assign_tables
+from sim.config.sharding import MAX_RANKS, RankTraces, assign_tables
 from sim.model import memory
 from sim.options import JobOptions, RowOptions, RunOptions
 from sim.support.lists import as_list, whole_numbers
@@ -49,7 +49,7 @@ class Sweep:
 
     def __init__(self, trace: Trace, rows: RowOptions, run: RunOptions, job: JobOptions) -> None:
         self.trace = trace
-        self.shards = Shards(trace)
+        self.rank_traces = RankTraces(trace)
         self.scores = Scores([job.place] if isinstance(job.place, str) else job.place)
         self._run = run
         self._shapes = table_shapes(trace, rows)
@@ -128,12 +128,12 @@ class Sweep:
         return replace(setup, cache=replace(cache, tiers=tiers), shape=widest, place=scores.rules)
 
     def cached_traces(self, setup: Setup) -> list[Trace]:
-        return [self.shards.get(setup.cache, rank).cached for rank in range(setup.cache.ranks)]
+        return [self.rank_traces.get(setup.cache, rank).cached for rank in range(setup.cache.ranks)]
 
     def resident_bytes(self, setup: Setup) -> int:
         """The most that the tables in `hbm` take on any rank."""
-        shards = (self.shards.get(setup.cache, rank) for rank in range(setup.cache.ranks))
-        return max(memory.table_bytes(shard.whole, setup, "hbm") for shard in shards)
+        rank_traces = (self.rank_traces.get(setup.cache, rank) for rank in range(setup.cache.ranks))
+        return max(memory.table_bytes(rank_trace.whole, setup, "hbm") for rank_trace in rank_traces)
 
     def _shares(self, cache: CacheSetup, ranks: range) -> np.ndarray:
         """How much of each table those ranks hold."""

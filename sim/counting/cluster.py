@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from sim.config.sharding import Shards
+from sim.config.sharding import RankTraces
 from sim.counting.driver import Counts
 from sim.counting.executors import Task, run_task
 from sim.options import Folder
@@ -99,9 +99,9 @@ def _describe(path: str) -> tuple[str, int | None]:
 
 
 def _run_remotely(file: tuple[str, int, int], task: Task) -> Counts | Error:
-    return run_task(_shards(file), task)
+    return run_task(_rank_traces(file), task)
 
 
 @functools.lru_cache(maxsize=1)
-def _shards(file: tuple[str, int, int]) -> Shards:
-    return Shards(open_prepared(Path(file[0])))
+def _rank_traces(file: tuple[str, int, int]) -> RankTraces:
+    return RankTraces(open_prepared(Path(file[0])))

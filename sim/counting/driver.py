@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sim.config.setup import CacheSetup
-from sim.config.sharding import Shard
+from sim.config.sharding import RankTrace
 from sim.counting.predictors import new_predictor
-from sim.counting.warm_start import Start
+from sim.counting.warm_start import WarmStart
 from sim.support.scratch import scratch_zeros
 from ssdcache.arrays import Array
 from ssdcache.jit.decorators import kernel
 from ssdcache.planner.kernels import PlannerState, end_step, plan_extras, plan_step
 from ssdcache.planner.l2 import L2, L2Plan, plan_l2
 from ssdcache.planner.ledger import DIRTY, IN_DRAM, L2_DIRTY, WRITTEN, Ledger
-from ssdcache.planner.plan import Plan, Rows
+from ssdcache.planner.plan import Plan, RowList
 from ssdcache.stats.metrics import COUNTERS
 
 # About this many rows are planned between looks at whether to stop.
@@ -30,7 +30,7 @@ class Counts(NamedTuple):
     unknown_keys: int
 
 
-class _Behind(NamedTuple):
+class _LowerTiers(NamedTuple):
     """What lies behind L1, and where each table's share of the traffic is added up."""
 
     has_dram: bool
@@ -41,17 +41,19 @@ class _Behind(NamedTuple):
     table_writes: Array
 
 
-def count(shard: Shard, setup: CacheSetup, scored_from: int, check: Callable[[], None]) -> Counts:
+def count(
+    rank_trace: RankTrace, setup: CacheSetup, scored_from: int, check: Callable[[], None]
+) -> Counts:
     """`check` is called often, and raises to abandon the run."""
-    trace, first = shard.cached, setup.warm_start
-    start, predictor = Start(trace, setup), new_predictor(trace, setup.prefetch)
+    trace, first = rank_trace.cached, setup.warm_start
+    start, predictor = WarmStart(trace, setup), new_predictor(trace, setup.prefetch)
     planner, steps = start.planner, trace.steps - first
     depth, largest = min(setup.prefetch.depth, steps), trace.most_pinned(0)
     planner.reserve(max(largest, len(start.warm_rows)), depth + 1)
     table_counts = np.zeros((2, len(trace.tables) * setup.by_table), np.int64)
 
-    def behind() -> _Behind:
-        return _Behind(
+    def behind() -> _LowerTiers:
+        return _LowerTiers(
             "dram" in setup.tiers, planner.l2, planner.l2_plan, trace.row_tables, *table_counts
         )
 
@@ -73,11 +75,11 @@ def count(shard: Shard, setup: CacheSetup, scored_from: int, check: Callable[[],
             state = planner.state
             plan_extras(state, extras, limit, records[tick])
             _pass_behind(state.ledger, state.plan, behind(), tick >= scored, records[tick])
-    if shard.whole is not trace:
-        records["resident_hits"] = np.diff(shard.whole.starts - trace.starts)[first:]
+    if rank_trace.whole is not trace:
+        records["resident_hits"] = np.diff(rank_trace.whole.starts - trace.starts)[first:]
         records["unique_indices"] += records["resident_hits"]
-        records["requested_indices"] = shard.whole.step_lookups()[first:]
-    dirty_at_end = _count_dirty(planner.words)
+        records["requested_indices"] = rank_trace.whole.step_lookups()[first:]
+    dirty_at_end = _count_dirty(planner.states)
     unknown_keys = predictor.unknown_keys if predictor else 0
     return Counts(records, table_counts[0], table_counts[1], dirty_at_end, unknown_keys)
 
@@ -85,7 +87,7 @@ def count(shard: Shard, setup: CacheSetup, scored_from: int, check: Callable[[],
 @kernel
 def _run_steps(
     state: PlannerState,
-    behind: _Behind,
+    behind: _LowerTiers,
     rows: Array,
     counts: Array,
     starts: Array,
@@ -102,7 +104,9 @@ def _run_steps(
         if tick > depth:
             step = tick - depth - 1
             record, written = records[step], records[step].rows_written
-            end_step(ledger, plan, state.last_holds, rows[starts[step] : starts[step + 1]], record)
+            end_step(
+                ledger, plan, state.unpin_counts, rows[starts[step] : starts[step + 1]], record
+            )
             _pass_behind(ledger, plan, behind, step >= scored, record)
             record.rows_written_at_end = record.rows_written - written
         if tick < len(records):
@@ -115,10 +119,12 @@ def _run_steps(
 
 
 @kernel
-def _pass_behind(ledger: Ledger, plan: Plan, behind: _Behind, scored: bool, record: Any) -> None:
+def _pass_behind(
+    ledger: Ledger, plan: Plan, behind: _LowerTiers, scored: bool, record: Any
+) -> None:
     if behind.has_dram:
         for row in plan.reads.listed():
-            record.unwritten_reads -= ledger.words[row] & (IN_DRAM | WRITTEN) == IN_DRAM
+            record.unwritten_reads -= ledger.states[row] & (IN_DRAM | WRITTEN) == IN_DRAM
         from_dram = _drop_dram_rows(ledger, plan.reads)
         record.dram_reads += from_dram
         record.rows_read -= from_dram
@@ -134,19 +140,19 @@ def _pass_behind(ledger: Ledger, plan: Plan, behind: _Behind, scored: bool, reco
 
 
 @kernel
-def _count_dirty(words: Array) -> int:
+def _count_dirty(states: Array) -> int:
     """The rows that a closing flush would write."""
     dirty = 0
-    for row in range(len(words)):
-        dirty += (words[row] & (DIRTY | L2_DIRTY) != 0) & (words[row] & IN_DRAM == 0)
+    for row in range(len(states)):
+        dirty += (states[row] & (DIRTY | L2_DIRTY) != 0) & (states[row] & IN_DRAM == 0)
     return dirty
 
 
 @kernel
-def _drop_dram_rows(ledger: Ledger, rows: Rows) -> int:
+def _drop_dram_rows(ledger: Ledger, rows: RowList) -> int:
     """Rows of tables in host memory go to neither L2 nor the store. Returns how many there were."""
     before = rows.listed()
     rows.empty()
     for row in before:
-        rows.add_if(row, ledger.words[row] & IN_DRAM == 0)
+        rows.add_if(row, ledger.states[row] & IN_DRAM == 0)
     return len(before) - len(rows.listed())

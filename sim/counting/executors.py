@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 import psutil
 
 from sim.config.setup import CacheSetup
-from sim.config.sharding import Shards
+from sim.config.sharding import RankTraces
 from sim.counting.driver import Counts, count
 from sim.options import JobOptions
 from sim.support.progress import Progress
@@ -32,23 +32,25 @@ class Executor(Protocol):
         """The outcome of each task, in their order."""
 
 
-def run_task(shards: Shards, task: Task, stopping: threading.Event | None = None) -> Counts | Error:
+def run_task(
+    rank_traces: RankTraces, task: Task, stopping: threading.Event | None = None
+) -> Counts | Error:
     def check() -> None:
         if stopping and stopping.is_set():
             raise CancelledError
 
     try:
         task.setup.check()
-        shard = shards.get(task.setup, task.rank)
+        rank_trace = rank_traces.get(task.setup, task.rank)
         needed, available = (
-            _memory_needed(task, shard.cached.distinct_rows),
+            _memory_needed(task, rank_trace.cached.distinct_rows),
             psutil.virtual_memory().available,
         )
         if needed > available:
             raise InputError(
                 f"this run needs {show_bytes(needed)}, and {show_bytes(available)} is available"
             )
-        return count(shard, task.setup, task.scored_from, check)
+        return count(rank_trace, task.setup, task.scored_from, check)
     except Error as error:
         return error
     except MemoryError:
@@ -58,17 +60,17 @@ def run_task(shards: Shards, task: Task, stopping: threading.Event | None = None
 class Threads:
     """Kernels release the GIL, so threads use every core and share one prepared trace."""
 
-    def __init__(self, shards: Shards, jobs: int) -> None:
-        self._shards = shards
+    def __init__(self, rank_traces: RankTraces, jobs: int) -> None:
+        self._rank_traces = rank_traces
         self._jobs = jobs
 
     def run(self, tasks: Sequence[Task], progress: Progress) -> list[Counts | Error]:
-        rows = self._shards.trace.distinct_rows
+        rows = self._rank_traces.trace.distinct_rows
         each = max((_memory_needed(task, rows // task.setup.ranks) for task in tasks), default=1)
         jobs = max(min(self._jobs, psutil.virtual_memory().available // each), 1)
         stopping, pool = threading.Event(), ThreadPoolExecutor(jobs, "ssdcache-run")
         try:
-            futures = [pool.submit(run_task, self._shards, task, stopping) for task in tasks]
+            futures = [pool.submit(run_task, self._rank_traces, task, stopping) for task in tasks]
             for done, _ in enumerate(as_completed(futures), 1):
                 progress("Simulating", done, len(futures))
             return [future.result() for future in futures]
@@ -78,16 +80,16 @@ class Threads:
 
 
 @contextmanager
-def open_executor(shards: Shards, job: JobOptions) -> Iterator[Executor]:
+def open_executor(rank_traces: RankTraces, job: JobOptions) -> Iterator[Executor]:
     if job.cluster:
         from sim.counting.cluster import open_cluster
 
-        with open_cluster(shards.trace, job.cluster, job.shared_dir) as cluster:
+        with open_cluster(rank_traces.trace, job.cluster, job.shared_dir) as cluster:
             yield cluster
     else:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         yield Threads(
-            shards, whole_number("--jobs", (cores or 1) if job.jobs is None else job.jobs, 1)
+            rank_traces, whole_number("--jobs", (cores or 1) if job.jobs is None else job.jobs, 1)
         )
 
 

@@ -9,12 +9,12 @@ from ssdcache.arrays import Array
 from ssdcache.jit.hashing import mix
 from ssdcache.planner.ledger import FROZEN, IN_DRAM, STEP_SHIFT
 from ssdcache.planner.planner import Planner
-from ssdcache.planner.policies.protocol import Future
+from ssdcache.planner.policies.protocol import NextUses
 
 _PIECE = 2**22
 
 
-class Start:
+class WarmStart:
     """With a warm start, run `warm_rows` as a step that updates nothing, then call `warmed`."""
 
     def __init__(self, trace: Trace, setup: CacheSetup) -> None:
@@ -27,19 +27,19 @@ class Start:
             l2_rows=setup.l2_rows,
             l2_writes_clean=setup.l2_write_back == "all",
             admit_after=setup.admit_after,
-            future=_future(trace, setup, self.warm_rows) if setup.spec.needs_future else None,
+            next_uses=_next_uses(trace, setup, self.warm_rows) if setup.spec.needs_future else None,
         )
         flags = FROZEN * ~np.array(setup.trained) | IN_DRAM * (np.array(setup.tiers) == "dram")
         if flags.any():
-            self.planner.words[:] = flags[trace.row_tables]
+            self.planner.states[:] = flags[trace.row_tables]
         if setup.admit_after > 1 and setup.warm_start:
-            sightings = self.planner.state.ledger.sightings
-            sightings[:] = np.minimum(self._uses, setup.admit_after)
-            sightings[self.warm_rows] = setup.admit_after
+            miss_counts = self.planner.state.ledger.miss_counts
+            miss_counts[:] = np.minimum(self._uses, setup.admit_after)
+            miss_counts[self.warm_rows] = setup.admit_after
 
     def warmed(self) -> None:
         """Rows that the skipped steps touched are not cold, whether or not they fitted."""
-        self.planner.words[self._uses > 0] |= 1 << STEP_SHIFT
+        self.planner.states[self._uses > 0] |= 1 << STEP_SHIFT
 
 
 def _hottest(trace: Trace, uses: Array, setup: CacheSetup) -> Array:
@@ -54,9 +54,9 @@ def _hottest(trace: Trace, uses: Array, setup: CacheSetup) -> Array:
     return fitting[::-1].astype(np.uint32)
 
 
-def _future(trace: Trace, setup: CacheSetup, warm_rows: Array) -> Future:
+def _next_uses(trace: Trace, setup: CacheSetup, warm_rows: Array) -> NextUses:
     if not setup.warm_start:
-        return Future(trace.next_steps, trace.steps, setup.prefetch.window)
+        return NextUses(trace.next_steps, trace.steps, setup.prefetch.window)
     # The warm step takes the place of the last skipped one, and becomes step 0.
     skipped, first = setup.warm_start - 1, int(trace.starts[setup.warm_start])
     upcoming = np.zeros(trace.distinct_rows, np.uint32)
@@ -65,4 +65,4 @@ def _future(trace: Trace, setup: CacheSetup, warm_rows: Array) -> Future:
     next_steps.append(upcoming[warm_rows] - skipped)
     for start in range(first, len(trace.rows), _PIECE):
         next_steps.append(trace.next_steps[start : start + _PIECE] - skipped)
-    return Future(next_steps.finish(), trace.steps - skipped, setup.prefetch.window)
+    return NextUses(next_steps.finish(), trace.steps - skipped, setup.prefetch.window)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sim.config.setup import Setup
-from sim.config.sharding import Shards
+from sim.config.sharding import RankTraces
 from sim.counting.driver import Counts
 from sim.model import memory
 from sim.model.drive import Columns, Prediction, drive_reads, predict
@@ -43,10 +43,13 @@ class Summary(NamedTuple):
 
 
 def summarise(
-    shards: Shards, setup: Setup, counts: Sequence[Counts], amplification: float | None = None
+    rank_traces: RankTraces,
+    setup: Setup,
+    counts: Sequence[Counts],
+    amplification: float | None = None,
 ) -> Summary:
     """`counts` has an entry for each rank. `amplification` is RocksDB's, if it was measured."""
-    trace, cache = shards.trace, setup.cache
+    trace, cache = rank_traces.trace, setup.cache
     scored_from = setup.scored_from(trace)
     scored = slice(scored_from - cache.warm_start, None)
     records = [rank.records for rank in counts]
@@ -60,7 +63,7 @@ def summarise(
     totals["closing_flush_rows"] = sum(rank.dirty_at_end for rank in counts)
 
     ranks = [
-        _rank(shards, setup, number, rank, scored, prediction)
+        _rank(rank_traces, setup, number, rank, scored, prediction)
         for number, rank in enumerate(records)
     ]
     starts = [rank["steady_from_step"] for rank in ranks if rank["distinct_rows"]]
@@ -74,7 +77,7 @@ def summarise(
         for number in range(len(prediction.drive_busy_ms))
     ]
     totals |= _drives(setup, hosts, steady is not None, amplification)
-    totals |= _memory(shards, setup, ranks, hosts)
+    totals |= _memory(rank_traces, setup, ranks, hosts)
     loads = {
         name: float(times[:, scored].max(axis=0).sum()) for name, times in prediction.limits.items()
     }
@@ -99,9 +102,14 @@ def summarise(
 
 
 def _rank(
-    shards: Shards, setup: Setup, number: int, records: Array, scored: slice, prediction: Prediction
+    rank_traces: RankTraces,
+    setup: Setup,
+    number: int,
+    records: Array,
+    scored: slice,
+    prediction: Prediction,
 ) -> Totals:
-    whole, cached = shards.get(setup.cache, number)
+    whole, cached = rank_traces.get(setup.cache, number)
     sums: Totals = {name: int(records[name][scored].sum()) for name in _RANK_COUNTERS}
     # Memory must hold the warm-up too, so its peaks are over all steps.
     hbm = memory.hbm(whole, setup, int(records["pad_rows"].max()))
@@ -182,8 +190,10 @@ def _drives(setup: Setup, hosts: list[Totals], steady: bool, amplification: floa
     }
 
 
-def _memory(shards: Shards, setup: Setup, ranks: list[Totals], hosts: list[Totals]) -> Totals:
-    trace = shards.trace
+def _memory(
+    rank_traces: RankTraces, setup: Setup, ranks: list[Totals], hosts: list[Totals]
+) -> Totals:
+    trace = rank_traces.trace
     job: Counter[str] = Counter()
     for rank in ranks:
         job.update(rank["memory"]["hbm"] | rank["memory"]["dram"])

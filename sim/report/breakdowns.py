@@ -75,12 +75,12 @@ def _prediction(prediction: dict[str, Any]) -> Grid:
 
 
 def _job(run: Run) -> Iterator[Section]:
-    owners = run.config.table_ranks or {}
+    table_ranks = run.config.table_ranks or {}
     rows = [
         [
             str(rank["rank"]),
-            listing((name for name, owner in owners.items() if owner == rank["rank"]), 4)
-            if owners
+            listing((name for name, owner in table_ranks.items() if owner == rank["rank"]), 4)
+            if table_ranks
             else "a block of each",
             str(rank["host"]),
             show_share(rank["hit_rate"]),

@@ -19,7 +19,7 @@ from sim.traces.prepare import mlperf
 from sim.traces.prepare.ahead import one_ahead
 from sim.traces.prepare.batching import StepCutter
 from sim.traces.prepare.block import Block
-from sim.traces.prepare.builder import Preparer
+from sim.traces.prepare.builder import TraceBuilder
 from sim.traces.prepare.extraction import Extractor
 from sim.traces.prepare.ordering import sort_blocks
 from sim.traces.saved import is_prepared, open_prepared
@@ -69,12 +69,12 @@ def _read(inputs: list[Input], files: list[str], options: ReadOptions, progress:
                 yield from extractor.blocks(each.open() if number else first)
 
     batch_size = options.batch_size or (mlperf.BATCH_SIZE if options.model else DEFAULT_BATCH_SIZE)
-    cutter, preparer = StepCutter(batch_size, options.max_steps), Preparer()
+    cutter, builder = StepCutter(batch_size, options.max_steps), TraceBuilder()
     with closing(blocks()) as unsorted, closing(one_ahead(unsorted)) as ahead:
         ordered = sort_blocks(ahead, extractor.sort_keys) if extractor.sort_keys else ahead
         for chunk in cutter.chunks(ordered):
-            preparer.add(chunk, extractor.tables)
-            progress("Reading steps", preparer.steps, options.max_steps)
+            builder.add(chunk, extractor.tables)
+            progress("Reading steps", builder.steps, options.max_steps)
 
     with _blaming(
         inputs[0].name if len(inputs) == 1 else f"{inputs[0].name} and the files after it"
@@ -88,7 +88,7 @@ def _read(inputs: list[Input], files: list[str], options: ReadOptions, progress:
             return _read(inputs, files, replace(options, order_by=chosen.step), progress)
         for parser in extractor.parsers.values():
             parser.check_lists()
-        prepared = preparer.finish(extractor.tables)
+        prepared = builder.finish(extractor.tables)
         if not len(prepared["rows"]):
             raise InputError("there are no lookups")
     notes = [*first.notes, *_notes(extractor, options)]

@@ -28,7 +28,7 @@ class PlannerState(NamedTuple):
     policy: Any
     ledger: Ledger
     plan: Plan
-    last_holds: Array  # a ring over the steps in flight: how many rows each is the last to hold
+    unpin_counts: Array  # a ring over the steps in flight: how many rows each one's end unpins
 
 
 @kernel
@@ -42,7 +42,7 @@ def plan_step(state: PlannerState, rows: Array, counts: Array, dirty: bool, reco
     policy, ledger, plan = own.policy, own.ledger, own.plan
     tally = ledger.tally[0]
     tally.planned += 1
-    _pin(ledger, plan, state.last_holds, rows, DIRTY if dirty else 0, record)
+    _pin(ledger, plan, state.unpin_counts, rows, DIRTY if dirty else 0, record)
     for at, row in enumerate(plan.hits.listed()):
         policy.expect(plan.hits.ahead(at))
         policy.hit(row, ledger)
@@ -71,17 +71,19 @@ def plan_step(state: PlannerState, rows: Array, counts: Array, dirty: bool, reco
 
 
 @kernel
-def end_step(ledger: Ledger, plan: Plan, last_holds: Array, rows: Array, record: Any) -> None:
+def end_step(ledger: Ledger, plan: Plan, unpin_counts: Array, rows: Array, record: Any) -> None:
     """End the oldest step in flight: release the pad rows that no later step holds."""
     tally = ledger.tally[0]
     tally.ended += 1
-    tally.pinned_rows -= last_holds[tally.ended & (len(last_holds) - 1)]
+    tally.pinned_rows -= unpin_counts[tally.ended & (len(unpin_counts) - 1)]
     plan.reads.empty()
     plan.dropped.empty()
     if record.conflict_unique_misses or record.bypassed:
         for row in rows:
-            word = ledger.words[row]
-            plan.dropped.add_if(row, (word & IN_PAD != 0) & (word >> STEP_SHIFT == tally.ended))
+            row_state = ledger.states[row]
+            plan.dropped.add_if(
+                row, (row_state & IN_PAD != 0) & (row_state >> STEP_SHIFT == tally.ended)
+            )
     tally.pad_rows -= len(plan.dropped.listed())
     record.released_rows = len(plan.dropped.listed())
     _drop(ledger, plan, record)
@@ -94,16 +96,16 @@ def plan_extras(state: PlannerState, extras: Array, limit: int, record: Any) -> 
     Rows that are in memory already do not count. Those that find no victim are dropped.
     """
     policy, ledger, plan = state.policy, state.ledger, state.plan
-    tally, words = ledger.tally[0], ledger.words
+    tally, states = ledger.tally[0], ledger.states
     plan.candidates.empty()
     plan.misses.empty()
     for row in extras:
-        wanted = not words[row] & (RESIDENT | IN_PAD | IN_L2 | IN_DRAM | SPECULATIVE)
+        wanted = not states[row] & (RESIDENT | IN_PAD | IN_L2 | IN_DRAM | SPECULATIVE)
         if wanted and len(plan.candidates.listed()) < limit:
             plan.candidates.add(row)
             plan.misses.add(ledger.last_step(row) > 0)  # whether it had been touched
             # Pinned for now, so that the extras do not evict each other.
-            words[row] = tally.planned << STEP_SHIFT | words[row] & FLAGS | SPECULATIVE
+            states[row] = tally.planned << STEP_SHIFT | states[row] & FLAGS | SPECULATIVE
     plan.admitted.empty()
     plan.dropped.empty()
     tally.speculating = True
@@ -115,10 +117,10 @@ def plan_extras(state: PlannerState, extras: Array, limit: int, record: Any) -> 
 
     plan.reads.empty()
     for at, row in enumerate(plan.candidates.listed()):
-        flags = words[row] & (FLAGS if ledger.resident(row) else FLAGS - SPECULATIVE)
-        words[row] = np.int64(plan.misses.items[at]) << STEP_SHIFT | flags
+        kept = states[row] & (FLAGS if ledger.resident(row) else FLAGS - SPECULATIVE)
+        states[row] = np.int64(plan.misses.items[at]) << STEP_SHIFT | kept
         plan.reads.add_if(row, ledger.resident(row))
-        record.unwritten_reads += flags & (RESIDENT | WRITTEN) == RESIDENT
+        record.unwritten_reads += kept & (RESIDENT | WRITTEN) == RESIDENT
     record.speculative_reads = len(plan.reads.listed())
     record.rows_read += record.speculative_reads
     record.evictions += len(plan.dropped.listed())
@@ -127,30 +129,32 @@ def plan_extras(state: PlannerState, extras: Array, limit: int, record: Any) -> 
 
 @inline
 def _pin(
-    ledger: Ledger, plan: Plan, last_holds: Array, rows: Array, mark: int, record: Any
+    ledger: Ledger, plan: Plan, unpin_counts: Array, rows: Array, mark: int, record: Any
 ) -> None:
     """Pin the step's rows and split them into hits and misses."""
-    words, tally = ledger.words, ledger.tally[0]
-    ended, ring_mask = tally.ended, len(last_holds) - 1
+    states, tally = ledger.states, ledger.tally[0]
+    ended, ring_mask = tally.ended, len(unpin_counts) - 1
     stamp = tally.planned << STEP_SHIFT
     hits = misses = foreseen = cold = already_pinned = 0
     for position in range(len(rows)):
-        prefetch(words, rows[np.uint64(min(position + 4 * AHEAD, len(rows) - 1))])
+        prefetch(states, rows[np.uint64(min(position + 4 * AHEAD, len(rows) - 1))])
         row = rows[position]
-        word = words[row]
-        words[row] = stamp | word & (FLAGS - SPECULATIVE) | (0 if word & FROZEN else mark)
-        foreseen += word & SPECULATIVE != 0
-        if word >> STEP_SHIFT > ended:
-            last_holds[word >> STEP_SHIFT & ring_mask] -= 1
+        row_state = states[row]
+        states[row] = (
+            stamp | row_state & (FLAGS - SPECULATIVE) | (0 if row_state & FROZEN else mark)
+        )
+        foreseen += row_state & SPECULATIVE != 0
+        if row_state >> STEP_SHIFT > ended:
+            unpin_counts[row_state >> STEP_SHIFT & ring_mask] -= 1
             already_pinned += 1
-        cold += (word >> STEP_SHIFT) | (word & RESIDENT) == 0
+        cold += (row_state >> STEP_SHIFT) | (row_state & RESIDENT) == 0
         plan.hits.items[np.uint64(hits)] = row
         plan.misses.items[np.uint64(misses)] = position
-        hits += word & RESIDENT
-        misses += 1 - (word & RESIDENT)
+        hits += row_state & RESIDENT
+        misses += 1 - (row_state & RESIDENT)
     plan.hits.length[0].value = hits
     plan.misses.length[0].value = misses
-    last_holds[tally.planned & ring_mask] = len(rows)
+    unpin_counts[tally.planned & ring_mask] = len(rows)
     tally.pinned_rows += len(rows) - already_pinned
     record.cold_misses = cold
     record.useful_prefetches = foreseen
@@ -165,10 +169,10 @@ def _choose_candidates(ledger: Ledger, plan: Plan, rows: Array, counts: Array, r
     for position in plan.misses.listed():
         row = rows[position]
         missed_indices += counts[position]
-        plan.reads.add_if(row, ledger.words[row] & IN_PAD == 0)
-        unwritten += ledger.words[row] & (IN_PAD | WRITTEN) == 0
-        if ledger.admit_after > 1 and ledger.sightings[row] < ledger.admit_after:
-            ledger.sightings[row] += 1
+        plan.reads.add_if(row, ledger.states[row] & IN_PAD == 0)
+        unwritten += ledger.states[row] & (IN_PAD | WRITTEN) == 0
+        if ledger.admit_after > 1 and ledger.miss_counts[row] < ledger.admit_after:
+            ledger.miss_counts[row] += 1
         plan.candidates.add_if(row, _admissible(ledger, row))
     record.missed_indices = missed_indices
     record.unwritten_reads = unwritten
@@ -177,7 +181,7 @@ def _choose_candidates(ledger: Ledger, plan: Plan, rows: Array, counts: Array, r
 
 @inline
 def _admissible(ledger: Ledger, row: int) -> Any:
-    return ledger.admit_after <= 1 or ledger.sightings[row] >= ledger.admit_after
+    return ledger.admit_after <= 1 or ledger.miss_counts[row] >= ledger.admit_after
 
 
 @inline
@@ -185,13 +189,13 @@ def _drop(ledger: Ledger, plan: Plan, record: Any) -> None:
     plan.writes.empty()
     wasted = 0
     for at, row in enumerate(plan.dropped.listed()):
-        prefetch(ledger.words, plan.dropped.ahead(at))
-        word = ledger.words[row]
-        ledger.words[row] = word & ~(RESIDENT | IN_PAD | DIRTY | SPECULATIVE) | (
-            WRITTEN if word & DIRTY else 0
+        prefetch(ledger.states, plan.dropped.ahead(at))
+        row_state = ledger.states[row]
+        ledger.states[row] = row_state & ~(RESIDENT | IN_PAD | DIRTY | SPECULATIVE) | (
+            WRITTEN if row_state & DIRTY else 0
         )
-        wasted += word & SPECULATIVE != 0
-        plan.writes.add_if(row, word & DIRTY != 0)
+        wasted += row_state & SPECULATIVE != 0
+        plan.writes.add_if(row, row_state & DIRTY != 0)
     record.wasted_prefetches += wasted
     record.rows_written += len(plan.writes.listed())
 
@@ -200,10 +204,10 @@ def _drop(ledger: Ledger, plan: Plan, record: Any) -> None:
 def _admit(ledger: Ledger, plan: Plan) -> None:
     left_pad = 0
     for at, row in enumerate(plan.admitted.listed()):
-        prefetch(ledger.words, plan.admitted.ahead(at))
-        word = ledger.words[row]
-        ledger.words[row] = word & ~IN_PAD | RESIDENT
-        left_pad += word & IN_PAD != 0
+        prefetch(ledger.states, plan.admitted.ahead(at))
+        row_state = ledger.states[row]
+        ledger.states[row] = row_state & ~IN_PAD | RESIDENT
+        left_pad += row_state & IN_PAD != 0
     ledger.tally[0].pad_rows -= left_pad
     ledger.tally[0].resident_rows += len(plan.admitted.listed()) - len(plan.dropped.listed())
 
@@ -214,10 +218,10 @@ def _pad_the_rest(ledger: Ledger, plan: Plan, rows: Array, counts: Array, record
         return
     for position in plan.misses.listed():
         row = rows[position]
-        word = ledger.words[row]
-        if not word & RESIDENT:
-            ledger.words[row] = word | IN_PAD
-            ledger.tally[0].pad_rows += word & IN_PAD == 0
+        row_state = ledger.states[row]
+        if not row_state & RESIDENT:
+            ledger.states[row] = row_state | IN_PAD
+            ledger.tally[0].pad_rows += row_state & IN_PAD == 0
             if _admissible(ledger, row):
                 record.conflict_unique_misses += 1
                 record.conflict_misses += counts[position]

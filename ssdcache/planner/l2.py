@@ -7,7 +7,7 @@ import numpy as np
 from ssdcache.arrays import Array
 from ssdcache.jit.decorators import inline, kernel
 from ssdcache.planner.ledger import IN_L2, L2_DIRTY, WRITTEN, Ledger
-from ssdcache.planner.plan import Plan, Rows, new_rows
+from ssdcache.planner.plan import Plan, RowList, new_row_list
 from ssdcache.planner.policies.queue import Queue, new_queue
 
 
@@ -21,11 +21,11 @@ class L2(NamedTuple):
 class L2Plan(NamedTuple):
     """What L2 adds to a plan. The rows that it inserts are the plan's reads, then its dropped."""
 
-    hits: Rows
-    hit_slots: Rows
-    insert_slots: Rows
-    writes: Rows  # its victims that go to the store, in place of the plan's own writes
-    written_before: Rows  # for each of those, the insert that displaces it
+    hits: RowList
+    hit_slots: RowList
+    insert_slots: RowList
+    writes: RowList  # its victims that go to the store, in place of the plan's own writes
+    written_before: RowList  # for each of those, the insert that displaces it
 
 
 def new_l2(capacity: int, rows: int, writes_clean: bool) -> L2:
@@ -35,7 +35,7 @@ def new_l2(capacity: int, rows: int, writes_clean: bool) -> L2:
 
 
 def new_l2_plan(step_rows: int) -> L2Plan:
-    return L2Plan(*(new_rows(2 * step_rows) for _ in L2Plan._fields))
+    return L2Plan(*(new_row_list(2 * step_rows) for _ in L2Plan._fields))
 
 
 @kernel
@@ -46,12 +46,12 @@ def plan_l2(l2: L2, ledger: Ledger, plan: Plan, moves: L2Plan, record: Any) -> N
     sought = plan.reads.listed()
     plan.reads.empty()
     for row in sought:
-        if ledger.words[row] & IN_L2:
+        if ledger.states[row] & IN_L2:
             moves.hits.add(row)
             moves.hit_slots.add(l2.slots[row])
             l2.queue.remove(row)
             l2.queue.push(row)
-            record.unwritten_reads -= ledger.words[row] & WRITTEN == 0
+            record.unwritten_reads -= ledger.states[row] & WRITTEN == 0
         else:
             plan.reads.add(row)
     for row in plan.reads.listed():
@@ -71,21 +71,21 @@ def plan_l2(l2: L2, ledger: Ledger, plan: Plan, moves: L2Plan, record: Any) -> N
 
 @inline
 def _insert(l2: L2, ledger: Ledger, moves: L2Plan, row: int, dirty: bool, record: Any) -> None:
-    words = ledger.words
-    if words[row] & IN_L2:
+    states = ledger.states
+    if states[row] & IN_L2:
         l2.queue.remove(row)
     elif l2.queue.size() < l2.capacity:
         l2.slots[row] = l2.queue.size()
     else:
-        victim = l2.queue.pop(words)
+        victim = l2.queue.pop(states)
         record.l2_evictions += 1
-        record.l2_clean_evictions += words[victim] & L2_DIRTY == 0
-        if words[victim] & L2_DIRTY or l2.writes_clean:
+        record.l2_clean_evictions += states[victim] & L2_DIRTY == 0
+        if states[victim] & L2_DIRTY or l2.writes_clean:
             moves.writes.add(victim)
             moves.written_before.add(len(moves.insert_slots.listed()))
-            words[victim] |= WRITTEN
-        words[victim] &= ~(IN_L2 | L2_DIRTY)
+            states[victim] |= WRITTEN
+        states[victim] &= ~(IN_L2 | L2_DIRTY)
         l2.slots[row] = l2.slots[victim]
-    words[row] |= IN_L2 | (L2_DIRTY if dirty else 0)
+    states[row] |= IN_L2 | (L2_DIRTY if dirty else 0)
     l2.queue.push(row)
     moves.insert_slots.add(l2.slots[row])

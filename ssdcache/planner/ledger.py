@@ -11,7 +11,7 @@ from ssdcache.arrays import Array
 from ssdcache.jit.decorators import inline_methods
 from ssdcache.jit.scalars import scalars
 
-# A row's word is these flags, below the last step that used it. Steps count from 1.
+# A row's state is these flags and, above them, the last step that used it. Steps count from 1.
 RESIDENT = 1
 IN_PAD = 2
 DIRTY = 4
@@ -33,32 +33,32 @@ class Ledger(NamedTuple):
     resident in L1 or in the pad. Ending a step therefore unpins its rows without touching them.
     """
 
-    words: Array
+    states: Array
     keys: Array
-    sightings: Array  # steps in which a row has missed; empty without an admission filter
+    miss_counts: Array  # steps in which a row has missed; empty without an admission filter
     tally: Array
     capacity: int
     admit_after: int
 
     def last_step(self, row: Any) -> Any:
-        return self.words[row] >> STEP_SHIFT
+        return self.states[row] >> STEP_SHIFT
 
     def pinned(self, row: Any) -> Any:
         return self.last_step(row) > self.tally[0].ended
 
     def resident(self, row: Any) -> Any:
-        return self.words[row] & RESIDENT != 0
+        return self.states[row] & RESIDENT != 0
 
-    def took(self, row: Any) -> Any:
-        """`resident`, for a row of the step being settled. With an empty pad it reads no word."""
+    def admitted(self, row: Any) -> Any:
+        """`resident`, for a row of the step being settled. With an empty pad it reads nothing."""
         return self.tally[0].pad_rows == 0 or self.resident(row)
 
 
 def new_ledger(capacity: int, keys: Array, admit_after: int) -> Ledger:
     return Ledger(
-        words=np.zeros(len(keys), np.int64),
+        states=np.zeros(len(keys), np.int64),
         keys=keys,
-        sightings=np.zeros(len(keys) if admit_after > 1 else 0, np.uint16),
+        miss_counts=np.zeros(len(keys) if admit_after > 1 else 0, np.uint16),
         tally=scalars(
             "planned", "ended", "resident_rows", "pad_rows", "pinned_rows", "speculating"
         ),

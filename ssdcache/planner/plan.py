@@ -11,7 +11,7 @@ from ssdcache.jit.scalars import scalars
 
 
 @inline_methods
-class Rows(NamedTuple):
+class RowList(NamedTuple):
     """A list of rows in an array that is known to have room for them."""
 
     items: Array
@@ -40,19 +40,19 @@ class Rows(NamedTuple):
 class Plan(NamedTuple):
     """Valid until the planner's next call, which reuses the arrays."""
 
-    hits: Rows
-    misses: Rows  # as positions in the step
-    candidates: Rows  # the misses that may enter L1
-    admitted: Rows
-    dropped: Rows  # rows that give up their buffers: L1's victims, or released pad rows
-    writes: Rows  # the dirty ones among those
-    reads: Rows
+    hits: RowList
+    misses: RowList  # as positions in the step
+    candidates: RowList  # the misses that may enter L1
+    admitted: RowList
+    dropped: RowList  # rows that give up their buffers: L1's victims, or released pad rows
+    writes: RowList  # the dirty ones among those
+    reads: RowList
 
 
-def new_rows(room: int) -> Rows:
+def new_row_list(room: int) -> RowList:
     # One spare item, which `add_if` may scribble on.
-    return Rows(np.empty(room + 1, np.uint32), scalars("value"))
+    return RowList(np.empty(room + 1, np.uint32), scalars("value"))
 
 
 def new_plan(step_rows: int) -> Plan:
-    return Plan(*(new_rows(step_rows) for _ in Plan._fields))
+    return Plan(*(new_row_list(step_rows) for _ in Plan._fields))

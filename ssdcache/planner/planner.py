@@ -11,7 +11,7 @@ from ssdcache.planner.l2 import new_l2, new_l2_plan, plan_l2
 from ssdcache.planner.ledger import DIRTY, L2_DIRTY, new_ledger
 from ssdcache.planner.plan import Plan, new_plan
 from ssdcache.planner.policies import PolicySpec
-from ssdcache.planner.policies.protocol import Future, Layout
+from ssdcache.planner.policies.protocol import NextUses, Sizes
 
 
 class Planner:
@@ -29,16 +29,16 @@ class Planner:
         l2_rows: int = 0,
         l2_writes_clean: bool = False,
         admit_after: int = 1,
-        future: Future | None = None,
+        next_uses: NextUses | None = None,
     ) -> None:
         self.spec = spec
         self.lends_rows = keys is None
         keys = np.zeros(0, np.int64) if keys is None else keys
         self.state = PlannerState(
-            policy=spec.create(Layout(capacity, len(keys), future)),
+            policy=spec.create(Sizes(capacity, len(keys), next_uses)),
             ledger=new_ledger(capacity, keys, admit_after),
             plan=new_plan(0),
-            last_holds=np.zeros(1, np.int64),
+            unpin_counts=np.zeros(1, np.int64),
         )
         self.l2 = new_l2(l2_rows, len(keys), l2_writes_clean)
         self.l2_plan = new_l2_plan(0)
@@ -48,8 +48,8 @@ class Planner:
         return self.state.ledger.keys
 
     @property
-    def words(self) -> Array:
-        return self.state.ledger.words
+    def states(self) -> Array:
+        return self.state.ledger.states
 
     @property
     def capacity(self) -> int:
@@ -70,19 +70,19 @@ class Planner:
 
     def end(self, rows: Array, record: Any) -> Plan:
         written = record["rows_written"]
-        end_step(self.state.ledger, self.state.plan, self.state.last_holds, rows, record)
+        end_step(self.state.ledger, self.state.plan, self.state.unpin_counts, rows, record)
         plan = self._through_l2(record)
         record["rows_written_at_end"] = record["rows_written"] - written
         return plan
 
     def dirty_rows(self) -> Array:
-        return np.flatnonzero(self.words & (DIRTY | L2_DIRTY))
+        return np.flatnonzero(self.states & (DIRTY | L2_DIRTY))
 
     def mark_dirty(self, rows: Array) -> None:
-        self.words[rows] |= DIRTY
+        self.states[rows] |= DIRTY
 
     def mark_clean(self, rows: Array) -> None:
-        self.words[rows] &= ~(DIRTY | L2_DIRTY)
+        self.states[rows] &= ~(DIRTY | L2_DIRTY)
 
     def reserve(self, step_rows: int, steps_in_flight: int) -> None:
         """Make room for steps of that size, and for that many at once."""
@@ -90,15 +90,15 @@ class Planner:
             room = step_rows + step_rows // 4
             self.state = self.state._replace(plan=new_plan(room))
             self.l2_plan = new_l2_plan(room if self.l2.capacity else 0)
-        old = self.state.last_holds
+        old = self.state.unpin_counts
         if steps_in_flight > len(old):
             # Both sizes are powers of two, so repeating the ring keeps every step's entry in place.
             repeats = power_of_two(steps_in_flight) // len(old)
-            self.state = self.state._replace(last_holds=np.tile(old, repeats))
+            self.state = self.state._replace(unpin_counts=np.tile(old, repeats))
 
     def grow(self, rows: int) -> None:
         """Allow rows up to that number, which must never be below either tier's capacity."""
-        policy = self.spec.create(Layout(self.capacity, rows, None))
+        policy = self.spec.create(Sizes(self.capacity, rows, None))
         ledger = new_ledger(self.capacity, np.zeros(rows, np.int64), self.state.ledger.admit_after)
         l2 = new_l2(self.l2.capacity, rows, self.l2.writes_clean)
         if self.tally("planned"):

@@ -131,7 +131,7 @@ def _reclaim(index: _Index, policy: Any, ledger: Ledger, step_rows: Array) -> An
     while True:
         row = sweep.hand
         sweep.hand = row + 1 if row + 1 < sweep.lent else 0
-        held = ledger.words[row] & (RESIDENT | IN_PAD | IN_L2)
+        held = ledger.states[row] & (RESIDENT | IN_PAD | IN_L2)
         if not (held or policy.remembers(row) or _in_step(index, row, step_rows)):
             _erase(index.buckets, ledger.keys, ledger.keys[row])
             return row

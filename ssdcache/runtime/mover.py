@@ -23,7 +23,7 @@ class Moved(NamedTuple):
 
 
 class Mover:
-    """Used from one thread at a time. A dirty row is always in memory, in hand or stored."""
+    """Used from one thread at a time. A dirty row is always cached, pending or stored."""
 
     def __init__(
         self, planner: Planner, store: Store, buffers: Buffers, initial: Callable[[Array], Array]
@@ -39,26 +39,26 @@ class Mover:
         )
         self._l2_rows = buffers.new_rows(l2_rows)
         self._slot_of = np.zeros(0, np.uint32)
-        self._in_hand: deque[tuple[Array, Array]] = deque()
+        self._pending_writes: deque[tuple[Array, Array]] = deque()
 
     def slots(self, rows: Array) -> Array:
         return self._slot_of[rows]
 
     def carry_out(self, plan: Plan) -> Moved:
-        """Free the dropped rows' buffers and fill the new ones. Writes are left in hand."""
+        """Free the dropped rows' buffers and fill the new ones. Writes are left pending."""
         if len(self._slot_of) < len(self._planner.keys):
             self._slot_of = np.resize(self._slot_of, len(self._planner.keys))
         if self._planner.l2.capacity:
             return self._carry_out_with_l2(plan)
-        self._take_in_hand(plan.writes.listed())
+        self._queue_write(plan.writes.listed())
         self.buffers.release(self._slot_of[plan.dropped.listed()])
         return Moved(*self._read(plan.reads.listed()), 0.0)
 
     def write(self) -> None:
-        """Send what is in hand. A batch that fails stays there."""
-        while self._in_hand:
-            self.store.write(*self._in_hand[0])
-            self._in_hand.popleft()
+        """Send the pending writes. A batch that fails stays pending."""
+        while self._pending_writes:
+            self.store.write(*self._pending_writes[0])
+            self._pending_writes.popleft()
 
     def flush(self) -> int:
         """Make every dirty row durable. Returns how many were still in memory."""
@@ -66,7 +66,7 @@ class Mover:
         dirty, keys = self._by_key(self._planner.dirty_rows())
         for part in self.store.pieces(len(dirty)):
             rows = dirty[part]
-            in_l1 = self._planner.words[rows] & DIRTY != 0
+            in_l1 = self._planner.states[rows] & DIRTY != 0
             values = self.buffers.copy_out(self._slot_of[rows[in_l1]])
             if self._planner.l2.capacity:
                 # L1's copy is the newer. L2's must follow it, since both are about to be clean.
@@ -88,7 +88,7 @@ class Mover:
     def refresh(self, rows: Array, values: Array) -> None:
         """Overwrite any copies of `rows` in memory with what was just stored. -1 is no row."""
         rows, values = rows[rows >= 0], values[rows >= 0]
-        resident = self._planner.words[rows] & RESIDENT != 0
+        resident = self._planner.states[rows] & RESIDENT != 0
         self.buffers.copy_in(self._slot_of[rows[resident]], values[resident])
         self._overwrite_l2(rows, values)
         self._planner.mark_clean(rows)
@@ -112,7 +112,7 @@ class Mover:
             keys, last = np.unique(
                 self._planner.keys[moves.writes.listed()[::-1]], return_index=True
             )
-            self._in_hand.append((keys, displaced[::-1][last]))
+            self._pending_writes.append((keys, displaced[::-1][last]))
         return Moved(found, read_ms, now_ms() - started - read_ms)
 
     def _read(self, wanted: Array) -> tuple[int, float]:
@@ -130,13 +130,13 @@ class Mover:
         return len(rows) - int(absent.sum()), now_ms() - started
 
     def _overwrite_l2(self, rows: Array, values: Array) -> None:
-        held = self._planner.words[rows] & IN_L2 != 0
+        held = self._planner.states[rows] & IN_L2 != 0
         self._l2_rows[self._planner.l2.slots[rows[held]]] = values[held]
 
-    def _take_in_hand(self, rows: Array) -> None:
+    def _queue_write(self, rows: Array) -> None:
         if len(rows):
             rows, keys = self._by_key(rows)
-            self._in_hand.append((keys, self.buffers.copy_out(self._slot_of[rows])))
+            self._pending_writes.append((keys, self.buffers.copy_out(self._slot_of[rows])))
 
     def _by_key(self, rows: Array) -> tuple[Array, Array]:
         keys = self._planner.keys[rows]

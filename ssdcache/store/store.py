@@ -144,8 +144,8 @@ class Store:
 
     def _split(self, keys: Array) -> Iterator[tuple[Shard, Array]]:
         """Each shard that owns some of the keys, and their positions. Part of the format."""
-        owners = mix(keys.astype(np.uint64)) % np.uint64(len(self.shards))
+        key_shards = mix(keys.astype(np.uint64)) % np.uint64(len(self.shards))
         for number, shard in enumerate(self.shards):
-            positions = np.flatnonzero(owners == number)
+            positions = np.flatnonzero(key_shards == number)
             if len(positions):
                 yield shard, positions

@@ -122,8 +122,8 @@ GOLDEN = {
 
 @pytest.mark.parametrize("depth", GOLDEN)
 def test_the_golden_trace(depth):
-    words = [[finalise(100 * step + entry + 1) for entry in range(100)] for step in range(10)]
-    batches = [[m % 600 * ((m >> 32) % 600) // 600 for m in step] for step in words]
+    states = [[finalise(100 * step + entry + 1) for entry in range(100)] for step in range(10)]
+    batches = [[m % 600 * ((m >> 32) % 600) // 600 for m in step] for step in states]
     steps = run_of(batches, cache=96, prefetch=f"lookahead:{depth}").steps
     names = "unique_misses", "conflict_misses", "conflict_unique_misses", "evictions"
     policy = planned(batches, 3, depth)[0].state.policy

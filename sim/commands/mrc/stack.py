@@ -34,7 +34,7 @@ class _Logs(NamedTuple):
     row_stacks: Array  # by row; empty if there is one stack
     row_weights: Array  # by row; empty if all are 1
     places: Array  # by row: its entry + 1, or 0
-    owners: Array  # by entry
+    entry_rows: Array  # by entry
     sums: Array  # for each stack: its entries' weights, 0 once cleared, then each level of sums
     histogram: Array
     bins: Array  # scratch, for one step
@@ -64,7 +64,7 @@ def stack_depths(
         row_stacks=row_stacks,
         row_weights=np.zeros(0, np.uint32) if weights is None else weights.astype(np.uint32),
         places=np.zeros(trace.distinct_rows, np.uint32 if entries < 2**32 else np.int64),
-        owners=np.zeros(entries, np.uint32),
+        entry_rows=np.zeros(entries, np.uint32),
         sums=np.zeros(entries, np.uint32),
         histogram=np.zeros(int(bins.sum()), np.int64),
         bins=np.zeros(trace.most_pinned(0), np.uint64),
@@ -135,7 +135,7 @@ def _move_to_top(logs: _Logs, row: int) -> None:
     if stack.head == stack.size:
         _compact(logs, stack)
     entry = stack.start + stack.head
-    logs.owners[np.uint64(entry)], logs.places[row] = row, entry + 1
+    logs.entry_rows[np.uint64(entry)], logs.places[row] = row, entry + 1
     _add(logs, stack, stack.head, weight)
     stack.head += 1
 
@@ -154,10 +154,10 @@ def _compact(logs: _Logs, stack: Any) -> None:
     sums, level, size = logs.sums, stack.start, stack.size
     head = level
     for entry in range(level, level + size):
-        weight, row = sums[entry], logs.owners[entry]
+        weight, row = sums[entry], logs.entry_rows[entry]
         sums[entry] = 0
         if weight:
-            sums[head], logs.owners[head], logs.places[row] = weight, row, head + 1
+            sums[head], logs.entry_rows[head], logs.places[row] = weight, row, head + 1
             head += 1
     stack.head = head - level
     while _size_above(size):

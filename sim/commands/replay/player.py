@@ -9,7 +9,7 @@ import numpy as np
 from sim.commands.replay.contents import Checked, Unchecked
 from sim.config.setup import Setup
 from sim.counting.predictors import new_predictor
-from sim.counting.warm_start import Start
+from sim.counting.warm_start import WarmStart
 from sim.support.progress import Progress
 from sim.support.scratch import scratch_zeros
 from sim.traces.trace import Trace
@@ -51,7 +51,7 @@ def play(
 ) -> Played:
     """Closes the store, however it ends."""
     cache, first = setup.cache, setup.cache.warm_start
-    start, predictor = Start(trace, cache), new_predictor(trace, cache.prefetch)
+    start, predictor = WarmStart(trace, cache), new_predictor(trace, cache.prefetch)
     records = scratch_zeros(trace.steps - first, _RECORD)
     compute_ms = scratch_zeros(len(records), float)
     scored_from, probe = setup.scored_from(trace), Probe(store)

@@ -19,7 +19,7 @@ from sim.commands.replay.scratch_store import (
 )
 from sim.config.prefetch import parse_prefetch
 from sim.config.setup import Setup
-from sim.config.sharding import Shards
+from sim.config.sharding import RankTraces
 from sim.counting.driver import Counts
 from sim.counting.executors import Task, run_task
 from sim.model import advice
@@ -54,10 +54,14 @@ _OF_THE_DEVICE = (
 
 class Replayer:
     def __init__(
-        self, shards: Shards, store: StoreOptions, options: ReplayOptions, device_named: bool
+        self,
+        rank_traces: RankTraces,
+        store: StoreOptions,
+        options: ReplayOptions,
+        device_named: bool,
     ) -> None:
-        self._shards = shards
-        self._trace = shards.trace
+        self._rank_traces = rank_traces
+        self._trace = rank_traces.trace
         self._store = store
         self._options = options
         self._seed = whole_number("--seed", options.seed, 0)
@@ -79,7 +83,7 @@ class Replayer:
         plan = plan_store(trace, row_bytes, self._store)
         reporting = Reporting(self._options.reporters, self._options.report_every, row_bytes)
         # Simulating first costs next to nothing, and says how much memory and space to ask for.
-        counts = run_task(self._shards, Task(setup.cache, 0, setup.scored_from(trace)))
+        counts = run_task(self._rank_traces, Task(setup.cache, 0, setup.scored_from(trace)))
         if isinstance(counts, Error):
             raise counts
         held = sum(
@@ -172,7 +176,9 @@ class Replayer:
         real |= {"elapsed_ms": played.elapsed_ms, "statistics_ms": played.statistics_ms}
         real["closing_flush_rows"] = played.closing_flush["rows_written"]
         amplification = real["write_amplification"] if real["store_rewritten"] else None
-        summary = summarise(self._shards, setup, [counts._replace(records=records)], amplification)
+        summary = summarise(
+            self._rank_traces, setup, [counts._replace(records=records)], amplification
+        )
         totals = summary.totals | real
         details = {
             "basis": {

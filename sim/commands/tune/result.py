@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from sim.commands.tune.owners import offload_stats
+from sim.commands.tune.settings import offload_stats
 from sim.results import Result, Run, document
 from sim.traces.trace import Trace
 

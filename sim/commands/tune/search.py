@@ -54,7 +54,7 @@ class Search:
             self._counted.update(zip(tasks, self._executor.run(tasks, silent), strict=True))
             self.simulations += 1
             self._progress("Simulating", self.simulations, None)
-        run = predicted_run(self._sweep.shards, setup, [self._counted[task] for task in tasks])
+        run = predicted_run(self._sweep.rank_traces, setup, [self._counted[task] for task in tasks])
         if run.error:
             raise run.error
         return Trial(setup, run, self._targets.met(setup, run))

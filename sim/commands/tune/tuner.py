@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from sim.commands.simulate import simulate_setups
-from sim.commands.tune import owners, verdicts
+from sim.commands.tune import settings, verdicts
 from sim.commands.tune.resident import resident_rule
 from sim.commands.tune.result import Tuning
 from sim.commands.tune.search import Search, Trial, resized, smaller
@@ -74,7 +74,7 @@ def tune_sweep(
         closest=None if best.met else best.run,
         runs=[trial.run for trial in bests],
         margins=targets.margins(best.run),
-        settings=owners.settings(sweep, best.setup) if best.met else None,
+        settings=settings.settings(sweep, best.setup) if best.met else None,
         frontier=[_point(trial, best) for trial in frontiers[winner]],
         alternatives=[
             {"change": change} | _point(trial, best)
@@ -169,8 +169,8 @@ def _miss_curves(sweep: Sweep, setup: Setup) -> dict[str, list[dict[str, Any]]]:
         if not unsupported(policy, setup.cache.prefetch)
     ]
     curves = defaultdict(list)
-    with open_executor(sweep.shards, JobOptions()) as executor:
-        for run in simulate_setups(sweep.shards, setups, executor):
+    with open_executor(sweep.rank_traces, JobOptions()) as executor:
+        for run in simulate_setups(sweep.rank_traces, setups, executor):
             if not run.error:
                 curves[run.config.policy].append(
                     {"cache_rows": run.config.cache_rows, "hit_rate": run.totals.hit_rate}

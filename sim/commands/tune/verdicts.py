@@ -31,7 +31,7 @@ def ssd_needed(sweep: Sweep, best: Trial) -> tuple[bool, str]:
     """Whether the tables have to be offloaded at all and, if not, why not."""
     setup = best.setup
     sizes = [
-        memory.table_bytes(sweep.shards.get(setup.cache, rank).whole, setup, *TIERS)
+        memory.table_bytes(sweep.rank_traces.get(setup.cache, rank).whole, setup, *TIERS)
         for rank in range(setup.cache.ranks)
     ]
     per_host = setup.ranks_per_host

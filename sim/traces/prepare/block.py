@@ -9,22 +9,24 @@ from ssdcache.arrays import Array
 
 class Feature(NamedTuple):
     ids: Array
-    owners: Array | None  # the sample of each ID, ascending; None if every sample has exactly one
+    sample_of: (
+        Array | None
+    )  # the sample of each ID, ascending; None if every sample has exactly one
 
     def cuts(self, samples: Array) -> Array:
         """Where in `ids` each of those samples starts."""
-        return samples if self.owners is None else np.searchsorted(self.owners, samples)
+        return samples if self.sample_of is None else np.searchsorted(self.sample_of, samples)
 
-    def each_owner(self) -> Array:
-        return np.arange(len(self.ids)) if self.owners is None else self.owners
+    def each_sample(self) -> Array:
+        return np.arange(len(self.ids)) if self.sample_of is None else self.sample_of
 
     def part(self, samples: slice) -> "Feature":
         inside = slice(*self.cuts(np.array([samples.start, samples.stop])))
-        owners = None if self.owners is None else self.owners[inside] - samples.start
-        return Feature(self.ids[inside], owners)
+        sample_of = None if self.sample_of is None else self.sample_of[inside] - samples.start
+        return Feature(self.ids[inside], sample_of)
 
     def where(self, keep: Array) -> "Feature":
-        return self if keep.all() else Feature(self.ids[keep], self.each_owner()[keep])
+        return self if keep.all() else Feature(self.ids[keep], self.each_sample()[keep])
 
 
 class Block(NamedTuple):

@@ -19,7 +19,7 @@ MAX_STEPS = 2**32 - 2
 NUMERIC_LIMIT = 2**40
 
 
-class Preparer:
+class TraceBuilder:
     def __init__(self) -> None:
         self._numberings: defaultdict[str, Numbering] = defaultdict(Numbering)
         self._rows, self._counts = Spool(np.uint32), Spool(np.uint32)

@@ -45,9 +45,9 @@ class Rules(NamedTuple):
 
 @kernel
 def parse_cells(
-    data: Array, offsets: Array, rules: Rules, ids: Array, owners: Array, tally: Any
+    data: Array, offsets: Array, rules: Rules, ids: Array, sample_of: Array, tally: Any
 ) -> int:
-    """Returns how many IDs there are, or -1 if `ids` is too short. `owners` gets their cells.
+    """Returns how many IDs there are, or -1 if `ids` is too short. `sample_of` gets their cells.
 
     On a fault it stops, and says in `tally` which one, and in which cell.
     """
@@ -58,7 +58,7 @@ def parse_cells(
         kind, value = _parse_plain(data, start, end) if plain_will_do else (MISSING, 0)
         if kind != MISSING and count < len(ids):
             ids[np.uint64(count)] = value % rules.height if rules.height else value
-            owners[np.uint64(count)] = cell
+            sample_of[np.uint64(count)] = cell
             count += 1
             continue
         start, end, separator = _open_list(data, start, end, rules.separator, tally)
@@ -82,7 +82,7 @@ def parse_cells(
                 return -1
             if rules.height:
                 value = _fold(data, first, last, kind, value, rules.height)
-            ids[count], owners[count] = value, cell
+            ids[count], sample_of[count] = value, cell
             count += 1
     return count
 

@@ -23,7 +23,7 @@ class Text(NamedTuple):
 
 class Flat(NamedTuple):
     values: Array | Text  # without nulls
-    owners: Array | None  # the sample of each value; None if every sample has exactly one
+    sample_of: Array | None  # the sample of each value; None if every sample has exactly one
     nested: bool = False
 
 
@@ -35,10 +35,10 @@ def flatten(column: Any) -> Flat:
         return _flatten_arrow(column)
     values = column.reshape(-1)
     width = len(values) // max(len(column), 1)
-    owners = None if width == 1 else np.repeat(np.arange(len(column)), width)
+    sample_of = None if width == 1 else np.repeat(np.arange(len(column)), width)
     if values.dtype.kind in "USO":
-        return Flat(text_of(values.tolist()), owners, width > 1)
-    return Flat(values, owners, width > 1)
+        return Flat(text_of(values.tolist()), sample_of, width > 1)
+    return Flat(values, sample_of, width > 1)
 
 
 def text_of(values: list[Any]) -> Text:
@@ -61,19 +61,19 @@ def as_arrow(numbers: Array) -> Any:
 
 
 def _flatten_arrow(column: Any) -> Flat:
-    owners: Array | None = None
+    sample_of: Array | None = None
     nested = False
     while True:
         if pa.types.is_dictionary(column.type):
             column = column.dictionary_decode()
         if column.null_count:
             present = np.flatnonzero(_as_numpy(column.is_valid().cast(pa.uint8())))
-            owners = present if owners is None else owners[present]
+            sample_of = present if sample_of is None else sample_of[present]
             column = column.drop_null()
         if not hasattr(column, "value_lengths"):
-            return Flat(_leaf_values(column), owners, nested)
-        parents = np.arange(len(column)) if owners is None else owners
-        owners = np.repeat(parents, _as_numpy(pc.list_value_length(column)))
+            return Flat(_leaf_values(column), sample_of, nested)
+        parents = np.arange(len(column)) if sample_of is None else sample_of
+        sample_of = np.repeat(parents, _as_numpy(pc.list_value_length(column)))
         column, nested = column.flatten(), True
 
 

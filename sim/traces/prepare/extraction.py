@@ -122,7 +122,7 @@ class Extractor:
                 raise
             if name in features:
                 raise InputError(f"table {name!r} is spelled in more than one way")
-            features[name] = Feature(feature.ids, lines[feature.each_owner()])
+            features[name] = Feature(feature.ids, lines[feature.each_sample()])
         return features
 
     def _log_feature(self, label: int, written: Array | Text, line: int) -> str:
@@ -211,13 +211,13 @@ def _folded(name: str) -> str:
 
 def _labels(name: str, column: Any, samples: int) -> Array:
     """One int64 for each sample, equal where the cells are. Times count as their ticks."""
-    values, owners, _ = flatten(column)
+    values, sample_of, _ = flatten(column)
     if not isinstance(values, Text) and values.dtype.kind in "Mm":
-        feature = Feature(values.view(np.int64), owners)
+        feature = Feature(values.view(np.int64), sample_of)
     else:
         feature = IdParser(name, separator="").parse(column)
-    if feature.owners is not None:
-        wrong = np.bincount(feature.owners, minlength=samples) != 1
+    if feature.sample_of is not None:
+        wrong = np.bincount(feature.sample_of, minlength=samples) != 1
         if wrong.any():
             raise BadCellError(int(wrong.argmax()), name, "", "is not one value, as it must be")
     return feature.ids

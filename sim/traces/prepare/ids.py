@@ -60,18 +60,19 @@ class IdParser:
         )
 
     def parse(self, column: Any) -> Feature:
-        values, owners, nested = flatten(column)
+        values, sample_of, nested = flatten(column)
         try:
             if isinstance(values, Text):
                 feature = self._from_text(values, nested)
             else:
                 feature = self._from_numbers(values)
         except BadCellError as error:
-            error.sample = error.sample if owners is None else int(owners[error.sample])
+            error.sample = error.sample if sample_of is None else int(sample_of[error.sample])
             raise
-        if owners is not None:
+        if sample_of is not None:
             feature = Feature(
-                feature.ids, owners if feature.owners is None else owners[feature.owners]
+                feature.ids,
+                sample_of if feature.sample_of is None else sample_of[feature.sample_of],
             )
         self.lookups += len(feature.ids)
         self.multi_hot |= nested or self.lists > 0
@@ -104,9 +105,9 @@ class IdParser:
             rules = rules._replace(separator=cells.NO_SEPARATOR)
         cell_count = len(text.offsets) - 1
         for room in (cell_count, int(text.offsets[-1] - text.offsets[0])):
-            ids, owners = np.empty(room, np.int64), np.empty(room, np.int64)
+            ids, sample_of = np.empty(room, np.int64), np.empty(room, np.int64)
             tally = scalars("fault", "cell", "skipped", "lists", "doubtful_lists")[0]
-            count = cells.parse_cells(text.data, text.offsets, rules, ids, owners, tally)
+            count = cells.parse_cells(text.data, text.offsets, rules, ids, sample_of, tally)
             if count >= 0:
                 break
         fault, cell, skipped, lists, doubtful_lists, _ = tally.item()
@@ -117,7 +118,7 @@ class IdParser:
         self._doubtful_lists += doubtful_lists
         self.others += int(np.count_nonzero(ids[:count] < _HASHED_BELOW))
         one_each = count == cell_count and not lists and rules.separator < 0
-        return Feature(ids[:count], None if one_each else owners[:count])
+        return Feature(ids[:count], None if one_each else sample_of[:count])
 
     def _from_numbers(self, values: Array) -> Feature:
         if values.dtype.kind not in "iufb" and len(values):
@@ -126,7 +127,7 @@ class IdParser:
         if feature.ids.dtype.kind == "u" and feature.ids.max(initial=0) >= 2**63:
             # Through text, so that such an ID is the same row in every format.
             return self._from_text(digits_of(feature.ids), False)
-        feature = Feature(feature.ids.astype(np.int64), feature.owners)
+        feature = Feature(feature.ids.astype(np.int64), feature.sample_of)
         if self._rules.has_padding:
             kept = feature.where(feature.ids != self._rules.padding)
             self.skipped += len(feature.ids) - len(kept.ids)

@@ -26,7 +26,7 @@ def expand(feature: Feature, samples: int, table: int) -> Feature:
     MLPerf draws the others from a seeded table as large as the model; these come from a hash.
     """
     rows = np.zeros(samples, np.uint64)
-    rows[feature.each_owner()] = feature.ids
+    rows[feature.each_sample()] = feature.ids
     size = MULTI_HOT_SIZES[table]
     salts = np.arange(size, dtype=np.uint64) + np.uint64(table << 8)
     bags = mix(rows[:, None] << np.uint64(16) | salts) % np.uint64(HEIGHTS[table])

@@ -34,12 +34,14 @@ class SortKeys:
         self._readings = _readings(date_format)
 
     def add(self, column: Any, samples: int) -> None:
-        values, owners, nested = flatten(column)
+        values, sample_of, nested = flatten(column)
         if nested:
             raise InputError(f"--order-by needs one value a sample, and {self._column!r} has lists")
-        if owners is not None or (not isinstance(values, Text) and (values != values).any()):
+        if sample_of is not None or (not isinstance(values, Text) and (values != values).any()):
             has_value = (
-                np.isin(np.arange(samples), owners) if owners is not None else values == values
+                np.isin(np.arange(samples), sample_of)
+                if sample_of is not None
+                else values == values
             )
             raise BadCellError(int(np.argmin(has_value)), self._column, "", "cannot be sorted")
         if isinstance(values, Text):
@@ -120,7 +122,7 @@ def sort_blocks(blocks: Iterable[Block], keys: SortKeys) -> Iterator[Block]:
     for block in blocks:
         for name, feature in block.features.items():
             spools[name][0].append(feature.ids)
-            spools[name][1].append(samples + feature.each_owner())
+            spools[name][1].append(samples + feature.each_sample())
         if block.steps is not None:
             labels.append(block.steps)
         samples += block.samples
@@ -128,8 +130,8 @@ def sort_blocks(blocks: Iterable[Block], keys: SortKeys) -> Iterator[Block]:
     place = np.empty_like(order)
     place[order] = np.arange(samples)
     features = {
-        name: _sorted(ids.finish(), place[owners.finish()])
-        for name, (ids, owners) in spools.items()
+        name: _sorted(ids.finish(), place[sample_of.finish()])
+        for name, (ids, sample_of) in spools.items()
     }
     steps = labels.finish()
     lookups = sum(len(feature.ids) for feature in features.values())
@@ -138,10 +140,10 @@ def sort_blocks(blocks: Iterable[Block], keys: SortKeys) -> Iterator[Block]:
         yield Block(part.stop - part.start, cut, steps[order[part]] if len(steps) else None)
 
 
-def _sorted(ids: Array, owners: Array) -> Feature:
-    order = np.argsort(owners, kind="stable")
+def _sorted(ids: Array, sample_of: Array) -> Feature:
+    order = np.argsort(sample_of, kind="stable")
     arrays = []
-    for values in (ids, owners):
+    for values in (ids, sample_of):
         spool = Spool(np.int64)
         spool.append(values[order])
         arrays.append(spool.finish())

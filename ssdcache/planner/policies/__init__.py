@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 from ssdcache.checks import one_of
 
 if TYPE_CHECKING:
-    from ssdcache.planner.policies.protocol import Layout
+    from ssdcache.planner.policies.protocol import Sizes
 
 
 @dataclass(frozen=True)
 class PolicySpec:
-    name: str  # also its module, which has `create(layout)`
+    name: str  # also its module, which has `create(sizes)`
     ghosts: bool = False  # it remembers rows that have left, up to its capacity again
     needs_future: bool = False  # it works on a whole trace only
     set_rows: int = 1  # its capacity is a multiple of this
@@ -21,8 +21,8 @@ class PolicySpec:
         """`cache_rows` rounded down to whole sets, at least one."""
         return max(cache_rows // self.set_rows, 1) * self.set_rows
 
-    def create(self, layout: "Layout") -> Any:
-        return import_module(f"{__name__}.{self.name}").create(layout)
+    def create(self, sizes: "Sizes") -> Any:
+        return import_module(f"{__name__}.{self.name}").create(sizes)
 
 
 POLICIES = {

@@ -11,7 +11,7 @@ import numpy as np
 from ssdcache.arrays import Array
 from ssdcache.jit.intrinsics import prefetch
 from ssdcache.planner.ledger import Ledger
-from ssdcache.planner.policies.protocol import NO_ROW, Layout, policy
+from ssdcache.planner.policies.protocol import NO_ROW, Sizes, policy
 from ssdcache.planner.policies.queue import Queue, new_queue
 
 _NOWHERE, _T1, _T2, _B1, _B2 = range(5)
@@ -89,9 +89,7 @@ class Arc(NamedTuple):
             self.where[self.b2.pop(self.where)] = _NOWHERE
 
 
-def create(layout: Layout) -> Arc:
-    places, where = np.zeros(layout.rows, np.uint32), np.zeros(layout.rows, np.uint8)
-    t1, t2, b1, b2 = (
-        new_queue(layout.most_resident, places=places, status=where) for _ in range(4)
-    )
+def create(sizes: Sizes) -> Arc:
+    places, where = np.zeros(sizes.rows, np.uint32), np.zeros(sizes.rows, np.uint8)
+    t1, t2, b1, b2 = (new_queue(sizes.most_resident, places=places, status=where) for _ in range(4))
     return Arc(t1, t2, b1, b2, where, np.zeros(1))

@@ -12,8 +12,8 @@ from ssdcache.arrays import Array
 from ssdcache.jit.intrinsics import AHEAD, prefetch
 from ssdcache.jit.scalars import scalars
 from ssdcache.planner.ledger import Ledger
-from ssdcache.planner.plan import Rows, new_rows
-from ssdcache.planner.policies.protocol import NO_ROW, Layout, policy
+from ssdcache.planner.plan import RowList, new_row_list
+from ssdcache.planner.policies.protocol import NO_ROW, Sizes, policy
 
 _ENTRY = np.dtype([("below", np.uint32), ("due", np.uint32)])
 
@@ -30,7 +30,7 @@ class Belady(NamedTuple):
     entries: Array
     tops: Array
     heap: Array  # a max-heap, from index 1, of the steps whose stacks are not empty
-    passed: Rows
+    passed: RowList
     marks: Array
 
     def evict(self, incoming: int, ledger: Ledger) -> Any:
@@ -54,7 +54,7 @@ class Belady(NamedTuple):
         start = self.marks[0].position
         for index in range(len(rows)):
             prefetch(self.entries, rows[min(index + AHEAD, len(rows) - 1)])
-            if ledger.took(rows[index]):
+            if ledger.admitted(rows[index]):
                 self.file(rows[index], self.next_steps[start + index])
         self.marks[0].position += len(rows)
 
@@ -86,13 +86,13 @@ class Belady(NamedTuple):
         self.heap[at] = sinking
 
 
-def create(layout: Layout) -> Belady:
-    assert layout.future is not None
+def create(sizes: Sizes) -> Belady:
+    assert sizes.next_uses is not None
     return Belady(
-        next_steps=layout.future.next_steps,
-        entries=np.zeros(layout.rows, _ENTRY),
-        tops=np.full(layout.future.steps + 1, NO_ROW, np.uint32),
-        heap=np.zeros(layout.future.steps + 2, np.uint32),
-        passed=new_rows(layout.most_resident),
+        next_steps=sizes.next_uses.next_steps,
+        entries=np.zeros(sizes.rows, _ENTRY),
+        tops=np.full(sizes.next_uses.steps + 1, NO_ROW, np.uint32),
+        heap=np.zeros(sizes.next_uses.steps + 2, np.uint32),
+        passed=new_row_list(sizes.most_resident),
         marks=scalars("position", "heap_size"),
     )

@@ -6,7 +6,7 @@ import numpy as np
 
 from ssdcache.arrays import Array
 from ssdcache.planner.ledger import Ledger
-from ssdcache.planner.policies.protocol import Layout, policy
+from ssdcache.planner.policies.protocol import Sizes, policy
 from ssdcache.planner.policies.queue import Queue, new_queue
 
 
@@ -19,11 +19,11 @@ class Clock(NamedTuple):
         self.visited[row] = True
 
     def evict(self, incoming: int, ledger: Ledger) -> Any:
-        row = self.queue.pop(ledger.words)
+        row = self.queue.pop(ledger.states)
         while self.visited[row] or ledger.pinned(row):
             self.visited[row] = False
             self.queue.push(row)
-            row = self.queue.pop(ledger.words)
+            row = self.queue.pop(ledger.states)
         return row
 
     def insert(self, row: int) -> None:
@@ -31,6 +31,6 @@ class Clock(NamedTuple):
         self.queue.push(row)
 
 
-def create(layout: Layout) -> Clock:
-    visited = np.zeros(layout.rows, np.uint8)
-    return Clock(new_queue(layout.most_resident, status=visited), visited)
+def create(sizes: Sizes) -> Clock:
+    visited = np.zeros(sizes.rows, np.uint8)
+    return Clock(new_queue(sizes.most_resident, status=visited), visited)

@@ -14,8 +14,8 @@ from ssdcache.jit.hashing import mix
 from ssdcache.jit.intrinsics import LANES, order_lanes, prefetch
 from ssdcache.jit.scalars import scalars
 from ssdcache.planner.ledger import Ledger
-from ssdcache.planner.plan import Plan, Rows, new_rows
-from ssdcache.planner.policies.protocol import Layout, policy
+from ssdcache.planner.plan import Plan, RowList, new_row_list
+from ssdcache.planner.policies.protocol import Sizes, policy
 
 WAYS = 32
 _WAY_BITS = 5
@@ -46,7 +46,7 @@ class Fbgemm(NamedTuple):
     waiting: Array  # by rank and block: this step's misses with the lowest keys, ascending
     waiting_keys: Array
     waiting_count: Array
-    touched: Rows  # the blocks that have misses
+    touched: RowList  # the blocks that have misses
     ranking: Array  # several sets at once, one to a column
     marks: Array
 
@@ -116,18 +116,18 @@ class Fbgemm(NamedTuple):
         self.waiting_count[block] = 0
 
 
-def create(layout: Layout) -> Fbgemm:
-    sets = layout.capacity // WAYS
-    blocks = min(sets, layout.rows) + 1
+def create(sizes: Sizes) -> Fbgemm:
+    sets = sizes.capacity // WAYS
+    blocks = min(sets, sizes.rows) + 1
     return Fbgemm(
         blocks=np.zeros(sets, np.uint32),
         tags=np.zeros((blocks, WAYS), np.uint32),
         stamps=np.zeros((blocks, WAYS), np.int64),
-        ways=np.zeros(layout.rows, np.uint32 if blocks * WAYS < 2**32 else np.int64),
+        ways=np.zeros(sizes.rows, np.uint32 if blocks * WAYS < 2**32 else np.int64),
         waiting=np.zeros((WAYS + 1, blocks), np.uint32),
         waiting_keys=np.zeros((WAYS + 1, blocks), np.int64),
         waiting_count=np.zeros(blocks, np.uint8),
-        touched=new_rows(blocks),
+        touched=new_row_list(blocks),
         ranking=np.zeros((WAYS, LANES), np.int64),
         marks=scalars("blocks_used"),
     )

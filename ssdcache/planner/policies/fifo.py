@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from ssdcache.arrays import Array
 from ssdcache.planner.ledger import Ledger
-from ssdcache.planner.policies.protocol import Layout, policy
+from ssdcache.planner.policies.protocol import Sizes, policy
 from ssdcache.planner.policies.queue import Queue, new_queue
 
 
@@ -22,5 +22,5 @@ class Fifo(NamedTuple):
         self.queue.rewind()
 
 
-def create(layout: Layout) -> Fifo:
-    return Fifo(new_queue(layout.most_resident))
+def create(sizes: Sizes) -> Fifo:
+    return Fifo(new_queue(sizes.most_resident))

@@ -11,7 +11,7 @@ from ssdcache.arrays import Array
 from ssdcache.jit.intrinsics import prefetch
 from ssdcache.jit.scalars import scalars
 from ssdcache.planner.ledger import Ledger
-from ssdcache.planner.policies.protocol import Layout, policy
+from ssdcache.planner.policies.protocol import Sizes, policy
 
 _NODE = np.dtype([("before", np.uint32), ("after", np.uint32), ("group", np.uint32)])
 _GROUP = np.dtype([("uses", np.int64), ("last", np.uint32), ("next_free", np.uint32)])
@@ -46,7 +46,7 @@ class Lfu(NamedTuple):
             marks.passed = node
             node = self.nodes[node].after
         self.unlink(node)
-        prefetch(ledger.words, self.nodes[node].after)
+        prefetch(ledger.states, self.nodes[node].after)
         return node - 1
 
     def insert(self, row: int) -> None:
@@ -91,9 +91,9 @@ class Lfu(NamedTuple):
         return np.uint32(group)
 
 
-def create(layout: Layout) -> Lfu:
+def create(sizes: Sizes) -> Lfu:
     return Lfu(
-        nodes=np.zeros(layout.rows + 1, _NODE),
-        groups=np.zeros(layout.most_resident + 1, _GROUP),
+        nodes=np.zeros(sizes.rows + 1, _NODE),
+        groups=np.zeros(sizes.most_resident + 1, _GROUP),
         marks=scalars("passed", "free_group", "groups_made"),
     )

@@ -11,7 +11,7 @@ import numpy as np
 from ssdcache.arrays import Array
 from ssdcache.jit.intrinsics import prefetch
 from ssdcache.planner.ledger import Ledger
-from ssdcache.planner.policies.protocol import Layout, policy
+from ssdcache.planner.policies.protocol import Sizes, policy
 from ssdcache.planner.policies.queue import Queue, new_queue
 
 
@@ -34,9 +34,9 @@ class Lru(NamedTuple):
     def settle(self, rows: Array, ledger: Ledger) -> None:
         self.queue.rewind()
         for row in rows:
-            if ledger.took(row):
+            if ledger.admitted(row):
                 self.queue.push(row)
 
 
-def create(layout: Layout) -> Lru:
-    return Lru(new_queue(layout.most_resident, places=np.zeros(layout.rows, np.uint32)))
+def create(sizes: Sizes) -> Lru:
+    return Lru(new_queue(sizes.most_resident, places=np.zeros(sizes.rows, np.uint32)))

@@ -22,7 +22,7 @@ _Class = TypeVar("_Class", bound=type)
 NO_ROW = 2**32 - 1
 
 
-class Future(NamedTuple):
+class NextUses(NamedTuple):
     """What is known of a whole trace. Its steps count from 0."""
 
     next_steps: Array  # for each row of each step in turn: the step that next uses it
@@ -30,7 +30,7 @@ class Future(NamedTuple):
     window: int = 0  # how many steps ahead may be seen, where that is limited
 
 
-class Layout(NamedTuple):
+class Sizes(NamedTuple):
     """What sizes a policy's arrays.
 
     `rows` can grow. The policy is then created anew and each old array is copied to the start of
@@ -39,7 +39,7 @@ class Layout(NamedTuple):
 
     capacity: int
     rows: int
-    future: Future | None
+    next_uses: NextUses | None
 
     @property
     def most_resident(self) -> int:

@@ -63,7 +63,7 @@ class Queue(NamedTuple):
     def pop_unpinned(self, ledger: Ledger) -> Any:
         """The oldest unpinned row, or `NO_ROW`. Pinned rows keep their places."""
         while not self.scanned():
-            row = self.pop(ledger.words)
+            row = self.pop(ledger.states)
             if not ledger.pinned(row):
                 return row
             self.keep(row)

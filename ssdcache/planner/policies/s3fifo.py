@@ -12,7 +12,7 @@ from ssdcache.arrays import Array
 from ssdcache.jit.intrinsics import prefetch
 from ssdcache.jit.scalars import scalars
 from ssdcache.planner.ledger import Ledger
-from ssdcache.planner.policies.protocol import NO_ROW, Layout, policy
+from ssdcache.planner.policies.protocol import NO_ROW, Sizes, policy
 from ssdcache.planner.policies.queue import Queue, new_queue
 
 # A resident row's status is its hits. Counting past three would change no decision.
@@ -68,7 +68,7 @@ class S3Fifo(NamedTuple):
 
     def evict_from_main(self, ledger: Ledger) -> Any:
         while not self.main.scanned():
-            row = self.main.pop(ledger.words)
+            row = self.main.pop(ledger.states)
             if self.status[row]:
                 self.status[row] -= 1
                 self.main.push(row)
@@ -80,7 +80,7 @@ class S3Fifo(NamedTuple):
 
     def evict_from_small(self, ledger: Ledger) -> Any:
         while not self.small.scanned():
-            row = self.small.pop(ledger.words)
+            row = self.small.pop(ledger.states)
             if self.status[row] >= _PROMOTE_AT:
                 self.status[row] = 0
                 self.main.push(row)
@@ -95,17 +95,17 @@ class S3Fifo(NamedTuple):
         return np.uint32(NO_ROW)
 
 
-def create(layout: Layout) -> S3Fifo:
-    status = np.zeros(layout.rows, np.uint8)
+def create(sizes: Sizes) -> S3Fifo:
+    status = np.zeros(sizes.rows, np.uint8)
     return S3Fifo(
-        small=new_queue(layout.most_resident, status=status),
-        main=new_queue(layout.most_resident, status=status),
+        small=new_queue(sizes.most_resident, status=status),
+        main=new_queue(sizes.most_resident, status=status),
         ghosts=new_queue(
-            layout.most_resident, places=np.zeros(layout.rows, np.uint32), status=status
+            sizes.most_resident, places=np.zeros(sizes.rows, np.uint32), status=status
         ),
         status=status,
         flags=scalars("has_evicted"),
-        small_share=layout.capacity // 10,
-        main_share=layout.capacity - layout.capacity // 10,
-        ghost_share=layout.capacity * 9 // 10,
+        small_share=sizes.capacity // 10,
+        main_share=sizes.capacity - sizes.capacity // 10,
+        ghost_share=sizes.capacity * 9 // 10,
     )

@@ -9,7 +9,7 @@ import numpy as np
 
 from ssdcache.arrays import Array
 from ssdcache.planner.ledger import Ledger
-from ssdcache.planner.policies.protocol import Layout, policy
+from ssdcache.planner.policies.protocol import Sizes, policy
 from ssdcache.planner.policies.queue import Queue, new_queue
 
 
@@ -23,7 +23,7 @@ class Sieve(NamedTuple):
 
     def evict(self, incoming: int, ledger: Ledger) -> Any:
         while True:
-            row = self.queue.pop(ledger.words)
+            row = self.queue.pop(ledger.states)
             spared = self.visited[row] != 0 or ledger.pinned(row)
             if spared:
                 self.visited[row] = False
@@ -38,6 +38,6 @@ class Sieve(NamedTuple):
         self.queue.push(row)
 
 
-def create(layout: Layout) -> Sieve:
-    visited = np.zeros(layout.rows, np.uint8)
-    return Sieve(new_queue(layout.most_resident, status=visited), visited)
+def create(sizes: Sizes) -> Sieve:
+    visited = np.zeros(sizes.rows, np.uint8)
+    return Sieve(new_queue(sizes.most_resident, status=visited), visited)

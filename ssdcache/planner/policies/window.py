@@ -12,12 +12,12 @@ from ssdcache.arrays import Array
 from ssdcache.planner.ledger import Ledger
 from ssdcache.planner.policies import belady
 from ssdcache.planner.policies.belady import Belady
-from ssdcache.planner.policies.protocol import NO_ROW, Layout, policy
+from ssdcache.planner.policies.protocol import NO_ROW, Sizes, policy
 from ssdcache.planner.policies.queue import Queue, new_queue
 
 
 @policy
-class Window(NamedTuple):
+class WindowedLru(NamedTuple):
     """A row found to be in the window stays in it until it is used, so it leaves the queue."""
 
     queue: Queue
@@ -49,20 +49,20 @@ class Window(NamedTuple):
         self.queue.rewind()
         marks = self.wanted.marks[0]
         for row in rows:
-            if ledger.took(row):
+            if ledger.admitted(row):
                 self.is_wanted[row] = False
                 self.wanted.entries[row].due = self.wanted.next_steps[marks.position]
                 self.queue.push(row)
             marks.position += 1
 
 
-def create(layout: Layout) -> Window:
-    assert layout.future is not None
-    return Window(
-        queue=new_queue(layout.most_resident, places=np.zeros(layout.rows, np.uint32)),
-        wanted=belady.create(layout),
-        is_wanted=np.zeros(layout.rows, np.bool_),
+def create(sizes: Sizes) -> WindowedLru:
+    assert sizes.next_uses is not None
+    return WindowedLru(
+        queue=new_queue(sizes.most_resident, places=np.zeros(sizes.rows, np.uint32)),
+        wanted=belady.create(sizes),
+        is_wanted=np.zeros(sizes.rows, np.bool_),
         # The step being prefetched is the window's first.
-        reach=layout.future.window - 1,
-        final_step=layout.future.steps - 1,
+        reach=sizes.next_uses.window - 1,
+        final_step=sizes.next_uses.steps - 1,
     )

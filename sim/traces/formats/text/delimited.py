@@ -5,7 +5,7 @@ from pathlib import Path
 
 from sim.traces.formats.sheet import Sheet
 from sim.traces.formats.text import criteo, movielens
-from sim.traces.formats.text.sniffing import Layout, find_layout
+from sim.traces.formats.text.sniffing import TextLayout, find_layout
 from sim.traces.formats.text.streaming import text_sheet
 from sim.traces.options import ReadOptions
 from sim.traces.tables import read_tables_file
@@ -41,7 +41,7 @@ def open_sheet(path: Path, options: ReadOptions) -> Sheet:
     return sheet
 
 
-def _names(layout: Layout) -> list[str]:
+def _names(layout: TextLayout) -> list[str]:
     """Columns without a header are named by position. Repeated names get their positions too."""
     if not layout.width:
         raise InputError("the file is empty")

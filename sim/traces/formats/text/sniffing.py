@@ -23,7 +23,7 @@ _HEADER_WORDS = re.compile(
 
 
 @dataclass(frozen=True)
-class Layout:
+class TextLayout:
     delimiter: str  # empty for a single column
     skipped_lines: int
     titles: int
@@ -35,12 +35,12 @@ class Layout:
         return max(len(self.header or ()), _usual_width(self.rows))
 
 
-def find_layout(path: Path, options: ReadOptions, names_asked_for: list[str]) -> Layout:
+def find_layout(path: Path, options: ReadOptions, names_asked_for: list[str]) -> TextLayout:
     lines = head_lines(path, options.encoding)
     delimiter = _delimiter(lines) if options.delimiter is None else options.delimiter
     numbered = _rows(lines, delimiter)
     if not numbered:
-        return Layout(delimiter, len(lines), 0, None, [])
+        return TextLayout(delimiter, len(lines), 0, None, [])
     rows = [cells for _, cells in numbered]
     words = {len(row[0].split()) for row in rows}
     if (
@@ -59,13 +59,15 @@ def find_layout(path: Path, options: ReadOptions, names_asked_for: list[str]) ->
     if has_header is None:
         has_header = _is_header(first, body, names_asked_for)
     if has_header:
-        return Layout(delimiter, numbered[titles][0], titles, first, body)
+        return TextLayout(delimiter, numbered[titles][0], titles, first, body)
     if (
         any(_NUMBER.fullmatch(cell) for row in rows[:titles] for cell in row)
         or options.header is False
     ):
         titles = 0
-    return Layout(delimiter, numbered[titles - 1][0] if titles else 0, titles, None, rows[titles:])
+    return TextLayout(
+        delimiter, numbered[titles - 1][0] if titles else 0, titles, None, rows[titles:]
+    )
 
 
 def head_lines(path: Path, encoding: str | None) -> list[str]:

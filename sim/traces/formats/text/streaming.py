@@ -6,7 +6,7 @@ from pathlib import Path
 from sim.support.units import counted
 from sim.traces.formats.sheet import BATCH_CELLS, Batch, Sheet
 from sim.traces.formats.text.duck import MAX_LINE_BYTES, connect, literal, piped
-from sim.traces.formats.text.sniffing import Layout
+from sim.traces.formats.text.sniffing import TextLayout
 from sim.traces.options import ReadOptions
 from ssdcache.errors import InputError
 
@@ -16,7 +16,7 @@ _NO_DELIMITER, _NULL = "\x1f", "\x1e"
 
 
 def text_sheet(
-    path: Path, options: ReadOptions, layout: Layout, names: list[str], *, least_fields: int = 0
+    path: Path, options: ReadOptions, layout: TextLayout, names: list[str], *, least_fields: int = 0
 ) -> Sheet:
     """A row may lack its last fields only if it has `least_fields`. Empty rows are no samples."""
     fields = [f"c{position}" for position in range(len(names))]
@@ -77,7 +77,7 @@ def known_sheet(
     least_fields: int = 0,
 ) -> Sheet:
     """A data set without a header, whose format says what each column holds."""
-    layout = Layout(delimiter, 0, 0, None, [])
+    layout = TextLayout(delimiter, 0, 0, None, [])
     sheet = text_sheet(path, options, layout, names, least_fields=least_fields)
     sheet.not_ids, sheet.all_ids = not_ids, True
     sheet.notes.insert(0, label)
