@@ -5,37 +5,61 @@ import shutil
 import numpy as np
 import pytest
 
-from tests.library.crashing import kill_and_check
-from tests.library.test_faults import damage_and_check, fill_the_disk_and_check
+from tests.support import faults
 
 pytestmark = pytest.mark.long
+TRIALS = 1000
 
 
-@pytest.mark.parametrize(
-    ("what", "times", "trial"),
-    [
-        (
-            "kills at a random moment",
-            200,
-            lambda folder, random: kill_and_check(folder, 0.3 * random.random()),
-        ),
-        (
-            "file-size limits of a random size",
-            30,
-            lambda folder, random: fill_the_disk_and_check(
-                folder, int(random.integers(20_000, 900_000))
-            ),
-        ),
-        ("stores with a random byte damaged", 300, damage_and_check),
-    ],
-    ids=["kill", "full", "damage"],
-)
-def test_many_faults(benchmark, report, tmp_path, what, times, trial):
+def test_kills(benchmark, report, tmp_path):
     random = np.random.default_rng(0)
 
     def once():
-        trial(tmp_path / "store", random)
+        faults.kill_and_check(tmp_path / "store", 0.15 * random.random())
         shutil.rmtree(tmp_path / "store")
 
-    benchmark.pedantic(once, rounds=times)
-    report(f"{what}, with no wrong row", times, None, None, unit="trials")
+    benchmark.pedantic(once, rounds=TRIALS)
+    report("kills at a random moment, with no wrong row", TRIALS, None, None, unit="trials")
+
+
+def test_interrupts(benchmark, report, tmp_path):
+    random = np.random.default_rng(0)
+    with faults.opened(tmp_path) as cache:
+        trainer = faults.Trainer(cache, 1000)
+        trainer.saving()
+        works = [trainer.in_blocks, trainer.in_a_loop, trainer.saving]
+        benchmark.pedantic(
+            lambda: faults.interrupt_and_check(
+                trainer, random.choice(works), random.uniform(1e-5, 0.02)
+            ),
+            rounds=TRIALS,
+        )
+    report("interrupts at a random moment, with no lost update", TRIALS, None, None, unit="trials")
+
+
+def test_damaged_files(benchmark, report, tmp_path):
+    random, stores, refused = np.random.default_rng(0), {}, []
+    for number in range(10):
+        stores |= faults.stores_to_damage(tmp_path / str(number), 0.3 * random.random())
+
+    def once():
+        store = random.choice(list(stores))
+        file, damage = random.choice(faults.files_of(store)), random.choice(list(faults.DAMAGES))
+        refused.append(
+            faults.damage_and_check(store, stores[store], tmp_path / "copy", file, damage, random)
+        )
+
+    benchmark.pedantic(once, rounds=TRIALS)
+    what = f"damaged files: {sum(refused)} refused by name, the rest harmless"
+    report(what, TRIALS, None, None, unit="trials")
+
+
+def test_full_disks(benchmark, report, tmp_path):
+    random = np.random.default_rng(0)
+
+    def once():
+        faults.fill_the_disk_and_check(tmp_path / "store", int(random.integers(20_000, 900_000)))
+        shutil.rmtree(tmp_path / "store")
+
+    benchmark.pedantic(once, rounds=30)
+    report("file-size limits of a random size, with no wrong row", 30, None, None, unit="trials")

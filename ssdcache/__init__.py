@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from ssdcache.recorder import TraceRecorder
     from ssdcache.runtime.step import Step
     from ssdcache.stats.delivery import Reporter
-    from ssdcache.stats.reporters import LoggingReporter, PrometheusReporter, TensorBoardReporter
+    from ssdcache.stats.prometheus import PrometheusReporter
+    from ssdcache.stats.reporters import LoggingReporter, TensorBoardReporter
     from ssdcache.stats.step_stats import StepStats
     from ssdcache.stats.window import Window
     from ssdcache.store.settings import StoreSettings
@@ -43,7 +44,7 @@ __getattr__ = lazy_exports(
     __name__,
     EmbeddingCache="cache",
     LoggingReporter="stats.reporters",
-    PrometheusReporter="stats.reporters",
+    PrometheusReporter="stats.prometheus",
     Reporter="stats.delivery",
     Step="runtime.step",
     StepStats="stats.step_stats",

@@ -1,10 +1,10 @@
 """The cache that a trainer embeds."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,22 +12,21 @@ from numpy.typing import ArrayLike
 from ssdcache.arrays import Array, as_floats, as_integers
 from ssdcache.checks import whole_number
 from ssdcache.clock import now_ms
-from ssdcache.errors import InputError, StateError
+from ssdcache.errors import InputError
 from ssdcache.planner.planner import Planner
 from ssdcache.planner.policies import find_policy
-from ssdcache.rows.buffers import Buffers, check_fits_in_memory
+from ssdcache.rows.buffers import check_fits_in_memory
 from ssdcache.rows.codec import decode, encode, initial_rows
 from ssdcache.rows.shape import RowShape
 from ssdcache.runtime.directory import Directory
-from ssdcache.runtime.mover import Mover
-from ssdcache.runtime.pipeline import Pipeline
-from ssdcache.runtime.step import Step
-from ssdcache.runtime.worker import Request
+from ssdcache.runtime.engine import Engine
+from ssdcache.runtime.step import Step, steps
+from ssdcache.runtime.ticket import Request
 from ssdcache.stats.delivery import Reporter, Reporting
 from ssdcache.store.settings import StoreSettings
-from ssdcache.store.statistics import Probe
 from ssdcache.store.store import Store
 
+_Result = TypeVar("_Result")
 # Rows are numbered in 32 bits, and ghosts, the pad and the directory's slack need numbers too.
 MAX_CACHE_ROWS = 2**30
 
@@ -72,19 +71,12 @@ class EmbeddingCache:
         )
         self._directory = Directory(self._planner)
         check_fits_in_memory(capacity + l2_rows, self._shape.row_bytes)
-        buffers = Buffers(self._shape, capacity)
         self._store = Store(
             Path(path).absolute(), self._shape, seed, store or StoreSettings(), store_metrics
         )
         initial = partial(initial_rows, self._shape, seed)
-        self._mover = Mover(self._planner, self._store, buffers, initial)
-        self._pipeline = Pipeline(
-            self._planner,
-            self._mover,
-            seed=seed,
-            probe=Probe(self._store) if store_metrics else None,
-            on_step=self._reporting.add,
-        )
+        self._engine = Engine(self._planner, self._store, initial, self._reporting.add)
+        self._reporting.start()
 
     @property
     def cache_rows(self) -> int:
@@ -93,25 +85,28 @@ class EmbeddingCache:
 
     def prefetch(self, keys: ArrayLike) -> Step:
         """Start fetching the rows of the next step, and return at once. `keys` is copied."""
-        resolve = partial(self._directory.resolve, as_integers("keys", keys))
-        return self._pipeline.prefetch(Request(resolve))
+        return Step(self._engine, self._request(keys))
 
     def steps(self, batches: Iterable[ArrayLike], lookahead: int = 1) -> Iterator[Step]:
         """Yield an entered step for each batch of keys, with `lookahead` more being prefetched.
 
-        Leaving the loop early ends the steps that were prefetched for it.
+        Loops may be nested or left early. The steps of an outer one are then fetched again.
         """
         depth = whole_number("lookahead", lookahead, 0)
-        return self._pipeline.steps(map(self.prefetch, batches), depth)
+        return steps(self._engine, map(self._request, batches), depth)
+
+    def release_steps(self) -> None:
+        """Unpin the steps in flight. Their updates stand, and one that is used is fetched again."""
+        with self._engine.turn():
+            self._engine.line.clear()
 
     def flush(self) -> None:
         """Make every update so far durable, those of a step still in its block included.
 
-        After a `WriteError`, this reopens the store and writes what failed. Steps that were
-        prefetched behind the failure must then be prefetched again.
+        After a `WriteError`, this reopens the store and writes what failed.
         """
         started = now_ms()
-        self._pipeline.flush()
+        self._engine.flush()
         self._reporting.add_flush(now_ms() - started)
 
     def checkpoint(self, folder: str | os.PathLike[str]) -> None:
@@ -119,65 +114,74 @@ class EmbeddingCache:
 
         After a crash the store itself mixes steps, so this is what training resumes from.
         """
-        target = Path(folder).absolute()
-        with self._pipeline.call(despite_failure=True):
-            if os.path.lexists(target):
-                raise InputError(f"{folder} exists; a checkpoint needs a new folder")
-            self.flush()
-            self._pipeline.run(partial(self._store.checkpoint, target))
+        if os.path.lexists(folder):
+            raise InputError(f"{folder} exists; a checkpoint needs a new folder")
+        self._after_flush(partial(self._store.checkpoint, Path(folder).absolute()))
 
     def import_rows(self, keys: ArrayLike, rows: ArrayLike, *, with_state: bool = False) -> None:
         """Store `rows`, of shape (keys, dim), durably and in bulk, replacing what was there.
 
         `with_state` adds a last column: the optimizer's state, which otherwise starts at zero.
+        All rows are written aside first, so an import that runs out of space changes none.
         """
         wanted = as_integers("keys", keys)
         values = as_floats("rows", rows, (len(wanted), self._columns(with_state)))
         distinct, order = np.unique(wanted, return_index=True)
         if len(distinct) < len(wanted):
             raise InputError("keys to import must be distinct")
+        engine, store = self._engine, self._store
 
-        def load(part: slice) -> None:
-            stored = encode(self._shape, values[order[part]])
-            self._store.load(distinct[part], stored)
-            self._mover.refresh(self._directory.find(distinct[part]), stored)
+        def stage(part: slice) -> None:
+            store.stage(distinct[part], encode(self._shape, values[order[part]]))
 
-        with self._pipeline.call():
-            if self._pipeline.in_flight:
-                raise StateError("rows cannot be imported while steps are in flight")
-            for part in self._store.pieces(len(distinct)):
-                self._pipeline.run(partial(load, part))
+        def refresh_cached_copies(shard: int) -> None:
+            for part in store.pieces(len(distinct)):
+                cached = self._directory.find(distinct[part])
+                own = (cached >= 0) & (store.shard_of(distinct[part]) == shard)
+                engine.mover.refresh(cached[own], encode(self._shape, values[order[part][own]]))
+
+        with engine.turn():
+            engine.check()
+            engine.line.require_empty()
+            try:
+                engine.run(store.unstage)
+                for part in store.pieces(len(distinct)):
+                    engine.run(partial(stage, part))
+                engine.run(partial(store.commit, refresh_cached_copies))
+            except BaseException:
+                engine.run_later(store.unstage)
+                raise
 
     def export_rows(self, keys: ArrayLike, *, with_state: bool = False) -> Array:
         """The present rows of `keys`, shaped as for `import_rows`. It flushes, and caches none."""
         self._columns(with_state)
         distinct, inverse = np.unique(as_integers("keys", keys), return_inverse=True)
-        self.flush()
-        stored = self._pipeline.run(partial(self._mover.fetch, distinct))
+        stored = self._after_flush(partial(self._engine.mover.fetch, distinct))
         return decode(self._shape, stored[inverse], with_state)
 
     def export_all(self, *, with_state: bool = False) -> Iterator[tuple[Array, Array]]:
         """Yield (keys, rows) in pieces, for every row that was ever imported or updated.
 
-        It flushes first. Steps taken while it runs may or may not show.
+        It flushes first, and shows the rows as they were then, whatever steps follow.
         """
         self._columns(with_state)
-        self.flush()
-        scan = self._store.scan()
-        while piece := self._pipeline.run(lambda: next(scan, None)):
-            yield piece[0], decode(self._shape, piece[1], with_state)
+        scan = self._after_flush(self._store.begin_scan)
+        try:
+            while piece := self._engine.run(partial(self._store.continue_scan, scan)):
+                yield piece[0], decode(self._shape, piece[1], with_state)
+        finally:
+            self._engine.run_later(partial(self._store.end_scan, scan))
 
     def close(self) -> None:
-        """Flush and release the store. Closing again does nothing."""
-        if self._pipeline.closed or self._pipeline.forked:
-            return
-        try:
-            self.flush()
-        finally:
-            try:
-                self._pipeline.stop()
-            finally:
-                self._reporting.close()
+        """Flush and release the store. Closing again does nothing.
+
+        If the flush raises `WriteError` the cache stays open: make room, and close it again.
+        """
+        self._close(save=True)
+
+    def abandon(self) -> None:
+        """Release the store without a flush, and so give up the updates since the last one."""
+        self._close(save=False)
 
     def __enter__(self) -> Self:
         return self
@@ -185,7 +189,25 @@ class EmbeddingCache:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _request(self, keys: ArrayLike) -> Request:
+        return Request(partial(self._directory.resolve, as_integers("keys", keys)))
+
+    def _after_flush(self, task: Callable[[], _Result]) -> _Result:
+        """No step of another thread can come between the two."""
+        with self._engine.turn():
+            self.flush()
+            return self._engine.run(task)
+
+    def _close(self, *, save: bool) -> None:
+        started = now_ms()
+        try:
+            self._engine.close(save=save)
+        finally:
+            if self._engine.closed and not self._engine.forked:
+                self._reporting.add_flush(now_ms() - started)
+                self._reporting.close()
+
     def _columns(self, with_state: bool) -> int:
-        if with_state and self._shape.width == self._shape.dim:
+        if with_state and not self._shape.state_columns:
             raise InputError(f"the optimizer {self._shape.optimizer} keeps no state")
-        return self._shape.dim + bool(with_state)
+        return self._shape.dim + bool(with_state) * self._shape.state_columns

@@ -2,16 +2,15 @@
 
 import json
 import os
-import threading
 import zlib
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
+from ssdcache.arrays import Array
 from ssdcache.batches import Recorded, copy_batch
 from ssdcache.checks import finite_number, whole_number
 from ssdcache.clock import now_ms
@@ -29,12 +28,10 @@ SCHEMA = pa.schema(
         "crc32": pa.uint32(),
     }
 )
-# With this many batches waiting for the disk, `record` waits too rather than use more memory.
-_BACKLOG = 64
 
 
 class TraceRecorder:
-    """Writes `folder/rank-N.arrows` in the background. Every command takes the folder as a trace.
+    """Writes `folder/rank-N.arrows`. Every command takes the folder as a trace.
 
     `heights` and `dims`, by feature, become the trace's defaults. `features` names the tables of
     batches that do not name their own.
@@ -72,9 +69,7 @@ class TraceRecorder:
         self._writer = pa.ipc.new_stream(
             self._sink, SCHEMA.with_metadata({METADATA_KEY: json.dumps(description)})
         )
-        self._thread = ThreadPoolExecutor(1, "ssdcache-record")
-        self._room = threading.Semaphore(_BACKLOG)
-        self._failure: Exception | None = None
+        self._failure: OSError | None = None
         self._last_step = -1
         self._last_ms: float | None = None
 
@@ -86,7 +81,7 @@ class TraceRecorder:
         step: int | None = None,
         step_time_ms: float | None = None,
     ) -> None:
-        """Copy one batch, which the caller may then reuse.
+        """Write one batch. Once this returns, the step survives the job's death.
 
         It is a KeyedJaggedTensor or anything with its methods, a dict with an array for each
         feature, an array of (samples, tables), or FBGEMM's indices with their `offsets`.
@@ -104,14 +99,17 @@ class TraceRecorder:
         elif self._last_ms is not None:
             step_time_ms = (called_ms - self._last_ms) / (step - self._last_step)
         recorded = copy_batch(batch, offsets, self._features)
-        self._room.acquire()
-        self._thread.submit(self._write, step, step_time_ms, recorded)
         self._last_step, self._last_ms = step, called_ms
+        try:
+            self._writer.write(_record_batch(step, step_time_ms, recorded))
+        except OSError as error:
+            # Half a step may be in the file, and only at its end is that harmless.
+            self._failure = error
+            self._raise_failure()
 
     def close(self) -> None:
-        """Wait until all is written. Closing again does nothing."""
+        """Mark the recording as finished. Closing again does nothing."""
         if not self._sink.closed:
-            self._thread.shutdown()
             with self._sink:
                 self._raise_failure()
                 self._writer.close()
@@ -126,17 +124,27 @@ class TraceRecorder:
         if self._failure:
             raise Error(f"cannot write {self._path}: {self._failure}") from self._failure
 
-    def _write(self, step: int, step_time_ms: float | None, batch: Recorded) -> None:
-        try:
-            if not self._failure:
-                ids, bounds, rows = batch.ids, batch.bounds, len(batch.features)
-                checksums = [zlib.crc32(part.data) for part in np.split(ids, bounds[1:-1])]
-                lists = pa.LargeListArray.from_arrays(bounds, ids)
-                columns = [step] * rows, [step_time_ms] * rows, [batch.samples] * rows
-                self._writer.write(
-                    pa.record_batch([*columns, batch.features, lists, checksums], SCHEMA)
-                )
-        except Exception as error:
-            self._failure = error
-        finally:
-            self._room.release()
+
+def _record_batch(step: int, step_time_ms: float | None, batch: Recorded) -> Any:
+    """Built from buffers: Arrow's conversions of lists and arrays would import pandas."""
+    rows = len(batch.features)
+    names = [name.encode() for name in batch.features]
+    name_bounds = np.cumsum([0, *map(len, names)], dtype=np.int32)
+    name_buffers = [None, pa.py_buffer(name_bounds), pa.py_buffer(b"".join(names))]
+    checksums = [zlib.crc32(part.data) for part in np.split(batch.ids, batch.bounds[1:-1])]
+    columns = [
+        as_arrow(np.full(rows, step, np.int64)),
+        pa.nulls(rows, pa.float64())
+        if step_time_ms is None
+        else as_arrow(np.full(rows, step_time_ms)),
+        as_arrow(np.full(rows, batch.samples, np.int64)),
+        pa.Array.from_buffers(pa.string(), rows, name_buffers),
+        pa.LargeListArray.from_arrays(as_arrow(batch.bounds), as_arrow(batch.ids)),
+        as_arrow(np.array(checksums, np.uint32)),
+    ]
+    return pa.RecordBatch.from_arrays(columns, schema=SCHEMA)
+
+
+def as_arrow(numbers: Array) -> Any:
+    buffers = [None, pa.py_buffer(np.ascontiguousarray(numbers))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), buffers)

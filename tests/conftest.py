@@ -20,6 +20,7 @@ settings.load_profile("seeded")
 def public_data():
     folder = ROOT.parent / "shared" / "data"
     if not folder.is_dir():
+        assert not os.environ.get("CI"), "CI must have the public data sets in ../shared/data"
         pytest.skip("the public data sets are not in ../shared/data")
     return folder
 

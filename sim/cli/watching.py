@@ -45,7 +45,7 @@ def progress_bar() -> Iterator[Progress]:
 @contextmanager
 def reporters(options: MonitorOptions) -> Iterator[list[Any]]:
     """Made before the run, so that a missing extra or a busy port is refused at once."""
-    from ssdcache.stats.reporters import LoggingReporter, PrometheusReporter, TensorBoardReporter
+    from ssdcache import LoggingReporter, PrometheusReporter, TensorBoardReporter
 
     linger_ms = parse_duration_ms("--linger", options.linger)
     made: list[Any] = []

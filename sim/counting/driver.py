@@ -12,10 +12,11 @@ from sim.counting.warm_start import WarmStart
 from sim.support.scratch import scratch_zeros
 from ssdcache.arrays import Array
 from ssdcache.jit.decorators import kernel
+from ssdcache.planner.dram import plan_dram
 from ssdcache.planner.kernels import PlannerState, end_step, plan_extras, plan_step
 from ssdcache.planner.l2 import L2, L2Plan, plan_l2
-from ssdcache.planner.ledger import DIRTY, IN_DRAM, L2_DIRTY, WRITTEN, Ledger
-from ssdcache.planner.plan import Plan, RowList
+from ssdcache.planner.ledger import DIRTY, IN_DRAM, L2_DIRTY, Ledger
+from ssdcache.planner.plan import Plan
 from ssdcache.stats.metrics import COUNTERS
 
 # About this many rows are planned between looks at whether to stop.
@@ -52,7 +53,7 @@ def count(
     planner.reserve(max(largest, len(start.warm_rows)), depth + 1)
     table_counts = np.zeros((2, len(trace.tables) * setup.by_table), np.int64)
 
-    def behind() -> _LowerTiers:
+    def lower() -> _LowerTiers:
         return _LowerTiers(
             "dram" in setup.tiers, planner.l2, planner.l2_plan, trace.row_tables, *table_counts
         )
@@ -60,7 +61,7 @@ def count(
     if first:
         unscored = np.zeros(1, COUNTERS)
         warm = start.warm_rows, np.ones_like(start.warm_rows), np.array([0, len(start.warm_rows)])
-        _run_steps(planner.state, behind(), *warm, 0, 2, 0, False, 1, unscored)
+        _run_steps(planner.state, lower(), *warm, 0, 2, 0, False, 1, unscored)
         start.warmed()
     records = scratch_zeros(steps, COUNTERS)
     arrays, scored = (trace.rows, trace.counts, trace.starts[first:]), scored_from - first
@@ -68,13 +69,13 @@ def count(
     for tick in range(0, ticks, stride):
         check()
         stop = min(tick + stride, ticks)
-        _run_steps(planner.state, behind(), *arrays, tick, stop, depth, True, scored, records)
+        _run_steps(planner.state, lower(), *arrays, tick, stop, depth, True, scored, records)
         if predictor and tick < steps:
             extras, limit = predictor.extras(first + tick)
             planner.reserve(min(len(extras), limit), 1)
             state = planner.state
             plan_extras(state, extras, limit, records[tick])
-            _pass_behind(state.ledger, state.plan, behind(), tick >= scored, records[tick])
+            _plan_lower_tiers(state.ledger, state.plan, lower(), tick >= scored, records[tick])
     if rank_trace.whole is not trace:
         records["resident_hits"] = np.diff(rank_trace.whole.starts - trace.starts)[first:]
         records["unique_indices"] += records["resident_hits"]
@@ -87,7 +88,7 @@ def count(
 @kernel
 def _run_steps(
     state: PlannerState,
-    behind: _LowerTiers,
+    lower: _LowerTiers,
     rows: Array,
     counts: Array,
     starts: Array,
@@ -103,40 +104,33 @@ def _run_steps(
     for tick in range(first_tick, stop_tick):
         if tick > depth:
             step = tick - depth - 1
-            record, written = records[step], records[step].rows_written
+            record = records[step]
             end_step(
                 ledger, plan, state.unpin_counts, rows[starts[step] : starts[step + 1]], record
             )
-            _pass_behind(ledger, plan, behind, step >= scored, record)
-            record.rows_written_at_end = record.rows_written - written
+            _plan_lower_tiers(ledger, plan, lower, step >= scored, record)
         if tick < len(records):
             start, stop = starts[tick], starts[tick + 1]
             plan_step(state, rows[start:stop], counts[start:stop], dirty, records[tick])
-            if len(behind.table_misses) and tick >= scored:
+            if len(lower.table_misses) and tick >= scored:
                 for position in plan.misses.listed():
-                    behind.table_misses[behind.row_tables[rows[start + position]]] += 1
-            _pass_behind(ledger, plan, behind, tick >= scored, records[tick])
+                    lower.table_misses[lower.row_tables[rows[start + position]]] += 1
+            _plan_lower_tiers(ledger, plan, lower, tick >= scored, records[tick])
 
 
 @kernel
-def _pass_behind(
-    ledger: Ledger, plan: Plan, behind: _LowerTiers, scored: bool, record: Any
+def _plan_lower_tiers(
+    ledger: Ledger, plan: Plan, lower: _LowerTiers, scored: bool, record: Any
 ) -> None:
-    if behind.has_dram:
-        for row in plan.reads.listed():
-            record.unwritten_reads -= ledger.states[row] & (IN_DRAM | WRITTEN) == IN_DRAM
-        from_dram = _drop_dram_rows(ledger, plan.reads)
-        record.dram_reads += from_dram
-        record.rows_read -= from_dram
-        record.rows_written -= _drop_dram_rows(ledger, plan.writes)
-        _drop_dram_rows(ledger, plan.dropped)
+    if lower.has_dram:
+        plan_dram(ledger, plan, record)
     writes = plan.writes
-    if behind.l2.capacity:
-        plan_l2(behind.l2, ledger, plan, behind.l2_plan, record)
-        writes = behind.l2_plan.writes
-    if len(behind.table_writes) and scored:
+    if lower.l2.capacity:
+        plan_l2(lower.l2, ledger, plan, lower.l2_plan, record)
+        writes = lower.l2_plan.writes
+    if len(lower.table_writes) and scored:
         for row in writes.listed():
-            behind.table_writes[behind.row_tables[row]] += 1
+            lower.table_writes[lower.row_tables[row]] += 1
 
 
 @kernel
@@ -146,13 +140,3 @@ def _count_dirty(states: Array) -> int:
     for row in range(len(states)):
         dirty += (states[row] & (DIRTY | L2_DIRTY) != 0) & (states[row] & IN_DRAM == 0)
     return dirty
-
-
-@kernel
-def _drop_dram_rows(ledger: Ledger, rows: RowList) -> int:
-    """Rows of tables in host memory go to neither L2 nor the store. Returns how many there were."""
-    before = rows.listed()
-    rows.empty()
-    for row in before:
-        rows.add_if(row, ledger.states[row] & IN_DRAM == 0)
-    return len(before) - len(rows.listed())

@@ -7,66 +7,58 @@ counting, whose atomic operations would otherwise dominate loops over named tupl
 import functools
 import zlib
 from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from numba import njit, types
-from numba.extending import overload_method, register_jitable
-
-from ssdcache.arrays import Array
+from numba import njit
+from numba.core.caching import FunctionCache
+from numba.core.compiler_lock import global_compiler_lock
+from numba.extending import register_jitable
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_Class = TypeVar("_Class", bound=type)
 
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-_INLINED = {**_OPTIONS, "forceinline": True, "no_cpython_wrapper": True}
+INLINED = {**_OPTIONS, "forceinline": True, "no_cpython_wrapper": True}
 # A kernel may call helpers from its own file and from these folders only.
 _HELPER_FOLDERS = ("jit", "rows", "planner")
-_registered_methods: set[str] = set()
+
+
+class _OptionalCache(FunctionCache):  # type: ignore[misc]
+    """Machine code that cannot be saved or loaded, as on a full disk, is compiled again."""
+
+    def _guard_against_spurious_io_errors(self) -> AbstractContextManager[None]:
+        return suppress(Exception)
 
 
 def kernel(function: _Function) -> _Function:
     """Compile on first call, release the GIL, and keep the machine code on disk."""
-    # Numba notices edits to a kernel's own file only. Its cache files are named after the
-    # function, so this suffix retires them when a helper or a policy changes too.
-    function.__qualname__ += f"_{_library_checksum():08x}"
-    try:
-        return cast(_Function, njit(cache=True, nogil=True, **_OPTIONS)(function))
-    except RuntimeError:  # neither the package's folder nor the user's cache can be written
-        return cast(_Function, njit(nogil=True, **_OPTIONS)(function))
+    # Numba misses edits to helpers, and after a failed write may pair a new index with old code.
+    # Its cache files are named after the function, so this suffix retires them on any edit.
+    function.__qualname__ += f"_{_checksum(function.__code__.co_filename):08x}"
+    compiled = njit(nogil=True, **_OPTIONS)(function)
+    with suppress(RuntimeError):  # neither the package's folder nor the user's can be written
+        compiled._cache = _OptionalCache(function)
+    return cast(_Function, compiled)
 
 
 def inline(function: _Function) -> _Function:
     """A helper that kernels inline. It stays callable as plain Python."""
-    return cast(_Function, register_jitable(**_INLINED)(function))
+    return cast(_Function, register_jitable(**INLINED)(function))
 
 
-def inline_methods(cls: _Class) -> _Class:
-    """Let kernels call the methods of a `NamedTuple` of arrays.
-
-    A kernel is compiled, and cached on disk, for each class that it is called with. Methods of
-    the same name must have the same parameters in every class.
-    """
-    for name, method in vars(cls).items():
-        if callable(method) and not name.startswith("_") and name not in _registered_methods:
-            _registered_methods.add(name)
-            _dispatch_on_class(name, method)
-    return cls
-
-
-def _dispatch_on_class(name: str, example: Callable[..., Any]) -> None:
-    @functools.wraps(example)
-    def choose(self: Any, *_: Any) -> Any:
-        return getattr(self.instance_class, name, None)
-
-    # Numba lets a function return a view only if it counts references. The arrays that a kernel
-    # passes it have no counter, so nothing is counted even then.
-    options = {**_INLINED, "_nrt": example.__annotations__.get("return") == Array}
-    overload_method(types.BaseNamedTuple, name, jit_options=options, strict=False)(choose)
+def compiling_on_this_thread() -> bool:
+    """If so, waiting for another thread could be waiting for ever: only one compiles at a time."""
+    return bool(global_compiler_lock.is_locked())
 
 
 @functools.cache
-def _library_checksum() -> int:
+def _checksum(own_file: str) -> int:
+    return zlib.crc32(Path(own_file).read_bytes(), _helpers_checksum())
+
+
+@functools.cache
+def _helpers_checksum() -> int:
     library = Path(__file__).parents[1]
     files = (file for folder in _HELPER_FOLDERS for file in (library / folder).rglob("*.py"))
     return zlib.crc32(b"".join(file.read_bytes() for file in sorted(files)))

@@ -67,6 +67,17 @@ def _sum_first(_: Any, values: Any, start: Any, count: Any) -> Any:
     return types.uint32(values, types.int64, types.int64), generate
 
 
+def _view_at(_: Any, address: Any, like: Any) -> Any:
+    """An array with the type and shape of `like`, in the memory at `address`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        view = context.make_array(like)(context, builder, args[1])
+        view.data = builder.inttoptr(args[0], view.data.type)
+        return view._getvalue()
+
+    return like(types.int64, like), generate
+
+
 def _in_every_lane(builder: Any, vector: Any, value: Any) -> Any:
     lanes = ir.Constant(vector, None)
     for lane in range(vector.count):
@@ -74,6 +85,7 @@ def _in_every_lane(builder: Any, vector: Any, value: Any) -> Any:
     return lanes
 
 
+view_at = intrinsic(_view_at)
 sum_first = intrinsic(_sum_first)
 prefetch = intrinsic(_prefetch)
 order_lanes = intrinsic(_order_lanes)

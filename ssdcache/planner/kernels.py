@@ -1,4 +1,4 @@
-"""The step semantics that every policy shares, as kernels. Nothing here touches row data or IO."""
+"""The step semantics that every policy shares, as kernels."""
 
 from typing import Any, NamedTuple
 
@@ -42,6 +42,7 @@ def plan_step(state: PlannerState, rows: Array, counts: Array, dirty: bool, reco
     policy, ledger, plan = own.policy, own.ledger, own.plan
     tally = ledger.tally[0]
     tally.planned += 1
+    tally.ending = False
     _pin(ledger, plan, state.unpin_counts, rows, DIRTY if dirty else 0, record)
     for at, row in enumerate(plan.hits.listed()):
         policy.expect(plan.hits.ahead(at))
@@ -75,6 +76,7 @@ def end_step(ledger: Ledger, plan: Plan, unpin_counts: Array, rows: Array, recor
     """End the oldest step in flight: release the pad rows that no later step holds."""
     tally = ledger.tally[0]
     tally.ended += 1
+    tally.ending = True
     tally.pinned_rows -= unpin_counts[tally.ended & (len(unpin_counts) - 1)]
     plan.reads.empty()
     plan.dropped.empty()
@@ -108,7 +110,7 @@ def plan_extras(state: PlannerState, extras: Array, limit: int, record: Any) -> 
             states[row] = tally.planned << STEP_SHIFT | states[row] & FLAGS | SPECULATIVE
     plan.admitted.empty()
     plan.dropped.empty()
-    tally.speculating = True
+    tally.speculating, tally.ending = True, False
     policy.place(plan, ledger.capacity - (tally.pinned_rows - tally.pad_rows), ledger)
     tally.speculating = False
     _drop(ledger, plan, record)
@@ -197,7 +199,7 @@ def _drop(ledger: Ledger, plan: Plan, record: Any) -> None:
         wasted += row_state & SPECULATIVE != 0
         plan.writes.add_if(row, row_state & DIRTY != 0)
     record.wasted_prefetches += wasted
-    record.rows_written += len(plan.writes.listed())
+    ledger.count_writes(record, len(plan.writes.listed()))
 
 
 @inline

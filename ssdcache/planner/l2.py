@@ -65,7 +65,7 @@ def plan_l2(l2: L2, ledger: Ledger, plan: Plan, moves: L2Plan, record: Any) -> N
     record.l2_hits += len(moves.hits.listed())
     record.rows_read -= len(moves.hits.listed())
     record.l2_lookups = record.unique_misses - record.handed_over - record.dram_reads
-    record.rows_written += len(moves.writes.listed()) - len(dirty)
+    ledger.count_writes(record, len(moves.writes.listed()) - len(dirty))
     record.l2_resident_rows = l2.queue.size()
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ssdcache.arrays import Array
-from ssdcache.jit.decorators import inline_methods
+from ssdcache.jit.methods import inline_methods
 from ssdcache.jit.scalars import scalars
 
 # A row's state is these flags and, above them, the last step that used it. Steps count from 1.
@@ -53,6 +53,11 @@ class Ledger(NamedTuple):
         """`resident`, for a row of the step being settled. With an empty pad it reads nothing."""
         return self.tally[0].pad_rows == 0 or self.resident(row)
 
+    def count_writes(self, record: Any, rows: int) -> None:
+        """Each tier that a plan passes corrects the count of the one above it."""
+        record.rows_written += rows
+        record.rows_written_at_end += rows * self.tally[0].ending
+
 
 def new_ledger(capacity: int, keys: Array, admit_after: int) -> Ledger:
     return Ledger(
@@ -60,7 +65,7 @@ def new_ledger(capacity: int, keys: Array, admit_after: int) -> Ledger:
         keys=keys,
         miss_counts=np.zeros(len(keys) if admit_after > 1 else 0, np.uint16),
         tally=scalars(
-            "planned", "ended", "resident_rows", "pad_rows", "pinned_rows", "speculating"
+            "planned", "ended", "resident_rows", "pad_rows", "pinned_rows", "speculating", "ending"
         ),
         capacity=capacity,
         admit_after=admit_after,

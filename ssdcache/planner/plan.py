@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ssdcache.arrays import Array
-from ssdcache.jit.decorators import inline_methods
 from ssdcache.jit.intrinsics import AHEAD
+from ssdcache.jit.methods import inline_methods
 from ssdcache.jit.scalars import scalars
 
 

@@ -55,6 +55,10 @@ class Planner:
     def capacity(self) -> int:
         return self.state.ledger.capacity
 
+    def most_held(self, capacity: int) -> int:
+        """By a tier of that capacity: a trace may have fewer rows."""
+        return capacity if self.lends_rows else min(capacity, len(self.keys))
+
     def tally(self, name: str) -> int:
         return int(self.state.ledger.tally[name][0])
 
@@ -69,11 +73,8 @@ class Planner:
         return self._through_l2(record)
 
     def end(self, rows: Array, record: Any) -> Plan:
-        written = record["rows_written"]
         end_step(self.state.ledger, self.state.plan, self.state.unpin_counts, rows, record)
-        plan = self._through_l2(record)
-        record["rows_written_at_end"] = record["rows_written"] - written
-        return plan
+        return self._through_l2(record)
 
     def dirty_rows(self) -> Array:
         return np.flatnonzero(self.states & (DIRTY | L2_DIRTY))

@@ -1,6 +1,5 @@
 """The memory that holds rows. A row in use has one slot, whether it counts as L1 or as the pad."""
 
-import threading
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,8 +7,12 @@ import psutil
 
 from ssdcache.arrays import Array
 from ssdcache.errors import InputError
-from ssdcache.jit.decorators import inline, inline_methods, kernel
+from ssdcache.jit.decorators import inline, kernel
+from ssdcache.jit.intrinsics import view_at
+from ssdcache.jit.methods import inline_methods
 from ssdcache.rows.shape import RowShape
+
+_BLOCK_BYTES = 2**22
 
 
 def check_fits_in_memory(rows: int, row_bytes: int) -> None:
@@ -24,29 +27,29 @@ def check_fits_in_memory(rows: int, row_bytes: int) -> None:
 
 @inline_methods
 class Slots(NamedTuple):
-    """Two arrays, so that the pad can grow without a copy of L1."""
+    """Blocks of 2^`shift` rows. More can be added without moving a row that is in use."""
 
-    fixed: Array
-    spare: Array
+    blocks: Array  # their addresses
+    shift: int
+    any_row: Array
 
     def slot(self, number: int) -> Array:
-        fixed = len(self.fixed)
-        return self.fixed[number] if number < fixed else self.spare[number - fixed]  # type: ignore[no-any-return]
+        within = (np.int64(number) & ((1 << self.shift) - 1)) * self.any_row.nbytes
+        return view_at(self.blocks[number >> self.shift] + within, self.any_row)  # type: ignore[no-any-return]
 
 
 class Buffers:
-    """The background thread allocates and fills slots while the caller uses other ones.
-
-    The caller holds `lock` while it does, since growing replaces `slots`.
-    """
+    """The background thread allocates and fills slots while the caller uses other ones."""
 
     def __init__(self, shape: RowShape, rows: int) -> None:
         self.shape = shape
-        self.slots = Slots(self.new_rows(rows), self.new_rows(0))
-        self.lock = threading.Lock()
+        shift = max(_BLOCK_BYTES // shape.row_bytes, 1).bit_length() - 1
+        self.slots = Slots(np.zeros(0, np.int64), shift, self.new_rows(1)[0])
+        self._memory: list[Array] = []  # what `slots` points into
         self._ever_used = 0
-        self._free = np.empty(rows, np.uint32)
+        self._free = np.empty(0, np.uint32)
         self._free_count = 0
+        self._grow(rows)
 
     def allocate(self, count: int) -> Array:
         reused = min(count, self._free_count)
@@ -54,7 +57,7 @@ class Buffers:
         fresh = np.arange(self._ever_used, self._ever_used + count - reused, dtype=np.uint32)
         self._ever_used += len(fresh)
         if self._ever_used > len(self._free):
-            self._grow()
+            self._grow(self._ever_used - len(self._free))
         return np.concatenate([self._free[self._free_count : self._free_count + reused], fresh])
 
     def release(self, slots: Array) -> None:
@@ -75,13 +78,16 @@ class Buffers:
     def new_rows(self, count: int) -> Array:
         return np.empty((count, self.shape.width), self.shape.element)
 
-    def _grow(self) -> None:
-        fixed, spare = self.slots
-        larger = self.new_rows((self._ever_used - len(fixed)) * 3 // 2)
-        with self.lock:
-            larger[: len(spare)] = spare
-            self.slots = Slots(fixed, larger)
-        self._free = np.resize(self._free, len(fixed) + len(larger))
+    def _grow(self, rows: int) -> None:
+        """Memory costs nothing until it is touched, so it is added generously."""
+        shift = self.slots.shift
+        memory = self.new_rows(((max(rows, len(self._free) // 8) >> shift) + 1) << shift)
+        self._memory.append(memory)
+        added = memory.ctypes.data + np.arange(0, memory.nbytes, self.shape.row_bytes << shift)
+        self.slots = self.slots._replace(blocks=np.concatenate([self.slots.blocks, added]))
+        free = np.empty(len(self._free) + len(memory), np.uint32)
+        free[: len(self._free)] = self._free
+        self._free = free
 
 
 @kernel

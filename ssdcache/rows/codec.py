@@ -21,7 +21,7 @@ def initial_rows(shape: RowShape, seed: int, keys: Array) -> Array:
 
 
 def encode(shape: RowShape, values: Array) -> Array:
-    """Stored rows from weights, or from weights and one more column for the optimizer's state."""
+    """Stored rows from weights, or from weights and then the optimizer's state."""
     rows = np.zeros((len(values), shape.width), shape.element)
     _floats(rows)[:, : shape.dim] = values[:, : shape.dim]
     if values.shape[1] > shape.dim:
@@ -34,7 +34,7 @@ def decode(shape: RowShape, rows: Array, with_state: bool = False) -> Array:
     weights = _floats(rows)[:, : shape.dim].astype(np.float32)
     if not with_state:
         return weights
-    state = np.ascontiguousarray(rows[:, shape.dim :]).view(np.float32)[:, :1]
+    state = np.ascontiguousarray(rows[:, shape.dim :]).view(np.float32)[:, : shape.state_columns]
     return np.hstack([weights, state])
 
 

@@ -42,3 +42,20 @@ def narrow(value: Any, noise: Any, like: Any) -> Any:
     else:
         half = (np.int32(abs(value) * np.float32(2.0**44)) + (noise >> 12)) >> 20
     return np.uint16(half | (bits >> 16) & 0x8000)
+
+
+@inline
+def load_float(elements: Any, at: int) -> Any:
+    """An optimizer's state is float32 at either precision: in fp16 a value spans two elements."""
+    if isinstance(elements[0], np.float32):
+        return elements[at]
+    return np.uint32(elements[2 * at] | np.uint32(elements[2 * at + 1]) << 16).view(np.float32)
+
+
+@inline
+def store_float(elements: Any, at: int, value: Any) -> None:
+    if isinstance(elements[0], np.float32):
+        elements[at] = value
+    else:
+        bits = np.float32(value).view(np.uint32)
+        elements[2 * at], elements[2 * at + 1] = bits & 0xFFFF, bits >> 16

@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 
 from ssdcache.checks import one_of, whole_number
+from ssdcache.rows.optimizers import OPTIMIZERS
 
 ELEMENT_BYTES = {"fp32": 4, "fp16": 2}
-# Row-wise Adagrad keeps one float32, which FBGEMM pads to four elements at either precision.
-STATE_ELEMENTS = {"sgd": 0, "rowwise_adagrad": 4}
 MAX_DIM = 2**16
 # FBGEMM's tag, stamp and lock for each row in L1.
 TAG_BYTES = 20
@@ -21,12 +20,17 @@ class RowShape:
     def __post_init__(self) -> None:
         object.__setattr__(self, "dim", whole_number("dim", self.dim, 1, MAX_DIM))
         object.__setattr__(self, "dtype", one_of("dtype", self.dtype, ELEMENT_BYTES))
-        object.__setattr__(self, "optimizer", one_of("optimizer", self.optimizer, STATE_ELEMENTS))
+        object.__setattr__(self, "optimizer", one_of("optimizer", self.optimizer, OPTIMIZERS))
 
     @property
     def width(self) -> int:
         """Elements in a row."""
-        return self.dim + STATE_ELEMENTS[self.optimizer]
+        return self.dim + OPTIMIZERS[self.optimizer].state_elements
+
+    @property
+    def state_columns(self) -> int:
+        """The optimizer's state, as the float32 columns that are imported and exported."""
+        return OPTIMIZERS[self.optimizer].row_floats
 
     @property
     def row_bytes(self) -> int:

@@ -32,12 +32,7 @@ class Mover:
         self.buffers = buffers
         self._planner = planner
         self._initial = initial
-        l2_rows = (
-            planner.l2.capacity
-            if planner.lends_rows
-            else min(planner.l2.capacity, len(planner.keys))
-        )
-        self._l2_rows = buffers.new_rows(l2_rows)
+        self._l2_rows = buffers.new_rows(planner.most_held(planner.l2.capacity))
         self._slot_of = np.zeros(0, np.uint32)
         self._pending_writes: deque[tuple[Array, Array]] = deque()
 
@@ -86,8 +81,7 @@ class Mover:
         return rows
 
     def refresh(self, rows: Array, values: Array) -> None:
-        """Overwrite any copies of `rows` in memory with what was just stored. -1 is no row."""
-        rows, values = rows[rows >= 0], values[rows >= 0]
+        """Overwrite any copies of `rows` in memory with what was just stored."""
         resident = self._planner.states[rows] & RESIDENT != 0
         self.buffers.copy_in(self._slot_of[rows[resident]], values[resident])
         self._overwrite_l2(rows, values)

@@ -1,7 +1,9 @@
-"""One training step, as its caller sees it."""
+"""One training step as its caller sees it, and a loop over many."""
 
-from concurrent.futures import Future
-from typing import TYPE_CHECKING, Literal, Self
+import threading
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,13 +12,14 @@ from ssdcache.arrays import Array, as_floats, as_offsets
 from ssdcache.checks import finite_number, one_of
 from ssdcache.clock import now_ms
 from ssdcache.errors import StateError
-from ssdcache.rows.optimizers import apply_gradients, route_gradients
+from ssdcache.rows.optimizers import OPTIMIZERS
 from ssdcache.rows.pooling import gather, pool
-from ssdcache.runtime.worker import Prefetched, Values
+from ssdcache.rows.updating import UpdateCounts, apply_gradients, route_gradients
+from ssdcache.runtime.engine import Engine
+from ssdcache.runtime.line import Claim
+from ssdcache.runtime.ticket import Prefetched, Request, Ticket, Values
 from ssdcache.stats.step_stats import StepStats
-
-if TYPE_CHECKING:
-    from ssdcache.runtime.pipeline import Pipeline
+from ssdcache.threads import Outcome
 
 
 class Step:
@@ -26,38 +29,50 @@ class Step:
     once each, in the order prefetched. `number` counts them from 0.
     """
 
-    def __init__(self, pipeline: "Pipeline", number: int, ready: Future[Prefetched]) -> None:
-        self.number = number
-        self._pipeline = pipeline
-        self._ready: Future[Prefetched] | None = ready
-        self._rows: Prefetched | None = None  # while entered
-        self._known: Values = {}
-        self._ended: Future[Values] | None = None
+    def __init__(self, engine: Engine, request: Request, *, in_loop: bool = False) -> None:
+        self._engine = engine
+        self._entered = False
         self._entered_ms = 0.0
-        self._updated = False
+        self._known: Values = {}
+        self._measured: Values = {}
+        self._ending: Outcome[Values] | None = None
         self._offsets: Array | None = None
         self._mean = False
+        with engine.turn():
+            engine.check()
+            claim = engine.line.new_claim(request, in_loop)
+            self.number = claim.number
+            self._claim: Claim | None = claim  # until it has ended
+            engine.prefetch(claim)
 
     def __enter__(self) -> Self:
-        with self._pipeline.call():
-            if self._ready is None:
-                raise StateError(f"step {self.number} has ended; prefetch its keys again")
-            first = self._pipeline.in_flight[0]
-            if first is not self:
-                raise StateError(
-                    f"steps are entered in the order prefetched: step {first.number} must end "
-                    f"before step {self.number} is entered"
-                )
-            if self._rows is None:
-                late, asked_ms = not self._ready.done(), now_ms()
-                self._rows = self._ready.result()
-                self._entered_ms = now_ms()
-                stall_ms = self._pipeline.take_blocked_ms() + late * (self._entered_ms - asked_ms)
-                self._known = self._rows.values | {"stall_ms": stall_ms}
+        engine = self._engine
+        with engine.turn():
+            asked_ms = now_ms()
+            try:
+                ticket = self._first_in_line()
+                late = not ticket.ready.done
+                values = ticket.ready.result().values
+                if not self._entered and self._claim:
+                    self._entered_ms = now_ms()
+                    stall_ms = engine.blocked_ms + late * (self._entered_ms - asked_ms)
+                    ticket.measured["stall_ms"], engine.blocked_ms = stall_ms, 0.0
+                    self._known, self._measured = values, ticket.measured
+                    self._ending = ticket.ended
+                    self._claim.steps_before_entry = engine.line.steps
+                    self._claim.entered_on, self._entered = threading.get_ident(), True
+            except BaseException as error:
+                if self._claim and not isinstance(error, StateError):
+                    self._claim.gives_way = True  # a traceback may be all that still holds it
+                self._unwind(type(error))
+                raise
             return self
 
     def __exit__(self, *exception: object) -> None:
-        self._leave()
+        if not self._engine.forked:
+            with self._engine.turn():
+                self._leave()
+                self._unwind(exception[0] if exception else None)
 
     def lookup(
         self, offsets: ArrayLike | None = None, *, pooling: Literal["sum", "mean"] = "sum"
@@ -66,20 +81,19 @@ class Step:
 
         With `offsets`, bag i is `keys[offsets[i]:offsets[i + 1]]`, and the shape is (bags, dim).
         """
-        with self._pipeline.call():
-            rows, buffers = self._entered_rows(), self._pipeline.buffers
+        with self._engine.turn():
+            (_, rows), buffers = self._rows(), self._engine.buffers
             mean = one_of("pooling", pooling, ("sum", "mean")) == "mean"
             slots = rows.slots[rows.lookups.inverse]
             bags = None if offsets is None else as_offsets(offsets, len(slots))
-            with buffers.lock:
-                if bags is None:
-                    out = np.empty((len(slots), buffers.shape.dim), np.float32)
-                    gather(buffers.slots, slots, out)
-                else:
-                    out = np.zeros((len(bags) - 1, buffers.shape.dim), np.float32)
-                    pool(buffers.slots, slots, bags, mean, out)
+            if bags is None:
+                out = np.empty((len(slots), buffers.shape.dim), np.float32)
+                gather(buffers.slots, slots, out)
+            else:
+                out = np.zeros((len(bags) - 1, buffers.shape.dim), np.float32)
+                pool(buffers.slots, slots, bags, mean, out)
             self._offsets, self._mean = bags, mean
-            self._known["compute_duration_ms"] = now_ms() - self._entered_ms
+            self._measured["compute_duration_ms"] = now_ms() - self._entered_ms
             return out
 
     def update(self, grads: ArrayLike, lr: float) -> None:
@@ -87,49 +101,89 @@ class Step:
 
         `grads` is shaped like the last `lookup`'s result, or (keys, dim) if there was none.
         """
-        with self._pipeline.call():
-            pipeline, rows = self._pipeline, self._entered_rows()
+        engine, store = self._engine, self._engine.store
+        with engine.turn():
+            ticket, rows = self._rows()
             _, counts, inverse = rows.lookups
-            dim = pipeline.buffers.shape.dim
             height = len(inverse) if self._offsets is None else len(self._offsets) - 1
-            values, rate = as_floats("grads", grads, (height, dim)), finite_number("lr", lr)
-            gradients = route_gradients(values, counts, inverse, self._offsets, self._mean)
-            pipeline.updates += 1
-            seed, scratch = pipeline.seed ^ pipeline.updates << 24, np.empty(dim, np.float32)
-            self._updated = True
-            with pipeline.buffers.lock:
-                memory = pipeline.buffers.slots
-                apply_gradients(memory, rows.slots, rows.keys, gradients, rate, seed, scratch)
-            self._known["compute_duration_ms"] = now_ms() - self._entered_ms
+            values = as_floats("grads", grads, (height, store.shape.dim))
+            rule = OPTIMIZERS[store.shape.optimizer].rule(finite_number("lr", lr))
+            apply_gradients(
+                engine.buffers.slots,
+                rows.slots,
+                rows.keys,
+                route_gradients(values, counts, inverse, self._offsets, self._mean),
+                rule,
+                UpdateCounts(store.updates, ticket.updates),
+                store.seed,
+                np.empty(store.shape.dim, np.float32),
+            )
+            if engine.closed:
+                raise StateError("a signal handler closed the cache; this update may not be saved")
+            self._measured["compute_duration_ms"] = now_ms() - self._entered_ms
 
     @property
     def stats(self) -> StepStats:
         """The step's metrics, once it has been entered."""
-        if not self._known:
+        if self._ending is None:
             raise StateError(f"step {self.number} has no statistics until it is entered")
-        return StepStats(dict(self._known), self._ended)
+        return StepStats(self._known | self._measured, None if self._claim else self._ending.result)
 
-    def _entered_rows(self) -> Prefetched:
-        if self._rows is None:
+    def _rows(self) -> tuple[Ticket, Prefetched]:
+        if not (self._entered and self._claim):
+            self._engine.check()
             raise StateError(f"step {self.number} can be used only inside its `with` block")
-        return self._rows
+        ticket = self._first_in_line()
+        return ticket, ticket.ready.result()
 
-    def _take_updated(self) -> bool:
-        """Whether the step has updates that the planner has not heard of. It now will."""
-        updated, self._updated = self._updated, False
-        return updated
+    def _first_in_line(self) -> Ticket:
+        self._engine.check()
+        if self._claim is None:
+            raise StateError(f"step {self.number} has ended; prefetch its keys again")
+        self._rejoin()
+        self._engine.line.make_first(self._claim)
+        assert self._claim.ticket
+        return self._claim.ticket
 
-    def _drop_if_failed(self) -> bool:
-        """A prefetch that was queued behind a failure never ran, and its step is over."""
-        if self._ready is not None and self._ready.exception():
-            self._ready = None
-        return self._ready is None
+    def _rejoin(self) -> bool:
+        """Fetch the rows again, if they were given up."""
+        claim = self._claim
+        if claim is None or not (claim.ticket and claim.ticket.over):
+            return False
+        self._engine.prefetch(claim)
+        return True
 
     def _leave(self) -> None:
-        """End the step, entered or not, if it is next in line."""
-        pipeline = self._pipeline
-        if not (pipeline.closed or pipeline.forked):
-            with pipeline.call(despite_failure=True):
-                if pipeline.in_flight and pipeline.in_flight[0] is self:
-                    self._ended = pipeline.end(self.number, self._take_updated(), self._known)
-                    self._ready = self._rows = self._offsets = None
+        claim, self._claim, self._offsets = self._claim, None, None
+        if claim and claim.ticket:
+            self._engine.release(claim.ticket)
+
+    def _unwind(self, kind: object) -> None:
+        """After Ctrl-C nobody knows which steps will still be used, so none may block the line."""
+        if isinstance(kind, type) and not issubclass(kind, Exception):
+            self._engine.line.clear()
+
+
+def steps(engine: Engine, requests: Iterable[Request], lookahead: int) -> Iterator[Step]:
+    """Enter each step once `lookahead` more have been prefetched."""
+    waiting: deque[Step] = deque()
+
+    def visit_first() -> Iterator[Step]:
+        yield waiting[0].__enter__()
+        with engine.turn():
+            waiting.popleft()._leave()
+            # If they gave way to a nested loop, they must be back in line before any later one.
+            if waiting and waiting[0]._rejoin():
+                for step in waiting:
+                    step._rejoin()
+
+    try:
+        for request in requests:
+            waiting.append(Step(engine, request, in_loop=True))
+            if len(waiting) > lookahead:
+                yield from visit_first()
+        while waiting:
+            yield from visit_first()
+    finally:
+        for step in waiting:
+            step._leave()

@@ -34,6 +34,11 @@ class Reporting:
         self._first_step = self._steps = 0
         self._flush_ms = 0.0
 
+    def start(self) -> None:
+        """Not on the first window, since by then Python may be exiting and refuse a thread."""
+        for courier in self._couriers:
+            courier.start()
+
     def add(self, step: int, values: Mapping[str, float | None]) -> None:
         if not self._couriers:
             return
@@ -84,9 +89,10 @@ class _Courier:
         self._thread = threading.Thread(target=self._deliver, name="ssdcache-report", daemon=True)
         self._warned = False
 
+    def start(self) -> None:
+        self._thread.start()
+
     def send(self, window: Window) -> None:
-        if self._thread.ident is None:
-            self._thread.start()
         if self._windows.qsize() < _BACKLOG_WINDOWS:
             self._windows.put(window)
         else:

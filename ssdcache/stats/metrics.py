@@ -19,10 +19,18 @@ class Metric:
     source: Source
     meaning: str
     gauge: bool  # a level, which has a peak but no sum
+    final_at_end: bool  # the step's end can still change it
+
+
+class _AtEnd(str):
+    """The meaning of a metric that is final only once its step has ended."""
 
 
 def _declare(source: Source, unit: Unit, *, gauge: bool = False, **meanings: str) -> list[Metric]:
-    return [Metric(name, unit, source, meaning, gauge) for name, meaning in meanings.items()]
+    return [
+        Metric(name, unit, source, str(meaning), gauge, isinstance(meaning, _AtEnd))
+        for name, meaning in meanings.items()
+    ]
 
 
 _DECLARED = [
@@ -39,20 +47,20 @@ _DECLARED = [
         bypassed="unique misses that the admission filter kept out of L1",
         evictions="rows that left L1 to make room for this step",
         handed_over="unique misses served from the pad",
-        released_rows="rows that left the pad at this step's end",
+        released_rows=_AtEnd("rows that left the pad at this step's end"),
         resident_hits="distinct rows of tables placed in `hbm`, which count as hits",
         dram_reads="rows fetched from tables placed in `dram`",
         l2_lookups="unique misses sought in L2",
         l2_hits="unique misses served by L2",
-        l2_evictions="rows that left L2",
-        l2_clean_evictions="of those, the clean ones, which FBGEMM would write too",
+        l2_evictions=_AtEnd("rows that left L2"),
+        l2_clean_evictions=_AtEnd("of those, the clean ones, which FBGEMM would write too"),
         speculative_reads="rows fetched on a prefetcher's prediction",
         useful_prefetches="such rows that this step was the first to use",
         wasted_prefetches="such rows that this step evicted unused",
         rows_read="rows asked of the store",
         unwritten_reads="of those, the rows that this run had never written (traces only)",
-        rows_written="rows sent to the store by this step's prefetch or end",
-        rows_written_at_end="of those, the rows sent by its end",
+        rows_written=_AtEnd("rows sent to the store by this step's prefetch or end"),
+        rows_written_at_end=_AtEnd("of those, the rows sent by its end"),
     ),
     *_declare(
         "plan",
@@ -61,13 +69,13 @@ _DECLARED = [
         resident_rows="rows in L1 after this step's prefetch",
         pad_rows="rows in the pad after it",
         pinned_rows="distinct rows held by the steps in flight after it",
-        l2_resident_rows="rows in L2 after this step's end",
+        l2_resident_rows=_AtEnd("rows in L2 after this step's end"),
     ),
     *_declare(
         "shape",
         "bytes",
         read_bytes="the bytes of `rows_read`",
-        written_bytes="the bytes of `rows_written`",
+        written_bytes=_AtEnd("the bytes of `rows_written`"),
     ),
     *_declare(
         "shape",
@@ -82,7 +90,7 @@ _DECLARED = [
         stall_ms="how long the step waited for them",
         read_duration_ms="reading `rows_read`",
         speculative_duration_ms="fetching predicted rows, once the step's own are ready",
-        l2_duration_ms="copying rows into and out of L2",
+        l2_duration_ms=_AtEnd("copying rows into and out of L2"),
         write_duration_ms="writing `rows_written`",
         pad_write_duration_ms="the part of that at the step's end, for pad rows",
         compute_duration_ms="from entering the step to the end of its last lookup or update",

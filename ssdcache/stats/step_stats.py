@@ -1,7 +1,6 @@
 """One step's metrics."""
 
-from collections.abc import Iterator, Mapping
-from concurrent.futures import Future
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from ssdcache.stats.metrics import METRICS
@@ -14,7 +13,9 @@ class StepStats(Mapping[str, Any]):
     the step's block they are None, and after it reading one waits for the background thread.
     """
 
-    def __init__(self, known: Mapping[str, Any], ended: Future[dict[str, Any]] | None) -> None:
+    def __init__(
+        self, known: Mapping[str, Any], ended: Callable[[], Mapping[str, Any]] | None
+    ) -> None:
         self._known = known
         self._ended = ended
 
@@ -23,7 +24,7 @@ class StepStats(Mapping[str, Any]):
             raise KeyError(name)
         if name in self._known or self._ended is None:
             return self._known.get(name)
-        return self._ended.result().get(name)
+        return self._ended().get(name)
 
     def __getattr__(self, name: str) -> Any:
         if name not in METRICS:
@@ -35,6 +36,9 @@ class StepStats(Mapping[str, Any]):
 
     def __len__(self) -> int:
         return len(METRICS)
+
+    def __reduce__(self) -> tuple[type, tuple[dict[str, Any], None]]:
+        return StepStats, (dict(self), None)
 
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *METRICS]

@@ -18,8 +18,6 @@ def rocksdb_options(settings: StoreSettings, *, statistics: bool) -> rocksdict.O
     options = rocksdict.Options(raw_mode=True)
     # With this on, a database that lost its CURRENT file is silently replaced by an empty one.
     options.create_if_missing(False)
-    # The default drops everything after damage in the log; this accepts only a torn last record.
-    options.set_wal_recovery_mode(rocksdict.DBRecoveryMode.tolerate_corrupted_tail_records())
     options.set_keep_log_file_num(2)
     options.set_max_open_files(_OPEN_FILES // settings.shards)
     options.set_compression_type(rocksdict.DBCompressionType.none())
@@ -47,6 +45,17 @@ def rocksdb_options(settings: StoreSettings, *, statistics: bool) -> rocksdict.O
     if statistics:
         options.enable_statistics()
     return options
+
+
+def set_recovery(options: rocksdict.Options, *, logs_checked: bool) -> None:
+    """Stopping at the first damage in a log is safe only once its flushed part is known whole.
+
+    The stricter mode accepts a torn last record, but not the zeroes that a power cut can leave.
+    """
+    modes = rocksdict.DBRecoveryMode
+    options.set_wal_recovery_mode(
+        modes.point_in_time() if logs_checked else modes.tolerate_corrupted_tail_records()
+    )
 
 
 def read_options(settings: StoreSettings) -> Any:

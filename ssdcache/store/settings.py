@@ -5,6 +5,15 @@ from dataclasses import dataclass
 from ssdcache.checks import whole_number
 
 MIN_WRITE_BUFFER_BYTES = 2**16
+MAX_SHARDS = 256
+_LIMITS = {
+    "shards": (1, MAX_SHARDS),
+    "read_threads": (1, 1024),
+    "write_buffer_bytes": (MIN_WRITE_BUFFER_BYTES, 2**63 - 1),
+    "block_cache_bytes": (0, 2**63 - 1),
+    "block_bytes": (1, 2**30),
+    "bloom_bits": (0, 64),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,9 +42,6 @@ class StoreSettings:
     """Bits a key for the filters that spare reads of files which lack it. 0 turns them off."""
 
     def __post_init__(self) -> None:
-        whole_number("shards", self.shards, 1, 256)
-        whole_number("read_threads", self.read_threads, 1, 1024)
-        whole_number("write_buffer_bytes", self.write_buffer_bytes, MIN_WRITE_BUFFER_BYTES)
-        whole_number("block_cache_bytes", self.block_cache_bytes, 0)
-        whole_number("block_bytes", self.block_bytes, 1, 2**30)
-        whole_number("bloom_bits", self.bloom_bits, 0, 64)
+        for name, limits in _LIMITS.items():
+            object.__setattr__(self, name, whole_number(name, getattr(self, name), *limits))
+        object.__setattr__(self, "direct_io", bool(self.direct_io))

@@ -12,7 +12,7 @@ import rocksdict
 
 from ssdcache.arrays import Array
 from ssdcache.clock import now_ms
-from ssdcache.errors import StoreError, WriteError
+from ssdcache.errors import StateError, StoreError, WriteError
 from ssdcache.rows.shape import RowShape
 from ssdcache.store import forks
 
@@ -33,20 +33,30 @@ class Shard:
         writing: Any,
     ) -> None:
         self.stall_ms = 0.0
-        self._folder = folder
+        self.damaged = False  # compaction has met a damaged file, and so stopped all writes
+        self.folder = folder
         self._shape = shape
         self._options = options
         self._writing = writing
         self._reading = reading
         self._db: Any = None
-        self._open(StoreError)
+        self._cursors: set[Cursor] = set()
+        self._staged: list[Path] = []
 
-    def reopen(self) -> None:
-        """RocksDB refuses every write after one has failed, until it is opened again."""
-        with suppress(StoreError):
-            self.close()
-        self._options.create_if_missing(False)
-        self._open(WriteError)
+    def first_needed_log(self, failure: type[StoreError]) -> int:
+        """By the MANIFEST, the logs before this one are in table files.
+
+        This opens the shard without deleting anything, so it also finds lost table files in time.
+        """
+        with self._translating("open", failure):
+            db = self._connect(rocksdict.AccessType.read_only(False))
+            return int(db.property_int_value("rocksdb.min-log-number-to-keep"))
+
+    def open(self, failure: type[StoreError]) -> None:
+        with self._translating("open", failure):
+            self._db = self._connect(rocksdict.AccessType.read_write())
+        forks.opened(self._db)
+        self._db.set_read_options(self._reading)
 
     def get(self, keys: Array) -> tuple[Array, Array]:
         """Which of the keys are stored, and the rows of those."""
@@ -61,38 +71,56 @@ class Shard:
                 part = slice(start, start + step)
                 self._put_batch(_as_bytes(keys[part].astype(">i8")), _as_bytes(rows[part]))
 
-    def ingest(self, keys: Array, rows: Array) -> None:
-        """Add rows as one table file, whole or not at all. A rerun overwrites a half-built one."""
-        file = self._folder / "import.tmp"
-        moving = rocksdict.IngestExternalFileOptions()
-        moving.set_move_files(True)
+    def stage(self, keys: Array, rows: Array) -> None:
+        """Write rows as a table file, to be ingested. Its keys must follow those staged before."""
+        self._staged.append(self.folder / f"import-{len(self._staged)}.tmp")
         with self._translating("load rows into", WriteError):
-            # A leftover may be a second name of a file that was ingested: never write through it.
-            file.unlink(missing_ok=True)
             writer = rocksdict.SstFileWriter(self._options)
-            writer.open(str(file))
+            writer.open(str(self._staged[-1]))
             deque(map(writer.__setitem__, _as_bytes(keys.astype(">i8")), _as_bytes(rows)), 0)
             writer.finish()
-            self._db.ingest_external_file([str(file)], moving)
 
-    def scan(self, first_key: int, limit: int) -> tuple[Array, Array]:
-        """Up to `limit` keys from `first_key` on, and their rows."""
-        keys: list[bytes] = []
-        values: list[bytes] = []
+    def make_room(self) -> None:
+        """Do now the writing that `ingest` might do, so that a full disk stops no shard midway."""
+        if self._staged:
+            with self._translating("load rows into", WriteError):
+                self._db.flush()
+
+    def ingest(self) -> None:
+        """Add all that is staged, or none of it."""
+        moving = rocksdict.IngestExternalFileOptions()
+        moving.set_move_files(True)
+        if self._staged:
+            with self._translating("load rows into", WriteError):
+                self._db.ingest_external_file(list(map(str, self._staged)), moving)
+            self.unstage()
+
+    def unstage(self) -> None:
+        """A leftover may be a second name of a file that was ingested: never write through it."""
+        self._staged.clear()
+        with self._translating("load rows into", WriteError):
+            for leftover in self.folder.glob("import*.tmp"):
+                leftover.unlink()
+
+    def cursor(self) -> "Cursor":
+        """It sees the rows as they are now, whatever is written later."""
         with self._translating("read"):
-            cursor = self._db.iter()
-            try:
-                cursor.seek(first_key.to_bytes(8, "big"))
-                while cursor.valid() and len(keys) < limit:
-                    keys.append(cursor.key())
-                    values.append(cursor.value())
-                    cursor.next()
-                # A corrupt block ends the scan as if it were the last; only this tells them apart.
-                cursor.status()
-            finally:
-                # A live cursor, even in a traceback, would keep the database locked after closing.
-                del cursor
+            cursor = Cursor(self._db.iter())
+        self._cursors.add(cursor)
+        return cursor
+
+    def scan(self, cursor: "Cursor", limit: int) -> tuple[Array, Array]:
+        """The cursor's next keys, up to `limit`, and their rows."""
+        if cursor not in self._cursors:
+            raise StateError("the store was reopened during the export; start it again")
+        with self._translating("read"):
+            keys, values = cursor.take(limit)
         return np.frombuffer(b"".join(keys), ">i8").astype(np.int64), self._decode(values)[1]
+
+    def release(self, cursor: "Cursor") -> None:
+        if cursor in self._cursors:
+            self._cursors.remove(cursor)
+            cursor.close()
 
     def sync(self) -> None:
         with self._translating("flush", WriteError):
@@ -109,18 +137,18 @@ class Shard:
         return int(self._db.property_int_value(f"rocksdb.{name}") or 0)
 
     def close(self) -> None:
+        """What was synced is safe even if this fails to turn the log into a table file."""
+        for cursor in list(self._cursors):
+            self.release(cursor)
         db, self._db = self._db, None
         if db is not None:
-            with self._translating("close"):
-                forks.closed(db)
+            forks.closed(db)
+            with suppress(Exception):
                 db.close()
 
-    def _open(self, failure: type[StoreError]) -> None:
-        with self._translating("open", failure):
-            # Without `column_families`, an existing database ignores most of the options.
-            self._db = rocksdict.Rdict(str(self._folder), self._options, {"default": self._options})
-        forks.opened(self._db)
-        self._db.set_read_options(self._reading)
+    def _connect(self, access: rocksdict.AccessType) -> Any:
+        # Without `column_families`, an existing database ignores most of the options.
+        return rocksdict.Rdict(str(self.folder), self._options, {"default": self._options}, access)
 
     def _put_batch(self, keys: list[bytes], values: list[bytes]) -> None:
         while True:
@@ -141,9 +169,7 @@ class Shard:
         lengths = np.fromiter(map(len, values), np.int64, len(values))
         found = lengths > 0
         if (lengths[found] != self._shape.row_bytes).any():
-            raise StoreError(
-                f"{self._folder} holds a row that is not {self._shape.row_bytes} bytes"
-            )
+            raise StoreError(f"{self.folder} holds a row that is not {self._shape.row_bytes} bytes")
         rows = np.frombuffer(b"".join(values), self._shape.element)
         return found, rows.reshape(-1, self._shape.width)
 
@@ -155,7 +181,32 @@ class Shard:
         except Exception as error:
             locked = "lock hold by" in str(error) or "While lock file" in str(error)
             cause = "it is already open, in this process or another" if locked else error
-            raise failure(f"cannot {action} {self._folder}: {cause}") from error
+            self.damaged |= failure is WriteError and "Corruption" in str(error)
+            raise failure(f"cannot {action} {self.folder}: {cause}") from error
+
+
+class Cursor:
+    """The only holder of RocksDB's iterator, which would keep a closed database locked."""
+
+    def __init__(self, iterator: Any) -> None:
+        self._iterator = iterator
+        forks.opened(iterator)
+        iterator.seek_to_first()
+
+    def take(self, limit: int) -> tuple[list[bytes], list[bytes]]:
+        keys: list[bytes] = []
+        values: list[bytes] = []
+        while self._iterator.valid() and len(keys) < limit:
+            keys.append(self._iterator.key())
+            values.append(self._iterator.value())
+            self._iterator.next()
+        # A corrupt block ends the scan as if it were the last; only this tells them apart.
+        self._iterator.status()
+        return keys, values
+
+    def close(self) -> None:
+        forks.closed(self._iterator)
+        del self._iterator
 
 
 def _as_bytes(array: Array) -> list[bytes]:

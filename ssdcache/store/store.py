@@ -1,33 +1,46 @@
 """The store: a folder of shards, read and written in sorted batches."""
 
-import os
-import shutil
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
 from dataclasses import asdict, replace
+from functools import partial
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
 
 from ssdcache.arrays import Array
-from ssdcache.errors import StoreError
+from ssdcache.errors import StoreError, WriteError
 from ssdcache.jit.hashing import mix
 from ssdcache.rows.shape import RowShape
-from ssdcache.store.manifest import (
-    Manifest,
-    draft_manifest,
-    publish_manifest,
-    read_manifest,
-    sync_folder,
+from ssdcache.store import flushed
+from ssdcache.store.checkpoint import write_checkpoint
+from ssdcache.store.description import (
+    FORMAT,
+    Description,
+    begin_creation,
+    read_description,
+    shard_folder,
+    write_description,
 )
-from ssdcache.store.options import allows_direct_io, read_options, rocksdb_options, write_options
+from ssdcache.store.options import (
+    allows_direct_io,
+    read_options,
+    rocksdb_options,
+    set_recovery,
+    write_options,
+)
 from ssdcache.store.settings import StoreSettings
-from ssdcache.store.shard import Shard
+from ssdcache.store.shard import Cursor, Shard
+from ssdcache.threads import Threads
 
 # A batch get holds a block for each key until it returns, and a tiny one is not worth a thread.
 _READ_CHUNK_KEYS = range(16, 1025)
 _PIECE_BYTES = 32 * 2**20
+
+# What is left of a scan of the whole store.
+Scan = list[tuple[Shard, Cursor]]
 
 
 class Store:
@@ -43,35 +56,34 @@ class Store:
         *,
         log: bool = True,
     ) -> None:
-        wanted = Manifest(**asdict(shape), seed=seed, shards=settings.shards)
+        self.folder, self.shape, self.seed = folder, shape, seed
+        self.keeps_statistics = statistics
+        self.compacting = True
         self._piece_rows = max(_PIECE_BYTES // max(shape.row_bytes, 128), 1)
+        wanted = Description(**asdict(shape), seed=seed, shards=settings.shards)
         try:
-            with ExitStack() as opened:
-                found = read_manifest(folder, wanted)
-                self._manifest = found or wanted
-                if not found:
-                    draft_manifest(folder, wanted)
-                direct_io = settings.direct_io and allows_direct_io(folder)
-                self.settings = replace(settings, shards=self._manifest.shards, direct_io=direct_io)
-                self._options = rocksdb_options(self.settings, statistics=statistics)
-                self._options.create_if_missing(not found)
-                access = self._options, read_options(settings), write_options(log=log)
-                self.shards = []
-                for number in range(self.settings.shards):
-                    home = folder / f"shard-{number}"
-                    # Checked here because even a failed open leaves files behind.
-                    if found and not (home / "CURRENT").is_file():
-                        raise StoreError(f"cannot open {folder}: {home / 'CURRENT'} is missing")
-                    self.shards.append(Shard(home, shape, *access))
-                    opened.callback(self.shards[-1].close)
-                if not found:
-                    publish_manifest(folder)
-                self._readers = opened.enter_context(
-                    ThreadPoolExecutor(settings.read_threads, "ssdcache-read")
-                )
-                self._opened = opened.pop_all()
+            found = read_description(folder, wanted)
+            self._description = found or wanted
+            if not found:
+                begin_creation(folder)
+            direct_io = settings.direct_io and allows_direct_io(folder)
+            self.settings = replace(settings, shards=self._description.shards, direct_io=direct_io)
+            self._options = rocksdb_options(self.settings, statistics=statistics)
+            access = self._options, read_options(settings), write_options(log=log)
+            self.shards = [
+                Shard(shard_folder(folder, number), shape, *access)
+                for number in range(self.settings.shards)
+            ]
+            self.updates = np.array([self._description.updates], np.int64)
+            """How many updates the rows have had. Whoever makes one counts it here."""
+            self._open(StoreError, new=not found, logs_checked=bool(self._description.flushed))
         except OSError as error:
             raise StoreError(f"cannot open {folder}: {error.strerror}") from error
+        self._readers = Threads(settings.read_threads, "ssdcache-read")
+
+    @property
+    def damaged(self) -> bool:
+        return any(shard.damaged for shard in self.shards)
 
     def read(self, keys: Array) -> Iterator[tuple[Array, Array]]:
         """Yield (positions in `keys`, rows) for the keys that are stored, a chunk at a time."""
@@ -88,63 +100,128 @@ class Store:
             found, rows = shard.get(keys[positions])
             return positions[found], rows
 
-        return self._readers.map(get, chunks) if len(chunks) > 1 else map(get, chunks)
+        if len(chunks) < 2:
+            yield from map(get, chunks)
+            return
+        reading = deque(self._readers.submit(partial(get, chunk)) for chunk in chunks)
+        try:
+            while reading:
+                yield reading.popleft().result()
+        finally:
+            # A shard cannot be closed or reopened while a thread reads it.
+            for outcome in reading:
+                with suppress(Exception):
+                    outcome.result()
 
     def write(self, keys: Array, rows: Array) -> None:
         for shard, positions in self._split(keys):
             shard.put(keys[positions], rows if len(positions) == len(keys) else rows[positions])
 
-    def load(self, keys: Array, rows: Array) -> None:
-        """Write in bulk and durably, past the log and the memtables."""
+    def stage(self, keys: Array, rows: Array) -> None:
+        """Write in bulk, past the log and the memtables, for `commit` to add. Keys must ascend."""
         for shard, positions in self._split(keys):
-            shard.ingest(keys[positions], rows[positions])
+            shard.stage(keys[positions], rows[positions])
 
-    def scan(self) -> Iterator[tuple[Array, Array]]:
-        """Yield (keys, rows) for all that is stored. It holds no cursor between pieces."""
+    def commit(self, added: Callable[[int], None] = lambda shard: None) -> None:
+        """Add what is staged, durably. Each shard takes all of its part or none."""
         for shard in self.shards:
-            keys, rows = shard.scan(0, self._piece_rows)
-            while len(keys):
-                first_key = int(keys[-1]) + 1
-                yield keys, rows
-                keys, rows = shard.scan(first_key, self._piece_rows)
+            shard.make_room()
+        for number, shard in enumerate(self.shards):
+            shard.ingest()
+            added(number)
+        self._record()
+
+    def unstage(self) -> None:
+        for shard in self.shards:
+            shard.unstage()
+
+    def begin_scan(self) -> Scan:
+        """All that is stored at this moment."""
+        return [(shard, shard.cursor()) for shard in self.shards]
+
+    def continue_scan(self, scan: Scan) -> tuple[Array, Array] | None:
+        """The next piece's keys and rows; None after the last."""
+        for shard, cursor in scan:
+            keys, rows = shard.scan(cursor, self._piece_rows)
+            if len(keys):
+                return keys, rows
+        return None
+
+    def end_scan(self, scan: Scan) -> None:
+        for shard, cursor in scan:
+            shard.release(cursor)
 
     def pieces(self, rows: int) -> Iterator[slice]:
         """Cut bulk work on that many rows into pieces of bounded memory."""
         return (slice(at, at + self._piece_rows) for at in range(0, rows, self._piece_rows))
 
     def sync(self) -> None:
-        """Make all that was written durable."""
+        """Make all that was written durable, and record how far that is."""
         for shard in self.shards:
             shard.sync()
+        self._record()
 
     def reopen(self) -> None:
+        """RocksDB refuses every write after one has failed, until it is opened again."""
+        if self.damaged:
+            # Compaction would meet the same block, and stop the writes again.
+            self._options.set_disable_auto_compactions(True)
+            self.compacting = False
         for shard in self.shards:
-            shard.reopen()
+            shard.close()
+        # Rows that were evicted since the last flush are in the logs alone, and must not be cut.
+        self._open(WriteError, new=False, logs_checked=False)
 
     def checkpoint(self, folder: Path) -> None:
-        """Copy the store, by hard links where it can. The copy appears whole or not at all."""
-        draft = folder.with_name(f".{folder.name}.{os.getpid()}.part")
-        try:
-            draft_manifest(draft, self._manifest)
-            for number, shard in enumerate(self.shards):
-                shard.checkpoint(draft / f"shard-{number}")
-            publish_manifest(draft)
-            draft.rename(folder)
-            sync_folder(folder.parent)
-        except OSError as error:
-            raise StoreError(f"cannot create {folder}: {error.strerror}") from error
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
+        write_checkpoint(folder, self.shards, self._description)
 
     def statistics(self) -> str:
         return self._options.get_statistics() or ""
 
     def close(self) -> None:
-        self._opened.close()
+        """It does not sync. Closing again does nothing."""
+        self._readers.stop()
+        for shard in self.shards:
+            shard.close()
+
+    def shard_of(self, keys: Array) -> Array:
+        """Part of the format."""
+        numbers: Array = mix(keys.astype(np.uint64)) % np.uint64(len(self.shards))
+        return numbers
+
+    def _open(self, failure: type[StoreError], *, new: bool, logs_checked: bool) -> None:
+        """Opening a shard deletes files, so all are checked before any is opened."""
+        self._options.create_if_missing(new)
+        set_recovery(self._options, logs_checked=logs_checked)
+        for shard, extents in () if new else self._with_extents():
+            flushed.check(shard.folder, extents, partial(shard.first_needed_log, failure))
+        with ExitStack() as opened:
+            for shard in self.shards:
+                shard.open(failure)
+                opened.callback(shard.close)
+            self._record(failure)
+            opened.pop_all()
+
+    def _record(self, failure: type[StoreError] = WriteError) -> None:
+        try:
+            now = replace(
+                self._description,
+                format=FORMAT,
+                updates=int(self.updates[0]),
+                flushed=[flushed.measure(shard.folder, was) for shard, was in self._with_extents()],
+            )
+            if now != self._description:
+                write_description(self.folder, now)
+        except OSError as error:
+            raise failure(f"cannot write to {self.folder}: {error.strerror}") from error
+        self._description = now
+
+    def _with_extents(self) -> Iterator[tuple[Shard, flushed.Flushed]]:
+        return zip(self.shards, self._description.flushed or repeat({}), strict=False)
 
     def _split(self, keys: Array) -> Iterator[tuple[Shard, Array]]:
-        """Each shard that owns some of the keys, and their positions. Part of the format."""
-        key_shards = mix(keys.astype(np.uint64)) % np.uint64(len(self.shards))
+        """Each shard that owns some of the keys, and their positions."""
+        key_shards = self.shard_of(keys)
         for number, shard in enumerate(self.shards):
             positions = np.flatnonzero(key_shards == number)
             if len(positions):

@@ -10,7 +10,7 @@ import ssdcache
 from ssdcache import EmbeddingCache, InputError, StateError, StoreSettings, TableKeys
 from ssdcache.planner.policies import POLICIES
 from ssdcache.stats.metrics import COUNTERS
-from tests.helpers import drifting_steps, run_of
+from tests.support.traces import drifting_steps, run_of
 
 LIVE = [name for name, spec in POLICIES.items() if not spec.needs_future]
 
@@ -251,7 +251,7 @@ def test_table_keys():
 
 def test_the_library_loads_nothing_of_the_simulator():
     code = (
-        f"import sys; from ssdcache import {', '.join(ssdcache.__all__)}; assert 'sim' "
-        "not in sys.modules"
+        f"import sys; from ssdcache import {', '.join(ssdcache.__all__)}; assert not "
+        "{'sim', 'pandas', 'matplotlib', 'duckdb'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

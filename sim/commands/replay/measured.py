@@ -13,7 +13,7 @@ from sim.model.totals import Totals, speed
 from sim.support.ratios import ratio
 from sim.support.units import counted, show_number, show_rate, show_share
 from ssdcache.arrays import Array
-from ssdcache.runtime.worker import Values
+from ssdcache.runtime.ticket import Values
 
 _CAUSES = ("reads", "writes", "host CPU")
 _STORE_WRITES = ("wal_bytes", "flush_bytes", "compaction_written_bytes")

@@ -1,4 +1,4 @@
-"""Plays a trace's steps through the library's pipeline, at the pace of the step time."""
+"""Plays a trace's steps through the library's engine, at the pace of the step time."""
 
 import time
 from functools import partial
@@ -15,14 +15,13 @@ from sim.support.scratch import scratch_zeros
 from sim.traces.trace import Trace
 from ssdcache.arrays import Array
 from ssdcache.clock import now_ms
-from ssdcache.rows.buffers import Buffers
 from ssdcache.runtime.directory import Lookups
-from ssdcache.runtime.mover import Mover
-from ssdcache.runtime.pipeline import Pipeline
-from ssdcache.runtime.worker import Request, Values
+from ssdcache.runtime.engine import Engine
+from ssdcache.runtime.step import Step, steps
+from ssdcache.runtime.ticket import Request, Values
 from ssdcache.stats.delivery import Reporting
 from ssdcache.stats.metrics import METRICS
-from ssdcache.store.statistics import HAS_DEVICE_COUNTERS, Probe
+from ssdcache.stats.process import HAS_DEVICE_COUNTERS
 from ssdcache.store.store import Store
 
 _UNMEASURED = () if HAS_DEVICE_COUNTERS else ("device_read_bytes", "device_written_bytes")
@@ -54,7 +53,7 @@ def play(
     start, predictor = WarmStart(trace, cache), new_predictor(trace, cache.prefetch)
     records = scratch_zeros(trace.steps - first, _RECORD)
     compute_ms = scratch_zeros(len(records), float)
-    scored_from, probe = setup.scored_from(trace), Probe(store)
+    scored_from = setup.scored_from(trace)
 
     def record(number: int, values: Values) -> None:
         at = number - bool(first)
@@ -69,32 +68,31 @@ def play(
         resolve = partial(_lookups, trace.rows[span], trace.counts[span])
         return Request(resolve, partial(predictor.extras, step) if predictor else None)
 
-    buffers = Buffers(contents.shape, min(cache.cache_rows, trace.distinct_rows))
-    mover = Mover(start.planner, store, buffers, contents.initial)
-    pipeline = Pipeline(start.planner, mover, seed=0, probe=probe, on_step=record)
+    engine = Engine(start.planner, store, contents.initial, record)
+    assert engine.sampler
     try:
         if first:
             warm = partial(_lookups, start.warm_rows, np.ones_like(start.warm_rows))
-            with pipeline.prefetch(Request(warm)):
+            with Step(engine, Request(warm)):
                 pass
-            pipeline.run(start.warmed)
+            engine.run(start.warmed)
         started = now_ms()
-        prefetches = (pipeline.prefetch(request(step)) for step in range(first, trace.steps))
-        for at, step in enumerate(pipeline.steps(prefetches, cache.prefetch.depth)):
+        requests = map(request, range(first, trace.steps))
+        for at, step in enumerate(steps(engine, requests, cache.prefetch.depth)):
             entered = now_ms()
             contents.compute(step, first + at, setup.mode == "train")
             compute_ms[at] = now_ms() - entered
             progress("Replaying", at + 1, len(records))
             if (left_ms := entered + setup.step_time_ms - now_ms()) > 0:
                 time.sleep(left_ms / 1e3)
-        flushing = pipeline.run(now_ms)
-        rows = pipeline.flush()
+        flushing = engine.run(now_ms)
+        rows = engine.flush()
         ended = now_ms()
         closing: Values = {"rows_written": rows, "written_bytes": rows * setup.shape.row_bytes}
-        closing |= {"duration_ms": ended - flushing} | probe.sample()
-        return Played(records, closing, ended - started, probe.spent_ms)
+        closing |= {"duration_ms": ended - flushing} | engine.sampler.sample()
+        return Played(records, closing, ended - started, engine.sampler.spent_ms)
     finally:
-        pipeline.stop()
+        engine.close(save=False)
 
 
 def _lookups(rows: Array, counts: Array) -> Lookups:

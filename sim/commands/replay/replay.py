@@ -96,6 +96,7 @@ class Replayer:
             check_free_space(folder, plan, row_bytes, written)
             progress("Compiling", 0, None)
             self._rehearse(setup, plan, folder / "rehearsal")
+            reporting.start()
             try:
                 played, facts = self._play(
                     trace, setup, plan, folder / "store", reporting, progress

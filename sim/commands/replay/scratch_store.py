@@ -79,7 +79,8 @@ def fill_store(
     for piece in store.pieces(total):
         numbers = np.arange(piece.start, min(piece.stop, total))
         part = np.concatenate([keys[piece], 2**63 - 1 - total + numbers[numbers >= len(keys)]])
-        store.load(part, initial(part))
+        store.stage(part, initial(part))
+        store.commit()
         progress("Loading the store", int(numbers[-1]) + 1, total)
 
 

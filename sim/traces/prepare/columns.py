@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from sim.traces.formats.sheet import Jagged
 from ssdcache.arrays import Array
+from ssdcache.recorder import as_arrow
 
 
 class Text(NamedTuple):
@@ -53,11 +54,6 @@ def digits_of(numbers: Array) -> Text:
 
 def take(column: Any, samples: Array) -> Any:
     return column[samples] if isinstance(column, np.ndarray) else column.take(as_arrow(samples))
-
-
-def as_arrow(numbers: Array) -> Any:
-    buffers = [None, pa.py_buffer(np.ascontiguousarray(numbers))]
-    return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), buffers)
 
 
 def _flatten_arrow(column: Any) -> Flat:

@@ -16,8 +16,8 @@ from sim.support.files import writing
 from sim.support.progress import Progress, silent
 from sim.traces.formats.parquet import METADATA_KEY
 from sim.traces.formats.sheet import Batch, Jagged, Sheet, batch_slices
-from sim.traces.prepare.columns import as_arrow
 from ssdcache.arrays import Array
+from ssdcache.recorder import as_arrow
 
 # From this rank on, fewer than one draw in a hundred million would be rejected.
 _ALWAYS_ACCEPTED = 2**14

@@ -13,7 +13,7 @@ live cache lends the number of a forgotten row to another.
 from typing import Any, NamedTuple, TypeVar
 
 from ssdcache.arrays import Array
-from ssdcache.jit.decorators import inline_methods
+from ssdcache.jit.methods import inline_methods
 from ssdcache.planner.ledger import Ledger
 from ssdcache.planner.plan import Plan
 

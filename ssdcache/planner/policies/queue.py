@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ssdcache.arrays import Array
-from ssdcache.jit.decorators import inline_methods
 from ssdcache.jit.hashing import power_of_two
 from ssdcache.jit.intrinsics import AHEAD, prefetch
+from ssdcache.jit.methods import inline_methods
 from ssdcache.jit.scalars import scalars
 from ssdcache.planner.ledger import Ledger
 from ssdcache.planner.policies.protocol import NO_ROW

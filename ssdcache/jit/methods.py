@@ -1,0 +1,69 @@
+"""Lets kernels call the methods of our named tuples.
+
+They get a numba type of their own, so that the tuples of the program around us are left alone.
+"""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from numba import types
+from numba.core import boxing
+from numba.core.typing.templates import AttributeTemplate, infer_getattr
+from numba.extending import models, overload_method, register_model, typeof_impl, unbox
+
+from ssdcache.arrays import Array
+from ssdcache.jit.decorators import INLINED
+
+_Class = TypeVar("_Class", bound=type)
+# Numba binds a method's parameters by its name. So each method is known to it under an alias
+# that spells them out, and two classes may give one name different parameters.
+_aliases: dict[tuple[type, str], str] = {}
+
+
+class TupleWithMethods(types.NamedTuple):  # type: ignore[misc]
+    pass
+
+
+class _Methods(AttributeTemplate):  # type: ignore[misc]
+    key = TupleWithMethods
+
+    def generic_resolve(self, kind: Any, name: str) -> Any:
+        alias = _aliases.get((kind.instance_class, name))
+        return alias and self.context.resolve_getattr(kind, alias)
+
+
+register_model(TupleWithMethods)(models.TupleModel)
+unbox(TupleWithMethods)(boxing.unbox_tuple)
+infer_getattr(_Methods)
+
+
+def inline_methods(cls: _Class) -> _Class:
+    """For a `NamedTuple` of arrays. A kernel is compiled, and cached, for each class it meets."""
+    typeof_impl.register(cls)(_type_of)
+    for name, method in vars(cls).items():
+        if callable(method) and not name.startswith("_"):
+            returns_view = method.__annotations__.get("return") == Array
+            alias = f"{name}({', '.join(inspect.signature(method).parameters)}) {returns_view}"
+            if alias not in _aliases.values():
+                _dispatch_on_class(alias, name, method, returns_view)
+            _aliases[cls, name] = alias
+    return cls
+
+
+def _type_of(value: tuple[Any, ...], context: Any) -> TupleWithMethods:
+    return TupleWithMethods([typeof_impl(member, context) for member in value], type(value))
+
+
+def _dispatch_on_class(
+    alias: str, name: str, example: Callable[..., Any], returns_view: bool
+) -> None:
+    @functools.wraps(example)
+    def choose(self: Any, *_: Any) -> Any:
+        return getattr(self.instance_class, name)
+
+    # Numba lets a function return a view only if it counts references. The arrays that a kernel
+    # passes it have no counter, so nothing is counted even then.
+    options = {**INLINED, "_nrt": returns_view}
+    overload_method(TupleWithMethods, alias, jit_options=options, strict=False)(choose)

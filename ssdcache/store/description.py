@@ -1,0 +1,104 @@
+"""`ssdcache.json`, which makes a folder a store: what its rows are, and how far it was flushed."""
+
+import json
+import os
+import zlib
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from ssdcache.checks import whole_number
+from ssdcache.errors import StoreError
+from ssdcache.store.flushed import Flushed
+from ssdcache.store.settings import MAX_SHARDS
+
+FORMAT = 2
+NAME = "ssdcache.json"
+# It stands in for the description until the shards exist, so a crash before then loses nothing.
+_CREATING = "ssdcache.json.new"
+_REPLACEMENT = "ssdcache.json.tmp"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Description:
+    format: int = FORMAT
+    dim: int
+    dtype: str
+    optimizer: str
+    seed: int
+    shards: int
+    updates: int = 0
+    flushed: list[Flushed] | None = None  # by shard; format 1 did not record it
+
+
+def read_description(folder: Path, wanted: Description) -> Description | None:
+    """The folder's description, if it matches `wanted`; None if a store may be created there."""
+    if not (folder / NAME).exists():
+        if folder.exists() and any(folder.iterdir()) and not (folder / _CREATING).exists():
+            raise StoreError(f"{folder} is not empty and not a store: it has no {NAME}")
+        return None
+    try:
+        found = _parse(folder / NAME)
+    except (ValueError, KeyError, TypeError) as error:
+        raise StoreError(f"{folder / NAME} is damaged: {error}") from error
+    for name in ("dim", "dtype", "optimizer", "seed"):
+        if getattr(found, name) != getattr(wanted, name):
+            raise StoreError(
+                f"{folder / NAME} says that the store has {name}={getattr(found, name)!r}, "
+                f"so it cannot be opened with {name}={getattr(wanted, name)!r}"
+            )
+    for number, expected in ((found.shards - 1, True), (found.shards, False)):
+        if shard_folder(folder, number).exists() != expected:
+            raise StoreError(
+                f"{folder / NAME} counts {found.shards} shards, but {shard_folder(folder, number)} "
+                f"{'is missing' if expected else 'exists too'}"
+            )
+    return found
+
+
+def shard_folder(folder: Path, number: int) -> Path:
+    return folder / f"shard-{number}"
+
+
+def begin_creation(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / _CREATING).touch()
+    sync_folder(folder)
+    sync_folder(folder.parent)
+
+
+def write_description(folder: Path, description: Description) -> None:
+    """It replaces the one before whole or not at all."""
+    fields = asdict(description)
+    draft = folder / (_CREATING if (folder / _CREATING).exists() else _REPLACEMENT)
+    with draft.open("w", encoding="utf-8") as file:
+        file.write(json.dumps(fields | {"crc32": _checksum(fields)}, indent=2) + "\n")
+        file.flush()
+        os.fsync(file.fileno())
+    draft.rename(folder / NAME)
+    sync_folder(folder)
+
+
+def sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _parse(path: Path) -> Description:
+    fields = json.loads(path.read_text("utf-8"))
+    version = fields["format"]
+    if version > FORMAT:
+        raise StoreError(
+            f"{path} has format {version}, and this ssdcache reads up to {FORMAT}; upgrade ssdcache"
+        )
+    if (version != 1 or "crc32" in fields) and fields.pop("crc32", None) != _checksum(fields):
+        raise ValueError(f"it fails the checksum of format {FORMAT}")
+    whole_number("shards", fields["shards"], 1, MAX_SHARDS)
+    return Description(**fields)
+
+
+def _checksum(fields: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(fields, sort_keys=True).encode())

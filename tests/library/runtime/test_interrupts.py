@@ -1,0 +1,181 @@
+"""Ctrl-C, signal handlers, exits, and loops that are nested or abandoned."""
+
+import gc
+import itertools
+import signal
+import sys
+
+import numpy as np
+import pytest
+
+from ssdcache import EmbeddingCache, StateError
+from tests.support.faults import Trainer, check_rows, in_a_process
+
+WORKS = ["in_blocks", "in_a_loop", "saving"]
+
+
+@pytest.fixture
+def trainer(tmp_path):
+    options = {"cache_rows": 20, "l2_rows": 9, "policy": "lru", "store_metrics": False}
+    with EmbeddingCache(tmp_path / "rows", dim=64, **options) as cache:
+        trainer = Trainer(cache)
+        trainer.saving()  # compiles
+        yield trainer
+
+
+def at_line(number, action, work):
+    """Call `action` as a signal would, before that line of the library. False if there is none."""
+    lines, reached = itertools.count(), []
+
+    def trace(frame, event, _):
+        if not frame.f_globals["__name__"].startswith("ssdcache"):
+            return None
+        if event == "line" and next(lines) == number:
+            reached.append(True)
+            sys.settrace(None)
+            action()
+        return trace
+
+    sys.settrace(trace)
+    try:
+        work()
+    except KeyboardInterrupt:
+        pass
+    finally:
+        sys.settrace(None)
+    return bool(reached)
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("work", WORKS)
+def test_ctrl_c_at_every_line(trainer, work):
+    line = 0
+    while at_line(line, lambda: signal.default_int_handler(2, None), getattr(trainer, work)):
+        trainer.check()
+        line += 1
+    assert line > 150
+
+
+@pytest.mark.parametrize("work", WORKS)
+def test_a_flush_in_a_signal_handler_at_every_line(trainer, work):
+    def handler():
+        check_rows(trainer.cache.export_rows(trainer.keys), trainer.least, trainer.most)
+
+    line = 0
+    while at_line(line, handler, getattr(trainer, work)):
+        trainer.check()
+        line += 1
+    assert line > 150
+
+
+def test_a_close_in_a_signal_handler_saves_and_never_hangs(tmp_path):
+    for line in range(0, 330, 11):
+        trainer = Trainer(EmbeddingCache(tmp_path, dim=64, cache_rows=20, policy="lru"))
+        with pytest.raises(StateError, match="closed"):
+            at_line(line, trainer.cache.close, lambda t=trainer: [t.in_a_loop() for _ in "123"])
+        with EmbeddingCache(tmp_path, dim=64, cache_rows=1) as cache:
+            check_rows(cache.export_rows(trainer.keys), trainer.least, trainer.most)
+
+
+def test_real_signals(tmp_path):
+    in_a_process(
+        tmp_path,
+        """
+        from tests.support.faults import Trainer, interrupt_and_check
+        trainer = Trainer(cache, 500)
+        trainer.saving()
+        for delay in np.linspace(1e-5, 5e-3, 30):
+            for work in (trainer.in_blocks, trainer.in_a_loop, trainer.saving):
+                interrupt_and_check(trainer, work, delay)
+        """,
+    )
+
+
+def test_a_flush_that_interrupts_the_compiler_is_refused(trainer):
+    from numba.core.compiler_lock import global_compiler_lock
+
+    with global_compiler_lock, pytest.raises(StateError, match="compiles"):
+        trainer.cache.flush()
+
+
+@pytest.mark.parametrize("outer", ["loop", "block"])
+def test_validation_inside_a_step(trainer, outer):
+    cache, batches = trainer.cache, [np.arange(at, at + 30) for at in range(6)]
+
+    def validate():
+        for step in cache.steps([trainer.keys] * 3):
+            assert np.array_equal(step.lookup()[:, 0], trainer.least)
+
+    if outer == "loop":
+        for keys, step in zip(batches, cache.steps(batches, 2), strict=True):
+            trainer.add_one(step, keys)
+            validate()
+            trainer.add_one(step, keys)
+    else:
+        with cache.prefetch(batches[0]) as step:
+            validate()
+            trainer.add_one(step, batches[0])
+    trainer.check()
+
+
+def test_the_lookahead_is_back_after_a_nested_loop(trainer):
+    taken = []
+    for step in trainer.cache.steps(np.arange(60).reshape(12, 5), 2):
+        taken.append(step)
+        if step.number == 1:
+            list(trainer.cache.steps([[0]]))
+    assert [step.stats.pinned_rows for step in taken[4:]] == [15] * 8
+
+
+def test_a_loop_that_is_set_aside_gives_way_and_can_go_on(trainer):
+    loop = trainer.cache.steps([trainer.keys] * 4, 2)
+    trainer.add_one(next(loop), trainer.keys)
+    trainer.check()
+    for step in loop:
+        trainer.add_one(step, trainer.keys)
+    trainer.check()
+
+
+def test_a_step_that_is_dropped_gives_way_and_one_that_is_held_says_so(trainer):
+    trainer.cache.prefetch([1])
+    gc.collect()
+    trainer.check()
+    held = trainer.cache.prefetch([1])
+    with pytest.raises(StateError, match=f"end step {held.number} .* release_steps"):
+        trainer.check()
+    trainer.cache.release_steps()
+    trainer.check()
+    with held:
+        trainer.add_one(held, [1])
+    trainer.check()
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "import atexit; atexit.register(cache.close); add_one(range(500))",
+        """
+        def train():
+            threading.main_thread().join()
+            with cache:
+                add_one(range(500))
+        threading.Thread(target=train).start()
+        """,
+        # A daemon thread that is still reading must not make the exit an abort.
+        """
+        add_one(range(500))
+        cache.flush()
+        def read():
+            with contextlib.suppress(StateError):
+                for step in cache.steps(iter(lambda: range(500, 5000), None), 4):
+                    pass
+        threading.Thread(target=read, daemon=True).start()
+        time.sleep(0.1)
+        """,
+    ],
+    ids=["atexit", "thread", "daemon"],
+)
+def test_the_cache_works_while_python_exits(tmp_path, ending):
+    in_a_process(tmp_path, ending)
+    with EmbeddingCache(tmp_path, dim=64, cache_rows=1) as cache:
+        assert (cache.export_rows(range(500)) > 0.9).all()

@@ -1,0 +1,195 @@
+import shutil
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import sim
+from ssdcache import Error, InputError
+from ssdcache.planner.policies import POLICIES
+from ssdcache.stats.metrics import COUNTERS
+from ssdcache.store.store import Store
+from tests.support.traces import drifting_steps, trace_of
+
+FAST = {"dim": 4, "step_time": "0ms", "page_cache": True}
+VARIATIONS = [
+    {"prefetch": "none", "cache": 1},
+    {"prefetch": "lookahead:3", "cache": 64, "l2": 5, "dtype": "fp16", "init": "lazy"},
+    {"prefetch": "lookahead:1", "cache": 40, "l2": 60, "l2_write_back": "all", "warm_start": 7},
+    {
+        "prefetch": "lookahead:1",
+        "cache": 32,
+        "admit_after": 2,
+        "optimizer": "rowwise_adagrad",
+        "warm_start": 3,
+    },
+    {"prefetch": "history:9", "cache": 70, "l2": 9},
+    {"prefetch": "window:4", "cache": 50, "mode": "infer", "warm_start": 1},
+]
+
+
+@pytest.fixture(scope="module")
+def trace():
+    return trace_of(drifting_steps(3, steps=40))
+
+
+def fresh_rows(steps, rows):
+    return trace_of(np.arange(steps * rows).reshape(steps, rows))
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+def test_replay_is_verified_and_counts_as_simulate_does(policy):
+    for seed, options in enumerate(VARIATIONS):
+        kind = options["prefetch"].partition(":")[0]
+        if (kind == "window" and policy != "lru") or (kind, policy) == ("history", "belady"):
+            continue
+        trace = trace_of(drifting_steps(seed, steps=30))
+        [real] = sim.replay(
+            trace, policy=policy, verify=True, shards=1 + seed % 2, **FAST, **options
+        ).runs
+        [predicted] = sim.simulate(trace, policy=policy, dim=4, **options).runs
+        for name in ("step", *COUNTERS.names, "read_bytes", "written_bytes", "cache_bytes"):
+            assert real.steps[name].tolist() == predicted.steps[name].tolist(), (name, options)
+        assert real.totals.closing_flush_rows == predicted.totals.closing_flush_rows
+        assert (
+            real.details.verified["lookups"]
+            == trace.step_lookups()[options.get("warm_start", 0) :].sum()
+        )
+
+
+def test_a_lazy_store_has_exactly_the_rows_that_were_written(trace):
+    [run] = sim.replay(trace, cache=32, l2=20, init="lazy", **FAST).runs
+    assert (run.steps["rows_found"] == run.steps["rows_read"] - run.steps["unwritten_reads"]).all()
+    assert 0 < run.totals.rows_found < run.totals.rows_read
+
+
+@pytest.mark.parametrize(("rows", "where"), [(32, "in step"), (1024, "reopened store")])
+def test_verify_catches_a_store_that_loses_writes(trace, monkeypatch, rows, where):
+    write = Store.write
+    # Only the rehearsal, which is verified too, keeps its writes.
+    monkeypatch.setattr(
+        Store,
+        "write",
+        lambda s, keys, values: write(s, keys, values) if "rehearsal" in str(s.folder) else None,
+    )
+    with pytest.raises(Error, match=f"verification failed.*{where}"):
+        sim.replay(trace, cache=rows, verify=True, **FAST)
+
+
+def test_the_real_trace(cli, public_data, tmp_path):
+    (tmp_path / "mine.txt").write_text("untouched")
+    result = cli.json(
+        "replay",
+        public_data / "online-retail/online_retail_ids.csv.gz",
+        *("--columns", "CustomerID,StockCode,Country", "--cache", "30%", "--verify"),
+        *("--step-time", "0ms", "--warmup", 0, "--store-dir", tmp_path, "--dim", 32),
+    )
+    assert [result["trace"][key] for key in ("steps", "lookups", "distinct_rows")] == [
+        530,
+        1_490_647,
+        8480,
+    ]
+    [run] = result["runs"]
+    totals = run["totals"]
+    assert (totals["unique_indices"], totals["cold_misses"], run["config"]["cache_rows"]) == (
+        382_943,
+        8480,
+        2528,
+    )
+    assert run["verified"] == {"lookups": 1_490_647, "rows": 8480}
+    assert totals["offload_efficiency"] is None and totals["dwpd"] is None
+    assert (
+        totals["flush_bytes"]
+        and totals["file_read_bytes"]
+        and totals["memtable_hits"]
+        and not totals["wal_bytes"]
+    )
+    if run["store"]["direct_io"] and run["store"]["file_system"] == "ext4":
+        assert totals["device_read_bytes"] > totals["read_bytes"]
+    assert [path.name for path in tmp_path.iterdir()] == ["mine.txt"]
+
+
+def slowed(monkeypatch, method, seconds):
+    real = getattr(Store, method)
+    monkeypatch.setattr(Store, method, lambda *arguments: time.sleep(seconds) or real(*arguments))
+
+
+def test_slow_writes_stall_and_are_blamed(monkeypatch):
+    slowed(monkeypatch, "write", 0.08)
+    [run] = sim.replay(
+        fresh_rows(10, 10), policy="lru", cache=20, dim=4, step_time="50ms", warmup=4
+    ).runs
+    assert run.totals.late_steps and run.totals.limited_by == "writes"
+    assert "limited by writes" in run.verdict
+
+
+def test_an_overrun_falls_back_on_the_timeline(monkeypatch):
+    slowed(monkeypatch, "read", 0.01)
+    [run] = sim.replay(fresh_rows(10, 10), policy="lru", cache=20, dim=4, step_time="1us").runs
+    totals = run.totals
+    assert totals.overrun_steps == 9 and totals.timeline_stall_ms > 80
+    assert totals.offload_efficiency == pytest.approx(
+        0.001 / (0.001 + totals.timeline_stall_ms / 9)
+    )
+    assert any("flatters" in warning for warning in run.warnings)
+
+
+def test_rates_above_the_ceiling_are_flagged_and_kept(trace, tmp_path):
+    (tmp_path / "slow.toml").write_text("read_iops = 1")
+    [run] = sim.replay(trace, cache=32, device=tmp_path / "slow.toml", **FAST).runs
+    assert any("above the ceiling" in warning for warning in run.warnings)
+    compared = run.details.prediction["read_duration_ms"]
+    assert compared["predicted"] == pytest.approx(1000 * run.totals.rows_read / 39)
+    assert compared["measured"] == pytest.approx(run.totals.read_duration_ms / 39)
+
+
+def test_amplification_is_measured_only_once_the_store_is_rewritten():
+    ids = np.random.default_rng(0).integers(0, 2000, 40_000)
+    options = {
+        "batch_size": 500,
+        "policy": "lru",
+        "cache": 1000,
+        "device": "sata",
+        "step_time": "1ms",
+        "page_cache": True,
+    }
+    bases = [
+        sim.replay(ids, store_size=size, **options)
+        .runs[0]
+        .totals.wear_factors["write_amplification"]["basis"]
+        for size in ("0", "40MiB")
+    ]
+    assert bases == ["measured", "assumed"]
+
+
+@pytest.mark.skipif(not Path("/dev/shm").is_dir(), reason="there is no /dev/shm")
+def test_a_store_in_memory_is_called_out(trace):
+    [run] = sim.replay(trace, dim=4, step_time="0ms", store_dir="/dev/shm").runs
+    assert any("no drive behind it" in warning for warning in run.warnings)
+
+
+def test_too_little_space_is_refused_before_the_run(trace, tmp_path):
+    with pytest.raises(InputError, match="free"):
+        sim.replay(trace, store_dir=tmp_path, store_size=f"{shutil.disk_usage(tmp_path).total}B")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_calibrated_profile_can_be_used(cli, trace, tmp_path):
+    profile = tmp_path / "drive.toml"
+    cli(
+        "calibrate",
+        "--store-dir",
+        tmp_path,
+        "--out",
+        profile,
+        "--page-cache",
+        "--store-size",
+        "1MiB",
+        "--dim",
+        16,
+    )
+    assert list(tmp_path.iterdir()) == [profile]
+    [run] = sim.simulate(trace, device=profile).runs
+    assert run.details.basis["times"] == "predicted: RocksDB measured on this host"
+    assert run.totals.read_duration_ms > 0 and run.totals.write_duration_ms > 0

@@ -1,0 +1,134 @@
+import json
+import math
+
+import pytest
+
+import sim
+from ssdcache import InputError
+from tests.support.traces import zipf_ids
+
+HEIGHTS = [30_000, 5000, 40]
+SLOW = 'read_iops = 40_000\ncapacity = "100GB"\ndwpd = 1\nwarranty_years = 5\n'
+
+
+@pytest.fixture(scope="module")
+def trace():
+    return sim.read_trace(zipf_ids(0, 120_000, HEIGHTS), batch_size=400, table_rows=HEIGHTS)
+
+
+@pytest.fixture
+def slow(tmp_path):
+    (tmp_path / "slow.toml").write_text(SLOW)
+    return {"device": tmp_path / "slow.toml", "step_time": "5ms"}
+
+
+@pytest.mark.parametrize("policy", ["fbgemm", "s3fifo"])
+@pytest.mark.parametrize(
+    ("target", "name", "least"),
+    [
+        ({"hit_rate": 0.7}, "hit_rate", 0.7),
+        ({"efficiency": 0.95}, "offload_efficiency", 0.95),
+        ({"ssd_life": "100d"}, "ssd_life_days", 100),
+    ],
+)
+def test_the_recommendation_meets_the_target_and_a_smaller_one_does_not(
+    trace, slow, policy, target, name, least
+):
+    tuning = sim.tune(trace, policy=policy, **target, **slow)
+    rows = tuning.recommendation.config.cache_rows
+    smaller = min(int(rows * 0.98), rows - (32 if policy == "fbgemm" else 1))
+    enough, too_small = sim.simulate(trace, policy=policy, cache=[rows, smaller], **slow).runs
+    assert (
+        enough.totals[name] == tuning.recommendation.totals[name] >= least > too_small.totals[name]
+    )
+    assert tuning.simulations <= 12
+
+
+def test_dram_and_drives_buy_hbm_and_are_not_wasted(trace, slow):
+    plain = sim.tune(trace, efficiency=0.95, **slow).recommendation
+    tuning = sim.tune(trace, efficiency=0.95, dram_budget="8MiB", **slow)
+    with_l2 = tuning.recommendation
+    assert (
+        with_l2.totals.hbm_bytes < plain.totals.hbm_bytes and with_l2.totals.dram_bytes <= 8 * 2**20
+    )
+    l1_sizes = [point["cache_rows"] for point in tuning.frontier]
+    assert l1_sizes == sorted(l1_sizes, reverse=True) and l1_sizes[0] == plain.config.cache_rows
+    striped = sim.tune(trace, efficiency=0.95, drives=64, **slow).recommendation
+    fewer = sim.simulate(
+        trace, cache=striped.config.cache_rows, drives=striped.config.drives - 1, **slow
+    )
+    assert fewer.runs[0].totals.offload_efficiency < 0.95
+    assert striped.totals.hbm_bytes >= trace.most_pinned(1) * 512
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({"hit_rate": 0.99}, "cold misses cap the hit rate"),
+        ({"hit_rate": 0.8, "hbm_budget": "1MiB"}, "best hit rate within the budget"),
+        ({"efficiency": 0.99, "step_time": "100us"}, "drive is saturated"),
+        ({"ssd_life": "500y"}, "this trace can fill and turn over"),
+        ({"hit_rate": 0.01, "hbm_budget": "64KiB"}, "over the budget"),
+    ],
+)
+def test_it_says_why_nothing_meets_the_target(trace, slow, options, reason):
+    tuning = sim.tune(trace, **slow | options)
+    assert tuning.recommendation is None and tuning.closest and reason in tuning.verdict
+
+
+def test_it_says_when_no_ssd_is_needed(trace):
+    assert sim.tune(trace, hit_rate=0.5).ssd_needed
+    assert "No SSD is needed" in sim.tune(trace, hit_rate=0.5, hbm_budget="1GiB").verdict
+
+
+def test_the_settings_survive_their_owners_rounding(trace):
+    tuning = sim.tune(trace, hit_rate=0.7)
+    sets, torchrec = tuning.settings["fbgemm"]["cache_sets"], tuning.settings["torchrec"]
+    assert sets * 32 == tuning.recommendation.config.cache_rows
+    assert math.floor(torchrec["load_factor"] * sum(HEIGHTS) / 32) == sets
+    assert [
+        mib * 2**20 // 32 // 4 // 128 >= sets
+        for mib in (torchrec["max_l1_cache_size"] - n for n in (0, 1))
+    ] == [True, False]
+
+
+def test_a_proposed_rule_saves_what_it_promises(tmp_path):
+    (tmp_path / "tables.toml").write_text("[0]\ndim = 256\n[1]\ndim = 4\n")
+    trace = sim.read_trace(
+        zipf_ids(1, 40_000, [30_000, 2000]), batch_size=200, tables=tmp_path / "tables.toml"
+    )
+    tuning = sim.tune(trace, hit_rate=0.7)
+    [proposal] = [point for point in tuning.alternatives if point["place"]]
+    [run] = sim.simulate(trace, cache=proposal["cache_rows"], place=proposal["place"]).runs
+    assert run.totals.hit_rate >= 0.7
+    assert (
+        tuning.recommendation.totals.hbm_bytes - run.totals.hbm_bytes
+        == proposal["saves_hbm_bytes"]
+        > 0
+    )
+
+
+def test_the_export_for_torchrec_and_the_exit_status(cli, tmp_path):
+    (tmp_path / "ids.txt").write_text("\n".join("01012301233"))
+    flags = "--batch-size", 1, "--table-rows", 4, "--export", tmp_path / "stats.json"
+    assert (
+        cli.json("tune", tmp_path / "ids.txt", "--hit-rate", 0.99, *flags, status=1)[
+            "recommendation"
+        ]
+        is None
+    )
+    assert json.loads((tmp_path / "stats.json").read_text())["0"] == {
+        "cacheability": pytest.approx((6 + 4 + 4 + 0) / 7 / 4),
+        "expected_lookups": 1,
+        "mrc_hist_counts": [1, 2, 0, 4],
+        "height": 4,
+    }
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [({}, "give a target"), ({"efficiency": 0.9}, "step-time"), ({"hit_rate": 90}, "at most 1")],
+)
+def test_bad_targets(trace, options, words):
+    with pytest.raises(InputError, match=words):
+        sim.tune(trace, **options)

@@ -1,0 +1,90 @@
+"""A real Dask scheduler and two worker processes, on loopback."""
+
+import socket
+
+import pytest
+from distributed import LocalCluster
+
+import sim
+from ssdcache import InputError
+from tests.support.traces import zipf_ids
+
+SWEEP = {
+    "policy": "lru,fbgemm",
+    "cache": "64,0,256,1024",
+    "ranks": 3,
+    "sharding": "row",
+    "details": True,
+}
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+    ) as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def trace():
+    return sim.read_trace(zipf_ids(0, 20_000, [50_000, 900]), batch_size=100)
+
+
+def test_results_are_identical(cluster, trace, tmp_path):
+    local = sim.simulate(trace, **SWEEP).to_dict()
+    assert (
+        sim.simulate(
+            trace, cluster=cluster.scheduler_address, shared_dir=tmp_path, **SWEEP
+        ).to_dict()
+        == local
+    )
+    assert not list(tmp_path.iterdir())
+    assert (
+        sim.tune(trace, hit_rate=0.5, cluster=cluster.scheduler_address).to_dict()
+        == sim.tune(trace, hit_rate=0.5).to_dict()
+    )
+
+
+def test_a_trace_that_workers_cannot_see_is_refused(cluster, trace, tmp_path):
+    sim.convert(trace, tmp_path / "trace.npz")
+
+    def hide_the_file():
+        from sim.counting import cluster
+
+        # The worker's own view of the path, as on a host without the mount.
+        cluster.Path, real = (lambda path: real(f"{path}.elsewhere")), cluster.Path
+        cluster.restore = lambda: setattr(cluster, "Path", real)
+
+    with cluster.get_client() as client:
+        client.run(hide_the_file)
+        try:
+            with pytest.raises(InputError, match="cannot see"):
+                sim.simulate(tmp_path / "trace.npz", cluster=cluster.scheduler_address)
+        finally:
+            client.run(lambda: __import__("sim.runs.cluster").runs.cluster.restore())
+
+
+def test_results_are_identical_when_a_worker_is_killed_midway(cluster, trace):
+    victim = cluster.workers[0].process.process
+
+    def kill_early(task, done, total):
+        if task == "Simulating" and done == 1:
+            victim.kill()
+
+    pid = victim.pid
+    remote = sim.simulate(trace, cluster=cluster.scheduler_address, progress=kill_early, **SWEEP)
+    assert remote.to_dict() == sim.simulate(trace, **SWEEP).to_dict()
+    assert cluster.workers[0].pid != pid or not victim.is_alive()
+
+
+def test_an_unreachable_scheduler_is_refused(trace, monkeypatch):
+    monkeypatch.setattr("sim.counting.cluster._CONNECT_SECONDS", 0.5)
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        with pytest.raises(InputError, match="cannot reach"):
+            sim.simulate(trace, cluster=f"tcp://127.0.0.1:{reserved.getsockname()[1]}")

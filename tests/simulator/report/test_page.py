@@ -1,0 +1,93 @@
+"""`--html`, in real headless Chromium."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from playwright.sync_api import sync_playwright
+
+from sim.report.drawing import thinned
+from tests.support.traces import zipf_ids
+
+NAMES = ["</script><b>", "[red]", "=1+1", 'a"b', "$x^$"]
+OFFLINE = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-quic",
+]
+
+
+@pytest.fixture(scope="module")
+def browser(program):
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program("chromium"), args=OFFLINE)
+
+
+@pytest.fixture
+def shown(browser, cli, tmp_path):
+    """Runs a command and opens its page, which must log nothing and ask for nothing."""
+    page, file, events = browser.new_page(), tmp_path / "page.html", []
+    for kind in ("console", "pageerror", "request"):
+        page.on(kind, lambda event: events.append(getattr(event, "url", event)))
+
+    def run(*arguments):
+        cli(*arguments, "--html", file)
+        page.goto(file.as_uri())
+        assert events == [file.as_uri()]
+        return page
+
+    yield run
+    page.close()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "titles"),
+    [
+        (
+            "replay --step-time 1ms --dim 4 --device sata",
+            ["Prefetch duration", "Bandwidth", "Memory", "Predicted against", "by table"],
+        ),
+        (
+            "simulate --policy lru,belady --cache 500,2000 --prefetch none,lookahead:1 --ranks 2",
+            ["Miss curves", "Latency", "by rank", "by table"],
+        ),
+        ("mrc", ["miss curve", "largest tables"]),
+        (
+            "tune --efficiency 0.9 --step-time 1ms --dram-budget 20MiB",
+            ["Miss curves", "for each L2"],
+        ),
+        ("inspect", ["by table", "Skew"]),
+    ],
+)
+def test_each_page_draws_its_charts_and_keeps_names_as_text(
+    shown, cli, tmp_path, arguments, titles
+):
+    trace = tmp_path / "<i>.parquet"
+    pd.DataFrame(zipf_ids(0, 10_000, [9000, 4000, 700, 50, 3]), columns=NAMES).to_parquet(trace)
+    command, *flags = arguments.split()
+    page = shown(command, trace, "--columns", "*", "--batch-size", 200, *flags)
+    assert " ".join(cli.out.split()).startswith(page.inner_text("h1"))
+    captions = " ".join(page.locator("figcaption").all_inner_texts())
+    assert [title for title in titles if title not in captions] == []
+    for chart in page.locator("figure svg").all():
+        assert chart.bounding_box()["height"] > 200 and chart.locator("path[clip-path]").count() > 2
+    assert page.locator("script, b, i").count() == 0
+    text = page.inner_text("body")
+    assert all(name in text for name in [*NAMES, "<i>.parquet", f"ssdcache {command} '"])
+
+
+def test_a_long_run_stays_small(shown, tmp_path):
+    np.save(tmp_path / "long.npy", zipf_ids(0, 400_000, [10**6]))
+    assert "100,000 steps" in shown(
+        "simulate", tmp_path / "long.npy", "--batch-size", 4
+    ).inner_text("body")
+    assert (tmp_path / "page.html").stat().st_size < 10**6
+
+
+def test_thinning_keeps_spikes():
+    values = np.random.default_rng(0).random(100_000)
+    values[[7, 54_321, 99_999]] = 50, -9, 70
+    steps, kept = thinned(np.arange(100_000), values)
+    assert len(steps) <= 1000 and {(7, 50), (54_321, -9), (99_999, 70)} <= set(
+        zip(steps, kept, strict=True)
+    )
