@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench bench-long
+.PHONY: demo test lint docs bench bench-long
 
 demo: $(VENV)/base
 	$(BIN)/ssdcache demo
@@ -14,6 +14,9 @@ lint: $(VENV)/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: $(VENV)/dev
+	$(BIN)/python -m tests.support.doc_tables
 
 bench: $(VENV)/dev
 	$(BIN)/pytest bench -q -m "not long" --benchmark-quiet

@@ -152,3 +152,17 @@ def test_a_store_of_many_caches(benchmark, report, tmp_path):
             late / early,
             unit=unit,
         )
+
+
+def test_many_small_steps(benchmark, report, tmp_path):
+    """What is kept for each step shows only when the steps are many and tiny."""
+
+    def peak(steps):
+        np.save(tmp_path / "ids.npy", np.random.default_rng(0).integers(0, 1000, steps))
+        flags = "--batch-size", 1, "--policy", "lru", "--json"
+        return peak_anonymous_bytes("simulate", tmp_path / "ids.npy", *flags) / MIB
+
+    peak(1000)
+    found = interleaved(benchmark, 1, long=lambda: peak(1_500_000), short=lambda: peak(150_000))
+    ratio = found["long"] / found["short"]
+    report("1.5M steps against 150k: peak memory", *found.values(), ratio, at_most=1.3, unit="MiB")

@@ -10,8 +10,8 @@ import sim
 from bench.measuring import command, dlrm_ids, interleaved, step_keys, timed
 from sim.commands.mrc.curve import miss_curves
 from sim.config.sweep import Sweep
-from sim.counting.executors import Task, run_task
-from sim.model.drive import predict
+from sim.counting.tasks import Task, run_task
+from sim.model.summary import summarise
 from sim.options import JobOptions, RowOptions, RunOptions
 
 PEERS = {
@@ -134,16 +134,16 @@ def test_timeline(benchmark, report, big_trace):
     sweep = Sweep(big_trace, RowOptions(), RunOptions(policy="fifo", cache="10%"), JobOptions())
     [setup] = sweep.setups()
     task = Task(setup.cache, 0, 1)
-    records = [run_task(sweep.rank_traces, task).records]
-    predict(records, setup)
+    counts = [run_task(sweep.rank_traces, task)]
+    summarise(sweep.rank_traces, setup, counts)
     seconds = interleaved(
         benchmark,
         5,
-        model=timed(lambda: predict(records, setup)),
+        model=timed(lambda: summarise(sweep.rank_traces, setup, counts)),
         counting=timed(lambda: run_task(sweep.rank_traces, task)),
     )
     report(
-        "drive model and timeline, against counting",
+        "drive model, timeline and totals, against counting",
         *seconds.values(),
         seconds["model"] / seconds["counting"],
         at_most=0.1,

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from sim.commands.inspect import Inspection
     from sim.commands.mrc.curve import Curves
     from sim.commands.tune.result import Tuning
-    from sim.config.prefetch import Prefetcher
+    from sim.config.prefetchers import Prefetcher
     from sim.results import Result, Run
     from sim.traces.trace import Trace
 
@@ -49,7 +49,7 @@ __getattr__ = lazy_exports(
     __name__,
     Curves="commands.mrc.curve",
     Inspection="commands.inspect",
-    Prefetcher="config.prefetch",
+    Prefetcher="config.prefetchers",
     Result="results",
     Run="results",
     Trace="traces.trace",

@@ -1,120 +1,369 @@
-"""The options of each command, as users give them. Each field is a flag, and a keyword in Python.
-
-The command line takes its defaults from here. Most are checked in `sim.runs.setups`.
-"""
+"""Every option, once: `batch_size` here is `--batch-size` in a shell and a keyword in Python."""
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from difflib import get_close_matches
+from decimal import Decimal
+from functools import partial
 from typing import Any
 
-from ssdcache.errors import InputError
+from sim.support import parsers
+from sim.support.declaring import Option, Options
+from sim.support.parsers import (
+    as_given,
+    as_list,
+    choice,
+    each,
+    number,
+    or_word,
+    switch,
+    text,
+    whole,
+)
+from sim.support.progress import Progress, silent
+from sim.support.units import Size, parse_bytes, parse_duration_ms, parse_size
+from sim.tables import MAX_HEIGHT, TablesFile, read_tables_file
+from ssdcache.planner.policies import POLICIES
+from ssdcache.rows.optimizers import OPTIMIZERS
+from ssdcache.rows.shape import ELEMENT_BYTES, MAX_DIM
+from ssdcache.store.settings import MAX_SHARDS
 
-# One value, a sequence of them, or a comma list in a string.
-Several = Any
-Folder = str | os.PathLike[str] | None
+DEFAULT_BATCH_SIZE = 1024
+DEFAULT_DIM = 128
+DEFAULT_STEP_MS = 20.0
+MAX_RANKS = 4096
+MAX_STEPS = 2**32 - 2
+MAX_POOLING = 10**5
+MAX_SKEW = 10
+OPERATIONS = ("train", "infer")
 
-
-@dataclass(frozen=True, kw_only=True)
-class RowOptions:
-    dim: int | None = None
-    dtype: str = "fp32"
-    optimizer: str = "sgd"
-
-
-@dataclass(frozen=True, kw_only=True)
-class RunOptions:
-    policy: Several = None
-    cache: Several = None
-    load_factor: Several = None
-    l2: Several = 0
-    l2_write_back: str = "dirty"
-    prefetch: Several = "lookahead:1"
-    admit_after: int = 1
-    warm_start: int = 0
-    init: str = "preload"
-    mode: str = "train"
-    step_time: Several = None
-    warmup: int = 1
-    device: Several = None
-    drives: Several = 1
-    details: bool = False
-
-
-@dataclass(frozen=True, kw_only=True)
-class JobOptions:
-    """Where the tables live, and where the simulation runs."""
-
-    place: Sequence[str] | str = ()
-    frozen: Several = None
-    hbm_budget: str | None = None
-    dram_budget: str | None = None
-    ranks: int | None = None
-    sharding: str = "table"
-    ranks_per_host: int | None = None
-    jobs: int | None = None
-    cluster: str | None = None
-    shared_dir: Folder = None
+PathLike = str | os.PathLike[str]
+# Where several values are allowed, they are a sequence, or a comma list in a string.
+Names = str | Sequence[str]
+Counts = int | str | Sequence[int]
+Numbers = float | str | Sequence[float]
+Quantities = int | str | Sequence[int | str]
 
 
-@dataclass(frozen=True, kw_only=True)
-class StoreOptions:
-    store_dir: Folder = None
-    store_size: str | None = None
-    page_cache: bool = False
-    shards: int = 1
-    read_threads: int = 8
-    write_buffer: str | None = None
-    block_cache: str = "0"
+class ReadOptions(Options):
+    """None leaves a choice to the file, or to its default."""
+
+    title = "reading the trace"
+    format: Option[str, str | None] = Option(
+        text, "NAME", "override the choice of reader: {formats}"
+    )
+    columns: Option[Quantities, list[str | int] | None] = Option(
+        as_list, "A,B", "ID columns, one table each: names, globs (C*) or positions from 0"
+    )
+    batch_size: Option[int, int | None] = Option(
+        whole(1),
+        "N",
+        f"samples per step (default: {DEFAULT_BATCH_SIZE}); a step column groups them instead",
+    )
+    step_column: Option[str, str | None] = Option(
+        text, "NAME", "the column whose equal values form a step"
+    )
+    order_by: Option[str, str | None] = Option(
+        text, "NAME", "replay the samples in the order of this column of numbers or times"
+    )
+    date_format: Option[str, str | None] = Option(
+        text, "FORMAT", "how that column spells times, such as '%d/%m/%Y %H:%M'"
+    )
+    max_steps: Option[int, int | None] = Option(whole(1), "N", "stop reading after this many steps")
+    table_rows: Option[Counts, list[int] | None] = Option(
+        each(whole(1, MAX_HEIGHT)), "N,N", "table heights; IDs are taken modulo them"
+    )
+    tables: Option[PathLike, TablesFile | None] = Option(
+        read_tables_file, "FILE", "TOML or JSON with each table's features, height, dim and rank"
+    )
+    num_tables: Option[int, int | None] = Option(
+        whole(1), "N", "tables in a file of indices and offsets that does not say"
+    )
+    model: Option[str, str | None] = Option(
+        text,
+        "NAME",
+        "mlperf-dlrm-v2: read Criteo with MLPerf's heights, dim, batch size and multi-hot sizes",
+    )
+    padding_id: Option[int | str, str | None] = Option(
+        text, "ID", "an ID that stands for no lookup"
+    )
+    delimiter: Option[str, str | None] = Option(
+        parsers.separator(4), "TEXT", "what separates fields: a character, ::, tab, space or none"
+    )
+    header: Option[bool, bool | None] = Option(
+        switch, "", "whether the first row names the columns"
+    )
+    encoding: Option[str, str | None] = Option(
+        parsers.encoding, "NAME", "of text files (default: utf-8)"
+    )
+    list_separator: Option[str, str | None] = Option(
+        parsers.separator(1), "TEXT", "what separates IDs within a cell: a character, space or none"
+    )
 
 
-@dataclass(frozen=True, kw_only=True)
-class ReplayOptions:
-    verify: bool = False
-    seed: int = 0
-    reporters: Sequence[Any] = ()
-    report_every: int = 100
+class RowOptions(Options):
+    title = "rows"
+    dim: Option[int, int | None] = Option(
+        whole(1, MAX_DIM), "N", f"elements in a row (default: the tables' own, or {DEFAULT_DIM})"
+    )
+    dtype: Option[str, str] = Option(
+        choice(ELEMENT_BYTES), "NAME", " or ".join(ELEMENT_BYTES), "fp32"
+    )
+    optimizer: Option[str, str] = Option(
+        choice(OPTIMIZERS), "NAME", f"{', '.join(OPTIMIZERS)}; its state is in the row", "sgd"
+    )
 
 
-@dataclass(frozen=True, kw_only=True)
-class CurveOptions:
-    cache: Several = None
-    sample: float | None = None
-    warmup: int = 1
+class WarmupOptions(Options):
+    warmup: Option[int, int] = Option(whole(0), "N", "steps that run but are not counted", 1)
 
 
-@dataclass(frozen=True, kw_only=True)
-class TargetOptions:
-    hit_rate: float | None = None
-    efficiency: float | None = None
-    ssd_life: str | None = None
+class RunOptions(WarmupOptions):
+    title = "the cache"
+    policy: Option[Names, list[str] | None] = Option(
+        or_word("all", ["all"], each(choice(POLICIES))),
+        "NAME,...",
+        f"{', '.join(POLICIES)} or all (default: fbgemm)",
+    )
+    cache: Option[Quantities, list[Size] | None] = Option(
+        or_word("auto", [], each(parse_size)),
+        "SIZE,...",
+        "L1, the cache in GPU memory, for each rank: 4096 rows, 64MiB, 5% of the trace's distinct "
+        "rows, or auto for a range of sizes (default: 10%, or twice the rows in flight)",
+    )
+    load_factor: Option[Numbers, list[Decimal] | None] = Option(
+        each(parsers.exact_share),
+        "F,...",
+        "L1 as TorchRec states it: a share of the declared heights",
+    )
+    l2: Option[Quantities, list[Size]] = Option(
+        each(or_word("none", Size(Decimal(0), "rows"), parse_size)),
+        "SIZE,...",
+        "L2, a second cache in host memory, in the forms of --cache",
+        "none",
+    )
+    l2_write_back: Option[str, str] = Option(
+        choice(("dirty", "all")),
+        "WHICH",
+        "the victims that L2 writes: dirty, or all as FBGEMM does",
+        "dirty",
+    )
+    prefetch: Option[Any, list[Any]] = Option(as_list, "NAME,...", "{prefetchers}", "lookahead:1")
+    admit_after: Option[int, int] = Option(
+        whole(1, 2**16 - 1), "K", "keep a row out of L1 until its K-th step", 1
+    )
+    warm_start: Option[int, int] = Option(
+        whole(0), "N", "fill the cache from the first N steps, and skip them", 0
+    )
+    init: Option[str, str] = Option(
+        choice(("preload", "lazy")),
+        "HOW",
+        "preload, or lazy: a row that was never written costs no drive read",
+        "preload",
+    )
+    mode: Option[str, str] = Option(
+        choice(OPERATIONS),
+        "NAME",
+        "train updates every row that a step touches; infer, none",
+        "train",
+    )
+    step_time: Option[Quantities, list[float] | None] = Option(
+        each(parse_duration_ms),
+        "TIME,...",
+        f"the compute that hides a prefetch (default: as recorded, or {DEFAULT_STEP_MS:g}ms)",
+    )
+    device: Option[PathLike | Sequence[PathLike], list[str] | None] = Option(
+        each(text), "NAME,...", "a profile from calibrate, or {devices}"
+    )
+    drives: Option[Counts, list[int]] = Option(
+        each(whole(1, 10**6)), "N,...", "drives striped on each host; tune uses up to this many", 1
+    )
+    details: Option[bool, bool] = Option(
+        switch, "", "add the per-step distributions and the figures of each table", False
+    )
 
 
-@dataclass(frozen=True, kw_only=True)
-class GenerateOptions:
-    preset: str | None = None
-    config: str | os.PathLike[str] | None = None
-    table_rows: Several = None
-    pooling: Several = None
-    pooling_spread: float = 0
-    skew: Several = 1.05
-    steps: int = 100
-    batch_size: int | None = None
-    drift: float = 0
-    shift_at: int | None = None
-    seed: int = 0
+class JobOptions(Options):
+    title = "placement and ranks"
+    place: Option[Names, tuple[str, ...]] = Option(
+        parsers.repeated,
+        "RULE",
+        "TIER[:OPERATIONS][:RANGES]:SCORE, such as hbm:0-1MiB:inf; repeatable",
+        (),
+    )
+    frozen: Option[Quantities, list[str | int] | None] = Option(
+        as_list, "A,B", "tables that are never updated"
+    )
+    hbm_budget: Option[str, int | None] = Option(parse_bytes, "BYTES", "GPU memory for each rank")
+    dram_budget: Option[str, int | None] = Option(parse_bytes, "BYTES", "host memory for each host")
+    ranks: Option[int, int | None] = Option(
+        whole(1, MAX_RANKS), "N", "ranks that share the global batch (default: 1)"
+    )
+    sharding: Option[str, str] = Option(choice(("table", "row")), "HOW", "table or row", "table")
+    ranks_per_host: Option[int, int | None] = Option(
+        whole(1), "N", "ranks that share a host's drives and DRAM (default: all)"
+    )
 
 
-def split_options(options: dict[str, Any], *groups: type) -> list[Any]:
-    """An instance of each group, from the keywords that are its fields."""
-    known = [field.name for group in groups for field in fields(group)]
-    for name in options:
-        if name not in known:
-            close = get_close_matches(name, known, 1)
-            hint = f"did you mean {close[0]!r}?" if close else f"there are {', '.join(known)}"
-            raise InputError(f"unknown option {name!r}; {hint}")
-    return [
-        group(**{f.name: options[f.name] for f in fields(group) if options.get(f.name) is not None})
-        for group in groups
-    ]
+class ExecutorOptions(Options):
+    title = "where to simulate"
+    jobs: Option[int, int | None] = Option(
+        whole(1), "N", "simulations at once (default: one for each core)"
+    )
+    cluster: Option[str, str | None] = Option(text, "ADDRESS", "run on this Dask scheduler")
+    shared_dir: Option[PathLike, str | None] = Option(
+        text, "DIR", "a folder that the Dask workers see at the same path"
+    )
+
+
+class StoreOptions(Options):
+    title = "the store"
+    store_dir: Option[PathLike, str | None] = Option(
+        text,
+        "DIR",
+        "the drive to measure; a scratch folder is made there and removed "
+        "(default: the temporary folder)",
+    )
+    store_size: Option[str, int | None] = Option(
+        parse_bytes, "BYTES", "pad the store to this size, since a small one flatters"
+    )
+    page_cache: Option[bool, bool] = Option(
+        switch, "", "allow the page cache instead of direct IO", False
+    )
+    shards: Option[int, int] = Option(whole(1, MAX_SHARDS), "N", "RocksDB databases", 1)
+    read_threads: Option[int, int] = Option(whole(1, 1024), "N", "reads in flight", 8)
+    write_buffer: Option[str, int | None] = Option(
+        parse_bytes, "BYTES", "one memtable (default: 1/32 of the store, from 256KiB to 64MiB)"
+    )
+    block_cache: Option[str, int] = Option(parse_bytes, "BYTES", "RocksDB's block cache", "0")
+
+
+class SeedOptions(Options):
+    seed: Option[int, int] = Option(whole(0), "N", "of the random numbers", 0)
+
+
+class ReplayOptions(SeedOptions):
+    title = "replaying"
+    verify: Option[bool, bool] = Option(
+        switch, "", "check every lookup, and every stored row, against an independent record", False
+    )
+    reporters: Option[Sequence[Any], Sequence[Any]] = Option(as_given, default=())
+    report_every: Option[int, int] = Option(
+        whole(1), "N", "steps in each window that is logged or exported", 100
+    )
+
+
+class CurveOptions(WarmupOptions):
+    title = "the curve"
+    cache: Option[Quantities, list[Size] | None] = Option(
+        or_word("auto", [], each(parse_size)),
+        "SIZE,...",
+        "the sizes to show: 4096 rows, 64MiB or 5% of the distinct rows (default: 16 sizes)",
+    )
+    sample: Option[float, float | None] = Option(
+        number(1e-6, 1), "RATE", "estimate from this share of the rows, such as 0.01"
+    )
+
+
+class TargetOptions(Options):
+    title = "targets"
+    hit_rate: Option[float, float | None] = Option(
+        parsers.share, "F", "the least share of distinct rows that L1 must hit, such as 0.9"
+    )
+    efficiency: Option[float, float | None] = Option(
+        parsers.share, "F", "the least share of in-memory speed to keep, such as 0.95"
+    )
+    ssd_life: Option[str, float | None] = Option(
+        partial(parse_duration_ms, most="1000y"),
+        "TIME",
+        "how long the drives must last, such as 5y",
+    )
+
+
+class GenerateOptions(SeedOptions):
+    title = "the workload"
+    preset: Option[str, str | None] = Option(
+        text, "NAME", "mlperf-one-hot (the default) or mlperf-multi-hot"
+    )
+    config: Option[PathLike, str | None] = Option(text, "FILE", "FBGEMM's TBEDataConfig JSON")
+    table_rows: Option[Counts, list[int] | None] = Option(
+        each(whole(1, MAX_HEIGHT)), "N,N", "the height of each table"
+    )
+    pooling: Option[Numbers, list[float] | None] = Option(
+        each(number(0, MAX_POOLING)),
+        "L,...",
+        "mean lookups in a sample, for all tables or for each",
+    )
+    pooling_spread: Option[float, float] = Option(
+        number(0, MAX_POOLING), "SIGMA", "their standard deviation", 0
+    )
+    skew: Option[Numbers, list[float]] = Option(
+        each(number(0, MAX_SKEW)), "S,...", "Zipf's exponent; 0 is uniform", 1.05
+    )
+    steps: Option[int, int] = Option(whole(1, MAX_STEPS), "N", "steps to generate", 100)
+    batch_size: Option[int, int | None] = Option(
+        whole(1, 2**30), "N", f"samples per step (default: the config's, or {DEFAULT_BATCH_SIZE})"
+    )
+    drift: Option[float, float] = Option(
+        number(0, 1e9), "ROWS", "new rows that enter the top of each table's ranking in a step", 0
+    )
+    shift_at: Option[int, int | None] = Option(
+        whole(0), "STEP", "replace every table's hot set at this step"
+    )
+
+
+class ExportOptions(Options):
+    title = "converting"
+    to: Option[str, str] = Option(
+        choice(("prepared", "oracle-general")), "FORMAT", "prepared or oracle-general", "prepared"
+    )
+
+
+# What each function of `sim.api` takes. Its flags are shown group by group, in this order.
+
+
+class _Watched(Options):
+    progress: Option[Progress, Progress] = Option(as_given, default=silent)
+
+
+class _Reads(_Watched, kw_only=False):
+    trace: Any
+
+
+class _Writes(_Watched, kw_only=False):
+    out: PathLike
+
+
+class ReadTrace(ReadOptions, _Reads):
+    pass
+
+
+class Simulate(RunOptions, RowOptions, ReadOptions, JobOptions, ExecutorOptions, _Reads):
+    pass
+
+
+class Replay(ReadOptions, RunOptions, RowOptions, StoreOptions, ReplayOptions, _Reads):
+    pass
+
+
+class Mrc(CurveOptions, RowOptions, ReadOptions, _Reads):
+    pass
+
+
+class Tune(TargetOptions, Simulate):
+    pass
+
+
+class Inspect(ReadOptions, RowOptions, _Reads):
+    pass
+
+
+class Convert(ExportOptions, ReadOptions, _Writes, _Reads):
+    pass
+
+
+class Generate(GenerateOptions, _Writes):
+    pass
+
+
+class Calibrate(RowOptions, StoreOptions, _Writes):
+    pass

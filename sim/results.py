@@ -1,12 +1,13 @@
 """What the commands return. `to_dict` is the JSON document that `--json` prints."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from sim.support.scratch import pieces, quantiles
 from sim.traces.trace import Trace
 from ssdcache.arrays import Array
 from ssdcache.errors import Error
@@ -31,6 +32,9 @@ class Figures(Mapping[str, Any]):
         if name.startswith("_") or name not in self._values:
             raise AttributeError(name)
         return self._values[name]
+
+    def without(self, *names: str) -> "Figures":
+        return Figures({name: value for name, value in self.items() if name not in names})
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._values)
@@ -101,20 +105,38 @@ class Result:
         return document(self.trace, runs=[run.to_dict() for run in self.runs], **self.details)
 
 
+def without_details(result: Result) -> Result:
+    """As it would be if `details` had not been asked for."""
+    runs = [replace(run, details=run.details.without("tables")) for run in result.runs]
+    placed = result.runs[0].config.place
+    return replace(
+        result,
+        runs=runs,
+        details=result.details if placed else result.details.without("placement_map"),
+    )
+
+
 def document(trace: Trace, **parts: Any) -> dict[str, Any]:
     return {"schema": SCHEMA, "trace": trace.to_dict(), **parts}
 
 
 def distribution(values: Array) -> dict[str, Any]:
-    measured = values[~np.isnan(values)]
-    if not len(measured):
+    def measured() -> Iterator[Array]:
+        return (values[part][~np.isnan(values[part])] for part in pieces(0, len(values)))
+
+    parts = [
+        (len(part), part.sum(dtype=float), part.min(), part.max())
+        for part in measured()
+        if len(part)
+    ]
+    if not parts:
         return dict.fromkeys([*_QUANTILES, "mean", "min", "max"]) | {"count": 0}
-    quantiles = np.quantile(measured, list(_QUANTILES.values())).tolist()
-    return dict(zip(_QUANTILES, quantiles, strict=True)) | {
-        "mean": float(measured.mean()),
-        "min": measured.min().item(),
-        "max": measured.max().item(),
-        "count": len(measured),
+    counts, sums, lows, highs = zip(*parts, strict=True)
+    return dict(zip(_QUANTILES, quantiles(measured(), list(_QUANTILES.values())), strict=True)) | {
+        "mean": float(sum(sums) / sum(counts)),
+        "min": min(lows).item(),
+        "max": max(highs).item(),
+        "count": sum(counts),
     }
 
 

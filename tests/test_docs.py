@@ -1,10 +1,13 @@
 """The manual's examples run, and its tables name what exists."""
 
+import inspect
 import os
 import re
 import shlex
 import shutil
 import subprocess
+import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +15,8 @@ import pytest
 
 import sim
 from sim.config.device import find_device
-from sim.traces.tables import read_tables_file
-from ssdcache.stats.metrics import METRICS
+from sim.tables import read_tables_file
+from tests.support.doc_tables import rewritten_pages
 from tests.support.traces import SSDCACHE
 
 ROOT = Path(__file__).parents[1]
@@ -38,7 +41,10 @@ def test_the_examples_run(page, cli, tmp_path, monkeypatch):
 
 
 def test_the_toml_examples_load(tmp_path):
-    for page, load in (("traces.md", read_tables_file), ("models.md", find_device)):
+    for page, load in (
+        ("traces.md", partial(read_tables_file, "--tables")),
+        ("models.md", find_device),
+    ):
         (tmp_path / "example.toml").write_text(blocks(page, "toml")[0][1])
         assert load(tmp_path / "example.toml")
 
@@ -62,12 +68,21 @@ def test_a_new_policy_is_one_file_and_one_line(tmp_path):
     assert "5 in 6 steps" in report
 
 
-def test_every_metric_and_total_is_documented():
-    page = PAGES["metrics.md"]
-    for metric in METRICS.values():
-        assert re.search(
-            rf"^\| `{metric.name}` \|.*\| {re.escape(metric.meaning)} \|$", page, re.MULTILINE
-        )
-    [run] = sim.replay(np.arange(10), step_time="0ms").runs
-    names = {re.sub("_(p99|low|high)$", "", name) for name in run.totals} - {"steps"}
-    assert [name for name in names if f"`{name}`" not in page] == []
+def test_the_tables_of_declarations_are_current():
+    stale = [path.name for path, text in rewritten_pages().items() if text != path.read_text()]
+    assert not stale, "run `make docs`"
+
+
+def test_the_functions_show_typed_keywords(tmp_path):
+    keywords = inspect.signature(sim.simulate).parameters
+    assert keywords["warmup"].default == 1 and keywords["warmup"].annotation == int | None
+    (tmp_path / "user.py").write_text(
+        "import sim\n"
+        "sim.simulate('t.csv', policy=['lru'], cache='5%', warmup=2).runs\n"
+        "sim.convert(trace='t.csv', out='t.npz', to='prepared')\n"
+        "sim.simulate('t.csv', polcy='lru')\n"
+        "sim.tune('t.csv', hit_rate='high')\n"
+    )
+    command = [sys.executable, "-m", "mypy", "--no-error-summary", tmp_path / "user.py"]
+    found = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
+    assert re.findall(r"user.py:(\d): error", found) == ["4", "5"]

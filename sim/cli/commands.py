@@ -1,13 +1,14 @@
 """Each command: call its function, then say how its result is printed, drawn and saved."""
 
 import json
+import os
 import shlex
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from sim import api
 from sim.cli.flags import MonitorOptions, OutputOptions
@@ -16,14 +17,15 @@ from sim.report.outline import Code, Facts, Outline, printable
 from sim.report.steps_file import steps_writer
 from sim.report.sweep_outline import result_outline
 from sim.report.trace_outline import curves_outline, inspection_outline, trace_facts
-from sim.results import SCHEMA, Result, Run, document
+from sim.results import SCHEMA, Result, Run, document, without_details
+from sim.support.declaring import Options
 from sim.support.files import check_output, writing
 from sim.support.units import show_bytes
 from sim.traces.read import files_of
 from ssdcache.errors import InputError
 
 Flags = dict[str, Any]
-_DEMO_WORKLOAD = {"steps": 120, "batch_size": 128}
+_Group = TypeVar("_Group", bound=Options)
 _TRY_NEXT = [
     "ssdcache generate --out dlrm.parquet",
     "ssdcache simulate dlrm.parquet --policy all --cache 5%,20%     # which policy?",
@@ -50,7 +52,7 @@ def execute(flags: Flags, arguments: Sequence[str]) -> int:
     _check_outputs(output, flags)
     write_steps = steps_writer(Path(output.steps_out)) if output.steps_out else None
     with ExitStack() as stack:
-        if monitoring != MonitorOptions():
+        if monitoring.given():
             flags["reporters"] = stack.enter_context(reporters(monitoring))
         with progress_bar() as progress:
             outcome = _COMMANDS[name](flags | {"progress": progress}, output)
@@ -84,10 +86,8 @@ def _print(outcome: _Outcome, output: OutputOptions) -> None:
         print(f"ssdcache: {printable(failure)}", file=sys.stderr)
 
 
-def _taken(flags: Flags, options: type) -> Any:
-    return options(
-        **{field.name: flags.pop(field.name) for field in fields(options) if field.name in flags}
-    )
+def _taken(flags: Flags, group: type[_Group]) -> _Group:
+    return group(**{name: flags.pop(name) for name in group.declared if name in flags})
 
 
 def _check_outputs(output: OutputOptions, flags: Flags) -> None:
@@ -96,7 +96,7 @@ def _check_outputs(output: OutputOptions, flags: Flags) -> None:
         for path in (output.html, output.steps_out, output.export, flags.get("out"))
         if path
     ]
-    if len({path.resolve() for path in paths}) < len(paths):
+    if len({os.path.realpath(path) for path in paths}) < len(paths):
         raise InputError("two outputs have the same path")
     named = [flags.get("tables", ""), *flags.get("device", "").split(",")]
     inputs = [
@@ -116,8 +116,9 @@ def _of_runs(
     run: Callable[..., Result], flags: Flags, output: OutputOptions, *more: Code
 ) -> _Outcome:
     details = flags.get("details", False)
-    # The page always has the chart by table.
-    result = run(**flags | {"details": details or bool(output.html)})
+    # The page always has the chart by table, while all else shows tables only if asked to.
+    drawn = run(**flags | {"details": details or bool(output.html)})
+    result = drawn if details else without_details(drawn)
 
     def outline() -> Outline:
         made = result_outline(result, details)
@@ -128,7 +129,7 @@ def _of_runs(
         f"run {number} failed: {run.error}" for number, run in enumerate(result.runs) if run.error
     ]
     return _Outcome(
-        result.to_dict, outline, lambda c: c.result_charts(result), result.runs, failures=failures
+        result.to_dict, outline, lambda c: c.result_charts(drawn), result.runs, failures=failures
     )
 
 
@@ -136,7 +137,7 @@ def _demo(flags: Flags, output: OutputOptions) -> _Outcome:
     from sim.options import GenerateOptions
     from sim.traces.synthetic.workloads import workload_of
 
-    workload = workload_of(GenerateOptions(**_DEMO_WORKLOAD, seed=flags.get("seed", 0)))  # type: ignore[arg-type]
+    workload = workload_of(GenerateOptions(steps=120, batch_size=128, seed=flags.get("seed")))
     return _of_runs(
         api.replay, flags | {"trace": workload.sheet()}, output, Code("Try next", _TRY_NEXT)
     )

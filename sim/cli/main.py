@@ -1,5 +1,6 @@
 """The entry point: exit statuses, errors and signals."""
 
+import io
 import os
 import signal
 import sys
@@ -17,6 +18,8 @@ _ending = threading.Lock()
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show
     # An exception raised by a handler can be lost inside the compiler, or wait on a long call into
     # C. A thread that takes the signals itself ends the command at once, wherever it is.
     wanted = {

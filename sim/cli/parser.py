@@ -5,70 +5,42 @@ from typing import NamedTuple, NoReturn
 
 from sim import options
 from sim.cli.flags import MonitorOptions, OutputOptions, add_flags
-from sim.traces.options import ReadOptions
+from sim.support.declaring import Options
 from ssdcache import __version__
 from ssdcache.errors import InputError
 
-_GROUPS: dict[str, type] = {
-    "targets": options.TargetOptions,
-    "the workload": options.GenerateOptions,
-    "the curve": options.CurveOptions,
-    "the cache": options.RunOptions,
-    "rows": options.RowOptions,
-    "reading the trace": ReadOptions,
-    "placement and ranks": options.JobOptions,
-    "the store": options.StoreOptions,
-    "replaying": options.ReplayOptions,
-    "monitoring": MonitorOptions,
-    "output": OutputOptions,
-}
-_REPLAYING = ("the cache", "rows", "the store", "replaying", "monitoring", "output")
-_SIMULATING = ("the cache", "rows", "reading the trace", "placement and ranks", "output")
 _ONLY_JSON = ("html", "steps_out", "export")
 
 
 class _Command(NamedTuple):
     summary: str
-    groups: tuple[str, ...]
+    takes: type[Options]
     without: tuple[str, ...] = ("export",)
-    takes_trace: bool = True
+
+
+class _Demo(options.RunOptions, options.RowOptions, options.StoreOptions, options.ReplayOptions):
+    pass
 
 
 _COMMANDS = {
-    "demo": _Command("replay a generated DLRM-like trace", _REPLAYING, takes_trace=False),
-    "replay": _Command(
-        "measure a trace with real rows and RocksDB on this drive",
-        ("reading the trace", *_REPLAYING),
-    ),
-    "simulate": _Command("predict what would happen; comma lists form a sweep", _SIMULATING),
+    "demo": _Command("replay a generated DLRM-like trace", _Demo),
+    "replay": _Command("measure a trace with real rows and RocksDB on this drive", options.Replay),
+    "simulate": _Command("predict what would happen; comma lists form a sweep", options.Simulate),
     "mrc": _Command(
-        "show how misses fall as the cache grows",
-        ("the curve", "rows", "reading the trace", "output"),
-        ("export", "steps_out"),
+        "show how misses fall as the cache grows", options.Mrc, ("export", "steps_out")
     ),
     "tune": _Command(
-        "find the smallest setup that meets a target",
-        ("targets", *_SIMULATING),
-        ("cache", "load_factor", "l2"),
+        "find the smallest setup that meets a target", options.Tune, ("cache", "load_factor", "l2")
     ),
     "inspect": _Command(
-        "show what is in a trace, and how it was read",
-        ("reading the trace", "rows", "output"),
-        ("export", "steps_out"),
+        "show what is in a trace, and how it was read", options.Inspect, ("export", "steps_out")
     ),
-    "generate": _Command(
-        "make a synthetic trace, as Parquet", ("the workload", "output"), _ONLY_JSON, False
-    ),
+    "generate": _Command("make a synthetic trace, as Parquet", options.Generate, _ONLY_JSON),
     "convert": _Command(
-        "prepare a trace for repeated use, or export it",
-        ("reading the trace", "output"),
-        _ONLY_JSON,
+        "prepare a trace for repeated use, or export it", options.Convert, _ONLY_JSON
     ),
     "calibrate": _Command(
-        "measure RocksDB on a drive, and write its profile",
-        ("rows", "the store", "output"),
-        _ONLY_JSON,
-        False,
+        "measure RocksDB on a drive, and write its profile", options.Calibrate, _ONLY_JSON
     ),
 }
 
@@ -87,31 +59,28 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"ssdcache {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", title="commands")
     for name, command in _COMMANDS.items():
+        takes_trace = "trace" in command.takes.positional
         sub = commands.add_parser(
             name,
             help=command.summary,
             description=f"{command.summary[0].upper()}{command.summary[1:]}.",
-            usage=f"ssdcache {name}{' TRACE...' * command.takes_trace} [flags]",
+            usage=f"ssdcache {name}{' TRACE...' * takes_trace} [flags]",
             prog=f"ssdcache {name}",
             allow_abbrev=False,
         )
-        if command.takes_trace:
+        if takes_trace:
             sub.add_argument(
                 "trace",
                 nargs="+",
                 metavar="TRACE",
                 help="files, globs or folders, read as one trace",
             )
-        if command.without == _ONLY_JSON:
+        if "out" in command.takes.positional:
             sub.add_argument("--out", "-o", required=True, metavar="FILE", help="the file to write")
-        for title in command.groups:
-            add_flags(sub, title, _GROUPS[title], command.without)
-    commands.choices["convert"].add_argument(
-        "--to",
-        default="prepared",
-        metavar="FORMAT",
-        help="prepared (the default) or oracle-general",
-    )
+        add_flags(sub, command.takes, command.without)
+        if issubclass(command.takes, options.ReplayOptions):
+            add_flags(sub, MonitorOptions, command.without)
+        add_flags(sub, OutputOptions, command.without)
     commands.choices["mrc"].add_argument(
         "--details", action="store_true", help="show every size for each table"
     )

@@ -9,7 +9,6 @@ from typing import Any
 
 from sim.cli.flags import MonitorOptions
 from sim.support.progress import Progress, silent
-from sim.support.units import parse_duration_ms
 from ssdcache.errors import InputError
 
 
@@ -47,7 +46,6 @@ def reporters(options: MonitorOptions) -> Iterator[list[Any]]:
     """Made before the run, so that a missing extra or a busy port is refused at once."""
     from ssdcache import LoggingReporter, PrometheusReporter, TensorBoardReporter
 
-    linger_ms = parse_duration_ms("--linger", options.linger)
     made: list[Any] = []
     with ExitStack() as stack:
         if options.log:
@@ -67,4 +65,4 @@ def reporters(options: MonitorOptions) -> Iterator[list[Any]]:
             print(f"Serving metrics on {host}:{made[-1].port}", file=sys.stderr, flush=True)
         yield made
         sys.stdout.flush()
-        time.sleep(linger_ms / 1e3 if options.prometheus else 0)
+        time.sleep(options.linger / 1e3 if options.prometheus else 0)

@@ -6,13 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sim.api import replay
+from sim.commands.replay.replay import replay_trace
 from sim.config.device import CLASSES, DEFAULT_CLASS, Device
-from sim.config.sweep import DEFAULT_DIM
-from sim.options import RowOptions, StoreOptions
+from sim.options import DEFAULT_DIM, Calibrate, Replay, StoreOptions
 from sim.results import Run
-from sim.support.progress import Progress
-from sim.support.units import parse_bytes, show_bytes
+from sim.support.units import show_bytes
+from sim.traces.read import read_trace
 from ssdcache.arrays import Array
 from ssdcache.errors import InputError
 from ssdcache.rows.shape import MAX_DIM, RowShape
@@ -35,39 +34,39 @@ class _Line(NamedTuple):
     per_row_us: float
 
 
-def measure_device(rows: RowOptions, store: StoreOptions, progress: Progress) -> Device:
-    shape = RowShape(DEFAULT_DIM if rows.dim is None else rows.dim, rows.dtype, rows.optimizer)
+def measure_device(options: Calibrate) -> Device:
+    shape = RowShape(options.dim or DEFAULT_DIM, options.dtype, options.optimizer)
     other = replace(shape, dim=shape.dim // 4 if shape.dim >= 64 else min(4 * shape.dim, MAX_DIM))
-    store_bytes = parse_bytes("--store-size", store.store_size or f"{_DEFAULT_STORE_BYTES}B")
+    store_bytes = options.store_size or _DEFAULT_STORE_BYTES
     store_rows = max(store_bytes // shape.row_bytes, 4 * max(_STEP_ROWS))
     # Through the page cache a read costs only the host's time. Two row sizes give it per byte.
     plan = [(shape, "infer", True), (other, "infer", True), (other, "train", True)]
     plan += (
         [(shape, "train", True)]
-        if store.page_cache
+        if options.page_cache
         else [(shape, "train", True), (shape, "infer", False), (shape, "train", False)]
     )
     runs = {}
     for done, (row_shape, mode, page_cache) in enumerate(plan):
-        progress("Calibrating", done, len(plan))
-        sized = replace(
-            store, page_cache=page_cache, store_size=f"{store_rows * row_shape.row_bytes}B"
-        )
-        options = asdict(row_shape) | asdict(sized)
-        result = replay(
-            _trace(min(store_rows, _MOST_ROWS), _ROUNDS if page_cache else _DRIVE_ROUNDS),
+        options.progress("Calibrating", done, len(plan))
+        steps = _trace(min(store_rows, _MOST_ROWS), _ROUNDS if page_cache else _DRIVE_ROUNDS)
+        keywords = options.only(StoreOptions).given() | asdict(row_shape)
+        keywords |= {"page_cache": page_cache, "store_size": f"{store_rows * row_shape.row_bytes}B"}
+        replaying = Replay(
+            steps,
             policy="lru",
             cache=3 * max(_STEP_ROWS),
             mode=mode,
             step_time=_PACE,
             warmup=2 * _RUN_OF_STEPS,
-            **options,
+            **keywords,
         )
+        result = replay_trace(read_trace(steps, replaying), replaying)
         runs[row_shape, mode, page_cache] = result.runs[0]
 
-    quiet, busy = (runs[shape, mode, store.page_cache] for mode in ("infer", "train"))
+    quiet, busy = (runs[shape, mode, options.page_cache] for mode in ("infer", "train"))
     facts = busy.details.store
-    if not store.page_cache and not (facts["direct_io"] and facts["has_drive"]):
+    if not options.page_cache and not (facts["direct_io"] and facts["has_drive"]):
         raise InputError(
             f"{facts['folder']} is on {facts['file_system']}, where reads cannot reach a drive; "
             "choose another --store-dir, or give --page-cache"
@@ -83,7 +82,7 @@ def measure_device(rows: RowOptions, store: StoreOptions, progress: Progress) ->
         busy.steps["prefetch_duration_ms"] - busy.steps["read_duration_ms"],
     )
     reading, rated = _reads(quiet), CLASSES[DEFAULT_CLASS]
-    iops = None if store.page_cache else round(1e6 / reading.per_row_us)
+    iops = None if options.page_cache else round(1e6 / reading.per_row_us)
     block = max(StoreSettings.block_bytes, shape.row_bytes)
     rewritten = busy.totals.store_rewritten
     return replace(
@@ -109,7 +108,7 @@ def measure_device(rows: RowOptions, store: StoreOptions, progress: Progress) ->
         calibrated=True,
         note=(
             f"Measured with {shape.row_bytes}-byte rows, "
-            f"{'the page cache' if store.page_cache else 'direct IO'} "
+            f"{'the page cache' if options.page_cache else 'direct IO'} "
             f"and a store of {show_bytes(store_rows * shape.row_bytes)}. "
             "Assumed: dwpd, warranty_years and "
             "link_bandwidth. The capacity is the file system's."

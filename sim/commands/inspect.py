@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sim.config.sweep import table_shapes
-from sim.model.totals import MIN_STEADY_STEPS
+from sim.config.sizes import table_shapes
+from sim.model.sums import MIN_STEADY_STEPS
 from sim.options import RowOptions
 from sim.results import document, frame_of
 from sim.support.ratios import complement, ratio

@@ -9,9 +9,11 @@ from sim.config.setup import Setup
 from sim.config.sharding import RankTraces
 from sim.config.sweep import Sweep
 from sim.counting.driver import Counts
-from sim.counting.executors import Executor, Task
+from sim.counting.executors import open_executor
+from sim.counting.tasks import Executor, Task
 from sim.model import advice
 from sim.model.summary import summarise
+from sim.options import Simulate
 from sim.results import Figures, Result, Run
 from sim.support.progress import Progress, silent
 from sim.support.ratios import ratio
@@ -20,6 +22,14 @@ from ssdcache.errors import Error
 
 # The knee is the shallowest depth that comes this close to the best efficiency.
 _KNEE_TOLERANCE = 0.01
+
+
+def simulate_trace(trace: Trace, options: Simulate) -> Result:
+    sweep = Sweep(trace, options, options, options)
+    setups = sweep.setups()
+    with open_executor(sweep.rank_traces, options) as executor:
+        runs = simulate_setups(sweep.rank_traces, setups, executor, options.progress)
+    return compared(sweep, setups, runs)
 
 
 def simulate_setups(
@@ -68,6 +78,9 @@ def predicted_run(rank_traces: RankTraces, setup: Setup, outcomes: Sequence[Coun
 
 def compared(sweep: Sweep, setups: Sequence[Setup], runs: Sequence[Run]) -> Result:
     """Adds what only a comparison shows: the distance to `belady`, and the knee in depth."""
+    errors = [run.error for run in runs if run.error]
+    if len(errors) == len(runs):
+        raise errors[0]
     pairs = list(zip(setups, runs, strict=True))
     optimum = {
         _all_but(setup, policy=""): run.totals.unique_misses
@@ -96,7 +109,7 @@ def _knees(pairs: list[tuple[Setup, Run]]) -> list[dict[str, Any]]:
     series: defaultdict[Setup, dict[int, int]] = defaultdict(dict)
     for number, (setup, run) in enumerate(pairs):
         prefetch = setup.cache.prefetch
-        if not (run.error or prefetch.window or prefetch.predicts) and setup.step_time_ms:
+        if not run.error and prefetch.only_looks_ahead and setup.step_time_ms:
             series[_all_but(setup, prefetch=None)][prefetch.depth] = number
     knees = []
     for by_depth in series.values():

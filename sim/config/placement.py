@@ -1,18 +1,19 @@
 """Placement rules: a score for each tier, operation and range of table sizes."""
 
+import heapq
 import math
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from sortedcontainers import SortedDict
 
+from sim.config.tiers import TIERS, Memory, Tier
+from sim.options import OPERATIONS
 from sim.support.units import parse_bytes
 from ssdcache.checks import one_of
 from ssdcache.errors import InputError
 
-OPERATIONS = ("train", "infer")
-# In the order that breaks ties, each with the operations that it supports.
-TIERS = {"hbm": OPERATIONS, "dram": OPERATIONS, "ssd": OPERATIONS, "readonly": ("infer",)}
 _SYNTAX = "write TIER[:OPERATIONS][:RANGES]:SCORE, such as hbm:0-1MiB:inf"
 
 
@@ -21,9 +22,9 @@ class Scores:
         self.rules = tuple(rules)
         # Each maps a size to the score that holds from there up to the next size.
         self._steps = {
-            (tier, operation): SortedDict({0: 10.0 if tier == "ssd" else 0.0})
-            for tier, operations in TIERS.items()
-            for operation in operations
+            (tier.name, operation): SortedDict({0: float(tier.score)})
+            for tier in TIERS.values()
+            for operation in tier.operations
         }
         for rule in self.rules:
             try:
@@ -61,12 +62,12 @@ class Scores:
         if not 2 <= len(parts) <= 4 or not all(parts):
             raise InputError(_SYNTAX)
         tier, middle = one_of("tier", parts[0], TIERS), parts[1:-1]
-        operations: Sequence[str] = TIERS[tier]
+        operations: Sequence[str] = TIERS[tier].operations
         if middle and middle[0][0].isalpha():
             operations = [
                 one_of("operation", name, OPERATIONS) for name in middle.pop(0).split(",")
             ]
-            if refused := set(operations) - set(TIERS[tier]):
+            if refused := set(operations) - set(TIERS[tier].operations):
                 raise InputError(f"{tier} does not support {refused.pop()}")
         if len(middle) > 1:
             raise InputError(_SYNTAX)
@@ -77,31 +78,60 @@ class Scores:
                 _assign(self._steps[tier, operation], start, stop, score)
 
 
+class Budget(NamedTuple):
+    """One kind of memory, of which each rank or host has its own."""
+
+    holders: Sequence[int]  # by table: the one that would hold it
+    room: Mapping[int, float]  # by holder: the bytes of tables that fit beside its caches
+
+
 def place_tables(
     scores: Scores,
     names: Sequence[str],
     sizes: Sequence[int],
     trained: Sequence[bool],
-    overflowing: Callable[[Sequence[str]], list[int]],
-) -> tuple[str, ...]:
-    """Each table's tier. `overflowing` names the tables that share a budget which has run out."""
+    budgets: Mapping[Memory, Budget],
+) -> tuple[Tier, ...]:
+    """Each table's tier. Where a budget runs out, its largest table falls back to its next tier."""
     choices = [
-        [tier for tier, _ in scores.ranked("train" if is_trained else "infer", size)]
+        [TIERS[tier] for tier, _ in scores.ranked("train" if is_trained else "infer", size)]
         for size, is_trained in zip(sizes, trained, strict=True)
     ]
     rules = " ".join(f"--place {rule!r}" for rule in scores.rules)
-    for name, tiers in zip(names, choices, strict=True):
-        if not tiers:
-            raise InputError(f"{rules} leaves table {name!r} with no tier")
-    while crowded := overflowing([tiers[0] for tiers in choices]):
-        movable = [table for table in crowded if len(choices[table]) > 1]
-        largest = max(movable or crowded, key=sizes.__getitem__)
-        if not movable:
-            raise InputError(
-                f"{rules} leaves table {names[largest]!r} with no tier: "
-                f"it is over the budget of {choices[largest][0]}, and has no fallback"
-            )
-        del choices[largest][0]
+    used: Counter[tuple[Memory, int]] = Counter()
+    # Heaps, with the tables that have a fallback first, and of those the largest.
+    held: defaultdict[tuple[Memory, int], list[tuple[bool, int, int]]] = defaultdict(list)
+
+    def admit(table: int) -> None:
+        if not choices[table]:
+            raise InputError(f"{rules} leaves table {names[table]!r} with no tier")
+        if (memory := choices[table][0].memory) and memory in budgets:
+            where = memory, budgets[memory].holders[table]
+            used[where] += sizes[table]
+            heapq.heappush(held[where], (len(choices[table]) == 1, -sizes[table], table))
+
+    def crowded(where: tuple[Memory, int]) -> bool:
+        return bool(held[where]) and used[where] > budgets[where[0]].room[where[1]]
+
+    for table in range(len(names)):
+        admit(table)
+    while overfull := [
+        where
+        for memory in budgets
+        for where in sorted(held)
+        if where[0] == memory and crowded(where)
+    ]:
+        for where in overfull:
+            while crowded(where):
+                stuck, _, table = heapq.heappop(held[where])
+                if stuck:
+                    raise InputError(
+                        f"{rules} leaves table {names[table]!r} with no tier: "
+                        f"it is over the budget of {where[0]}, and has no fallback"
+                    )
+                used[where] -= sizes[table]
+                del choices[table][0]
+                admit(table)
     return tuple(tiers[0] for tiers in choices)
 
 

@@ -5,10 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from sim.config.device import CLASSES, Device
-from sim.config.prefetch import Prefetch
+from sim.config.prefetchers import Prefetch
+from sim.config.tiers import Tier
+from sim.config.warmup import first_scored
+from sim.options import JobOptions, RunOptions
 from sim.traces.trace import Trace
 from ssdcache.errors import InputError
-from ssdcache.planner.policies import POLICIES, WINDOW, PolicySpec
+from ssdcache.planner.policies import PolicySpec
 from ssdcache.rows.shape import RowShape
 
 MAX_CACHE_ROWS = 2**34
@@ -25,8 +28,7 @@ class CacheSetup:
     prefetch: Prefetch
     admit_after: int
     warm_start: int
-    warmup: int
-    tiers: tuple[str, ...]  # by table
+    tiers: tuple[Tier, ...]  # by table
     trained: tuple[bool, ...]  # by table
     table_ranks: tuple[int, ...] | None  # by table; None if rows are sharded
     ranks: int
@@ -34,7 +36,13 @@ class CacheSetup:
 
     @property
     def spec(self) -> PolicySpec:
-        return WINDOW if self.prefetch.window else POLICIES[self.policy]
+        return self.prefetch.policy_spec(self.policy)
+
+    @property
+    def writes_to_drive(self) -> bool:
+        return any(
+            t.on_drive and trained for t, trained in zip(self.tiers, self.trained, strict=True)
+        )
 
     def check(self) -> None:
         if not 1 <= self.cache_rows <= MAX_CACHE_ROWS or self.l2_rows > MAX_CACHE_ROWS:
@@ -42,52 +50,43 @@ class CacheSetup:
                 f"a cache must have from 1 to {MAX_CACHE_ROWS:,} rows, "
                 f"not {max(self.cache_rows, self.l2_rows * bool(self.cache_rows)):,}"
             )
-        if problem := unsupported(self.policy, self.prefetch):
+        if problem := self.prefetch.refusal(self.policy):
             raise InputError(problem)
 
     def fbgemm_gaps(self) -> list[str]:
         """What FBGEMM lacks today to run this."""
+        behind_l1 = {tier.memory for tier in self.tiers if tier.cached}
         gaps = {
             f"the {self.policy} policy": self.policy != "fbgemm",
-            self.prefetch.name: self.prefetch.depth > 1
-            or self.prefetch.window
-            or self.prefetch.predicts,
+            self.prefetch.name: self.prefetch.depth > 1 or not self.prefetch.only_looks_ahead,
             "an admission filter": self.admit_after > 1,
             "a warm start": self.warm_start,
-            "a read-only store": "readonly" in self.tiers,
-            "one L1 for tables in DRAM and on the drive": {"dram", "ssd"} <= set(self.tiers),
+            **{tier.fbgemm_lacks: tier.fbgemm_lacks for tier in self.tiers},
+            "one L1 for tables in DRAM and on the drive": len(behind_l1) > 1,
         }
         return [gap for gap, applies in gaps.items() if applies]
 
 
-def unsupported(policy: str, prefetch: Prefetch) -> str | None:
-    if prefetch.window and policy != "lru":
-        return f"{prefetch.name} is a variant of lru, and cannot run with {policy}"
-    if prefetch.predicts and POLICIES[policy].needs_future:
-        return f"{policy} knows the future, so it cannot run with {prefetch.name}, which guesses it"
-    return None
-
-
 @dataclass(frozen=True, kw_only=True)
 class Setup:
+    """One choice from each list of a sweep. The options that are no list are in `run` and `job`."""
+
+    run: RunOptions
+    job: JobOptions
     cache: CacheSetup
     asked_rows: int  # before rounding to whole sets
     shape: RowShape
     table_row_bytes: tuple[int, ...]
-    mode: str
-    init: str
     step_time_ms: float
     step_time_basis: str  # assumed, given or recorded
     device: Device
     drives: int
     ranks_per_host: int
-    hbm_budget: int | None
-    dram_budget: int | None
     place: tuple[str, ...]
 
     def over_budget(self, totals: Mapping[str, Any]) -> dict[str, int]:
         """The memories of which a run needs more than there is, and their budgets."""
-        budgets = {"hbm": self.hbm_budget, "dram": self.dram_budget}
+        budgets = {"hbm": self.job.hbm_budget, "dram": self.job.dram_budget}
         return {
             name: most
             for name, most in budgets.items()
@@ -95,41 +94,39 @@ class Setup:
         }
 
     def scored_from(self, trace: Trace) -> int:
-        """The first step that counts. A run too short to trim is left whole."""
-        start = self.cache.warm_start
-        return start + self.cache.warmup if start + self.cache.warmup < trace.steps else start
+        return first_scored(trace.steps, self.run.warmup, self.run.warm_start)
 
     def to_dict(self, trace: Trace) -> dict[str, Any]:
         cache, names = self.cache, [table.name for table in trace.tables]
         frozen = [name for name, trained in zip(names, cache.trained, strict=True) if not trained]
+        plain = {
+            name: value
+            for name in RunOptions.declared
+            if isinstance(value := getattr(self.run, name), str | int) and name != "details"
+        }
         return {
             "policy": cache.policy,
             "cache_rows": cache.cache_rows,
             "l2_rows": cache.l2_rows,
             "prefetch": cache.prefetch.name,
-            "l2_write_back": cache.l2_write_back,
-            "admit_after": cache.admit_after,
-            "warm_start": cache.warm_start,
-            "warmup": cache.warmup,
+            **plain,
             "dim": self.shape.dim,
             "dtype": self.shape.dtype,
             "optimizer": self.shape.optimizer,
             "row_bytes": self.shape.row_bytes,
-            "mode": self.mode,
-            "frozen": frozen if self.mode == "train" else [],
-            "init": self.init,
+            "frozen": frozen if self.run.mode == "train" else [],
             "step_time_ms": self.step_time_ms,
             "step_time_basis": self.step_time_basis,
             "device": self.device.name,
             "device_profile": None if self.device.name in CLASSES else self.device.profile(),
             "drives": self.drives,
             "place": list(self.place),
-            "placement": dict(zip(names, cache.tiers, strict=True)),
-            "hbm_budget_bytes": self.hbm_budget,
-            "dram_budget_bytes": self.dram_budget,
+            "placement": {name: tier.name for name, tier in zip(names, cache.tiers, strict=True)},
+            "hbm_budget_bytes": self.job.hbm_budget,
+            "dram_budget_bytes": self.job.dram_budget,
             "ranks": cache.ranks,
             "ranks_per_host": self.ranks_per_host,
-            "sharding": "row" if cache.table_ranks is None else "table",
+            "sharding": self.job.sharding,
             "table_ranks": cache.table_ranks and dict(zip(names, cache.table_ranks, strict=True)),
             **trace.reading.options,
         }

@@ -10,8 +10,6 @@ from sim.traces.subset import row_ids, subset
 from sim.traces.trace import Trace
 from ssdcache.errors import InputError
 
-MAX_RANKS = 4096
-
 
 class RankTrace(NamedTuple):
     whole: Trace  # all that the rank looks up
@@ -48,6 +46,9 @@ class RankTraces:
         self._cached: dict[object, Trace] = {}
         self._lock = threading.Lock()
 
+    def __reduce__(self) -> tuple[type, tuple[Trace]]:
+        return RankTraces, (self.trace,)
+
     def of_rank(self, ranks: int, table_ranks: tuple[int, ...] | None, rank: int) -> Trace:
         with self._lock:
             key = ranks, table_ranks, rank
@@ -57,7 +58,7 @@ class RankTraces:
 
     def get(self, setup: CacheSetup, rank: int) -> RankTrace:
         whole = self.of_rank(setup.ranks, setup.table_ranks, rank)
-        cached = tuple(tier != "hbm" for tier in setup.tiers)
+        cached = tuple(tier.cached for tier in setup.tiers)
         with self._lock:
             key = whole, cached
             if key not in self._cached:

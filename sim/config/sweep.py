@@ -1,42 +1,29 @@
 """From a command's options to its list of setups."""
 
-from collections.abc import Sequence
+import math
 from dataclasses import replace
-from decimal import Decimal
 from itertools import product
 
 import numpy as np
 
 from sim.config.device import DEFAULT_CLASS, find_device
-from sim.config.placement import OPERATIONS, Scores, place_tables
-from sim.config.prefetch import Prefetch, parse_prefetch
-from sim.config.setup import CacheSetup, Setup, unsupported
-from sim.config.sharding import MAX_RANKS, RankTraces, assign_tables
-from sim.model import memory
-from sim.options import JobOptions, RowOptions, RunOptions
-from sim.support.lists import as_list, whole_numbers
-from sim.support.names import match_all
-from sim.support.units import parse_bytes, parse_duration_ms, parse_size
+from sim.config.placement import Budget, Scores, place_tables
+from sim.config.prefetchers import Prefetch, parse_prefetch
+from sim.config.setup import CacheSetup, Setup
+from sim.config.sharding import RankTraces, assign_tables
+from sim.config.sizes import L2_OVERHEAD_BYTES, table_rows, table_shapes
+from sim.config.tiers import Memory
+from sim.options import DEFAULT_STEP_MS, MAX_RANKS, JobOptions, RowOptions, RunOptions
+from sim.support.names import Names
+from sim.support.units import Size
 from sim.traces.trace import Trace
-from ssdcache.checks import one_of, whole_number
+from ssdcache.checks import whole_number
 from ssdcache.errors import InputError
 from ssdcache.planner.policies import POLICIES
-from ssdcache.rows.shape import TAG_BYTES, RowShape
+from ssdcache.rows.shape import TAG_BYTES
 
-DEFAULT_DIM = 128
-DEFAULT_STEP_MS = 20.0
 MAX_RUNS = 10_000
-_MAX_ADMIT_AFTER = 2**16 - 1
 _LADDER_SIZES = 8
-
-
-def table_shapes(trace: Trace, rows: RowOptions) -> list[RowShape]:
-    """`--dim` is for the tables that have none of their own or, if all have one, for all."""
-    dims = [table.dim for table in trace.tables]
-    if rows.dim is not None and all(dims):
-        dims = [None] * len(dims)
-    default = DEFAULT_DIM if rows.dim is None else rows.dim
-    return [RowShape(dim or default, rows.dtype, rows.optimizer) for dim in dims]
 
 
 def ladder(smallest: int, largest: int, sizes: int = _LADDER_SIZES) -> list[int]:
@@ -50,41 +37,26 @@ class Sweep:
     def __init__(self, trace: Trace, rows: RowOptions, run: RunOptions, job: JobOptions) -> None:
         self.trace = trace
         self.rank_traces = RankTraces(trace)
-        self.scores = Scores([job.place] if isinstance(job.place, str) else job.place)
-        self._run = run
+        self.scores = Scores(job.place)
         self._shapes = table_shapes(trace, rows)
         self.pairs = _pairs(run)
-        self.devices = [
-            find_device(name) for name in as_list("--device", run.device or DEFAULT_CLASS)
-        ]
-        self.drives = whole_numbers("--drives", run.drives, 1)
-        self.step_times = [trace.step_time_ms or DEFAULT_STEP_MS]
-        basis = "recorded" if trace.step_time_ms else "assumed"
-        if run.step_time is not None:
-            times = as_list("--step-time", run.step_time)
-            self.step_times, basis = [parse_duration_ms("--step-time", t) for t in times], "given"
-        self.base = self._base(job, basis)
+        self.devices = [find_device(name) for name in run.device or [DEFAULT_CLASS]]
+        self.step_times = run.step_time or [trace.step_time_ms or DEFAULT_STEP_MS]
+        self.base = self._base(run.only(RunOptions), job.only(JobOptions))
 
     def setups(self) -> list[Setup]:
-        run, setups = self._run, []
-        l2_sizes = [self._rows("--l2", size) for size in as_list("--l2", run.l2)]
-        choices = (
-            self.pairs,
-            self._cache_sizes(),
-            l2_sizes,
-            self.devices,
-            self.drives,
-            self.step_times,
-        )
-        if np.prod([len(choice) for choice in choices], dtype=float) > MAX_RUNS:
+        run = self.base.run
+        caches = self.pairs, self._cache_sizes(), list(map(self._rows, run.l2))
+        machines = self.devices, run.drives, self.step_times
+        if math.prod(len(choices) for group in (caches, machines) for choices in group) > MAX_RUNS:
             raise InputError(f"a sweep may have at most {MAX_RUNS:,} runs")
-        for (policy, prefetch), cache_rows, l2_rows, device, drives, step_ms in product(*choices):
-            setup = self.setup(policy, prefetch, cache_rows, l2_rows)
-            setups.append(replace(setup, device=device, drives=drives, step_time_ms=step_ms))
-        return setups
+        placed = [self.setup(*pair, l1, l2) for pair, l1, l2 in product(*caches)]
+        return [
+            replace(setup, device=device, drives=drives, step_time_ms=step_ms)
+            for setup, device, drives, step_ms in product(placed, *machines)
+        ]
 
     def setup(self, policy: str, prefetch: Prefetch, cache_rows: int, l2_rows: int) -> Setup:
-        """The tables are placed in what the caches leave of the budgets."""
         cache = replace(
             self.base.cache,
             policy=policy,
@@ -95,68 +67,25 @@ class Sweep:
         return self.placed(replace(self.base, cache=cache, asked_rows=cache_rows), self.scores)
 
     def placed(self, setup: Setup, scores: Scores) -> Setup:
-        cache = setup.cache
-        sizes = np.array([memory.table_rows(self.trace), setup.table_row_bytes], object).prod(0)
-
-        def overflowing(tiers: Sequence[str]) -> list[int]:
-            for tier, budget, group, reserved in (
-                (
-                    "hbm",
-                    setup.hbm_budget,
-                    1,
-                    cache.cache_rows * (setup.shape.row_bytes + TAG_BYTES),
-                ),
-                (
-                    "dram",
-                    setup.dram_budget,
-                    setup.ranks_per_host,
-                    memory.dram(self.trace, setup)["l2_bytes"],
-                ),
-            ):
-                for first in range(0, cache.ranks * (budget is not None), group):
-                    ranks = range(first, min(first + group, cache.ranks))
-                    shares = self._shares(cache, ranks) * (np.array(tiers) == tier)
-                    if shares.any() and shares @ sizes + reserved * len(ranks) > (budget or 0):
-                        return [int(table) for table in np.flatnonzero(shares)]
-            return []
-
-        names = [table.name for table in self.trace.tables]
-        tiers = place_tables(scores, names, list(sizes), cache.trained, overflowing)
+        """The tables are placed in what the caches leave of the budgets."""
+        cache, names = setup.cache, [table.name for table in self.trace.tables]
+        sizes = list(map(int.__mul__, table_rows(self.trace), setup.table_row_bytes))
+        tiers = place_tables(scores, names, sizes, cache.trained, _budgets(setup))
         # Rows in the cache are as wide as the widest table that passes through it.
-        cached = [shape for shape, tier in zip(self._shapes, tiers, strict=True) if tier != "hbm"]
+        cached = [shape for shape, tier in zip(self._shapes, tiers, strict=True) if tier.cached]
         widest = max(cached or self._shapes, key=lambda shape: shape.dim)
         return replace(setup, cache=replace(cache, tiers=tiers), shape=widest, place=scores.rules)
 
     def cached_traces(self, setup: Setup) -> list[Trace]:
         return [self.rank_traces.get(setup.cache, rank).cached for rank in range(setup.cache.ranks)]
 
-    def resident_bytes(self, setup: Setup) -> int:
-        """The most that the tables in `hbm` take on any rank."""
-        rank_traces = (self.rank_traces.get(setup.cache, rank) for rank in range(setup.cache.ranks))
-        return max(memory.table_bytes(rank_trace.whole, setup, "hbm") for rank_trace in rank_traces)
-
-    def _shares(self, cache: CacheSetup, ranks: range) -> np.ndarray:
-        """How much of each table those ranks hold."""
-        if cache.table_ranks is None:
-            return np.full(len(cache.tiers), len(ranks) / cache.ranks)
-        return np.array([float(rank in ranks) for rank in cache.table_ranks])
-
-    def _base(self, job: JobOptions, step_time_basis: str) -> Setup:
-        trace, run = self.trace, self._run
-        mode = one_of("--mode", run.mode, OPERATIONS)
+    def _base(self, run: RunOptions, job: JobOptions) -> Setup:
+        trace = self.trace
         names = [table.name for table in trace.tables]
-        frozen = (
-            match_all(names, as_list("--frozen", job.frozen), "table")
-            if job.frozen is not None
-            else []
-        )
+        frozen = set(Names(names, "table").match_all(job.frozen or []))
         declared_ranks = 1 + max(table.rank or 0 for table in trace.tables)
-        ranks = whole_number(
-            "--ranks", declared_ranks if job.ranks is None else job.ranks, 1, MAX_RANKS
-        )
-        by_table = one_of("--sharding", job.sharding, ("table", "row")) == "table"
-        per_host = ranks if job.ranks_per_host is None else job.ranks_per_host
-        if whole_number("--warm-start", run.warm_start, 0) >= trace.steps:
+        ranks = job.ranks or whole_number("--ranks", declared_ranks, 1, MAX_RANKS)
+        if run.warm_start >= trace.steps:
             raise InputError(
                 f"--warm-start {run.warm_start} leaves none of the trace's {trace.steps} steps"
             )
@@ -165,83 +94,88 @@ class Sweep:
             prefetch=self.pairs[0][1],
             cache_rows=0,
             l2_rows=0,
-            l2_write_back=one_of("--l2-write-back", run.l2_write_back, ("dirty", "all")),
-            admit_after=whole_number("--admit-after", run.admit_after, 1, _MAX_ADMIT_AFTER),
-            warm_start=int(run.warm_start),
-            warmup=whole_number("--warmup", run.warmup, 0),
-            tiers=("ssd",) * len(names),
-            trained=tuple(mode == "train" and name not in frozen for name in names),
-            table_ranks=assign_tables(trace, ranks) if by_table else None,
+            l2_write_back=run.l2_write_back,
+            admit_after=run.admit_after,
+            warm_start=run.warm_start,
+            tiers=(),
+            trained=tuple(run.mode == "train" and name not in frozen for name in names),
+            table_ranks=assign_tables(trace, ranks) if job.sharding == "table" else None,
             ranks=ranks,
-            by_table=bool(run.details),
+            by_table=run.details,
         )
+        basis = "recorded" if trace.step_time_ms else "assumed"
         setup = Setup(
+            run=run,
+            job=job,
             cache=cache,
             asked_rows=0,
             shape=max(self._shapes, key=lambda shape: shape.dim),
             table_row_bytes=tuple(shape.row_bytes for shape in self._shapes),
-            mode=mode,
-            init=one_of("--init", run.init, ("preload", "lazy")),
             step_time_ms=self.step_times[0],
-            step_time_basis=step_time_basis,
+            step_time_basis="given" if run.step_time else basis,
             device=self.devices[0],
-            drives=self.drives[0],
-            ranks_per_host=min(whole_number("--ranks-per-host", per_host, 1), ranks),
-            hbm_budget=None
-            if job.hbm_budget is None
-            else parse_bytes("--hbm-budget", job.hbm_budget),
-            dram_budget=None
-            if job.dram_budget is None
-            else parse_bytes("--dram-budget", job.dram_budget),
+            drives=run.drives[0],
+            ranks_per_host=min(job.ranks_per_host or ranks, ranks),
             place=(),
         )
         return self.placed(setup, self.scores)
 
     def _cache_sizes(self) -> list[int]:
-        run, ranks = self._run, self.base.cache.ranks
-        if run.load_factor is not None:
+        run, cache = self.base.run, self.base.cache
+        if run.load_factor:
             if run.cache is not None:
                 raise InputError("--cache and --load-factor both size L1; use one of them")
             if self.trace.declared_rows is None:
                 raise InputError("--load-factor needs the tables' heights; give --table-rows")
-            heights = memory.stored_rows(self.trace, self.base, "dram", "ssd", "readonly")
-            factors = as_list("--load-factor", run.load_factor)
-            return [max(int(_load_factor(factor) * heights / ranks), 1) for factor in factors]
-        if run.cache is not None and str(run.cache).lower() != "auto":
-            return [self._rows("--cache", size) for size in as_list("--cache", run.cache)]
+            tables = zip(table_rows(self.trace), cache.tiers, strict=True)
+            heights = sum(rows for rows, tier in tables if tier.cached)
+            return [max(int(factor * heights / cache.ranks), 1) for factor in run.load_factor]
+        if run.cache:
+            return list(map(self._rows, run.cache))
         # One size for all the prefetchers, so that they can be compared.
         depth = max(prefetch.depth for _, prefetch in self.pairs)
         traces = self.cached_traces(self.base)
         pinned = max(trace.most_pinned(depth) for trace in traces)
-        distinct = max(trace.distinct_rows for trace in traces)
         if run.cache is None:
-            return [max(distinct // 10, 2 * pinned, 1)]
+            return [max(self.trace.distinct_rows // 10, 2 * pinned, 1)]
+        distinct = max(trace.distinct_rows for trace in traces)
         return ladder(min(max(pinned, distinct // 1000), distinct // 16), distinct)
 
-    def _rows(self, flag: str, size: object) -> int:
-        if flag == "--l2" and str(size).lower() == "none":
-            return 0
-        return parse_size(flag, size).rows(self.base.shape.row_bytes, self.trace.distinct_rows)
+    def _rows(self, size: Size) -> int:
+        return size.rows(self.base.shape.row_bytes, self.trace.distinct_rows)
+
+
+def _budgets(setup: Setup) -> dict[Memory, Budget]:
+    cache, row_bytes = setup.cache, setup.shape.row_bytes
+    # For each memory: its budget, the ranks that share it, and what each one's cache takes of it.
+    memories: dict[Memory, tuple[int | None, int, int]] = {
+        "hbm": (setup.job.hbm_budget, 1, cache.cache_rows * (row_bytes + TAG_BYTES)),
+        "dram": (
+            setup.job.dram_budget,
+            setup.ranks_per_host,
+            cache.l2_rows * (row_bytes + L2_OVERHEAD_BYTES),
+        ),
+    }
+    budgets = {}
+    for memory, (budget, sharing, reserved) in memories.items():
+        if budget is None:
+            continue
+        if cache.table_ranks is None:  # every rank holds an equal part of every table
+            room = (budget - reserved * sharing) * cache.ranks / sharing
+            budgets[memory] = Budget([0] * len(cache.trained), {0: room})
+        else:
+            holders = [rank // sharing for rank in cache.table_ranks]
+            ranks = {holder: min(sharing, cache.ranks - holder * sharing) for holder in holders}
+            budgets[memory] = Budget(holders, {h: budget - reserved * n for h, n in ranks.items()})
+    return budgets
 
 
 def _pairs(run: RunOptions) -> list[tuple[str, Prefetch]]:
-    prefetches = [parse_prefetch(value) for value in as_list("--prefetch", run.prefetch)]
-    if len({p.name for p in prefetches if p.custom}) < len(
-        {id(p.custom) for p in prefetches if p.custom}
-    ):
+    prefetches = list(map(parse_prefetch, run.prefetch))
+    custom = [prefetch for prefetch in prefetches if prefetch.custom]
+    if len({prefetch.name for prefetch in custom}) < len({id(p.custom) for p in custom}):
         raise InputError("each of your prefetchers needs a name of its own")
-    if str(run.policy).lower() == "all":
-        return [pair for pair in product(POLICIES, prefetches) if not unsupported(*pair)]
-    default = "lru" if any(prefetch.window for prefetch in prefetches) else "fbgemm"
-    names = as_list("--policy", default if run.policy is None else run.policy)
-    return list(product([one_of("policy", name, POLICIES) for name in names], prefetches))
-
-
-def _load_factor(value: object) -> Decimal:
-    try:
-        factor = Decimal(str(value))
-        if 0 < factor <= 1:
-            return factor
-    except ArithmeticError:
-        pass
-    raise InputError(f"--load-factor must be above 0 and at most 1, not {value!r}")
+    if run.policy == ["all"]:
+        return [(name, p) for name, p in product(POLICIES, prefetches) if not p.refusal(name)]
+    needed = [prefetch.kind.variant[0] for prefetch in prefetches if prefetch.kind.variant]
+    return list(product(run.policy or needed[:1] or ["fbgemm"], prefetches))

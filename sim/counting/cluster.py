@@ -8,8 +8,7 @@ from typing import Any
 
 from sim.config.sharding import RankTraces
 from sim.counting.driver import Counts
-from sim.counting.executors import Task, run_task
-from sim.options import Folder
+from sim.counting.tasks import Task, run_task
 from sim.support.progress import Progress
 from sim.support.scratch import scratch_folder
 from sim.traces.saved import open_prepared, save_prepared
@@ -74,7 +73,7 @@ class Cluster:
 
 
 @contextmanager
-def open_cluster(trace: Trace, address: str, shared_dir: Folder) -> Iterator[Cluster]:
+def open_cluster(trace: Trace, address: str, shared_dir: str | None) -> Iterator[Cluster]:
     distributed = import_extra("distributed", "dask")
     with ExitStack() as stack:
         try:

@@ -7,9 +7,8 @@ import numpy as np
 
 from sim.config.setup import CacheSetup
 from sim.config.sharding import RankTrace
-from sim.counting.predictors import new_predictor
 from sim.counting.warm_start import WarmStart
-from sim.support.scratch import scratch_zeros
+from sim.support.scratch import pieces, scratch_zeros
 from ssdcache.arrays import Array
 from ssdcache.jit.decorators import kernel
 from ssdcache.planner.dram import plan_dram
@@ -47,7 +46,7 @@ def count(
 ) -> Counts:
     """`check` is called often, and raises to abandon the run."""
     trace, first = rank_trace.cached, setup.warm_start
-    start, predictor = WarmStart(trace, setup), new_predictor(trace, setup.prefetch)
+    start, predictor = WarmStart(trace, setup), setup.prefetch.predictor(trace)
     planner, steps = start.planner, trace.steps - first
     depth, largest = min(setup.prefetch.depth, steps), trace.most_pinned(0)
     planner.reserve(max(largest, len(start.warm_rows)), depth + 1)
@@ -55,7 +54,11 @@ def count(
 
     def lower() -> _LowerTiers:
         return _LowerTiers(
-            "dram" in setup.tiers, planner.l2, planner.l2_plan, trace.row_tables, *table_counts
+            any(tier.memory == "dram" for tier in setup.tiers),
+            planner.l2,
+            planner.l2_plan,
+            trace.row_tables,
+            *table_counts,
         )
 
     if first:
@@ -77,8 +80,11 @@ def count(
             plan_extras(state, extras, limit, records[tick])
             _plan_lower_tiers(state.ledger, state.plan, lower(), tick >= scored, records[tick])
     if rank_trace.whole is not trace:
-        records["resident_hits"] = np.diff(rank_trace.whole.starts - trace.starts)[first:]
-        records["unique_indices"] += records["resident_hits"]
+        for part in pieces(0, steps):
+            bounds = slice(first + part.start, first + part.stop + 1)
+            resident = rank_trace.whole.starts[bounds] - trace.starts[bounds]
+            records["resident_hits"][part] = np.diff(resident)
+            records["unique_indices"][part] += np.diff(resident)
         records["requested_indices"] = rank_trace.whole.step_lookups()[first:]
     dirty_at_end = _count_dirty(planner.states)
     unknown_keys = predictor.unknown_keys if predictor else 0

@@ -29,7 +29,8 @@ class WarmStart:
             admit_after=setup.admit_after,
             next_uses=_next_uses(trace, setup, self.warm_rows) if setup.spec.needs_future else None,
         )
-        flags = FROZEN * ~np.array(setup.trained) | IN_DRAM * (np.array(setup.tiers) == "dram")
+        in_dram = np.array([tier.memory == "dram" for tier in setup.tiers])
+        flags = FROZEN * ~np.array(setup.trained) | IN_DRAM * in_dram
         if flags.any():
             self.planner.states[:] = flags[trace.row_tables]
         if setup.admit_after > 1 and setup.warm_start:
@@ -56,7 +57,7 @@ def _hottest(trace: Trace, uses: Array, setup: CacheSetup) -> Array:
 
 def _next_uses(trace: Trace, setup: CacheSetup, warm_rows: Array) -> NextUses:
     if not setup.warm_start:
-        return NextUses(trace.next_steps, trace.steps, setup.prefetch.window)
+        return NextUses(trace.next_steps, trace.steps, setup.prefetch.amount)
     # The warm step takes the place of the last skipped one, and becomes step 0.
     skipped, first = setup.warm_start - 1, int(trace.starts[setup.warm_start])
     upcoming = np.zeros(trace.distinct_rows, np.uint32)
@@ -65,4 +66,4 @@ def _next_uses(trace: Trace, setup: CacheSetup, warm_rows: Array) -> NextUses:
     next_steps.append(upcoming[warm_rows] - skipped)
     for start in range(first, len(trace.rows), _PIECE):
         next_steps.append(trace.next_steps[start : start + _PIECE] - skipped)
-    return NextUses(next_steps.finish(), trace.steps - skipped, setup.prefetch.window)
+    return NextUses(next_steps.finish(), trace.steps - skipped, setup.prefetch.amount)

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from sim.config.setup import Setup
+from sim.config.warmup import warmup_warnings
+from sim.model.ranking import KEEPS_UP
 from sim.model.summary import Summary
-from sim.model.totals import MIN_STEADY_STEPS, Totals
+from sim.model.sums import MIN_STEADY_STEPS
 from sim.support.units import counted, show_bytes, show_ms, show_share
+from sim.totals import Totals
 from sim.traces.trace import Trace
-
-# A step that loses less than this share of its speed is said to keep up.
-KEEPS_UP = 0.99
 
 
 def verdict(totals: Totals, setup: Setup) -> str:
@@ -39,11 +39,7 @@ def verdict(totals: Totals, setup: Setup) -> str:
 def warnings(trace: Trace, setup: Setup, summary: Summary, unknown_keys: int) -> Iterator[str]:
     cache, totals = setup.cache, summary.totals
     yield from trace.reading.warnings
-    if cache.warmup and setup.scored_from(trace) == cache.warm_start:
-        yield (
-            f"The run is too short to drop a warm-up of {counted(cache.warmup, 'step')}, so "
-            "it is left whole."
-        )
+    yield from warmup_warnings(trace.steps, setup.run.warmup, cache.warm_start)
     fullest = max(rank["resident_rows"] for rank in summary.ranks)
     if 0 < fullest < cache.cache_rows and totals["steady_from_step"] is None:
         yield (

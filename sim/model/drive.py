@@ -7,7 +7,7 @@ import numpy as np
 
 from sim.config.device import Device
 from sim.config.setup import Setup
-from sim.model.timeline import QueueTimes, stalls
+from sim.model.timeline import QueueTimes
 from ssdcache.arrays import Array
 
 Columns = dict[str, Array]
@@ -15,7 +15,7 @@ Columns = dict[str, Array]
 
 class Prediction(NamedTuple):
     times: Columns  # by metric, then by rank and step
-    stall_ms: Array  # by step
+    queue: QueueTimes
     drive_busy_ms: Array  # by host and step
     drive_queue_ms: Array  # likewise, and with the limit of its queue depth
     limits: Columns  # the time that each resource alone would take, by rank and step
@@ -23,7 +23,7 @@ class Prediction(NamedTuple):
 
 def drive_reads(counters: Array | Columns, setup: Setup) -> Array:
     """A lazy store answers for a row that was never written without reading the drive."""
-    reads: Array = counters["rows_read"] - counters["unwritten_reads"] * (setup.init == "lazy")
+    reads: Array = counters["rows_read"] - counters["unwritten_reads"] * (setup.run.init == "lazy")
     return reads
 
 
@@ -32,8 +32,8 @@ def fetched_bytes(device: Device, row_bytes: int) -> int:
     return -(-row_bytes // block) * block
 
 
-def predict(ranks: Sequence[Array], setup: Setup) -> Prediction:
-    """`ranks` has each rank's counters, for all steps."""
+def predict(ranks: Sequence[Array], setup: Setup, writing_run: bool) -> Prediction:
+    """`ranks` has each rank's counters, for the same steps."""
     device, row_bytes = setup.device, setup.shape.row_bytes
     counters = {name: np.stack([rank[name] for rank in ranks]) for name in _USED}
     hosts = np.arange(len(ranks)) // setup.ranks_per_host
@@ -48,7 +48,7 @@ def predict(ranks: Sequence[Array], setup: Setup) -> Prediction:
 
     per_read = _drive_read_ms(device, row_bytes)
     # Reads slow down while flushes and compaction compete with them.
-    busy = device.busy_read_factor if counters["rows_written"].any() else 1
+    busy = device.busy_read_factor if writing_run else 1
     host_read_ms = busy * (device.host_read_us / 1e3 + _ms(row_bytes, device.host_read_bandwidth))
     host_write_ms = device.host_write_us / 1e3 + _ms(row_bytes, device.host_write_bandwidth)
     amplification = device.write_amplification
@@ -107,9 +107,8 @@ def predict(ranks: Sequence[Array], setup: Setup) -> Prediction:
         "write_duration_ms": victim_write + pad_write,
         "pad_write_duration_ms": pad_write,
     }
-    waits = stalls(queue, setup.cache.prefetch.depth, setup.step_time_ms)
     by_host = slice(None, None, setup.ranks_per_host)
-    return Prediction(times, waits, occupied[by_host], queued[by_host], limits)
+    return Prediction(times, queue, occupied[by_host], queued[by_host], limits)
 
 
 _USED = (

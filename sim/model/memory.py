@@ -1,12 +1,14 @@
 """Memory by component, for one rank, beside what FBGEMM would allocate for the same setup."""
 
+from collections.abc import Callable
+
 from sim.config.setup import Setup
+from sim.config.sizes import L2_OVERHEAD_BYTES, table_rows
+from sim.config.tiers import Tier
 from sim.traces.trace import Trace
 from ssdcache.rows.shape import TAG_BYTES
 from ssdcache.store.settings import StoreSettings
 
-# Two links, a hash chain and the key for each row of an LRU in host memory.
-L2_OVERHEAD_BYTES = 32
 # Index and filter blocks, with 4 KiB blocks and 10 bloom bits: about 4 MiB for 2^20 rows of 512 B.
 _INDEX_BYTES_PER_BLOCK, _FILTER_BYTES_PER_ROW = 22, 1.25
 _SMALLEST_WRITE_BUFFER = 2**18
@@ -20,49 +22,36 @@ def write_buffer_bytes(store_bytes: int) -> int:
     return min(max(store_bytes // 32, _SMALLEST_WRITE_BUFFER), StoreSettings.write_buffer_bytes)
 
 
-def table_bytes(trace: Trace, setup: Setup, *tiers: str) -> int:
-    """What the tables of those tiers take, each at its own width."""
-    return sum(
-        rows * row_bytes
-        for rows, row_bytes, tier in zip(
-            table_rows(trace), setup.table_row_bytes, setup.cache.tiers, strict=True
-        )
-        if tier in tiers
-    )
+def table_bytes(trace: Trace, setup: Setup, where: Callable[[Tier], bool]) -> int:
+    """What the tables of such tiers take, each at its own width."""
+    tables = zip(table_rows(trace), setup.table_row_bytes, setup.cache.tiers, strict=True)
+    return sum(rows * row_bytes for rows, row_bytes, tier in tables if where(tier))
 
 
-def table_rows(trace: Trace) -> list[int]:
-    return [t.height if t.height_declared else t.distinct_rows for t in trace.tables]
-
-
-def stored_rows(trace: Trace, setup: Setup, *tiers: str) -> int:
-    return sum(
-        rows
-        for rows, tier in zip(table_rows(trace), setup.cache.tiers, strict=True)
-        if tier in tiers
-    )
+def stored_rows(trace: Trace, setup: Setup, where: Callable[[Tier], bool]) -> int:
+    tables = zip(table_rows(trace), setup.cache.tiers, strict=True)
+    return sum(rows for rows, tier in tables if where(tier))
 
 
 def hbm(trace: Trace, setup: Setup, pad_rows: int) -> Components:
-    cache_rows = setup.cache.cache_rows if set(setup.cache.tiers) != {"hbm"} else 0
+    cache_rows = setup.cache.cache_rows * any(tier.cached for tier in setup.cache.tiers)
     return {
         "l1_bytes": cache_rows * setup.shape.row_bytes,
         "tags_bytes": (cache_rows + pad_rows) * TAG_BYTES,
         "pad_bytes": pad_rows * setup.shape.row_bytes,
-        "hbm_tables_bytes": table_bytes(trace, setup, "hbm"),
+        "hbm_tables_bytes": table_bytes(trace, setup, lambda tier: tier.memory == "hbm"),
     }
 
 
 def dram(trace: Trace, setup: Setup) -> Components:
-    on_drive = stored_rows(trace, setup, "ssd", "readonly")
+    on_drive = stored_rows(trace, setup, lambda tier: tier.on_drive)
     blocks = on_drive * min(setup.shape.row_bytes / StoreSettings.block_bytes, 1)
-    written = zip(setup.cache.tiers, setup.cache.trained, strict=True)
     # One memtable fills while another is flushed.
     memtables = 2 * write_buffer_bytes(on_drive * setup.shape.row_bytes)
     return {
         "l2_bytes": setup.cache.l2_rows * (setup.shape.row_bytes + L2_OVERHEAD_BYTES),
-        "dram_tables_bytes": table_bytes(trace, setup, "dram"),
-        "memtables_bytes": memtables if ("ssd", True) in written else 0,
+        "dram_tables_bytes": table_bytes(trace, setup, lambda tier: tier.memory == "dram"),
+        "memtables_bytes": memtables * setup.cache.writes_to_drive,
         "index_and_filter_bytes": round(
             blocks * _INDEX_BYTES_PER_BLOCK + on_drive * _FILTER_BYTES_PER_ROW
         ),

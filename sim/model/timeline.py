@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sim.support.scratch import scratch_zeros
 from ssdcache.arrays import Array
 from ssdcache.jit.decorators import kernel
 
@@ -16,12 +17,15 @@ class QueueTimes(NamedTuple):
     at_end: Array
 
 
+def new_queue_times(ranks: int, steps: int) -> QueueTimes:
+    return QueueTimes(*scratch_zeros(3 * ranks * steps, float).reshape(3, ranks, steps))
+
+
 def stalls(times: QueueTimes, depth: int, step_ms: float) -> Array:
     """Each step waits for its slowest rank."""
     ranks, steps = times.until_ready.shape
-    times = QueueTimes(*(np.ascontiguousarray(part, np.float64) for part in times))
-    waits = np.zeros(steps)
-    _follow_queue(times, min(depth, steps), float(step_ms), np.zeros(ranks), np.zeros(steps), waits)
+    ready_at, waits = scratch_zeros(steps, float), scratch_zeros(steps, float)
+    _follow_queue(times, min(depth, steps), float(step_ms), np.zeros(ranks), ready_at, waits)
     return waits
 
 

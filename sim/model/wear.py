@@ -5,7 +5,6 @@ from typing import Any
 
 from sim.config.device import Device
 
-MS_PER_DAY = 86_400_000
 DAYS_PER_YEAR = 365
 # Compaction rewrites a writable store, so it needs as much room again.
 COMPACTION_ROOM = 2

@@ -1,19 +1,14 @@
 """A run taken apart: by table, by rank, by metric, and against its prediction."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from sim.report.outline import Facts, Grid, Section
 from sim.results import Run, distribution
+from sim.support.scratch import Spool, pieces
 from sim.support.units import listing, show_bytes, show_ms, show_number, show_rate, show_share
-from ssdcache.stats.metrics import METRICS
+from sim.totals import show
 
-SHOW_BY_UNIT: dict[str, Callable[[float | None], str]] = {
-    "bytes": show_bytes,
-    "ms": show_ms,
-    "count": show_number,
-    "rows": show_number,
-}
 _STATISTICS = ("median", "p10", "p90", "p99", "mean", "min", "max")
 
 
@@ -37,7 +32,7 @@ def breakdowns(run: Run, details: bool) -> Iterator[Section]:
         rows = [
             [
                 name,
-                *(SHOW_BY_UNIT[METRICS[name].unit](values[key]) for key in _STATISTICS),
+                *(show(name, values[key]) for key in _STATISTICS),
                 f"{values['count']:,}",
             ]
             for name, values in run.per_step.items()
@@ -51,8 +46,12 @@ def _slow_tail(run: Run) -> Iterator[tuple[str, str]]:
         ("Reads", "read_bytes", "read_duration_ms"),
         ("Writes", "written_bytes", "write_duration_ms"),
     ):
-        busy = run.steps[(run.steps[amount] > 0) & (run.steps[time] > 0)]
-        rate = distribution(1e3 * busy[amount] / busy[time])["p10"]
+        parts = (run.steps[part] for part in pieces(0, len(run.steps)))
+        rates = Spool(float)
+        for steps in parts:
+            busy = (steps[amount] > 0) & (steps[time] > 0)
+            rates.append(1e3 * steps[amount][busy] / steps[time][busy])
+        rate = distribution(rates.finish())["p10"]
         yield (
             label,
             f"p90 time {show_ms(run.per_step[time]['p90'])}, p10 throughput {show_rate(rate)}",
@@ -64,9 +63,10 @@ def _prediction(prediction: dict[str, Any]) -> Grid:
     for name, entry in prediction.items():
         if name != "basis":
             is_time, error = name.endswith("_ms"), entry["error"]
-            show = show_ms if is_time else show_share
             shown = "n/a" if error is None else f"{error:+.0%}" if is_time else f"{error:+.3f}"
-            rows.append([name, show(entry["predicted"]), show(entry["measured"]), shown])
+            rows.append(
+                [name, *(show(name, entry[kind]) for kind in ("predicted", "measured")), shown]
+            )
     return Grid(
         f"Predicted ({prediction['basis']}) against measured",
         ["Mean of a step", "Predicted", "Measured", "Error"],

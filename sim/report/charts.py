@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from matplotlib.ticker import LogLocator
 
+from sim.model.ranking import best_value
 from sim.report.drawing import COLOURS, MARKERS, Chart, bars, binary_unit, lines, plain_numbers
 from sim.report.outline import printable
 from sim.report.run_outline import components, is_replay
-from sim.report.sweep_outline import best_value, label, varied
+from sim.report.sweep_outline import label, varied
 from sim.results import Result, Run
 
 if TYPE_CHECKING:
@@ -172,10 +173,10 @@ def tuning_charts(tuning: "Tuning") -> Iterator[Chart]:
     assert run is not None
     curves = {
         name: [(p["cache_rows"], p["hit_rate"]) for p in curve]
-        for name, curve in tuning.miss_curves().items()
+        for name, curve in tuning._tried.items()
     }
     mark = ("recommended" if tuning.recommendation else "closest", run.config.cache_rows)
-    yield Chart("Miss curves", partial(_miss_curves, curves, mark))
+    yield Chart("Miss curves, and the sizes that were tried", partial(_miss_curves, curves, mark))
     if len(tuning.frontier) > 1:
         yield Chart("The smallest L1 for each L2", partial(_frontier, tuning.frontier, run))
     yield from run_charts(run)

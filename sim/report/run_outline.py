@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from sim.report.breakdowns import SHOW_BY_UNIT, breakdowns
+from sim.report.breakdowns import breakdowns
 from sim.report.outline import Facts, Outline, Section
 from sim.report.trace_outline import size_forms, trace_facts
-from sim.results import Run
+from sim.results import Run, distribution
 from sim.support.units import (
     counted,
     listing,
@@ -16,8 +16,8 @@ from sim.support.units import (
     show_rate,
     show_share,
 )
+from sim.totals import show
 from sim.traces.trace import Trace
-from ssdcache.stats.metrics import METRICS
 
 _COMPONENTS = {
     "l1_bytes": "L1",
@@ -108,7 +108,7 @@ def result_facts(run: Run) -> Iterator[Fact]:
     totals = run.totals
 
     def median(name: str) -> str:
-        return SHOW_BY_UNIT[METRICS[name].unit](run.per_step[name]["median"])
+        return show(name, distribution(run.steps[name])["median"])
 
     hits = (
         f"{show_share(totals.hit_rate)} of distinct rows, "

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from sim.model.advice import KEEPS_UP
+from sim import totals
+from sim.model.ranking import KEEPS_UP, best_value, is_ideal
 from sim.report.breakdowns import breakdowns
 from sim.report.outline import Facts, Grid, Outline, Section
 from sim.report.run_outline import basis_of, placement_facts, run_outline
 from sim.report.trace_outline import size_forms, trace_facts
 from sim.results import Result, Run
-from sim.support.units import counted, show_bytes, show_days, show_ms, show_share
+from sim.support.units import counted, show_bytes, show_ms, show_share
 
 _Column = tuple[str, str, Callable[[Any], str]]
 _COUNT = "{:,}".format
@@ -22,27 +23,28 @@ _SETTINGS: list[_Column] = [
     ("Drives", "drives", _COUNT),
     ("Step", "step_time_ms", show_ms),
 ]
-_CACHING: list[_Column] = [
-    ("Row hits", "hit_rate", show_share),
-    ("Lookup hits", "lookup_hit_rate", show_share),
-    ("Cold misses", "cold_misses", _COUNT),
-    ("Conflict misses", "conflict_unique_misses", _COUNT),
-    ("Rows read", "rows_read", _COUNT),
-    ("Rows written", "rows_written", _COUNT),
-    ("Over belady", "misses_over_belady", "{:+.1%}".format),
+# Each header, and the total under it.
+_CACHING = [
+    ("Row hits", "hit_rate"),
+    ("Lookup hits", "lookup_hit_rate"),
+    ("Cold misses", "cold_misses"),
+    ("Conflict misses", "conflict_unique_misses"),
+    ("Rows read", "rows_read"),
+    ("Rows written", "rows_written"),
+    ("Over belady", "misses_over_belady"),
 ]
-_COSTS: list[_Column] = [
-    ("Speed kept", "offload_efficiency", show_share),
-    ("Stall", "stall_ms", show_ms),
-    ("Late steps", "late_steps", _COUNT),
-    ("HBM", "hbm_bytes", show_bytes),
-    ("Memory share", "memory_share", show_share),
-    ("Drive life", "ssd_life_days", show_days),
+_COSTS = [
+    ("Speed kept", "offload_efficiency"),
+    ("Stall", "stall_ms"),
+    ("Late steps", "late_steps"),
+    ("HBM", "hbm_bytes"),
+    ("Memory share", "memory_share"),
+    ("Drive life", "ssd_life_days"),
 ]
-_PREFETCHING: list[_Column] = [
-    ("Peak pinned", "pinned_rows", _COUNT),
-    ("Useful prefetches", "useful_prefetches", _COUNT),
-    ("Wasted prefetches", "wasted_prefetches", _COUNT),
+_PREFETCHING = [
+    ("Peak pinned", "pinned_rows"),
+    ("Useful prefetches", "useful_prefetches"),
+    ("Wasted prefetches", "wasted_prefetches"),
 ]
 
 
@@ -104,7 +106,7 @@ def _sweep_outline(result: Result, details: bool) -> Outline:
     )
     facts += placement_facts(first)
 
-    def grid(title: str, columns: list[_Column]) -> Grid:
+    def grid(title: str, columns: list[tuple[str, str]]) -> Grid:
         shown = [
             column
             for column in columns
@@ -114,15 +116,14 @@ def _sweep_outline(result: Result, details: bool) -> Outline:
             [
                 str(number),
                 *(show(run.config[key]) for _, key, show in settings),
-                *(
-                    "n/a" if run.totals[key] is None else show(run.totals[key])
-                    for _, key, show in shown
-                ),
+                *(totals.show(key, run.totals[key]) for _, key in shown),
             ]
             for number, run in done
         ]
         words = sum(show is str for _, _, show in settings)
-        return Grid(title, ["Run", *(header for header, _, _ in settings + shown)], rows, 1 + words)
+        return Grid(
+            title, ["Run", *(column[0] for column in settings), *dict(shown)], rows, 1 + words
+        )
 
     prefetching = _PREFETCHING[
         : 3
@@ -147,26 +148,11 @@ def _sweep_outline(result: Result, details: bool) -> Outline:
     return Outline(_verdict(done, settings), sections, failures + _warnings(done), basis_of(first))
 
 
-def best_value(runs: Sequence[Run]) -> Run:
-    """The smallest run that keeps up or, if none does, the fastest."""
-
-    def cost(run: Run) -> tuple[float, ...]:
-        speed = min(run.totals.offload_efficiency or 0, KEEPS_UP)
-        return (
-            run.config.policy == "belady",
-            -speed,
-            run.config.cache_rows // 32,
-            run.totals.rows_read,
-        )
-
-    return min(runs, key=cost)
-
-
 def _verdict(done: list[tuple[int, Run]], settings: list[_Column]) -> str:
     numbers = {run: number for number, run in done}
     run = min(
         numbers,
-        key=lambda r: (r.config.policy == "belady", r.totals.rows_read, r.totals.memory_share),
+        key=lambda r: (is_ideal(r), r.totals.rows_read, r.totals.memory_share),
     )
     verdict = (
         f"Run {numbers[run]} ({label(run, settings)}) reads the least, and hits "

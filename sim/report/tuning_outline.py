@@ -3,13 +3,13 @@
 from typing import Any
 
 from sim.commands.tune.result import Tuning
-from sim.commands.tune.targets import show
 from sim.report.breakdowns import breakdowns
 from sim.report.outline import Code, Facts, Grid, Outline, Section
 from sim.report.run_outline import basis_of, result_facts, setup_facts
 from sim.report.sweep_outline import placement_grid
 from sim.report.trace_outline import trace_facts
 from sim.support.units import show_bytes, show_days, show_share
+from sim.totals import show
 
 _HEADERS = ["L1 rows", "L2 rows", "HBM", "DRAM", "Row hits", "Speed kept", "Drive life", "Meets"]
 

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import stat
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -24,13 +25,13 @@ def read_settings(path: Path) -> str:
 
 def check_output(path: Path, inputs: Iterable[str | Path] = ()) -> None:
     """Refuse now what would otherwise fail, or do harm, after a long run."""
-    if path.exists():
-        if not path.is_file():
-            raise InputError(f"cannot write {path}: it is not a regular file")
-        if any(path.samefile(source) for source in inputs):
-            raise InputError(f"cannot write {path}: it is one of the inputs")
     try:
-        tempfile.TemporaryFile(dir=path.parent).close()
+        with suppress(FileNotFoundError):
+            if not stat.S_ISREG(path.stat().st_mode):
+                raise InputError(f"cannot write {path}: it is not a regular file")
+            if any(path.samefile(source) for source in inputs):
+                raise InputError(f"cannot write {path}: it is one of the inputs")
+        tempfile.TemporaryFile(dir=path.resolve().parent).close()
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from error
 

@@ -1,29 +1,31 @@
 """Temporary space: folders, and arrays that grow with a trace's length and so live in files."""
 
-import mmap
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from sim.options import Folder
 from sim.support.files import removed_if_killed
+from sim.support.mapping import map_file
 from ssdcache.arrays import Array
 from ssdcache.errors import InputError
 
-_IN_MEMORY_BYTES = 2**20
+# A sweep holds two such arrays for each of its runs.
+_IN_MEMORY_BYTES = 2**16
+_PIECE = 2**14
 
 
 @contextmanager
-def scratch_folder(parent: Folder, flag: str) -> Iterator[Path]:
+def scratch_folder(parent: str | None, flag: str) -> Iterator[Path]:
     """A new folder, by default among the system's temporary ones. Nothing else is touched."""
-    folder = Path(parent or tempfile.gettempdir()).resolve() / f"ssdcache-{os.urandom(6).hex()}"
+    folder = Path(
+        os.path.realpath(parent or tempfile.gettempdir()), f"ssdcache-{os.urandom(6).hex()}"
+    )
     with removed_if_killed(folder):
         try:
             folder.mkdir(0o700)
@@ -50,7 +52,7 @@ class Spool:
     def finish(self) -> Array:
         with self._file as file:
             if self.length * self._dtype.itemsize > _IN_MEMORY_BYTES:
-                return _mapped(file, self._dtype)
+                return map_file(file, shared=True).view(self._dtype)
             file.seek(0)
             return np.frombuffer(bytearray(file.read()), self._dtype)
 
@@ -64,9 +66,19 @@ def scratch_zeros(length: int, dtype: DTypeLike) -> Array:
         getattr(os, "posix_fallocate", lambda fd, _, size: os.ftruncate(fd, size))(
             file.fileno(), 0, size
         )
-        return _mapped(file, np.dtype(dtype))
+        return map_file(file, shared=True).view(dtype)
 
 
-def _mapped(file: IO[bytes], dtype: np.dtype) -> Array:
-    file.flush()
-    return np.frombuffer(mmap.mmap(file.fileno(), 0), dtype)
+def pieces(start: int, stop: int, columns: int = 1) -> Iterator[slice]:
+    """Cuts a range of steps, so that working on `columns` arrays at once takes little memory."""
+    size = max(_PIECE // columns, 256)
+    return (slice(at, min(at + size, stop)) for at in range(start, stop, size))
+
+
+def quantiles(values: Iterable[Array], shares: Sequence[float]) -> list[float]:
+    """Exact, of pieces that need not fit in memory together."""
+    spool = Spool(np.float64)
+    for piece in values:
+        spool.append(piece)
+    found: list[float] = np.quantile(spool.finish(), shares, overwrite_input=True).tolist()
+    return found

@@ -11,15 +11,16 @@ from ssdcache.errors import InputError
 _BINARY = {"B": 1} | {f"{prefix}iB": 1024 ** (n + 1) for n, prefix in enumerate("KMGTP")}
 _DECIMAL = {"B": 1} | {f"{prefix}B": 1000 ** (n + 1) for n, prefix in enumerate("kMGTP")}
 _BYTES = {unit.lower(): size for unit, size in (_BINARY | _DECIMAL).items()}
-_DAY_MS = 86_400_000
+MS_PER_DAY = 86_400_000
+_SHORTEST_MS = Decimal("1e-6")
 _MILLISECONDS: dict[str, Decimal | int] = {
     "us": Decimal("0.001"),
     "ms": 1,
     "s": 1000,
     "min": 60_000,
     "h": 3_600_000,
-    "d": _DAY_MS,
-    "y": 365 * _DAY_MS,
+    "d": MS_PER_DAY,
+    "y": 365 * MS_PER_DAY,
 }
 # No leading zeros: they are what is left of "1,024" once a comma list has been split.
 _QUANTITY = re.compile(
@@ -46,11 +47,11 @@ def parse_size(name: str, value: object) -> Size:
     forms = "rows (4096), bytes (64MiB) or a share of the trace's distinct rows (5%)"
     amount, unit = _quantity(name, value, forms)
     if unit == "%":
-        return Size(amount / 100, "share")
+        return Size(_at_most(name, value, amount, 10**6, "1,000,000%") / 100, "share")
     if unit in _BYTES:
-        return Size(amount * _BYTES[unit], "bytes")
+        return Size(Decimal(parse_bytes(name, value)), "bytes")
     if unit in ("", "rows") and amount == int(amount):
-        return Size(amount, "rows")
+        return Size(_at_most(name, value, amount, 10**15, "10^15 rows"), "rows")
     raise InputError(f"{name} cannot be {value!r}; give {forms}")
 
 
@@ -59,15 +60,27 @@ def parse_bytes(name: str, value: object) -> int:
     amount, unit = _quantity(name, value, forms)
     if amount and unit not in _BYTES:
         raise InputError(f"{name} cannot be {value!r}; give {forms}")
-    return int(amount * _BYTES.get(unit, 0))
+    return int(_at_most(name, value, amount * _BYTES.get(unit, 0), 2**60, "1024PiB"))
 
 
-def parse_duration_ms(name: str, value: object) -> float:
+def parse_duration_ms(name: str, value: object, most: str = "1d") -> float:
     forms = f"a time with its unit ({', '.join(_MILLISECONDS)}), such as 50ms"
-    amount, unit = _quantity(name, value, forms)
-    if amount and unit not in _MILLISECONDS:
-        raise InputError(f"{name} cannot be {value!r}; give {forms}")
-    return float(amount * _MILLISECONDS.get(unit, 0))
+
+    def milliseconds(written: object) -> Decimal:
+        amount, unit = _quantity(name, written, forms)
+        if amount and unit not in _MILLISECONDS:
+            raise InputError(f"{name} cannot be {value!r}; give {forms}")
+        return amount * _MILLISECONDS.get(unit, 0)
+
+    if 0 < milliseconds(value) < _SHORTEST_MS:
+        raise InputError(f"{name} must be 0 or at least 0.001us, not {value}")
+    return float(_at_most(name, value, milliseconds(value), milliseconds(most), most))
+
+
+def _at_most(name: str, value: object, amount: Decimal, most: Decimal | int, shown: str) -> Decimal:
+    if amount > most:
+        raise InputError(f"{name} must be at most {shown}, not {value}")
+    return amount
 
 
 def _quantity(name: str, value: object, forms: str) -> tuple[Decimal, str]:

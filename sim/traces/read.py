@@ -3,18 +3,17 @@
 import os
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from sim.options import DEFAULT_BATCH_SIZE, ReadOptions
 from sim.support.progress import Progress, silent
 from sim.support.units import counted, show_share
 from sim.traces.formats import Input, inputs_of
 from sim.traces.formats.files import DAMAGE, find_files
 from sim.traces.formats.memory import memory_sheet
-from sim.traces.options import DEFAULT_BATCH_SIZE, ReadOptions
 from sim.traces.prepare import mlperf
 from sim.traces.prepare.ahead import one_ahead
 from sim.traces.prepare.batching import StepCutter
@@ -30,6 +29,11 @@ from ssdcache.errors import InputError
 
 def read_trace(source: Any, options: ReadOptions, progress: Progress = silent) -> Trace:
     """`source` is a path, several, arrays, a data frame, or a trace that is already prepared."""
+    options = options.only(ReadOptions)
+    if options.tables and options.table_rows:
+        raise InputError("--tables and --table-rows both give heights; use one of them")
+    if options.step_column and options.batch_size:
+        raise InputError("--step-column and --batch-size both form steps; use one of them")
     if isinstance(source, Trace):
         return _unchanged(source, options)
     if options.model:
@@ -85,7 +89,7 @@ def _read(inputs: list[Input], files: list[str], options: ReadOptions, progress:
                     f"the values of {chosen.step!r} come back or go down, so the steps are not "
                     f"in order; --order-by {chosen.step} merges and sorts them"
                 )
-            return _read(inputs, files, replace(options, order_by=chosen.step), progress)
+            return _read(inputs, files, options.changed(order_by=chosen.step), progress)
         for parser in extractor.parsers.values():
             parser.check_lists()
         prepared = builder.finish(extractor.tables)
@@ -100,7 +104,7 @@ def _read(inputs: list[Input], files: list[str], options: ReadOptions, progress:
     reading = Reading(
         format=inputs[0].format,
         files=files,
-        options=options.given() | ({} if chosen.step else {"batch_size": batch_size}),
+        options=_as_json(options) | ({} if chosen.step else {"batch_size": batch_size}),
         left_out=chosen.left_out,
         notes=notes,
         warnings=[*first.warnings, *_warnings(extractor, options)],
@@ -121,6 +125,11 @@ def _unchanged(trace: Trace, options: ReadOptions) -> Trace:
             "apply; convert the original again"
         )
     return trace
+
+
+def _as_json(options: ReadOptions) -> dict[str, Any]:
+    given = {name: getattr(options, name) for name in options.declared if name in options.given()}
+    return given | ({"tables": options.tables.path} if options.tables else {})
 
 
 def _out_of_order(labels: list[Any], named_step: bool) -> bool:

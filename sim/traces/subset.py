@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from sim.support.scratch import Spool
+from sim.support.scratch import Spool, scratch_zeros
 from sim.traces.trace import Trace
 from ssdcache.arrays import Array
 
-_PIECE = 2**22
+_PIECE = 2**18
 
 
 def row_ids(trace: Trace) -> Array:
@@ -29,7 +29,7 @@ def subset(
     row_tables = trace.row_tables[keep]
     renumbered = np.cumsum(keep, dtype=np.uint32) - np.uint32(1)
     rows, counts = Spool(np.uint32), Spool(np.uint32)
-    starts = np.zeros(trace.steps + 1, np.int64)
+    starts = scratch_zeros(trace.steps + 1, np.int64)
     lookups = np.zeros(len(trace.tables))
     for first in range(0, len(trace.rows), _PIECE):
         piece = slice(first, first + _PIECE)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sim.support.scratch import scratch_zeros
+from sim.support.scratch import pieces, scratch_zeros
 from ssdcache.arrays import Array
 from ssdcache.jit.decorators import kernel
 
@@ -83,7 +83,7 @@ class Trace:
         return uses
 
     def step_lookups(self) -> Array:
-        sums = np.zeros(self.steps, np.int64)
+        sums = scratch_zeros(self.steps, np.int64)
         _sum_steps(self.counts, self.starts, sums)
         return sums
 
@@ -98,7 +98,8 @@ class Trace:
     def most_pinned(self, depth: int) -> int:
         """The most distinct rows that `depth + 1` consecutive steps hold."""
         if depth == 0:
-            return int(np.diff(self.starts).max())
+            parts = (self.starts[part.start : part.stop + 1] for part in pieces(0, self.steps))
+            return max(int(np.diff(starts).max()) for starts in parts)
         holders = np.zeros(self.distinct_rows, np.uint32)
         return _most_pinned(self.rows, self.starts, min(depth, self.steps), holders)
 

@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sim.commands.mrc.stack import Depths, stack_depths
-from sim.config.sweep import ladder, table_shapes
-from sim.options import CurveOptions, RowOptions
+from sim.config.sizes import table_shapes
+from sim.config.sweep import ladder
+from sim.config.warmup import first_scored, warmup_warnings
+from sim.options import Mrc
 from sim.results import document, frame_of
-from sim.support.lists import as_list
 from sim.support.ratios import complement
-from sim.support.units import counted, parse_size, show_share
+from sim.support.units import counted, show_share
 from sim.traces.subset import subset
 from sim.traces.trace import Trace
 from ssdcache.arrays import Array
-from ssdcache.checks import finite_number, whole_number
-from ssdcache.errors import InputError
+from ssdcache.checks import whole_number
 from ssdcache.jit.decorators import kernel
 from ssdcache.jit.hashing import mix
 
@@ -96,16 +96,13 @@ def miss_curves(
     ]
 
 
-def find_curves(trace: Trace, rows: RowOptions, options: CurveOptions) -> Curves:
-    row_bytes = max(shape.row_bytes for shape in table_shapes(trace, rows))
-    warmup = whole_number("--warmup", options.warmup, 0)
-    scored_from = warmup if warmup < trace.steps else 0
-    sizes = None
-    if options.cache is not None and str(options.cache).lower() != "auto":
-        asked = [parse_size("--cache", size) for size in as_list("--cache", options.cache)]
-        sizes = [
-            whole_number("--cache", size.rows(row_bytes, trace.distinct_rows), 1) for size in asked
-        ]
+def find_curves(trace: Trace, options: Mrc) -> Curves:
+    row_bytes = max(shape.row_bytes for shape in table_shapes(trace, options))
+    scored_from = first_scored(trace.steps, options.warmup)
+    sizes = [
+        whole_number("--cache", size.rows(row_bytes, trace.distinct_rows), 1)
+        for size in options.cache or ()
+    ]
     sample = None if options.sample is None else _sample(trace, options.sample)
     [whole] = miss_curves(trace, scored_from, by_table=False, sample=sample)
     tables = miss_curves(trace, scored_from, by_table=True, sample=sample)
@@ -117,12 +114,7 @@ def find_curves(trace: Trace, rows: RowOptions, options: CurveOptions) -> Curves
             for size in sizes or ladder(smallest, distinct_rows, _PRINTED_SIZES)
         ]
 
-    warnings = list(trace.reading.warnings)
-    if warmup > scored_from:
-        warnings.append(
-            f"The trace is too short to drop a warm-up of {counted(warmup, 'step')}, so "
-            "it is left whole."
-        )
+    warnings = [*trace.reading.warnings, *warmup_warnings(trace.steps, options.warmup)]
     sampled_rows = sample[0].distinct_rows if sample else None
     if sampled_rows is not None and sampled_rows < min(_TRUSTED_SAMPLE, trace.distinct_rows):
         warnings.append(
@@ -141,7 +133,7 @@ def find_curves(trace: Trace, rows: RowOptions, options: CurveOptions) -> Curves
         config={
             "policy": "lru",
             "prefetch": "none",
-            "warmup": warmup,
+            "warmup": options.warmup,
             "sample": options.sample,
             "row_bytes": row_bytes,
         }
@@ -167,8 +159,6 @@ def _sample(trace: Trace, rate: float) -> tuple[Trace, Array]:
 
     Every kept row then stands for about as many uses, so none can tilt the curve by its luck.
     """
-    if not 1e-6 <= finite_number("--sample", rate) <= 1:
-        raise InputError(f"--sample must be a rate from 0.000001 to 1, not {rate}")
     heat = np.maximum(trace.uses() * (trace.distinct_rows / len(trace.rows)), 1)
     weights = np.maximum(np.rint(1 / (rate * heat)), 1).astype(np.uint64)
     keep = mix(trace.keys.astype(np.uint64) + np.uint64(1)) % weights == 0

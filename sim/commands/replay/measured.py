@@ -8,10 +8,12 @@ import psutil
 
 from sim.config.device import CLASSES, Device
 from sim.config.setup import Setup
-from sim.model.timeline import QueueTimes, stalls
-from sim.model.totals import Totals, speed
+from sim.model.sums import speed
+from sim.model.timeline import new_queue_times, stalls
 from sim.support.ratios import ratio
+from sim.support.scratch import pieces
 from sim.support.units import counted, show_number, show_rate, show_share
+from sim.totals import Totals
 from ssdcache.arrays import Array
 from ssdcache.runtime.ticket import Values
 
@@ -24,14 +26,17 @@ def measured_speed(records: Array, steps: Array, setup: Setup) -> Totals:
 
     def waits(without: str = "") -> Array:
         reading, writing, computing = (cause != without for cause in _CAUSES)
-        queue = records[None]
-        own_reads = np.maximum(queue["read_duration_ms"] - queue["speculative_duration_ms"], 0)
-        victim_writes = queue["write_duration_ms"] - queue["pad_write_duration_ms"]
-        times = QueueTimes(
-            reading * own_reads + computing * (queue["prefetch_duration_ms"] - own_reads),
-            writing * victim_writes + reading * queue["speculative_duration_ms"],
-            writing * queue["pad_write_duration_ms"],
-        )
+        times = new_queue_times(1, len(records))
+        for part in pieces(0, len(records)):
+            own = records[part]
+            own_reads = np.maximum(own["read_duration_ms"] - own["speculative_duration_ms"], 0)
+            planning = own["prefetch_duration_ms"] - own_reads
+            victims = own["write_duration_ms"] - own["pad_write_duration_ms"]
+            times.until_ready[0, part] = reading * own_reads + computing * planning
+            times.after_ready[0, part] = (
+                writing * victims + reading * own["speculative_duration_ms"]
+            )
+            times.at_end[0, part] = writing * own["pad_write_duration_ms"]
         return stalls(times, setup.cache.prefetch.depth, setup.step_time_ms)[-len(steps) :]
 
     overruns = int(np.count_nonzero(steps["compute_duration_ms"] > setup.step_time_ms))

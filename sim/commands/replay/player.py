@@ -8,8 +8,8 @@ import numpy as np
 
 from sim.commands.replay.contents import Checked, Unchecked
 from sim.config.setup import Setup
-from sim.counting.predictors import new_predictor
 from sim.counting.warm_start import WarmStart
+from sim.model.sums import step_table
 from sim.support.progress import Progress
 from sim.support.scratch import scratch_zeros
 from sim.traces.trace import Trace
@@ -25,12 +25,6 @@ from ssdcache.stats.process import HAS_DEVICE_COUNTERS
 from ssdcache.store.store import Store
 
 _UNMEASURED = () if HAS_DEVICE_COUNTERS else ("device_read_bytes", "device_written_bytes")
-_RECORD = np.dtype(
-    [
-        (m.name, float if m.unit == "ms" or m.name in _UNMEASURED else np.int64)
-        for m in METRICS.values()
-    ]
-)
 
 
 class Played(NamedTuple):
@@ -50,8 +44,8 @@ def play(
 ) -> Played:
     """Closes the store, however it ends."""
     cache, first = setup.cache, setup.cache.warm_start
-    start, predictor = WarmStart(trace, cache), new_predictor(trace, cache.prefetch)
-    records = scratch_zeros(trace.steps - first, _RECORD)
+    start, predictor = WarmStart(trace, cache), cache.prefetch.predictor(trace)
+    records = step_table(METRICS, first, trace.steps - first, _UNMEASURED)
     compute_ms = scratch_zeros(len(records), float)
     scored_from = setup.scored_from(trace)
 
@@ -59,7 +53,7 @@ def play(
         at = number - bool(first)
         if at >= 0:
             values["compute_duration_ms"] = compute_ms[at]
-            records[at] = tuple(values.get(name, np.nan) for name in METRICS)
+            records[at] = first + at, *(values.get(name, np.nan) for name in METRICS)
             if first + at >= scored_from:
                 reporting.add(first + at, values)
 
@@ -80,7 +74,7 @@ def play(
         requests = map(request, range(first, trace.steps))
         for at, step in enumerate(steps(engine, requests, cache.prefetch.depth)):
             entered = now_ms()
-            contents.compute(step, first + at, setup.mode == "train")
+            contents.compute(step, first + at, setup.run.mode == "train")
             compute_ms[at] = now_ms() - entered
             progress("Replaying", at + 1, len(records))
             if (left_ms := entered + setup.step_time_ms - now_ms()) > 0:

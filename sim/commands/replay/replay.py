@@ -17,60 +17,49 @@ from sim.commands.replay.scratch_store import (
     fill_store,
     plan_store,
 )
-from sim.config.prefetch import parse_prefetch
+from sim.commands.simulate import compared
+from sim.config.prefetchers import parse_prefetch
 from sim.config.setup import Setup
 from sim.config.sharding import RankTraces
+from sim.config.sweep import Sweep
 from sim.counting.driver import Counts
-from sim.counting.executors import Task, run_task
+from sim.counting.tasks import Task, run_task
 from sim.model import advice
 from sim.model.summary import summarise
-from sim.model.totals import step_table, sum_up
-from sim.options import ReplayOptions, StoreOptions
-from sim.results import Figures, Run
+from sim.model.sums import sum_up
+from sim.options import JobOptions, Replay, StoreOptions
+from sim.results import Figures, Result, Run
 from sim.support.progress import Progress, silent
 from sim.support.scratch import scratch_folder
+from sim.support.units import parse_bytes
+from sim.totals import complete, names_in
 from sim.traces.trace import Trace
-from ssdcache.checks import whole_number
 from ssdcache.errors import Error
 from ssdcache.rows.buffers import check_fits_in_memory
 from ssdcache.stats.delivery import Reporting
-from ssdcache.stats.metrics import METRICS
 from ssdcache.store.store import Store
 
-# What the model says of a drive, which a replay reports only for a drive that was named.
-_OF_THE_DEVICE = (
-    "dwpd",
-    "ssd_life_days",
-    "ssd_life_days_low",
-    "ssd_life_days_high",
-    "wear_factors",
-    "drive_utilisation",
-    "drive_headroom",
-    "drives_for_speed",
-    "drives_for_endurance",
-    "drives_for_capacity",
-)
+
+def replay_trace(trace: Trace, options: Replay) -> Result:
+    sweep = Sweep(trace, options, options, JobOptions(ranks=1))
+    setups, replayer = sweep.setups(), _Replayer(sweep.rank_traces, options)
+    return compared(sweep, setups, [replayer.run(setup, options.progress) for setup in setups])
 
 
-class Replayer:
-    def __init__(
-        self,
-        rank_traces: RankTraces,
-        store: StoreOptions,
-        options: ReplayOptions,
-        device_named: bool,
-    ) -> None:
+class _Replayer:
+    def __init__(self, rank_traces: RankTraces, options: Replay) -> None:
         self._rank_traces = rank_traces
         self._trace = rank_traces.trace
-        self._store = store
         self._options = options
-        self._seed = whole_number("--seed", options.seed, 0)
-        self._device_named = device_named
+        self._device_named = options.device is not None
 
-    def run(self, setup: Setup, progress: Progress = silent) -> Run:
-        config = setup.to_dict(self._trace) | asdict(self._store)
-        config |= {"store_dir": self._store.store_dir and str(self._store.store_dir)}
-        config |= {"verify": self._options.verify, "seed": self._seed}
+    def run(self, setup: Setup, progress: Progress) -> Run:
+        options, given = self._options, self._options.given()
+        config = setup.to_dict(self._trace)
+        for name, option in StoreOptions.declared.items():
+            sized = option.parse is parse_bytes
+            config[name] = given.get(name, option.default) if sized else getattr(options, name)
+        config |= {"verify": options.verify, "seed": options.seed}
         if not self._device_named:
             config["device"] = None
         try:
@@ -80,7 +69,7 @@ class Replayer:
 
     def _run(self, setup: Setup, config: Figures, progress: Progress) -> Run:
         trace, row_bytes = self._trace, setup.shape.row_bytes
-        plan = plan_store(trace, row_bytes, self._store)
+        plan = plan_store(trace, row_bytes, self._options)
         reporting = Reporting(self._options.reporters, self._options.report_every, row_bytes)
         # Simulating first costs next to nothing, and says how much memory and space to ask for.
         counts = run_task(self._rank_traces, Task(setup.cache, 0, setup.scored_from(trace)))
@@ -91,7 +80,7 @@ class Replayer:
         )
         in_a_step = counts.records["pad_rows"].max() + 4 * counts.records["requested_indices"].max()
         check_fits_in_memory(held + int(in_a_step), row_bytes)
-        with scratch_folder(self._store.store_dir, "--store-dir") as folder:
+        with scratch_folder(self._options.store_dir, "--store-dir") as folder:
             written = int(counts.records["rows_written"].sum()) + counts.dirty_at_end
             check_free_space(folder, plan, row_bytes, written)
             progress("Compiling", 0, None)
@@ -116,20 +105,22 @@ class Replayer:
         reporting: Reporting,
         progress: Progress,
     ) -> tuple[Played, dict[str, Any]]:
-        contents = (Checked if self._options.verify else Unchecked)(trace, setup.shape, self._seed)
-        preloaded = setup.init == "preload"
-        store = Store(folder, contents.shape, self._seed, plan.settings, True, log=False)
+        contents = (Checked if self._options.verify else Unchecked)(
+            trace, setup.shape, self._options.seed
+        )
+        preloaded = setup.run.init == "preload"
+        store = Store(folder, contents.shape, self._options.seed, plan.settings, True, log=False)
         with closing(store):
             keys = trace.keys if preloaded else trace.keys[:0]
             fill_store(store, keys, plan.filler_rows, contents.initial, progress)
             played = play(trace, setup, store, contents, reporting, progress)
         facts = asdict(store.settings) | {
-            "page_cache": self._store.page_cache,
+            "page_cache": self._options.page_cache,
             "size_bytes": plan.size_bytes,
         }
         if isinstance(contents, Checked):
             with closing(
-                Store(folder, contents.shape, self._seed, plan.settings, False)
+                Store(folder, contents.shape, self._options.seed, plan.settings, False)
             ) as reopened:
                 contents.check_store(reopened, preloaded)
             facts["verified"] = {"lookups": contents.lookups_checked, "rows": contents.rows_checked}
@@ -147,7 +138,9 @@ class Replayer:
             row_tables=np.zeros(100, np.uint16),
         )
         prefetch = (
-            parse_prefetch("history:1") if setup.cache.prefetch.predicts else setup.cache.prefetch
+            parse_prefetch("history:1")
+            if setup.cache.prefetch.kind.predicts
+            else setup.cache.prefetch
         )
         cache = replace(
             setup.cache,
@@ -159,7 +152,7 @@ class Replayer:
         quiet = Reporting((), 1, 0)
         self._play(
             tiny,
-            replace(setup, cache=cache, step_time_ms=0),
+            replace(setup, run=setup.run.changed(warm_start=0), cache=cache, step_time_ms=0),
             plan._replace(filler_rows=0),
             folder,
             quiet,
@@ -170,8 +163,7 @@ class Replayer:
         self, setup: Setup, config: Figures, counts: Counts, played: Played, store: dict[str, Any]
     ) -> Run:
         trace, records = self._trace, played.records
-        columns = {name: records[name] for name in METRICS}
-        steps = step_table(columns, setup.cache.warm_start, setup.scored_from(trace))
+        steps = records[setup.scored_from(trace) - setup.cache.warm_start :]
         real = sum_up(steps) | measured.measured_speed(records, steps, setup)
         real |= measured.store_figures(records, real, played.closing_flush, store["size_bytes"])
         real |= {"elapsed_ms": played.elapsed_ms, "statistics_ms": played.statistics_ms}
@@ -180,7 +172,7 @@ class Replayer:
         summary = summarise(
             self._rank_traces, setup, [counts._replace(records=records)], amplification
         )
-        totals = summary.totals | real
+        totals = complete(summary.totals | real, "replay")
         details = {
             "basis": {
                 "counters": "measured",
@@ -197,7 +189,7 @@ class Replayer:
             errors = measured.prediction_errors(summary.totals, real)
             details["prediction"] = {"basis": setup.device.basis, **errors}
         else:
-            totals |= dict.fromkeys(_OF_THE_DEVICE)
+            totals |= dict.fromkeys(names_in("device"))
         warnings = list(advice.warnings(trace, setup, summary, counts.unknown_keys))
         warnings += measured.warnings(
             steps, totals, store, setup.device if self._device_named else None

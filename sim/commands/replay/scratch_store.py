@@ -2,7 +2,6 @@
 
 import shutil
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +11,7 @@ import psutil
 from sim.model.memory import write_buffer_bytes
 from sim.options import StoreOptions
 from sim.support.progress import Progress
-from sim.support.units import parse_bytes, show_bytes
+from sim.support.units import show_bytes
 from sim.traces.trace import Trace
 from ssdcache.arrays import Array
 from ssdcache.errors import InputError
@@ -32,20 +31,16 @@ class StorePlan(NamedTuple):
 
 
 def plan_store(trace: Trace, row_bytes: int, options: StoreOptions) -> StorePlan:
-    wanted = parse_bytes("--store-size", options.store_size or 0)
-    filler_rows = max(wanted // row_bytes - trace.distinct_rows, 0)
+    filler_rows = max((options.store_size or 0) // row_bytes - trace.distinct_rows, 0)
     size_bytes = (trace.distinct_rows + filler_rows) * row_bytes
+    write_buffer = options.write_buffer
     settings = StoreSettings(
         shards=options.shards,
         read_threads=options.read_threads,
         direct_io=not options.page_cache,
-        write_buffer_bytes=write_buffer_bytes(size_bytes),
-        block_cache_bytes=parse_bytes("--block-cache", options.block_cache),
+        write_buffer_bytes=write_buffer_bytes(size_bytes) if write_buffer is None else write_buffer,
+        block_cache_bytes=options.block_cache,
     )
-    if options.write_buffer is not None:
-        settings = replace(
-            settings, write_buffer_bytes=parse_bytes("--write-buffer", options.write_buffer)
-        )
     return StorePlan(settings, filler_rows, size_bytes)
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from sim.config.setup import Setup
-from sim.model import memory
+from sim.config.sizes import table_rows
 from sim.traces.trace import Trace
 from ssdcache.rows.shape import TAG_BYTES
 
@@ -15,9 +15,9 @@ def resident_rule(trace: Trace, setup: Setup, held_rows: int) -> str | None:
     """
     hottest = np.argsort(-trace.uses(), kind="stable")[: held_rows * setup.cache.ranks]
     in_cache = np.bincount(trace.row_tables[hottest], minlength=len(trace.tables))
-    sizes = np.array(memory.table_rows(trace), float) * setup.table_row_bytes
+    sizes = np.array(table_rows(trace), float) * setup.table_row_bytes
     savings = (in_cache * (setup.shape.row_bytes + TAG_BYTES) - sizes) * (
-        np.array(setup.cache.tiers) != "hbm"
+        np.array([tier.cached for tier in setup.cache.tiers])
     )
     thresholds, groups = np.unique(sizes, return_inverse=True)
     saved = np.cumsum(np.bincount(groups, savings))

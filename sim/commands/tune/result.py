@@ -11,6 +11,9 @@ from sim.traces.trace import Trace
 if TYPE_CHECKING:
     import pandas as pd
 
+# For each policy, points with `cache_rows` and `hit_rate`.
+HitRates = dict[str, list[dict[str, Any]]]
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Tuning:
@@ -30,9 +33,10 @@ class Tuning:
     simulations: int
     """How many it took to find the recommendation, without the alternatives."""
     placement_map: list[dict[str, Any]]
-    _curves: Callable[[], dict[str, list[dict[str, Any]]]] = field(repr=False)
+    _tried: HitRates = field(repr=False)
+    _curves: Callable[[], HitRates] = field(repr=False)
 
-    def miss_curves(self) -> dict[str, list[dict[str, Any]]]:
+    def miss_curves(self) -> HitRates:
         """Simulates the listed policies, and `belady`, at sizes around the one that was found."""
         return self._curves()
 
@@ -46,7 +50,7 @@ class Tuning:
 
     def to_dict(self) -> dict[str, Any]:
         plain = {
-            name: value for name, value in vars(self).items() if name not in ("trace", "_curves")
+            name: value for name, value in vars(self).items() if name != "trace" and name[0] != "_"
         }
         plain["runs"] = [run.to_dict() for run in self.runs]
         for name in ("recommendation", "closest"):

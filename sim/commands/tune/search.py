@@ -1,18 +1,22 @@
 """Finds the smallest L1 for one policy, prefetcher, L2 and placement."""
 
 from bisect import bisect_left
+from collections import defaultdict
 from dataclasses import replace
 from typing import NamedTuple
 
 from sim.commands.mrc.curve import MissCurve, miss_curves
 from sim.commands.simulate import predicted_run, tasks_of
+from sim.commands.tune.result import HitRates
 from sim.commands.tune.targets import Targets
-from sim.config.setup import Setup
-from sim.config.sweep import Sweep
+from sim.config.setup import CacheSetup, Setup
+from sim.config.sweep import Sweep, ladder
 from sim.counting.driver import Counts
-from sim.counting.executors import Executor, Task
+from sim.counting.tasks import Executor, Task
+from sim.model import memory
 from sim.results import Run
 from sim.support.progress import Progress, silent
+from sim.support.ratios import complement
 from sim.traces.trace import Trace
 from ssdcache.errors import Error
 from ssdcache.rows.shape import TAG_BYTES
@@ -46,6 +50,7 @@ class Search:
         self._executor = executor
         self._progress = progress
         self._counted: dict[Task, Counts | Error] = {}
+        self._hit_rates: dict[CacheSetup, float | None] = {}
         self._curves: dict[Trace, MissCurve] = {}
 
     def trial(self, setup: Setup) -> Trial:
@@ -57,7 +62,23 @@ class Search:
         run = predicted_run(self._sweep.rank_traces, setup, [self._counted[task] for task in tasks])
         if run.error:
             raise run.error
+        self._hit_rates[setup.cache] = run.totals.hit_rate
         return Trial(setup, run, self._targets.met(setup, run))
+
+    def tried(self, found: Setup) -> HitRates:
+        """What is known by now of setups like that one, and so costs no further simulation."""
+        traces = self._sweep.cached_traces(found)
+        lru = [self._curve(trace, found) for trace in traces]
+        distinct, uses = max(t.distinct_rows for t in traces), sum(curve.uses for curve in lru)
+        rows = found.cache.cache_rows
+        curves: HitRates = defaultdict(list)
+        for size in ladder(min(rows // 4, distinct // 16), max(distinct, rows), 16):
+            hit_rate = complement(sum(curve.misses(size) for curve in lru), uses)
+            curves["lru without lookahead"].append({"cache_rows": size, "hit_rate": hit_rate})
+        for cache, hit_rate in self._hit_rates.items():
+            if (cache.prefetch, cache.tiers) == (found.cache.prefetch, found.cache.tiers):
+                curves[cache.policy].append({"cache_rows": cache.cache_rows, "hit_rate": hit_rate})
+        return dict(curves)
 
     def smallest_l1(self, setup: Setup) -> Trial:
         """The smallest size not known to miss a target, whose next smaller one is; or the largest.
@@ -92,8 +113,10 @@ class Search:
         distinct = max(trace.distinct_rows for trace in self._sweep.cached_traces(setup))
         # Rows fall unevenly on sets, so holding them all takes room to spare.
         largest = distinct * 2 + set_rows if set_rows > 1 else distinct
-        if setup.hbm_budget is not None:
-            left = setup.hbm_budget - self._sweep.resident_bytes(setup)
+        if setup.job.hbm_budget is not None:
+            wholes = (self._sweep.rank_traces.get(setup.cache, r) for r in range(setup.cache.ranks))
+            resident = (memory.hbm(each.whole, setup, 0)["hbm_tables_bytes"] for each in wholes)
+            left = setup.job.hbm_budget - max(resident)
             largest = min(largest, left // (setup.shape.row_bytes + TAG_BYTES))
         sizes = [setup.cache.spec.capacity(largest)]
         while below := smaller(sizes[-1], set_rows):

@@ -4,17 +4,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from sim.config.setup import Setup
-from sim.model.wear import MS_PER_DAY
 from sim.options import TargetOptions
 from sim.results import Run
-from sim.support.units import parse_duration_ms, show_days, show_share
-from ssdcache.checks import finite_number
+from sim.support.units import MS_PER_DAY
+from sim.totals import show
 from ssdcache.errors import InputError
 
-_SHOWN = {
-    "hit_rate": ("a hit rate of", show_share),
-    "offload_efficiency": ("an efficiency of", show_share),
-    "ssd_life_days": ("a drive life of", show_days),
+_SPOKEN = {
+    "hit_rate": "a hit rate of",
+    "offload_efficiency": "an efficiency of",
+    "ssd_life_days": "a drive life of",
 }
 
 
@@ -66,30 +65,21 @@ class Targets:
 
     def __str__(self) -> str:
         return " and ".join(
-            f"{_SHOWN[name][0]} {show(name, least)}" for name, least in self.least.items()
+            f"{_SPOKEN[name]} {show(name, least)}" for name, least in self.least.items()
         )
 
 
-def show(name: str, value: float | None) -> str:
-    return _SHOWN[name][1](value)
-
-
 def targets_of(options: TargetOptions, setup: Setup) -> Targets:
-    least = {}
-    for name, flag, value in (
-        ("hit_rate", "--hit-rate", options.hit_rate),
-        ("offload_efficiency", "--efficiency", options.efficiency),
-    ):
-        if value is not None:
-            least[name] = finite_number(flag, value)
-            if not 0 < value <= 1:
-                raise InputError(f"{flag} must be above 0 and at most 1, such as 0.9; not {value}")
-    if options.ssd_life is not None:
-        least["ssd_life_days"] = parse_duration_ms("--ssd-life", options.ssd_life) / MS_PER_DAY
+    asked = {
+        "hit_rate": options.hit_rate,
+        "offload_efficiency": options.efficiency,
+        "ssd_life_days": options.ssd_life and options.ssd_life / MS_PER_DAY,
+    }
+    least = {name: value for name, value in asked.items() if value is not None}
     if not least:
         raise InputError("give a target: --hit-rate 0.9, --efficiency 0.95 or --ssd-life 5y")
     if least.keys() != {"hit_rate"} and (
         setup.step_time_basis == "assumed" or not setup.step_time_ms
     ):
         raise InputError("--efficiency and --ssd-life need your model's --step-time, above 0")
-    return Targets(least, ("ssd", True) in zip(setup.cache.tiers, setup.cache.trained, strict=True))
+    return Targets(least, setup.cache.writes_to_drive)

@@ -10,17 +10,20 @@ from typing import Any
 from sim.commands.simulate import simulate_setups
 from sim.commands.tune import settings, verdicts
 from sim.commands.tune.resident import resident_rule
-from sim.commands.tune.result import Tuning
+from sim.commands.tune.result import HitRates, Tuning
 from sim.commands.tune.search import Search, Trial, resized, smaller
 from sim.commands.tune.targets import Targets, targets_of
 from sim.config.placement import Scores
-from sim.config.prefetch import parse_prefetch
-from sim.config.setup import Setup, unsupported
+from sim.config.prefetchers import parse_prefetch
+from sim.config.setup import Setup
+from sim.config.sizes import L2_OVERHEAD_BYTES
 from sim.config.sweep import Sweep, ladder
-from sim.counting.executors import Executor, open_executor
+from sim.counting.executors import open_executor
+from sim.counting.tasks import Executor
 from sim.model import memory
-from sim.options import JobOptions, RunOptions, TargetOptions
-from sim.support.progress import Progress
+from sim.model.ranking import cost
+from sim.options import ExecutorOptions, Tune
+from sim.traces.trace import Trace
 from ssdcache.errors import InputError
 from ssdcache.planner.policies import POLICIES
 
@@ -28,17 +31,21 @@ _L2_SHARES = (0, 1 / 8, 1 / 4, 1 / 2, 1)
 _BETTER_POLICIES = ("lru", "s3fifo", "arc")
 
 
-def tune_sweep(
-    sweep: Sweep, run: RunOptions, options: TargetOptions, executor: Executor, progress: Progress
-) -> Tuning:
-    if run.cache is not None or run.load_factor is not None or run.l2:
+def tune_trace(trace: Trace, options: Tune) -> Tuning:
+    sweep = Sweep(trace, options, options, options)
+    with open_executor(sweep.rank_traces, options) as executor:
+        return _tune(sweep, options, executor)
+
+
+def _tune(sweep: Sweep, options: Tune, executor: Executor) -> Tuning:
+    if options.cache is not None or options.load_factor or any(size.amount for size in options.l2):
         raise InputError(
             "tune finds the sizes itself; limit them with --hbm-budget and --dram-budget"
         )
     if len(sweep.devices) > 1 or len(sweep.step_times) > 1:
         raise InputError("tune takes one --device and one --step-time")
     targets = targets_of(options, sweep.base)
-    search = Search(sweep, targets, executor, progress)
+    search = Search(sweep, targets, executor, options.progress)
     frontiers = []
     for policy, prefetch in sweep.pairs:
         # Tables are placed in what the steps in flight, which HBM must hold, leave of its budget.
@@ -46,9 +53,9 @@ def tune_sweep(
             trace.most_pinned(prefetch.depth) for trace in sweep.cached_traces(sweep.base)
         )
         setup = sweep.setup(
-            policy, prefetch, in_flight * (set(sweep.base.cache.tiers) != {"hbm"}), 0
+            policy, prefetch, in_flight * any(tier.cached for tier in sweep.base.cache.tiers), 0
         )
-        setup = replace(setup, drives=max(sweep.drives))
+        setup = replace(setup, drives=max(options.drives))
         frontiers.append(
             [
                 search.smallest_l1(resized(setup, l2_rows=rows))
@@ -56,12 +63,12 @@ def tune_sweep(
             ]
         )
 
-    def cost(trial: Trial) -> tuple[Any, ...]:
+    def order(trial: Trial) -> tuple[Any, ...]:
         shortfall = 0 if trial.met else 1 + targets.strain(trial.setup, trial.run)
-        return shortfall, trial.run.totals.hbm_bytes, trial.run.totals.dram_bytes
+        return shortfall, *cost(trial.run)
 
-    bests = [min(frontier, key=cost) for frontier in frontiers]
-    winner = bests.index(min(bests, key=cost))
+    bests = [min(frontier, key=order) for frontier in frontiers]
+    winner = bests.index(min(bests, key=order))
     if bests[winner].met:
         bests[winner] = _trimmed(search, bests[winner])
     best, simulations = bests[winner], search.simulations
@@ -83,21 +90,22 @@ def tune_sweep(
         ssd_needed=ssd_needed,
         simulations=simulations,
         placement_map=sweep.scores.resolved(),
-        _curves=partial(_miss_curves, sweep, best.setup),
+        _tried=search.tried(best.setup),
+        _curves=partial(_miss_curves, sweep, best.setup, options.only(ExecutorOptions)),
     )
 
 
 def _l2_sizes(sweep: Sweep, setup: Setup, targets: Targets) -> list[int]:
     """L2 spares the drive, but changes nothing about L1's hit rate."""
-    if setup.dram_budget is None or targets.least.keys() == {"hit_rate"}:
+    if setup.job.dram_budget is None or targets.least.keys() == {"hit_rate"}:
         return [0]
     traces = sweep.cached_traces(setup)
     used = [sum(memory.dram(trace, setup).values()) for trace in traces]
     per_host = setup.ranks_per_host
-    left = setup.dram_budget - max(
+    left = setup.job.dram_budget - max(
         sum(used[at : at + per_host]) for at in range(0, len(used), per_host)
     )
-    affordable = max(left, 0) // per_host // (setup.shape.row_bytes + memory.L2_OVERHEAD_BYTES)
+    affordable = max(left, 0) // per_host // (setup.shape.row_bytes + L2_OVERHEAD_BYTES)
     largest = min(affordable, max(trace.distinct_rows for trace in traces))
     return sorted({int(largest * share) for share in _L2_SHARES})
 
@@ -137,7 +145,7 @@ def _alternatives(
                 trial,
             )
     for policy in _BETTER_POLICIES:
-        if (policy, cache.prefetch) not in sweep.pairs and not unsupported(policy, cache.prefetch):
+        if (policy, cache.prefetch) not in sweep.pairs and not cache.prefetch.refusal(policy):
             yield f"--policy {policy}", search.smallest_l1(resized(setup, policy=policy))
     deeper = parse_prefetch(f"lookahead:{max(2 * cache.prefetch.depth, 1)}")
     if (cache.policy, deeper) not in sweep.pairs:
@@ -157,7 +165,7 @@ def _alternatives(
                 yield f"--place {rule}", trial
 
 
-def _miss_curves(sweep: Sweep, setup: Setup) -> dict[str, list[dict[str, Any]]]:
+def _miss_curves(sweep: Sweep, setup: Setup, where: ExecutorOptions) -> HitRates:
     found = setup.cache.cache_rows
     distinct = max(trace.distinct_rows for trace in sweep.cached_traces(setup))
     sizes = sorted({found, *ladder(min(found // 4, distinct // 16), max(distinct, found))})
@@ -166,10 +174,10 @@ def _miss_curves(sweep: Sweep, setup: Setup) -> dict[str, list[dict[str, Any]]]:
         resized(setup, policy=policy, cache_rows=POLICIES[policy].capacity(size), l2_rows=0)
         for policy in policies
         for size in sizes
-        if not unsupported(policy, setup.cache.prefetch)
+        if not setup.cache.prefetch.refusal(policy)
     ]
     curves = defaultdict(list)
-    with open_executor(sweep.rank_traces, JobOptions()) as executor:
+    with open_executor(sweep.rank_traces, where) as executor:
         for run in simulate_setups(sweep.rank_traces, setups, executor):
             if not run.error:
                 curves[run.config.policy].append(

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from sim.commands.tune.search import Trial
-from sim.commands.tune.targets import Targets, show
-from sim.config.placement import TIERS
+from sim.commands.tune.targets import Targets
 from sim.config.sweep import Sweep
 from sim.model import memory
-from sim.model.totals import MIN_STEADY_STEPS
+from sim.model.sums import MIN_STEADY_STEPS
 from sim.support.ratios import complement
 from sim.support.units import counted, show_bytes, show_share
+from sim.totals import show
 
 
 def verdict(best: Trial, targets: Targets) -> str:
@@ -31,20 +31,20 @@ def ssd_needed(sweep: Sweep, best: Trial) -> tuple[bool, str]:
     """Whether the tables have to be offloaded at all and, if not, why not."""
     setup = best.setup
     sizes = [
-        memory.table_bytes(sweep.rank_traces.get(setup.cache, rank).whole, setup, *TIERS)
+        memory.table_bytes(sweep.rank_traces.get(setup.cache, rank).whole, setup, bool)
         for rank in range(setup.cache.ranks)
     ]
     per_host = setup.ranks_per_host
     host_bytes = max(sum(sizes[at : at + per_host]) for at in range(0, len(sizes), per_host))
     tables = "the tables" if sweep.trace.declared_rows else "the rows of this trace"
-    if not {"ssd", "readonly"} & set(setup.cache.tiers):
+    if not any(tier.on_drive for tier in setup.cache.tiers):
         return False, "No SSD is needed: every table is placed in memory."
-    if max(sizes) <= max(setup.hbm_budget or 0, best.met * best.run.totals.hbm_bytes):
+    if max(sizes) <= max(setup.job.hbm_budget or 0, best.met * best.run.totals.hbm_bytes):
         return (
             False,
             f"No SSD is needed: {tables} fit in {show_bytes(max(sizes))} of HBM (--place hbm:inf).",
         )
-    if host_bytes <= (setup.dram_budget or 0):
+    if host_bytes <= (setup.job.dram_budget or 0):
         return (
             False,
             f"No SSD is needed: {tables} fit in {show_bytes(host_bytes)} of "
@@ -60,7 +60,7 @@ def _reasons(closest: Trial, targets: Targets) -> Iterator[str]:
             f"the closest setup needs {show_bytes(totals[f'{name}_bytes'])} "
             f"of {name.upper()}, over the budget"
         )
-    within = "within the budget " if setup.hbm_budget is not None else ""
+    within = "within the budget " if setup.job.hbm_budget is not None else ""
     if "hit_rate" in short:
         cap = complement(totals.cold_misses, totals.unique_indices) or 0
         if cap < targets.least["hit_rate"]:

@@ -9,7 +9,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from sim.traces.options import ReadOptions
+from sim.options import ReadOptions
 from ssdcache.checks import one_of
 from ssdcache.errors import InputError
 

@@ -2,10 +2,8 @@
 
 import io
 import math
-import mmap
 import shutil
 import struct
-import sys
 import tempfile
 import zipfile
 import zlib
@@ -15,13 +13,12 @@ from typing import IO
 
 import numpy as np
 
+from sim.support.mapping import map_file
 from sim.traces.formats.files import ALWAYS_ALLOWED_BYTES, MAX_EXPANSION, is_compressed, open_bytes
 from ssdcache.arrays import Array
 from ssdcache.errors import InputError
 
 _LOCAL_HEADER_BYTES = 30
-# Without it Linux refuses a private map larger than memory. Python names it from 3.13 on.
-_NO_RESERVE = 0x4000 if sys.platform == "linux" else 0
 
 
 def open_seekable(path: Path) -> IO[bytes]:
@@ -32,17 +29,9 @@ def open_seekable(path: Path) -> IO[bytes]:
         return _copied(stream)
 
 
-def map_bytes(file: IO[bytes]) -> Array:
-    """Writes, which there are none of, would stay private; numba then sees an ordinary array."""
-    if not file.seek(0, 2):
-        return np.zeros(0, np.uint8)
-    file.seek(0)
-    return np.frombuffer(mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE | _NO_RESERVE), np.uint8)
-
-
 def zip_members(file: IO[bytes]) -> dict[str, Array]:
     """Each member's bytes, checked against its checksum."""
-    whole = map_bytes(file)
+    whole = map_file(file)
     members = {}
     try:
         with zipfile.ZipFile(file) as archive:
@@ -55,7 +44,7 @@ def zip_members(file: IO[bytes]) -> dict[str, Array]:
                         members[member.filename] = _stored(whole, member)
                     else:
                         with _copied(stream) as copy:
-                            members[member.filename] = map_bytes(copy)
+                            members[member.filename] = map_file(copy)
     except (NotImplementedError, RuntimeError, UnicodeError, OverflowError) as error:
         raise zipfile.BadZipFile(error) from error
     return members

@@ -4,9 +4,9 @@ from collections.abc import Generator, Mapping
 
 import numpy as np
 
+from sim.options import ReadOptions
+from sim.tables import MAX_TABLES
 from sim.traces.formats.sheet import Batch, Jagged, Sheet, batch_slices
-from sim.traces.options import ReadOptions
-from sim.traces.tables import MAX_TABLES, read_tables_file
 from ssdcache.arrays import Array
 from ssdcache.errors import InputError
 
@@ -74,7 +74,7 @@ def _feature_names(arrays: Mapping[str, Array], options: ReadOptions, bags: int)
     elif "stride" in arrays and arrays["stride"].size == 1:
         count = max(bags // max(int(arrays["stride"].item()), 1), 1)
     elif options.tables:
-        count = sum(len(spec.features) for spec in read_tables_file(options.tables))
+        count = len(options.tables.features)
     elif len(options.table_rows or ()) > 1 and not options.columns:
         count = len(options.table_rows or ())
     else:

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import numpy as np
 
+from sim.options import ReadOptions
 from sim.traces.formats.archive import open_seekable, parse_npy, zip_members
 from sim.traces.formats.files import natural_key
 from sim.traces.formats.jagged import is_jagged, jagged_sheet
 from sim.traces.formats.memory import features_sheet
 from sim.traces.formats.sheet import Sheet
-from sim.traces.options import ReadOptions
 from ssdcache.errors import InputError
 
 

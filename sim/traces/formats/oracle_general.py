@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
+from sim.options import ReadOptions
 from sim.support.files import writing
 from sim.support.scratch import scratch_zeros
 from sim.traces.formats.files import open_bytes
 from sim.traces.formats.sheet import Batch, Sheet
-from sim.traces.options import ReadOptions
 from sim.traces.trace import Trace
 from ssdcache.arrays import Array
 from ssdcache.errors import InputError

@@ -7,11 +7,11 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
+from sim.options import ReadOptions
 from sim.traces.formats.archive import open_seekable
 from sim.traces.formats.files import is_compressed
 from sim.traces.formats.nested import batch_of, leaf_names, leaves
 from sim.traces.formats.sheet import BATCH_CELLS, Batch, Sheet
-from sim.traces.options import ReadOptions
 from ssdcache.errors import InputError
 
 # Where `ssdcache generate` leaves its tables' heights and dims.

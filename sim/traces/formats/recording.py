@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from sim.options import ReadOptions
 from sim.support.units import counted, listing
 from sim.traces.formats import Input
 from sim.traces.formats.sheet import Batch, Jagged, Sheet
-from sim.traces.options import ReadOptions
 from ssdcache.errors import InputError
 from ssdcache.recorder import FORMAT, METADATA_KEY, SCHEMA
 

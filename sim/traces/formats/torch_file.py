@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sim.traces.formats.archive import map_bytes, open_seekable, zip_members
+from sim.support.mapping import map_file
+from sim.traces.formats.archive import open_seekable, zip_members
 from ssdcache.arrays import Array
 from ssdcache.errors import InputError
 
@@ -49,7 +50,7 @@ def load_torch_file(path: Path) -> Any:
         legacy = file.read(len(_LEGACY_START)) == _LEGACY_START
         try:
             content, bytes_of, order = (
-                _legacy(map_bytes(file)) if legacy else _zipped(zip_members(file))
+                _legacy(map_file(file)) if legacy else _zipped(zip_members(file))
             )
 
             def resolve(item: Any) -> Any:

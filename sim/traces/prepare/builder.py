@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from sim.options import MAX_STEPS
 from sim.support.scratch import Spool
+from sim.tables import TableSpec
 from sim.traces.prepare.block import Chunk, Steps
 from sim.traces.prepare.numbering import Deduplicated, Numbering
-from sim.traces.tables import TableSpec
 from sim.traces.trace import Table
 from ssdcache.arrays import Array
 from ssdcache.errors import InputError
 from ssdcache.jit.decorators import kernel
 
-MAX_STEPS = 2**32 - 2
 NUMERIC_LIMIT = 2**40
 
 

@@ -158,3 +158,17 @@ def _id_of(written: str) -> list[int]:
     except BadCellError as error:
         raise InputError(f"--padding-id {written!r} is not an ID") from error
     return [int(value) for value in ids]
+
+
+def labels_of(name: str, column: Any, samples: int) -> Array:
+    """One int64 for each sample, equal where the cells are. Times count as their ticks."""
+    values, sample_of, _ = flatten(column)
+    if not isinstance(values, Text) and values.dtype.kind in "Mm":
+        feature = Feature(values.view(np.int64), sample_of)
+    else:
+        feature = IdParser(name, separator="").parse(column)
+    if feature.sample_of is not None:
+        wrong = np.bincount(feature.sample_of, minlength=samples) != 1
+        if wrong.any():
+            raise BadCellError(int(wrong.argmax()), name, "", "is not one value, as it must be")
+    return feature.ids

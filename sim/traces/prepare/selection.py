@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from sim.support.names import find_name, match_all, match_one, words_of
+from sim.options import ReadOptions
+from sim.support.names import Names, words_of
 from sim.support.units import listing
+from sim.tables import check_table_count
 from sim.traces.formats.sheet import Sheet
-from sim.traces.options import ReadOptions
 from sim.traces.prepare.columns import Text, flatten
 from sim.traces.prepare.ids import BadCellError, IdParser
 from ssdcache.arrays import Array
@@ -44,23 +45,22 @@ class Selection:
 
 def select(sheet: Sheet, options: ReadOptions, wanted: Sequence[str | int] | None) -> Selection:
     """`wanted` is names, globs or positions. Without it, take the columns that can be IDs."""
-    names = sheet.names
-    step = (
-        match_one(names, options.step_column) if options.step_column else find_name(names, "step")
-    )
-    order = match_one(names, options.order_by) if options.order_by else None
-    table = find_name(names, "table") or find_name(names, "table_id")
-    log_ids = [found for name in _LOG_IDS if (found := find_name(names, name))]
+    names, index = sheet.names, Names(sheet.names)
+    step = index.match_one(options.step_column) if options.step_column else index.find("step")
+    order = index.match_one(options.order_by) if options.order_by else None
+    table = index.find("table") or index.find("table_id")
+    log_ids = [found for name in _LOG_IDS if (found := index.find(name))]
     table = table if log_ids else None
     if table and (options.tables or not wanted):
         wanted = log_ids[:1]
     roles = {order: "the order of samples", step: "steps", table: "table names"}
     left_out = {name: roles[name] for name in names if name in roles}
     if wanted:
-        features = match_all(names, wanted)
-        if table in features or len(features) > 1:
+        features = index.match_all(wanted)
+        chosen = set(features)
+        if table in chosen or len(features) > 1:
             table = None
-        left_out = {n: left_out.get(n, "not asked for") for n in names if n not in features}
+        left_out = {n: left_out.get(n, "not asked for") for n in names if n not in chosen}
     else:
         left_out |= _not_ids(sheet, [name for name in names if name not in left_out])
         left_out = {name: left_out[name] for name in names if name in left_out}
@@ -68,6 +68,7 @@ def select(sheet: Sheet, options: ReadOptions, wanted: Sequence[str | int] | Non
         if not features:
             seen = listing(f"{name} ({reason})" for name, reason in left_out.items())
             raise InputError(f"no column looks like IDs: {seen}; choose with --columns")
+    check_table_count(len(features))
     return Selection(features, left_out, step, order, table)
 
 
@@ -80,7 +81,8 @@ def _not_ids(sheet: Sheet, candidates: list[str]) -> dict[str, str]:
     rest = [name for name in candidates if name not in reasons]
     if len(sheet.names) == 1 or not rest:
         return reasons
-    with closing(sheet.read([sheet.names.index(name) for name in rest])) as batches:
+    check_table_count(len(rest))
+    with closing(sheet.read(list(map(Names(sheet.names).position, rest)))) as batches:
         first = next(batches, None)
     for name, column in zip(rest, first.columns if first else (), strict=False):
         # A column named as IDs stays: a fault in it is an error, not a reason to drop a table.

@@ -4,21 +4,17 @@ import json
 from pathlib import Path
 from typing import Any
 
-from sim.options import GenerateOptions
+from sim.options import DEFAULT_BATCH_SIZE, MAX_POOLING, MAX_SKEW, GenerateOptions
 from sim.support.files import read_settings
-from sim.support.lists import as_list, whole_numbers
-from sim.traces.options import DEFAULT_BATCH_SIZE
+from sim.support.parsers import number
+from sim.tables import MAX_HEIGHT, MAX_TABLES
 from sim.traces.prepare import mlperf
-from sim.traces.prepare.builder import MAX_STEPS
 from sim.traces.synthetic.generator import FeatureModel, Workload
-from sim.traces.tables import MAX_HEIGHT, MAX_TABLES
 from ssdcache.checks import one_of, whole_number
 from ssdcache.errors import InputError
 from ssdcache.rows.shape import MAX_DIM
 
 PRESETS = {"mlperf-one-hot": (1,), "mlperf-multi-hot": mlperf.MULTI_HOT_SIZES}
-_MAX_POOLING = 10**5
-_MAX_SKEW = 10
 
 
 def workload_of(options: GenerateOptions) -> Workload:
@@ -34,41 +30,31 @@ def workload_of(options: GenerateOptions) -> Workload:
     )
     return Workload(
         features=features,
-        steps=whole_number("--steps", options.steps, 1, MAX_STEPS),
-        batch_size=whole_number(
-            "--batch-size",
-            batch_size if options.batch_size is None else options.batch_size,
-            1,
-            2**30,
-        ),
-        drift=_number("--drift", options.drift, 1e9),
-        shift_at=None
-        if options.shift_at is None
-        else whole_number("--shift-at", options.shift_at, 0),
+        steps=options.steps,
+        batch_size=options.batch_size or batch_size,
+        drift=options.drift,
+        shift_at=options.shift_at,
         scatter=not options.config,
-        seed=whole_number("--seed", options.seed, 0),
+        seed=options.seed,
     )
 
 
 def _from_flags(options: GenerateOptions) -> list[FeatureModel]:
     preset = (
-        None
-        if options.table_rows is not None
+        ""
+        if options.table_rows
         else one_of("--preset", options.preset or "mlperf-one-hot", PRESETS)
     )
-    heights = mlperf.HEIGHTS if preset else whole_numbers("--table-rows", options.table_rows, 1)
-    pooling = PRESETS.get(preset or "", 1) if options.pooling is None else options.pooling
-    poolings, skews = (
-        _each(flag, as_list(flag, values), len(heights))
-        for flag, values in (("--pooling", pooling), ("--skew", options.skew))
-    )
+    heights = options.table_rows or mlperf.HEIGHTS
+    poolings = _each("--pooling", options.pooling or list(PRESETS.get(preset, [1])), len(heights))
+    skews = _each("--skew", options.skew, len(heights))
     return [
         FeatureModel(
             name=f"C{at + 1}",
-            height=whole_number("--table-rows", height, 1, MAX_HEIGHT),
-            skew=_number("--skew", skews[at], _MAX_SKEW),
-            pooling=_number("--pooling", poolings[at], _MAX_POOLING),
-            pooling_spread=_number("--pooling-spread", options.pooling_spread, _MAX_POOLING),
+            height=height,
+            skew=skews[at],
+            pooling=poolings[at],
+            pooling_spread=options.pooling_spread,
             dim=mlperf.DIM if preset else None,
         )
         for at, height in enumerate(heights)
@@ -78,7 +64,7 @@ def _from_flags(options: GenerateOptions) -> list[FeatureModel]:
 def _from_config(path: Path) -> tuple[list[FeatureModel], int]:
     try:
         config = json.loads(read_settings(path))
-        return _config_features(config), whole_number("B", config["batch_params"]["B"], 1)
+        return _config_features(config), whole_number("B", config["batch_params"]["B"], 1, 2**30)
     except KeyError as error:
         raise InputError(f"--config {path} is not a TBEDataConfig: it lacks {error}") from error
     except (OSError, ValueError, TypeError, AttributeError, IndexError, RecursionError) as error:
@@ -121,11 +107,11 @@ def _config_features(config: dict[str, Any]) -> list[FeatureModel]:
                 name=f"T{table}",
                 height=whole_number("E", height, 1, MAX_HEIGHT),
                 dim=whole_number("D", dim, 1, MAX_DIM),
-                skew=_number("zipf_s", law["zipf_s"], _MAX_SKEW),
+                skew=_number("zipf_s", law["zipf_s"], MAX_SKEW),
                 offset=offset,
                 heavy_hitters=heavy,
-                pooling=sum(_number("L", poolings[feature], _MAX_POOLING) for feature in own),
-                pooling_spread=_number("sigma_L", lengths.get("sigma_L") or 0, _MAX_POOLING),
+                pooling=sum(_number("L", poolings[feature], MAX_POOLING) for feature in own),
+                pooling_spread=_number("sigma_L", lengths.get("sigma_L") or 0, MAX_POOLING),
                 uniform_lengths=lengths.get("length_distribution") == "uniform",
             )
         )
@@ -141,9 +127,4 @@ def _each(name: str, values: list[Any], count: int) -> list[Any]:
 
 
 def _number(name: str, value: Any, most: float) -> float:
-    try:
-        if 0 <= float(value) <= most:
-            return float(value)
-    except (TypeError, ValueError):
-        pass
-    raise InputError(f"{name} must be a number from 0 to {most:g}, not {value!r}")
+    return number(0, most)(name, value)

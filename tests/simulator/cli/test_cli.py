@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from sim.counting.threads import Threads
 from tests.support.traces import SSDCACHE, zipf_ids
 
 
@@ -105,6 +106,12 @@ def test_the_demo_fits_a_screen_and_leads_with_its_verdict(cli):
         ("--cache 12q", "--cache cannot be '12q'"),
         ("--cache 1,024", "'024'"),
         ("--cache 0", "from 1 to"),
+        ("--cache 1e99", "at most 10^15 rows"),
+        ("--l2 1e99%", "at most 1,000,000%"),
+        ("--hbm-budget 1e30TB", "at most 1024PiB"),
+        ("--step-time 1e99y", "at most 1d"),
+        ("--step-time 1e-99s", "at least 0.001us"),
+        ("--drives 99999999999999999999", "at most 1,000,000"),
         ("--policy mru", "choose from fbgemm"),
         ("--prefetch window", "window:N"),
         ("--prefetch window:3 --policy arc", "variant of lru"),
@@ -128,6 +135,37 @@ def test_an_output_never_replaces_an_input(cli, trace):
     before = trace.read_bytes()
     assert "one of the inputs" in cli.refused("inspect", trace.parent, "--html", trace)
     assert trace.read_bytes() == before
+
+
+def test_an_output_that_is_a_loop_of_links_is_refused(cli, trace, tmp_path):
+    (tmp_path / "loop").symlink_to("loop")
+    for flag, path in (("--html", "loop"), ("--html", "loop/page"), ("--store-dir", "loop")):
+        assert "symbolic links" in cli.refused("replay", trace, flag, tmp_path / path)
+
+
+def test_a_name_that_the_terminal_cannot_show_is_spelled_out(tmp_path):
+    (tmp_path / "ids.csv").write_text("größe_id\n1\n", "utf-8")
+    environment = os.environ | {"PYTHONIOENCODING": "ascii"}
+    shown = subprocess.check_output([*SSDCACHE, "inspect", tmp_path / "ids.csv"], env=environment)
+    assert b"gr\\xf6\\xdfe_id" in shown
+
+
+@pytest.mark.parametrize(
+    "arguments", ["simulate", "simulate --place hbm:0-1MiB:inf", "tune --hit-rate 0.5"]
+)
+def test_a_page_changes_nothing_in_the_json(cli, trace, arguments):
+    command, *flags = arguments.split()
+    page = trace.with_suffix(".html")
+    assert cli.json(command, trace, *flags, "--html", page) == cli.json(command, trace, *flags)
+
+
+def test_drawing_a_tuning_simulates_nothing(cli, trace, monkeypatch):
+    counted, real = [], Threads.run
+    monkeypatch.setattr(Threads, "run", lambda *arguments: counted.append(1) or real(*arguments))
+    cli("tune", trace, "--hit-rate", 0.5)
+    without_page = len(counted)
+    cli("tune", trace, "--hit-rate", 0.5, "--html", trace.with_suffix(".html"))
+    assert len(counted) == 2 * without_page
 
 
 def test_a_failed_run_is_named_and_the_others_are_shown(cli, trace):

@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 
 import sim
+from sim.commands.replay.scratch_store import file_system
 from ssdcache import Error, InputError
 from ssdcache.planner.policies import POLICIES
 from ssdcache.stats.metrics import COUNTERS
+from ssdcache.store.options import allows_direct_io
 from ssdcache.store.store import Store
 from tests.support.traces import drifting_steps, trace_of
 
@@ -129,9 +131,9 @@ def test_an_overrun_falls_back_on_the_timeline(monkeypatch):
     [run] = sim.replay(fresh_rows(10, 10), policy="lru", cache=20, dim=4, step_time="1us").runs
     totals = run.totals
     assert totals.overrun_steps == 9 and totals.timeline_stall_ms > 80
-    assert totals.offload_efficiency == pytest.approx(
-        0.001 / (0.001 + totals.timeline_stall_ms / 9)
-    )
+    # Every step waits for a read of at least 10 ms, and at most the slowest prefetch and write.
+    slowest_ms = run.steps["prefetch_duration_ms"].max() + run.steps["write_duration_ms"].max()
+    assert 0.001 / (slowest_ms + 1) < totals.offload_efficiency <= 0.001 / 10
     assert any("flatters" in warning for warning in run.warnings)
 
 
@@ -175,21 +177,24 @@ def test_too_little_space_is_refused_before_the_run(trace, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_calibrated_profile_can_be_used(cli, trace, tmp_path):
+def test_calibration_finds_the_cost_of_a_slow_drive(cli, tmp_path, monkeypatch):
+    """Reads that bypass the page cache take 400 us longer here, and those that use it do not."""
+    read = Store.read
+
+    def slow_read(store, keys):
+        time.sleep(400e-6 * len(keys) * store.settings.direct_io)
+        return read(store, keys)
+
+    monkeypatch.setattr(Store, "read", slow_read)
+    for name, value in {"_STEP_ROWS": (16, 64, 256), "_DRIVE_ROUNDS": 2, "_PACE": "1ms"}.items():
+        monkeypatch.setattr(f"sim.commands.calibrate.{name}", value)
     profile = tmp_path / "drive.toml"
-    cli(
-        "calibrate",
-        "--store-dir",
-        tmp_path,
-        "--out",
-        profile,
-        "--page-cache",
-        "--store-size",
-        "1MiB",
-        "--dim",
-        16,
-    )
+    flags = "--store-dir", tmp_path, "--out", profile, "--store-size", "1MiB", "--dim", 16
+    if not (allows_direct_io(tmp_path) and file_system(tmp_path)[1]):
+        pytest.skip("the temporary folder has no drive behind it")
+    found = cli.json("calibrate", *flags)["profile"]
     assert list(tmp_path.iterdir()) == [profile]
-    [run] = sim.simulate(trace, device=profile).runs
-    assert run.details.basis["times"] == "predicted: RocksDB measured on this host"
-    assert run.totals.read_duration_ms > 0 and run.totals.write_duration_ms > 0
+    assert 350 < 1e6 / found["read_iops"] < 800 and found.get("host_read_us", 0) < 200
+    [run] = sim.replay(fresh_rows(12, 200), dim=16, device=profile, store_dir=tmp_path).runs
+    assert run.details.prediction["basis"] == "RocksDB measured on this host"
+    assert abs(run.details.prediction["read_duration_ms"]["error"]) < 0.6

@@ -1,5 +1,8 @@
 """Summaries, sweeps, warm starts and prefetchers, through the Python interface."""
 
+import re
+import tracemalloc
+
 import numpy as np
 import psutil
 import pytest
@@ -195,3 +198,46 @@ def test_a_run_larger_than_memory_is_refused(trace, monkeypatch):
 def test_a_cache_far_larger_than_the_trace_costs_little(trace):
     for run in sim.simulate(trace, policy="all", cache="80GiB", l2="200GiB", warmup=0).runs:
         assert run.totals.unique_misses == trace.distinct_rows
+
+
+@pytest.mark.parametrize(("option", "values"), [("l2", "80%,0"), ("drives", "4,1")])
+def test_the_verdict_names_the_cheaper_of_two_runs_that_keep_up(cli, tmp_path, option, values):
+    np.save(tmp_path / "ids.npy", np.random.default_rng(0).integers(0, 5000, 40_000))
+    shown = cli("simulate", tmp_path / "ids.npy", "--batch-size", 100, f"--{option}", values)
+    assert re.search(r"Run 1 \([^)]*\) is the smallest that keeps up", shown)
+
+
+def test_the_default_size_is_the_share_that_it_claims_with_ranks_too():
+    trace = sim.read_trace(np.arange(40_000).reshape(-1, 4), batch_size=10)
+    default, asked = (sim.simulate(trace, ranks=4, cache=size).runs[0] for size in (None, "10%"))
+    assert default.config.cache_rows == asked.config.cache_rows == 4000
+
+
+def test_a_long_sweep_holds_no_file_open():
+    trace = sim.read_trace(np.arange(5000) % 300, batch_size=1)
+    before = psutil.Process().num_fds()
+    result = sim.simulate(trace, policy="lru", cache=range(1, 41))
+    assert len(result.runs) == 40 and psutil.Process().num_fds() <= before
+
+
+def test_scoring_in_pieces_changes_nothing(monkeypatch):
+    ids = np.random.default_rng(0).integers(0, 900, (9000, 2))
+    options = {"batch_size": 8, "cache": 700, "l2": 500, "ranks": 2, "step_time": "60us"}
+    whole = sim.simulate(ids, warmup=300, **options).runs[0]
+    monkeypatch.setattr("sim.support.scratch._PIECE", 1)
+    cut = sim.simulate(ids, warmup=300, **options).runs[0]
+    assert whole.totals.stall_ms and whole.totals.ssd_life_days
+    assert cut.steps.tolist() == whole.steps.tolist()
+    assert cut.totals.without("wear_factors") == pytest.approx(whole.totals.without("wear_factors"))
+    assert cut.per_step["stall_ms"] == pytest.approx(whole.per_step["stall_ms"])
+
+
+def test_memory_does_not_follow_the_steps():
+    peaks = []
+    for steps in (30_000, 30_000, 300_000):
+        trace = sim.read_trace(np.arange(steps) % 1000, batch_size=1)
+        tracemalloc.start()
+        sim.simulate(trace, policy="lru").to_dict()
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] < 1.3 * peaks[1]

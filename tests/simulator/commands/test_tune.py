@@ -1,5 +1,6 @@
 import json
 import math
+import pickle
 
 import pytest
 
@@ -132,3 +133,9 @@ def test_the_export_for_torchrec_and_the_exit_status(cli, tmp_path):
 def test_bad_targets(trace, options, words):
     with pytest.raises(InputError, match=words):
         sim.tune(trace, **options)
+
+
+def test_a_tuning_can_be_pickled(trace):
+    tuning = sim.tune(trace, hit_rate=0.5, jobs=1, progress=lambda *_: None)
+    copy = pickle.loads(pickle.dumps(tuning))
+    assert copy.to_dict() == tuning.to_dict() and copy.miss_curves() == tuning.miss_curves()

@@ -351,3 +351,11 @@ def test_the_public_data(public_data):
         (7419, 19_967, 2134),
         (20, 862, 510),
     ]
+
+
+def test_too_many_columns_are_refused_before_any_is_parsed(tmp_path, monkeypatch):
+    names = [f"c{at}_id" for at in range(70_000)]
+    (tmp_path / "wide.csv").write_text(",".join(names) + "\n" + ",".join("7" * len(names)) + "\n")
+    monkeypatch.delattr("sim.traces.formats.text.streaming.connect")
+    with pytest.raises(InputError, match="at most 65,535 tables"):
+        sim.read_trace(tmp_path / "wide.csv")

@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
+from sim.options import ReadOptions
 from sim.traces.formats.sheet import Sheet
 from sim.traces.formats.text.sniffing import head_lines
 from sim.traces.formats.text.streaming import known_sheet
-from sim.traces.options import ReadOptions
 from ssdcache.errors import InputError
 
 _DENSE = [f"I{number}" for number in range(1, 14)]
@@ -15,15 +15,17 @@ _INTEGER = re.compile(r"(-?\d{1,12}(\.0)?)?")
 _ID = re.compile(r"([0-9a-fA-F]{8})?")
 
 
-def fits(path: Path, options: ReadOptions) -> bool:
-    return _shape(path, options) is not None
-
-
 def open_sheet(path: Path, options: ReadOptions) -> Sheet:
+    if sheet := recognise(path, head_lines(path, options.encoding), options):
+        return sheet
+    raise InputError("it is not raw Criteo: a label, 13 integers and 26 hexadecimal IDs a line")
+
+
+def recognise(path: Path, head: list[str], options: ReadOptions) -> Sheet | None:
     """Kaggle's test file has no label, and tools that strip lines drop the last, empty IDs."""
-    shape = _shape(path, options)
+    shape = _shape(head, options)
     if shape is None:
-        raise InputError("it is not raw Criteo: a label, 13 integers and 26 hexadecimal IDs a line")
+        return None
     delimiter, labelled = shape
     not_ids = {"label": "labels"} if labelled else {}
     not_ids |= dict.fromkeys(_DENSE, "dense features")
@@ -33,11 +35,9 @@ def open_sheet(path: Path, options: ReadOptions) -> Sheet:
     )
 
 
-def _shape(path: Path, options: ReadOptions) -> tuple[str, bool] | None:
+def _shape(head: list[str], options: ReadOptions) -> tuple[str, bool] | None:
     """The separator and whether there is a label, if the first lines are Criteo's."""
-    lines = [
-        line.rstrip("\n") for line in head_lines(path, options.encoding) if line.strip(" \t\n,;")
-    ]
+    lines = [line.rstrip("\n") for line in head if line.strip(" \t\n,;")]
     for delimiter in options.delimiter or "\t,;":
         rows = [line.split(delimiter) for line in lines]
         for dense in (len(_DENSE) + 1, len(_DENSE)):

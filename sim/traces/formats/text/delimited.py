@@ -2,13 +2,13 @@
 
 import re
 from pathlib import Path
+from typing import cast
 
+from sim.options import ReadOptions
 from sim.traces.formats.sheet import Sheet
 from sim.traces.formats.text import criteo, movielens
-from sim.traces.formats.text.sniffing import TextLayout, find_layout
+from sim.traces.formats.text.sniffing import TextLayout, find_layout, head_lines
 from sim.traces.formats.text.streaming import text_sheet
-from sim.traces.options import ReadOptions
-from sim.traces.tables import read_tables_file
 from ssdcache.errors import InputError
 
 _RECBOLE_NAME = re.compile(r"(.+):(token|float)(_seq)?", re.IGNORECASE)
@@ -16,13 +16,12 @@ _RECBOLE_NAME = re.compile(r"(.+):(token|float)(_seq)?", re.IGNORECASE)
 
 def open_sheet(path: Path, options: ReadOptions) -> Sheet:
     asked = [*map(str, options.columns or ()), options.step_column or "", options.order_by or ""]
-    if options.tables:
-        asked += [name for spec in read_tables_file(options.tables) for name in spec.features]
-    for known in (criteo, movielens):
-        if not options.header and not options.format and known.fits(path, options):
-            sheet: Sheet = known.open_sheet(path, options)
-            return sheet
-    layout = find_layout(path, options, list(filter(None, asked)))
+    asked += options.tables.features if options.tables else []
+    lines = head_lines(path, options.encoding)
+    for known in () if options.header or options.format else (criteo, movielens):
+        if found := known.recognise(path, lines, options):
+            return cast(Sheet, found)
+    layout = find_layout(lines, options, list(filter(None, asked)))
     names = _names(layout)
     # Separators at the ends of lines make nameless, empty columns, which a row need not have.
     filled = [
@@ -59,7 +58,8 @@ def _names(layout: TextLayout) -> list[str]:
         trailing = not any(row[-1] for row in layout.rows if len(row) == layout.width)
         names = [*names, ""] if trailing else ["", *names]
     names[0] = names[0].removeprefix("#").strip()
+    firsts = {name: position for position, name in reversed(list(enumerate(names)))}
     return [
-        name if name and name not in names[:position] else f"{name or 'Unnamed'}: {position}"
+        name if name and firsts[name] == position else f"{name or 'Unnamed'}: {position}"
         for position, name in enumerate(names)
     ]

@@ -5,11 +5,11 @@ from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any
 
+from sim.options import ReadOptions
+from sim.tables import MAX_TABLES
 from sim.traces.formats.nested import MAX_DEPTH, FieldPath, batch_of, leaf_names
 from sim.traces.formats.sheet import Batch, Sheet
 from sim.traces.formats.text.duck import MAX_LINE_BYTES, connect, literal, piped
-from sim.traces.options import ReadOptions
-from sim.traces.tables import MAX_TABLES
 from ssdcache.errors import InputError
 
 # Lines can hold long lists, so batches are kept short.

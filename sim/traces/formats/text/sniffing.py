@@ -6,9 +6,9 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+from sim.options import ReadOptions
 from sim.support.names import words_of
 from sim.traces.formats.text.duck import MAX_LINE_BYTES, open_text
-from sim.traces.options import ReadOptions
 from ssdcache.errors import InputError
 
 _HEAD_LINES = 200
@@ -35,8 +35,7 @@ class TextLayout:
         return max(len(self.header or ()), _usual_width(self.rows))
 
 
-def find_layout(path: Path, options: ReadOptions, names_asked_for: list[str]) -> TextLayout:
-    lines = head_lines(path, options.encoding)
+def find_layout(lines: list[str], options: ReadOptions, names_asked_for: list[str]) -> TextLayout:
     delimiter = _delimiter(lines) if options.delimiter is None else options.delimiter
     numbered = _rows(lines, delimiter)
     if not numbered:

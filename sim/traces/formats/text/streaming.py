@@ -3,11 +3,11 @@
 from collections.abc import Generator
 from pathlib import Path
 
+from sim.options import ReadOptions
 from sim.support.units import counted
 from sim.traces.formats.sheet import BATCH_CELLS, Batch, Sheet
 from sim.traces.formats.text.duck import MAX_LINE_BYTES, connect, literal, piped
 from sim.traces.formats.text.sniffing import TextLayout
-from sim.traces.options import ReadOptions
 from ssdcache.errors import InputError
 
 _DELIMITER_NAMES = {"\t": "tabs", " ": "spaces", ",": "commas", "": "nothing"}

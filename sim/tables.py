@@ -1,13 +1,14 @@
-"""Which tables a trace has: their features, and any declared heights, dims and ranks."""
+"""What users declare of their tables: features, heights, dims and ranks."""
 
 import json
+import os
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from sim.support.files import read_settings
-from sim.support.lists import as_list
+from sim.support.parsers import as_list
 from ssdcache.checks import whole_number
 from ssdcache.errors import InputError
 from ssdcache.rows.shape import MAX_DIM
@@ -27,7 +28,21 @@ class TableSpec:
     rank: int | None = None
 
 
-def read_tables_file(name: str) -> list[TableSpec]:
+class TablesFile(NamedTuple):
+    path: str
+    specs: list[TableSpec]
+
+    @property
+    def features(self) -> list[str]:
+        return [feature for spec in self.specs for feature in spec.features]
+
+
+def check_table_count(count: int) -> None:
+    if count > MAX_TABLES:
+        raise InputError(f"a trace may have at most {MAX_TABLES:,} tables; choose with --columns")
+
+
+def read_tables_file(flag: str, name: str | os.PathLike[str]) -> TablesFile:
     """TOML or JSON: each table's name, with its `features`, `height`, `dim` and `rank`."""
     path = Path(name)
     try:
@@ -35,14 +50,15 @@ def read_tables_file(name: str) -> list[TableSpec]:
         document = json.loads(text) if text.lstrip().startswith("{") else tomllib.loads(text)
         specs = [_table(*entry) for entry in _entries(document)]
     except OSError as error:
-        raise InputError(f"--tables {path}: {error.strerror}") from error
+        raise InputError(f"{flag} {path}: {error.strerror}") from error
     except (ValueError, RecursionError) as error:
-        raise InputError(f"--tables {path} (TOML or JSON): {error}") from error
+        raise InputError(f"{flag} {path} (TOML or JSON): {error}") from error
+    check_table_count(len(specs))
     features = [feature.lower() for spec in specs for feature in spec.features]
     names = {spec.name for spec in specs}
-    if not 0 < len(names) == len(specs) <= MAX_TABLES or len(set(features)) < len(features):
-        raise InputError(f"--tables {path} must name each table once, and each feature once")
-    return specs
+    if not 0 < len(names) == len(specs) or len(set(features)) < len(features):
+        raise InputError(f"{flag} {path} must name each table once, and each feature once")
+    return TablesFile(os.fspath(name), specs)
 
 
 def _entries(document: dict[str, Any]) -> list[tuple[str, Any]]:

@@ -1,14 +1,10 @@
-"""Sources of extra rows. `extras(step)` is called once for each step, in order."""
-
-from copy import deepcopy
-from typing import Any
+"""When a row comes back, expects what stood in its place in the step that followed it then."""
 
 import numpy as np
 
-from sim.config.prefetch import Prefetch
+from sim.config.prefetchers import Prefetch
 from sim.traces.trace import Trace
-from ssdcache.arrays import Array, as_integers
-from ssdcache.errors import Error
+from ssdcache.arrays import Array
 from ssdcache.jit.decorators import kernel
 
 # `history` remembers the last this many rows of past steps.
@@ -16,8 +12,6 @@ HISTORY_ROWS = 2**24
 
 
 class History:
-    """When a row comes back, expects what stood in its place in the step that followed it then."""
-
     unknown_keys = 0
 
     def __init__(self, trace: Trace, limit: int) -> None:
@@ -33,33 +27,8 @@ class History:
         return self._expected[:count], self._limit
 
 
-class Custom:
-    """A user's prefetcher. Only keys that occur somewhere in the trace can be fetched."""
-
-    def __init__(self, trace: Trace, prefetcher: Any) -> None:
-        self.unknown_keys = 0
-        self._trace = trace
-        self._prefetcher = deepcopy(prefetcher)
-        self._rows = np.argsort(trace.keys).astype(np.uint32)
-        self._keys = np.append(trace.keys[self._rows], np.iinfo(np.int64).max)
-
-    def extras(self, step: int) -> tuple[Array, int]:
-        present = self._trace.keys[self._trace.rows[self._trace.span(step)]]
-        try:
-            keys = as_integers("its keys", self._prefetcher.predict(present))
-        except Exception as error:
-            raise Error(f"the prefetcher {self._prefetcher.name} failed: {error!r}") from error
-        places = np.searchsorted(self._keys, keys)
-        known = (self._keys[places] == keys) & (places < len(self._rows))
-        self.unknown_keys += len(keys) - int(known.sum())
-        return self._rows[places[known]], len(keys)
-
-
-def new_predictor(trace: Trace, prefetch: Prefetch) -> History | Custom | None:
-    if prefetch.custom:
-        return Custom(trace, prefetch.custom)
-    limit = min(prefetch.history_rows, trace.distinct_rows)
-    return History(trace, limit) if prefetch.history_rows else None
+def create(trace: Trace, prefetch: Prefetch) -> History:
+    return History(trace, min(prefetch.amount, trace.distinct_rows))
 
 
 @kernel

@@ -1,0 +1,106 @@
+"""Parsers of options. Each takes the flag and what was given, as text or as a Python value."""
+
+import codecs
+import os
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any, TypeVar
+
+from ssdcache.checks import finite_number, one_of, whole_number
+from ssdcache.errors import InputError
+
+_Parsed = TypeVar("_Parsed")
+Parser = Callable[[str, Any], _Parsed]
+_SPELLED = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "none": ""}
+
+
+def as_given(flag: str, value: Any) -> Any:
+    return value
+
+
+def switch(flag: str, value: Any) -> bool:
+    return bool(value)
+
+
+def text(flag: str, value: Any) -> str:
+    return str(os.fspath(value) if isinstance(value, os.PathLike) else value)
+
+
+def repeated(flag: str, value: Any) -> tuple[str, ...]:
+    """For a flag that is given again for each value, since its values have commas."""
+    return (value,) if isinstance(value, str) else tuple(map(str, value))
+
+
+def as_list(flag: str, value: Any) -> list[Any]:
+    """A comma list, any sequence, or one value."""
+    if isinstance(value, str):
+        items = [item.strip() for item in value.split(",") if item.strip()]
+    else:
+        items = list(value) if isinstance(value, Iterable) else [value]
+    if not items:
+        raise InputError(f"{flag} is empty")
+    return items
+
+
+def each(parse: Parser[_Parsed]) -> Parser[list[_Parsed]]:
+    return lambda flag, value: [parse(flag, item) for item in as_list(flag, value)]
+
+
+def or_word(word: str, meaning: Any, parse: Parser[_Parsed]) -> Parser[_Parsed]:
+    return lambda flag, value: meaning if str(value).lower() == word else parse(flag, value)
+
+
+def choice(choices: Collection[str]) -> Parser[str]:
+    return lambda flag, value: one_of(flag, value, choices)
+
+
+def whole(least: int, most: int = 2**63 - 1) -> Parser[int]:
+    def parse(flag: str, value: Any) -> int:
+        # A leading zero is what is left of "1,024" once a comma list has been split.
+        if isinstance(value, str) and (value == "0" or not value.startswith("0")):
+            with suppress(ValueError):
+                value = int(value)
+        return whole_number(flag, value, least, most)
+
+    return parse
+
+
+def number(least: float, most: float) -> Parser[float]:
+    def parse(flag: str, value: Any) -> float:
+        with suppress(ValueError):
+            found = finite_number(flag, float(value) if isinstance(value, str) else value)
+            if least <= found <= most:
+                return found
+        raise InputError(f"{flag} must be a number from {least:g} to {most:g}, not {value!r}")
+
+    return parse
+
+
+def exact_share(flag: str, value: Any) -> Decimal:
+    with suppress(ArithmeticError):
+        if 0 < (amount := Decimal(str(value))) <= 1:
+            return amount
+    raise InputError(f"{flag} must be above 0 and at most 1, such as 0.9; not {value!r}")
+
+
+def share(flag: str, value: Any) -> float:
+    return float(exact_share(flag, value))
+
+
+def separator(longest: int) -> Parser[str]:
+    def parse(flag: str, value: Any) -> str:
+        found = _SPELLED.get(str(value).lower(), str(value))
+        if len(found.encode(errors="replace")) > longest or set(found) & set('\r\n"'):
+            raise InputError(f"{flag} cannot be {value!r}; give one character, tab, space or none")
+        return found
+
+    return parse
+
+
+def encoding(flag: str, name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError as error:
+        raise InputError(f"unknown {flag} {name!r}; try utf-8, utf-16 or cp1252") from error
+    return codecs.lookup(name).name
