@@ -12,6 +12,8 @@ def today():
     return surface()
 
 
-@pytest.mark.parametrize("pinned", Path(__file__).parent.glob("*.txt"), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "pinned", sorted(Path(__file__).parent.glob("*.txt")), ids=lambda path: path.stem
+)
 def test_the_surface_of_a_release_is_still_there(today, pinned):
     assert sorted(set(pinned.read_text().splitlines()) - today) == []

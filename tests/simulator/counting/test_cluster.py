@@ -66,7 +66,7 @@ def test_a_trace_that_workers_cannot_see_is_refused(cluster, trace, tmp_path):
             with pytest.raises(InputError, match="cannot see"):
                 sim.simulate(tmp_path / "trace.npz", cluster=cluster.scheduler_address)
         finally:
-            client.run(lambda: __import__("sim.runs.cluster").runs.cluster.restore())
+            client.run(lambda: __import__("sim.counting.cluster").counting.cluster.restore())
 
 
 def test_results_are_identical_when_a_worker_is_killed_midway(cluster, trace):

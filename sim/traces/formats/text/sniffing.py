@@ -12,6 +12,8 @@ from sim.traces.formats.text.duck import MAX_LINE_BYTES, open_text
 from ssdcache.errors import InputError
 
 _HEAD_LINES = 200
+# Fewer lines will do where they are very long.
+_HEAD_CHARACTERS, _FEWEST_LINES = 2**20, 5
 _MOST_TITLE_ROWS = 20
 # Where two fit equally well the earlier wins: the later ones also separate lists within cells.
 _DELIMITERS = ("\t", "::", ";", ",", "|", " ")
@@ -73,7 +75,9 @@ def head_lines(path: Path, encoding: str | None) -> list[str]:
     lines: list[str] = []
     characters = 0
     with open_text(path, encoding) as text:
-        while len(lines) < _HEAD_LINES and characters < MAX_LINE_BYTES:
+        while len(lines) < _HEAD_LINES and (
+            characters < _HEAD_CHARACTERS or len(lines) < _FEWEST_LINES
+        ):
             line = text.readline(MAX_LINE_BYTES + 1)
             if len(line) > MAX_LINE_BYTES:
                 raise InputError(f"line {len(lines) + 1} is longer than {MAX_LINE_BYTES:,} bytes")
