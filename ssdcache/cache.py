@@ -37,7 +37,8 @@ class EmbeddingCache:
     `l2_rows` adds a second tier behind them, an LRU like FBGEMM's.
 
     A new or empty folder becomes a store. An existing store must have the same `dim`, `dtype`
-    ("fp32" or "fp16"), `optimizer` ("sgd" or "rowwise_adagrad") and `seed`.
+    ("fp32", "fp16" or "bf16"), `optimizer` ("sgd", "rowwise_adagrad", "adagrad", "adam" or
+    "partial_rowwise_adam") and `seed`.
 
     Each of `reporters` hears of every `report_every` steps. `store_metrics=False` leaves out the
     figures from RocksDB and the operating system, which cost a fixed time for each step.
@@ -121,7 +122,7 @@ class EmbeddingCache:
     def import_rows(self, keys: ArrayLike, rows: ArrayLike, *, with_state: bool = False) -> None:
         """Store `rows`, of shape (keys, dim), durably and in bulk, replacing what was there.
 
-        `with_state` adds a last column: the optimizer's state, which otherwise starts at zero.
+        `with_state` adds the optimizer's state as the last columns; otherwise it starts at zero.
         All rows are written aside first, so an import that runs out of space changes none.
         """
         wanted = as_integers("keys", keys)

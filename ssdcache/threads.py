@@ -21,6 +21,10 @@ _Result = TypeVar("_Result")
 _RECHECK_SECONDS = 0.05
 
 
+class _Background(threading.Thread):
+    pass
+
+
 class Threads:
     """They start at once, since Python may refuse to start one while it shuts down."""
 
@@ -28,7 +32,7 @@ class Threads:
         self.stopped = False
         self._tasks: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._threads = [
-            threading.Thread(target=self._serve, name=name, daemon=True) for _ in range(count)
+            _Background(target=self._serve, name=name, daemon=True) for _ in range(count)
         ]
         for thread in self._threads:
             thread.start()
@@ -97,6 +101,11 @@ class Outcome(Generic[_Result]):
         if self.error:
             raise self.error
         return cast(_Result, self._value)
+
+
+def in_background() -> bool:
+    """The collector runs users' code on any thread, and on ours that must never wait for a user."""
+    return isinstance(threading.current_thread(), _Background)
 
 
 def outlived_by_exit() -> bool:

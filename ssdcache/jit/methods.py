@@ -5,6 +5,7 @@ They get a numba type of their own, so that the tuples of the program around us 
 
 import functools
 import inspect
+from abc import ABCMeta
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -26,6 +27,10 @@ class TupleWithMethods(types.NamedTuple):  # type: ignore[misc]
     pass
 
 
+class _Ours(tuple[Any, ...], metaclass=ABCMeta):
+    """Classes join this, and not numba's own table, which another thread may be reading."""
+
+
 class _Methods(AttributeTemplate):  # type: ignore[misc]
     key = TupleWithMethods
 
@@ -41,7 +46,7 @@ infer_getattr(_Methods)
 
 def inline_methods(cls: _Class) -> _Class:
     """For a `NamedTuple` of arrays. A kernel is compiled, and cached, for each class it meets."""
-    typeof_impl.register(cls)(_type_of)
+    _Ours.register(cls)
     for name, method in vars(cls).items():
         if callable(method) and not name.startswith("_"):
             returns_view = method.__annotations__.get("return") == Array
@@ -54,6 +59,9 @@ def inline_methods(cls: _Class) -> _Class:
 
 def _type_of(value: tuple[Any, ...], context: Any) -> TupleWithMethods:
     return TupleWithMethods([typeof_impl(member, context) for member in value], type(value))
+
+
+typeof_impl.register(_Ours)(_type_of)
 
 
 def _dispatch_on_class(

@@ -102,7 +102,7 @@ class Engine:
 
     def release(self, ticket: Ticket) -> None:
         """End a stay. It takes no lock, since the collector may call it on any thread."""
-        ticket.released = True
+        ticket.released[0] = True
         if not ticket.end_queued:
             self._thread.post(partial(self._worker.end, ticket))
             ticket.end_queued = True

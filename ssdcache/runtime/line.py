@@ -51,7 +51,7 @@ class Line:
         self._tickets[ticket] = weakref.ref(claim)
 
     def make_first(self, claim: Claim) -> None:
-        ahead = list(takewhile(lambda ticket: ticket is not claim.ticket, self._tickets))
+        ahead = list(takewhile(lambda ticket: ticket is not claim.ticket, list(self._tickets)))
         for other in filter(None, map(self._holder, ahead)):
             if not other.gives_way_to(claim):
                 raise StateError(
@@ -69,7 +69,8 @@ class Line:
         self._remove(list(self._tickets))
 
     def _holder(self, ticket: Ticket) -> Claim | None:
-        return None if ticket.over else self._tickets[ticket]()
+        holder = self._tickets.get(ticket)
+        return holder() if holder and not ticket.over else None
 
     def _remove(self, tickets: list[Ticket]) -> None:
         for ticket in tickets:

@@ -14,12 +14,12 @@ from ssdcache.clock import now_ms
 from ssdcache.errors import StateError
 from ssdcache.rows.optimizers import OPTIMIZERS
 from ssdcache.rows.pooling import gather, pool
-from ssdcache.rows.updating import UpdateCounts, apply_gradients, route_gradients
+from ssdcache.rows.updating import UpdateRecord, apply_gradients, route_gradients
 from ssdcache.runtime.engine import Engine
 from ssdcache.runtime.line import Claim
 from ssdcache.runtime.ticket import Prefetched, Request, Ticket, Values
 from ssdcache.stats.step_stats import StepStats
-from ssdcache.threads import Outcome
+from ssdcache.threads import Outcome, in_background
 
 
 class Step:
@@ -69,7 +69,9 @@ class Step:
             return self
 
     def __exit__(self, *exception: object) -> None:
-        if not self._engine.forked:
+        if in_background():
+            self._leave()
+        elif not self._engine.forked:
             with self._engine.turn():
                 self._leave()
                 self._unwind(exception[0] if exception else None)
@@ -82,7 +84,7 @@ class Step:
         With `offsets`, bag i is `keys[offsets[i]:offsets[i + 1]]`, and the shape is (bags, dim).
         """
         with self._engine.turn():
-            (_, rows), buffers = self._rows(), self._engine.buffers
+            (ticket, rows), buffers = self._rows(), self._engine.buffers
             mean = one_of("pooling", pooling, ("sum", "mean")) == "mean"
             slots = rows.slots[rows.lookups.inverse]
             bags = None if offsets is None else as_offsets(offsets, len(slots))
@@ -92,6 +94,8 @@ class Step:
             else:
                 out = np.zeros((len(bags) - 1, buffers.shape.dim), np.float32)
                 pool(buffers.slots, slots, bags, mean, out)
+            if ticket.over:  # a signal handler has displaced the step meanwhile
+                return self.lookup(offsets, pooling=pooling)
             self._offsets, self._mean = bags, mean
             self._measured["compute_duration_ms"] = now_ms() - self._entered_ms
             return out
@@ -107,17 +111,21 @@ class Step:
             _, counts, inverse = rows.lookups
             height = len(inverse) if self._offsets is None else len(self._offsets) - 1
             values = as_floats("grads", grads, (height, store.shape.dim))
-            rule = OPTIMIZERS[store.shape.optimizer].rule(finite_number("lr", lr))
-            apply_gradients(
+            rule = OPTIMIZERS[store.shape.optimizer].rule(
+                finite_number("lr", lr), int(store.updates[0]) + 1
+            )
+            in_time = apply_gradients(
                 engine.buffers.slots,
                 rows.slots,
                 rows.keys,
                 route_gradients(values, counts, inverse, self._offsets, self._mean),
                 rule,
-                UpdateCounts(store.updates, ticket.updates),
+                UpdateRecord(ticket.released, store.updates, ticket.updates),
                 store.seed,
                 np.empty(store.shape.dim, np.float32),
             )
+            if not in_time:  # a signal handler has displaced the step meanwhile
+                return self.update(grads, lr)
             if engine.closed:
                 raise StateError("a signal handler closed the cache; this update may not be saved")
             self._measured["compute_duration_ms"] = now_ms() - self._entered_ms
@@ -160,7 +168,7 @@ class Step:
 
     def _unwind(self, kind: object) -> None:
         """After Ctrl-C nobody knows which steps will still be used, so none may block the line."""
-        if isinstance(kind, type) and not issubclass(kind, Exception):
+        if isinstance(kind, type) and not issubclass(kind, Exception | GeneratorExit):
             self._engine.line.clear()
 
 

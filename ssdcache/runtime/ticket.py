@@ -35,7 +35,7 @@ class Ticket:
         # The caller's:
         self.updates = np.zeros(1, np.int64)
         self.measured: Values = {}
-        self.released = False
+        self.released = np.zeros(1, bool)  # an array, so that the update kernel can look at it
         self.end_queued = False
         # The background thread's:
         self.ready: Outcome[Prefetched] = Outcome(thread)
@@ -44,4 +44,4 @@ class Ticket:
     @property
     def over(self) -> bool:
         """Its rows may not be used: it was released, or its prefetch met a failure."""
-        return self.released or self.ready.error is not None
+        return bool(self.released[0]) or self.ready.error is not None

@@ -5,6 +5,7 @@ Signals reach only the main thread, so nothing here can be interrupted.
 
 from collections import OrderedDict
 from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from ssdcache.arrays import Array
 from ssdcache.clock import now_ms
-from ssdcache.errors import Error, StateError, WriteError
+from ssdcache.errors import Error, StateError, StoreError, WriteError
 from ssdcache.planner.plan import Plan
 from ssdcache.planner.planner import Planner
 from ssdcache.runtime.mover import Mover
@@ -93,7 +94,9 @@ class Worker:
         if self.closed:
             return
         if save:
-            self._save()
+            # Whoever removed the store's folder has given its rows up already.
+            with nullcontext() if self._mover.store.folder.exists() else suppress(StoreError):
+                self._save()
         self.closed = True
         for ticket in self._in_flight:
             ticket.ended.fail(StateError("the cache was closed before the step had ended"))

@@ -34,7 +34,7 @@ class Description:
 def read_description(folder: Path, wanted: Description) -> Description | None:
     """The folder's description, if it matches `wanted`; None if a store may be created there."""
     if not (folder / NAME).exists():
-        if folder.exists() and any(folder.iterdir()) and not (folder / _CREATING).exists():
+        if any(folder.iterdir()) and not (folder / _CREATING).exists():
             raise StoreError(f"{folder} is not empty and not a store: it has no {NAME}")
         return None
     try:
@@ -61,7 +61,6 @@ def shard_folder(folder: Path, number: int) -> Path:
 
 
 def begin_creation(folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
     (folder / _CREATING).touch()
     sync_folder(folder)
     sync_folder(folder.parent)

@@ -28,6 +28,8 @@ def rocksdb_options(settings: StoreSettings, *, statistics: bool) -> rocksdict.O
     per_shard = settings.write_buffer_bytes // settings.shards
     options.set_write_buffer_size(max(per_shard, MIN_WRITE_BUFFER_BYTES))
     options.set_max_write_buffer_number(4)
+    options.set_min_write_buffer_number_to_merge(settings._memtables_per_flush)
+    options.set_optimize_filters_for_hits(not settings._filters_oldest_run)
     options.set_allow_concurrent_memtable_write(False)
     options.set_memtable_prefix_bloom_ratio(0.05)
     options.set_memtable_whole_key_filtering(True)

@@ -1,6 +1,7 @@
 """How the store is tuned."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from ssdcache.checks import whole_number
 
@@ -41,7 +42,16 @@ class StoreSettings:
     bloom_bits: int = 10
     """Bits a key for the filters that spare reads of files which lack it. 0 turns them off."""
 
+    # How a subclass may differ, to stand in for another program's store.
+    _memtables_per_flush: ClassVar[int] = 1
+    _filters_oldest_run: ClassVar[bool] = True
+
     def __post_init__(self) -> None:
         for name, limits in _LIMITS.items():
             object.__setattr__(self, name, whole_number(name, getattr(self, name), *limits))
         object.__setattr__(self, "direct_io", bool(self.direct_io))
+
+
+class FbgemmStoreSettings(StoreSettings):
+    _memtables_per_flush = 2
+    _filters_oldest_run = False

@@ -24,6 +24,7 @@ from ssdcache.store.description import (
     shard_folder,
     write_description,
 )
+from ssdcache.store.lock import lock, unlock
 from ssdcache.store.options import (
     allows_direct_io,
     read_options,
@@ -60,26 +61,33 @@ class Store:
         self.keeps_statistics = statistics
         self.compacting = True
         self._piece_rows = max(_PIECE_BYTES // max(shape.row_bytes, 128), 1)
-        wanted = Description(**asdict(shape), seed=seed, shards=settings.shards)
         try:
-            found = read_description(folder, wanted)
-            self._description = found or wanted
-            if not found:
-                begin_creation(folder)
-            direct_io = settings.direct_io and allows_direct_io(folder)
-            self.settings = replace(settings, shards=self._description.shards, direct_io=direct_io)
-            self._options = rocksdb_options(self.settings, statistics=statistics)
-            access = self._options, read_options(settings), write_options(log=log)
-            self.shards = [
-                Shard(shard_folder(folder, number), shape, *access)
-                for number in range(self.settings.shards)
-            ]
-            self.updates = np.array([self._description.updates], np.int64)
-            """How many updates the rows have had. Whoever makes one counts it here."""
-            self._open(StoreError, new=not found, logs_checked=bool(self._description.flushed))
+            with ExitStack() as held:
+                folder.mkdir(parents=True, exist_ok=True)
+                held.callback(unlock, lock(folder))
+                wanted = Description(**asdict(shape), seed=seed, shards=settings.shards)
+                found = read_description(folder, wanted)
+                self._description = found or wanted
+                self.updates = np.array([self._description.updates], np.int64)
+                """How many updates the rows have had. Whoever makes one counts it here."""
+                if not found:
+                    begin_creation(folder)
+                direct_io = settings.direct_io and allows_direct_io(folder)
+                self.settings = replace(
+                    settings, shards=self._description.shards, direct_io=direct_io
+                )
+                self._options = rocksdb_options(self.settings, statistics=statistics)
+                access = self._options, read_options(settings), write_options(log=log)
+                numbers = range(self.settings.shards)
+                self.shards = [Shard(shard_folder(folder, n), shape, *access) for n in numbers]
+                self._open(StoreError, new=not found, logs_checked=bool(self._description.flushed))
+                for shard in self.shards:
+                    held.callback(shard.close)
+                self._readers = Threads(settings.read_threads, "ssdcache-read")
+                held.callback(self._readers.stop)
+                self._held = held.pop_all()
         except OSError as error:
             raise StoreError(f"cannot open {folder}: {error.strerror}") from error
-        self._readers = Threads(settings.read_threads, "ssdcache-read")
 
     @property
     def damaged(self) -> bool:
@@ -180,9 +188,7 @@ class Store:
 
     def close(self) -> None:
         """It does not sync. Closing again does nothing."""
-        self._readers.stop()
-        for shard in self.shards:
-            shard.close()
+        self._held.close()
 
     def shard_of(self, keys: Array) -> Array:
         """Part of the format."""

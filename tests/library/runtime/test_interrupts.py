@@ -68,6 +68,40 @@ def test_a_flush_in_a_signal_handler_at_every_line(trainer, work):
     assert line > 150
 
 
+@pytest.mark.parametrize("displace", ["release", "step"])
+def test_a_signal_handler_that_displaces_the_step_loses_no_update(trainer, displace):
+    cache = trainer.cache
+
+    def handler():
+        if displace == "step":
+            list(cache.steps([range(100, 160)]))
+        else:
+            cache.release_steps()
+        cache.flush()
+
+    def compute(step):
+        assert np.array_equal(step.lookup()[:, 0], trainer.least)
+        trainer.add_one(step, trainer.keys)
+
+    for line in itertools.count():
+        with cache.prefetch(trainer.keys) as step:
+            if not at_line(line, handler, lambda step=step: compute(step)):
+                break
+        trainer.check()
+    assert line > 50
+
+
+def test_a_block_that_is_collected_on_the_worker_does_not_wait_for_its_caller(trainer):
+    def loader():
+        with trainer.cache.prefetch([1]) as step:
+            yield step
+
+    abandoned = loader()
+    next(abandoned)
+    trainer.cache._engine.run(abandoned.close)
+    trainer.check()
+
+
 def test_a_close_in_a_signal_handler_saves_and_never_hangs(tmp_path):
     for line in range(0, 330, 11):
         trainer = Trainer(EmbeddingCache(tmp_path, dim=64, cache_rows=20, policy="lru"))

@@ -10,6 +10,7 @@ import pytest
 
 from ssdcache import (
     InputError,
+    StateError,
     StoreError,
     StoreSettings,
     WriteError,
@@ -218,3 +219,18 @@ def test_settings_take_numpy_integers(tmp_path):
     settings = StoreSettings(shards=np.int64(2), block_bytes=np.int32(512), direct_io=np.False_)
     opened(tmp_path, store=settings).close()
     assert (tmp_path / "shard-1").is_dir()
+
+
+def test_a_store_in_use_is_never_called_damaged(tmp_path):
+    with opened(filled(tmp_path)):
+        next(tmp_path.rglob("*.sst")).rename(tmp_path / "as if compacted just now")
+        with pytest.raises(StoreError, match="already open"):
+            opened(tmp_path)
+
+
+def test_a_cache_whose_folder_was_removed_closes(tmp_path):
+    cache = opened(filled(tmp_path / "rows"))
+    shutil.rmtree(tmp_path / "rows")
+    cache.close()
+    with pytest.raises(StateError, match="closed"):
+        cache.flush()

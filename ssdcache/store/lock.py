@@ -1,0 +1,41 @@
+"""Keeps a store to one opener from before its files are checked, which RocksDB's lock cannot."""
+
+import fcntl
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from ssdcache.errors import StoreError
+
+_held: set[int] = set()
+
+
+def lock(folder: Path) -> int:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError as error:
+        os.close(descriptor)
+        raise StoreError(
+            f"cannot open {folder}: it is already open, in this process or another"
+        ) from error
+    except OSError:  # some network file systems lock no folders, which leaves RocksDB's lock
+        pass
+    _held.add(descriptor)
+    return descriptor
+
+
+def unlock(descriptor: int) -> None:
+    _held.remove(descriptor)
+    with suppress(OSError):
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
+    os.close(descriptor)
+
+
+def _disown() -> None:
+    """A forked child that outlived its parent would otherwise keep the store locked."""
+    while _held:
+        os.close(_held.pop())
+
+
+os.register_at_fork(after_in_child=_disown)
