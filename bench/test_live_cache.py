@@ -11,9 +11,7 @@ import pytest
 import sim
 from bench import baselines
 from bench.measuring import anonymous_bytes, dlrm_ids, interleaved, step_keys
-from sim.commands.replay.scratch_store import plan_store
-from sim.options import StoreOptions
-from ssdcache import EmbeddingCache, TraceRecorder
+from ssdcache import EmbeddingCache, StoreSettings, TraceRecorder
 
 BATCH_SIZE = 4096
 
@@ -59,7 +57,7 @@ def test_against_the_obvious_and_the_limit(benchmark, report, workload):
     trace, steps = workload
     rows, settings = (
         trace.distinct_rows // 5,
-        plan_store(trace, 512, StoreOptions(page_cache=True)).settings,
+        StoreSettings(direct_io=False, write_buffer_bytes=min(trace.distinct_rows * 16, 2**26)),
     )
     traffic = baselines.lru_traffic(steps, rows)
     totals = replay(trace, warmup=0).totals

@@ -8,11 +8,12 @@ import pytest
 
 import sim
 from bench.measuring import command, dlrm_ids, interleaved, step_keys, timed
-from sim.commands.mrc.curve import miss_curves
 from sim.config.sweep import Sweep
-from sim.counting.tasks import Task, run_task
+from sim.counting.running import run_task
+from sim.counting.task import task_of
 from sim.model.summary import summarise
 from sim.options import JobOptions, RowOptions, RunOptions
+from sim.traces.miss_curve import miss_curves
 
 PEERS = {
     "lru": "LRU",
@@ -133,14 +134,14 @@ def test_exact_curve(benchmark, report, big_trace, peer):
 def test_timeline(benchmark, report, big_trace):
     sweep = Sweep(big_trace, RowOptions(), RunOptions(policy="fifo", cache="10%"), JobOptions())
     [setup] = sweep.setups()
-    task = Task(setup.cache, 0, 1)
-    counts = [run_task(sweep.rank_traces, task)]
-    summarise(sweep.rank_traces, setup, counts)
+    task = task_of(setup, setup.caches[0])
+    counts = [run_task(sweep.traces, task)]
+    summarise(big_trace, setup, counts)
     seconds = interleaved(
         benchmark,
         5,
-        model=timed(lambda: summarise(sweep.rank_traces, setup, counts)),
-        counting=timed(lambda: run_task(sweep.rank_traces, task)),
+        model=timed(lambda: summarise(big_trace, setup, counts)),
+        counting=timed(lambda: run_task(sweep.traces, task)),
     )
     report(
         "drive model, timeline and totals, against counting",

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
         tune,
     )
     from sim.commands.inspect import Inspection
-    from sim.commands.mrc.curve import Curves
+    from sim.commands.mrc import Curves
     from sim.commands.tune.result import Tuning
     from sim.config.prefetchers import Prefetcher
     from sim.results import Result, Run
@@ -47,7 +47,7 @@ __all__ = [
 
 __getattr__ = lazy_exports(
     __name__,
-    Curves="commands.mrc.curve",
+    Curves="commands.mrc",
     Inspection="commands.inspect",
     Prefetcher="config.prefetchers",
     Result="results",

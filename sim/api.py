@@ -16,7 +16,7 @@ from sim.traces.trace import Trace
 
 if TYPE_CHECKING:
     from sim.commands.inspect import Inspection
-    from sim.commands.mrc.curve import Curves
+    from sim.commands.mrc import Curves
     from sim.commands.tune.result import Tuning
 
 # Each function imports what only it needs, so that no command pays for another's start-up.
@@ -50,7 +50,7 @@ def replay(call: options.Replay) -> Result:
 @takes(options.Mrc)
 def mrc(call: options.Mrc) -> "Curves":
     """LRU's miss curve in one pass, for the whole trace and for each table."""
-    from sim.commands.mrc.curve import find_curves
+    from sim.commands.mrc import find_curves
 
     return find_curves(read.read_trace(call.trace, call, call.progress), call)
 

@@ -17,14 +17,16 @@ from sim.support.parsers import (
     or_word,
     switch,
     text,
+    unless_empty,
     whole,
+    wholes,
 )
 from sim.support.progress import Progress, silent
-from sim.support.units import Size, parse_bytes, parse_duration_ms, parse_size
+from sim.support.units import Size, in_rows, parse_bytes, parse_duration_ms, parse_size
 from sim.tables import MAX_HEIGHT, TablesFile, read_tables_file
-from ssdcache.planner.policies import POLICIES
+from ssdcache.planner.policies import SIMULATED
 from ssdcache.rows.optimizers import OPTIMIZERS
-from ssdcache.rows.shape import ELEMENT_BYTES, MAX_DIM
+from ssdcache.rows.shape import MAX_DIM, TABLE_DTYPES
 from ssdcache.store.settings import MAX_SHARDS
 
 DEFAULT_BATCH_SIZE = 1024
@@ -70,10 +72,12 @@ class ReadOptions(Options):
     )
     max_steps: Option[int, int | None] = Option(whole(1), "N", "stop reading after this many steps")
     table_rows: Option[Counts, list[int] | None] = Option(
-        each(whole(1, MAX_HEIGHT)), "N,N", "table heights; IDs are taken modulo them"
+        wholes(1, MAX_HEIGHT), "N,N", "table heights; IDs are taken modulo them"
     )
     tables: Option[PathLike, TablesFile | None] = Option(
-        read_tables_file, "FILE", "TOML or JSON with each table's features, height, dim and rank"
+        unless_empty(read_tables_file),
+        "FILE",
+        "TOML or JSON with each table's features, height, dim, dtype, pooling and rank",
     )
     num_tables: Option[int, int | None] = Option(
         whole(1), "N", "tables in a file of indices and offsets that does not say"
@@ -105,11 +109,38 @@ class RowOptions(Options):
     dim: Option[int, int | None] = Option(
         whole(1, MAX_DIM), "N", f"elements in a row (default: the tables' own, or {DEFAULT_DIM})"
     )
-    dtype: Option[str, str] = Option(
-        choice(ELEMENT_BYTES), "NAME", " or ".join(ELEMENT_BYTES), "fp32"
+    dtype: Option[str, str | None] = Option(
+        choice(TABLE_DTYPES),
+        "NAME",
+        f"{', '.join(TABLE_DTYPES)} (default: the tables' own, or fp32)",
     )
-    optimizer: Option[str, str] = Option(
-        choice(OPTIMIZERS), "NAME", f"{', '.join(OPTIMIZERS)}; its state is in the row", "sgd"
+    optimizer: Option[str, str | None] = Option(
+        choice(OPTIMIZERS),
+        "NAME",
+        f"{', '.join(OPTIMIZERS)} (default: sgd, or what the stack runs by default)",
+    )
+
+
+class ShardOptions(Options):
+    shards: Option[int, int] = Option(whole(1, MAX_SHARDS), "N", "RocksDB databases in a store", 1)
+
+
+class StackOptions(ShardOptions):
+    title = "the stack"
+    stack: Option[Names, list[str]] = Option(
+        as_list, "NAME,...", "the software that holds the caches: {stacks}", "ssdcache"
+    )
+    io_uring: Option[bool, bool | None] = Option(
+        switch, "", "whether FBGEMM's RocksDB was built with io_uring (default: with)"
+    )
+    queue_depth: Option[int, int | None] = Option(
+        whole(1, 2**16), "N", "reads in flight for each store (default: what the stack achieves)"
+    )
+    backward_time: Option[str, float | None] = Option(
+        parse_duration_ms,
+        "TIME",
+        "the embedding backward's part of the step, which hides no prefetch in TorchRec "
+        "(default: 0)",
     )
 
 
@@ -117,37 +148,39 @@ class WarmupOptions(Options):
     warmup: Option[int, int] = Option(whole(0), "N", "steps that run but are not counted", 1)
 
 
-class RunOptions(WarmupOptions):
+class RunOptions(WarmupOptions, StackOptions):
     title = "the cache"
     policy: Option[Names, list[str] | None] = Option(
-        or_word("all", ["all"], each(choice(POLICIES))),
+        or_word("all", ["all"], each(choice(SIMULATED))),
         "NAME,...",
-        f"{', '.join(POLICIES)} or all (default: fbgemm)",
+        f"{', '.join(SIMULATED)} or all (default: fbgemm)",
     )
     cache: Option[Quantities, list[Size] | None] = Option(
         or_word("auto", [], each(parse_size)),
         "SIZE,...",
         "L1, the cache in GPU memory, for each rank: 4096 rows, 64MiB, 5% of the trace's distinct "
-        "rows, or auto for a range of sizes (default: 10%, or twice the rows in flight)",
+        "rows, or auto for a range of sizes (default: 10% or twice the rows in flight; "
+        "in TorchRec, a load factor of 0.2)",
     )
     load_factor: Option[Numbers, list[Decimal] | None] = Option(
         each(parsers.exact_share),
         "F,...",
-        "L1 as TorchRec states it: a share of the declared heights",
+        "L1 as TorchRec states it: a share of each cache's declared rows",
     )
     l2: Option[Quantities, list[Size]] = Option(
-        each(or_word("none", Size(Decimal(0), "rows"), parse_size)),
+        each(or_word("none", in_rows(0), parse_size)),
         "SIZE,...",
         "L2, a second cache in host memory, in the forms of --cache",
         "none",
     )
-    l2_write_back: Option[str, str] = Option(
+    l2_write_back: Option[str, str | None] = Option(
         choice(("dirty", "all")),
         "WHICH",
-        "the victims that L2 writes: dirty, or all as FBGEMM does",
-        "dirty",
+        "the victims that L2 writes: dirty, or all as FBGEMM does (default: the stack's)",
     )
-    prefetch: Option[Any, list[Any]] = Option(as_list, "NAME,...", "{prefetchers}", "lookahead:1")
+    prefetch: Option[Any, list[Any] | None] = Option(
+        as_list, "NAME,...", "{prefetchers} (default: lookahead:1)"
+    )
     admit_after: Option[int, int] = Option(
         whole(1, 2**16 - 1), "K", "keep a row out of L1 until its K-th step", 1
     )
@@ -172,10 +205,10 @@ class RunOptions(WarmupOptions):
         f"the compute that hides a prefetch (default: as recorded, or {DEFAULT_STEP_MS:g}ms)",
     )
     device: Option[PathLike | Sequence[PathLike], list[str] | None] = Option(
-        each(text), "NAME,...", "a profile from calibrate, or {devices}"
+        unless_empty(each(text)), "NAME,...", "a profile from calibrate, or {devices}"
     )
     drives: Option[Counts, list[int]] = Option(
-        each(whole(1, 10**6)), "N,...", "drives striped on each host; tune uses up to this many", 1
+        wholes(1, 10**6), "N,...", "drives striped on each host; tune uses up to this many", 1
     )
     details: Option[bool, bool] = Option(
         switch, "", "add the per-step distributions and the figures of each table", False
@@ -198,7 +231,9 @@ class JobOptions(Options):
     ranks: Option[int, int | None] = Option(
         whole(1, MAX_RANKS), "N", "ranks that share the global batch (default: 1)"
     )
-    sharding: Option[str, str] = Option(choice(("table", "row")), "HOW", "table or row", "table")
+    sharding: Option[str, str] = Option(
+        choice(("table", "row", "column")), "HOW", "table, row or column", "table"
+    )
     ranks_per_host: Option[int, int | None] = Option(
         whole(1), "N", "ranks that share a host's drives and DRAM (default: all)"
     )
@@ -215,7 +250,7 @@ class ExecutorOptions(Options):
     )
 
 
-class StoreOptions(Options):
+class StoreOptions(ShardOptions):
     title = "the store"
     store_dir: Option[PathLike, str | None] = Option(
         text,
@@ -229,8 +264,9 @@ class StoreOptions(Options):
     page_cache: Option[bool, bool] = Option(
         switch, "", "allow the page cache instead of direct IO", False
     )
-    shards: Option[int, int] = Option(whole(1, MAX_SHARDS), "N", "RocksDB databases", 1)
-    read_threads: Option[int, int] = Option(whole(1, 1024), "N", "reads in flight", 8)
+    read_threads: Option[int, int | None] = Option(
+        whole(1, 1024), "N", "reads in flight (default: 8, or the stack's)"
+    )
     write_buffer: Option[str, int | None] = Option(
         parse_bytes, "BYTES", "one memtable (default: 1/32 of the store, from 256KiB to 64MiB)"
     )
@@ -286,7 +322,7 @@ class GenerateOptions(SeedOptions):
     )
     config: Option[PathLike, str | None] = Option(text, "FILE", "FBGEMM's TBEDataConfig JSON")
     table_rows: Option[Counts, list[int] | None] = Option(
-        each(whole(1, MAX_HEIGHT)), "N,N", "the height of each table"
+        wholes(1, MAX_HEIGHT), "N,N", "the height of each table"
     )
     pooling: Option[Numbers, list[float] | None] = Option(
         each(number(0, MAX_POOLING)),

@@ -1,22 +1,28 @@
-"""What users declare of their tables: features, heights, dims and ranks."""
+"""What users declare of their tables: features, heights, dims, types, pooling and ranks."""
 
 import json
 import os
 import tomllib
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from sim.support.files import read_settings
-from sim.support.parsers import as_list
-from ssdcache.checks import whole_number
+from sim.support.parsers import as_list, choice, whole
 from ssdcache.errors import InputError
-from ssdcache.rows.shape import MAX_DIM
+from ssdcache.rows.shape import MAX_DIM, TABLE_DTYPES
 
 # Keys are int64, and a table's number is 16 bits.
 MAX_TABLES = 2**16 - 1
 MAX_HEIGHT = 2**47
-_LIMITS = {"height": (1, MAX_HEIGHT), "dim": (1, MAX_DIM), "rank": (0, 2**20)}
+_FIELDS: dict[str, Callable[[str, Any], Any]] = {
+    "height": whole(1, MAX_HEIGHT),
+    "dim": whole(1, MAX_DIM),
+    "rank": whole(0, 2**20),
+    "dtype": choice(TABLE_DTYPES),
+    "pooling": choice(("sum", "mean", "none")),
+}
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,8 @@ class TableSpec:
     height: int | None = None
     dim: int | None = None
     rank: int | None = None
+    dtype: str | None = None
+    pooling: str | None = None
 
 
 class TablesFile(NamedTuple):
@@ -43,12 +51,12 @@ def check_table_count(count: int) -> None:
 
 
 def read_tables_file(flag: str, name: str | os.PathLike[str]) -> TablesFile:
-    """TOML or JSON: each table's name, with its `features`, `height`, `dim` and `rank`."""
+    """TOML or JSON: each table's name, with any of the fields of `TableSpec`."""
     path = Path(name)
     try:
         text = read_settings(path)
         document = json.loads(text) if text.lstrip().startswith("{") else tomllib.loads(text)
-        specs = [_table(*entry) for entry in _entries(document)]
+        specs = [table_spec(*entry) for entry in _entries(document)]
     except OSError as error:
         raise InputError(f"{flag} {path}: {error.strerror}") from error
     except (ValueError, RecursionError) as error:
@@ -70,16 +78,13 @@ def _entries(document: dict[str, Any]) -> list[tuple[str, Any]]:
     return [(str(table.pop("name")), table) for table in tables]
 
 
-def _table(name: str, fields: Any) -> TableSpec:
-    keys = ["features", *_LIMITS]
+def table_spec(name: str, fields: Any) -> TableSpec:
+    keys = ["features", *_FIELDS]
     if not isinstance(fields, dict):
         raise InputError(f"table {name!r} must have some of the keys {', '.join(keys)}")
     fields = {key.lower(): value for key, value in fields.items()}
     if unknown := [key for key in fields if key not in keys]:
         raise InputError(f"table {name!r} has an unknown key {unknown[0]!r}; use {', '.join(keys)}")
     features = as_list(f"the features of {name!r}", fields.pop("features", [name]))
-    numbers = {
-        key: whole_number(f"the {key} of {name!r}", value, *_LIMITS[key])
-        for key, value in fields.items()
-    }
+    numbers = {key: _FIELDS[key](f"{key} of {name!r}", value) for key, value in fields.items()}
     return TableSpec(name, tuple(map(str, features)), **numbers)

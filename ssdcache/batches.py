@@ -1,4 +1,4 @@
-"""Copies a training batch out of whatever holds it, without importing PyTorch."""
+"""Reads batches and table configs out of whatever holds them, without importing PyTorch."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ssdcache.arrays import Array
+from ssdcache.checks import one_of, whole_number
 from ssdcache.errors import InputError
+from ssdcache.rows.shape import TABLE_DTYPES
 
 
 class Recorded(NamedTuple):
@@ -44,6 +46,22 @@ def copy_batch(batch: Any, offsets: Any, features: list[str]) -> Recorded:
     ids = np.concatenate(list(columns.values()), axis=None, dtype=np.int64, casting="unsafe")
     bounds = np.cumsum([0, *(column.size for column in columns.values())])
     return Recorded(list(columns), ids, bounds, min(map(len, columns.values())))
+
+
+def describe_table(config: Any) -> dict[str, Any]:
+    """From an `EmbeddingBagConfig` or, which has no pooling, an `EmbeddingConfig`."""
+    try:
+        pooling = getattr(config, "pooling", None)
+        return {
+            "name": str(config.name),
+            "features": [str(name) for name in config.feature_names or [config.name]],
+            "height": whole_number(f"the height of {config.name}", config.num_embeddings, 1),
+            "dim": whole_number(f"the dim of {config.name}", config.embedding_dim, 1),
+            "dtype": one_of(f"data type of {config.name}", config.data_type.name, TABLE_DTYPES),
+            "pooling": pooling.name.lower() if pooling else "none",
+        }
+    except AttributeError as error:
+        raise InputError(f"`tables` takes TorchRec's table configs: {error}") from error
 
 
 def _jagged(features: list[str], values: Any, lengths: Array, strides: Any = None) -> Recorded:

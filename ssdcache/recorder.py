@@ -3,7 +3,7 @@
 import json
 import os
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from ssdcache.arrays import Array
-from ssdcache.batches import Recorded, copy_batch
+from ssdcache.batches import Recorded, copy_batch, describe_table
 from ssdcache.checks import finite_number, whole_number
 from ssdcache.clock import now_ms
 from ssdcache.errors import Error, InputError, StateError
@@ -34,7 +34,8 @@ class TraceRecorder:
     """Writes `folder/rank-N.arrows`. Every command takes the folder as a trace.
 
     `heights` and `dims`, by feature, become the trace's defaults. `features` names the tables of
-    batches that do not name their own.
+    batches that do not name their own. Or give `tables`, TorchRec's configs of the model's tables:
+    their names, features, heights, dims, types and pooling then all reach the trace.
     """
 
     def __init__(
@@ -46,9 +47,15 @@ class TraceRecorder:
         features: Sequence[str] | None = None,
         heights: Mapping[str, int] | None = None,
         dims: Mapping[str, int] | None = None,
+        tables: Iterable[Any] | None = None,
     ) -> None:
+        described = [describe_table(config) for config in tables or ()]
+        if described and (heights or dims):
+            raise InputError("`tables` has the heights and dims; give it, or those two")
+        if len({table["name"] for table in described}) < len(described):
+            raise InputError("two of the tables have the same name")
         world_size = whole_number("world_size", world_size, 1)
-        description = {
+        description: dict[str, Any] = {
             "format": FORMAT,
             "rank": whole_number("rank", rank, 0, world_size - 1),
             "world_size": world_size,
@@ -57,7 +64,10 @@ class TraceRecorder:
             },
             "dims": {str(k): whole_number(f"dim of {k}", v, 1) for k, v in (dims or {}).items()},
         }
-        self._features = [str(name) for name in features or heights or ()]
+        if described:
+            description["tables"] = described
+        of_tables = dict.fromkeys(name for table in described for name in table["features"])
+        self._features = [str(name) for name in features or heights or of_tables]
         self._path = Path(folder) / f"rank-{rank}.arrows"
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)

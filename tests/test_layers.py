@@ -14,7 +14,7 @@ LAYERS = {
     "threads arrays checks imports clock errors",
     "sim": "__main__ cli report api commands model counting config results totals traces options "
     "tables support",
-    "sim.traces": "read synthetic prepare saved formats subset trace",
+    "sim.traces": "read synthetic prepare saved formats miss_curve depths subset trace",
 }
 
 

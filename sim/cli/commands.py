@@ -13,6 +13,8 @@ from typing import Any, TypeVar
 from sim import api
 from sim.cli.flags import MonitorOptions, OutputOptions
 from sim.cli.watching import progress_bar, reporters
+from sim.config.stacks import find_stack
+from sim.options import RunOptions
 from sim.report.outline import Code, Facts, Outline, printable
 from sim.report.steps_file import steps_writer
 from sim.report.sweep_outline import result_outline
@@ -44,6 +46,7 @@ class _Outcome:
     runs: Sequence[Run] = ()
     export: Callable[[], Any] = dict
     failures: Sequence[str] = ()
+    torchrec_module: Callable[[], str] = str
 
 
 def execute(flags: Flags, arguments: Sequence[str]) -> int:
@@ -61,6 +64,8 @@ def execute(flags: Flags, arguments: Sequence[str]) -> int:
                 write_steps(outcome.runs)
             if output.export:
                 _write_text(output.export, json.dumps(outcome.export(), allow_nan=False) + "\n")
+            if output.export_torchrec and not outcome.failures:
+                _write_text(output.export_torchrec, outcome.torchrec_module())
             if output.html:
                 from sim.report import charts, page
 
@@ -93,7 +98,13 @@ def _taken(flags: Flags, group: type[_Group]) -> _Group:
 def _check_outputs(output: OutputOptions, flags: Flags) -> None:
     paths = [
         Path(path)
-        for path in (output.html, output.steps_out, output.export, flags.get("out"))
+        for path in (
+            output.html,
+            output.steps_out,
+            output.export,
+            output.export_torchrec,
+            flags.get("out"),
+        )
         if path
     ]
     if len({os.path.realpath(path) for path in paths}) < len(paths):
@@ -151,9 +162,13 @@ def _mrc(flags: Flags, _: OutputOptions) -> _Outcome:
     )
 
 
-def _tune(flags: Flags, _: OutputOptions) -> _Outcome:
+def _tune(flags: Flags, output: OutputOptions) -> _Outcome:
+    from sim.commands.tune.torchrec_module import check_exportable
     from sim.report.tuning_outline import tuning_outline
 
+    if output.export_torchrec:
+        for name in RunOptions(stack=flags.get("stack")).stack:
+            check_exportable(find_stack(name))
     tuning = api.tune(**flags)
     return _Outcome(
         tuning.to_dict,
@@ -162,6 +177,7 @@ def _tune(flags: Flags, _: OutputOptions) -> _Outcome:
         tuning.runs,
         tuning.offload_stats,
         [] if tuning.recommendation else [tuning.verdict],
+        tuning.torchrec_module,
     )
 
 
@@ -187,13 +203,21 @@ def _calibrate(flags: Flags, _: OutputOptions) -> _Outcome:
     profile = api.calibrate(**flags)
     check = shlex.join(["ssdcache", "replay", "TRACE", "--device", flags["out"]])
     entries = [(key, str(value)) for key, value in profile.items() if key != "note"]
+    warnings = []
+    if "busy_cores" in profile:
+        warnings.append(
+            f"The machine was busy: other programs used {profile['busy_cores']} cores, so these "
+            "times may be too slow. Calibrate again when it is idle."
+        )
     outline = Outline(
         _wrote(flags),
         [Facts("", entries), Code("Check it against a replay", [check])],
+        warnings,
         basis=profile["note"],
     )
     return _Outcome(
-        lambda: {"schema": SCHEMA, "out": flags["out"], "profile": profile}, lambda: outline
+        lambda: {"schema": SCHEMA, "out": flags["out"], "profile": profile, "warnings": warnings},
+        lambda: outline,
     )
 
 

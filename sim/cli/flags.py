@@ -6,6 +6,7 @@ from typing import Any
 
 from sim.config.device import CLASSES, DEFAULT_CLASS
 from sim.config.prefetchers import PREFETCHERS
+from sim.config.stacks import STACKS
 from sim.support.declaring import Option, Options
 from sim.support.parsers import repeated, switch, text
 from sim.support.units import parse_duration_ms
@@ -25,6 +26,9 @@ class OutputOptions(Options):
     )
     export: Option[str, str | None] = Option(
         text, "FILE", "write each table's inputs for TorchRec's EmbeddingOffloadStats, as JSON"
+    )
+    export_torchrec: Option[str, str | None] = Option(
+        text, "FILE.py", "write a module with the constraints and sharders that build this setup"
     )
 
 
@@ -47,6 +51,7 @@ class MonitorOptions(Options):
 
 _LISTS = {
     "formats": ", ".join(FORMATS),
+    "stacks": "; ".join(f"{name}, {meaning}" for name, meaning in STACKS.items()),
     "devices": f"{', '.join(CLASSES)} (simulated by default: {DEFAULT_CLASS})",
     "prefetchers": "; ".join(f"{kind.form} {kind.meaning}" for kind in PREFETCHERS.values()),
 }
@@ -56,10 +61,14 @@ def add_flags(
     parser: argparse.ArgumentParser, options: type[Options], without: Collection[str]
 ) -> None:
     """A flag that is not given stays out of the parsed arguments, so its default applies."""
+    added = set(without)
     for group in _titled(options):
         section = parser.add_argument_group(group.title)
+        # A group shows its own options, and those of its bases that have no title.
+        inherited = {name for base in list(_titled(group))[1:] for name in base.declared}
         for option in group.declared.values():
-            if option.help and option.name not in without:
+            if option.help and option.name not in added | inherited:
+                added.add(option.name)
                 section.add_argument(option.flag, **_settings(option))
 
 

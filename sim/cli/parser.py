@@ -9,13 +9,14 @@ from sim.support.declaring import Options
 from ssdcache import __version__
 from ssdcache.errors import InputError
 
-_ONLY_JSON = ("html", "steps_out", "export")
+_TUNE_ONLY = ("export", "export_torchrec")
+_ONLY_JSON = ("html", "steps_out", *_TUNE_ONLY)
 
 
 class _Command(NamedTuple):
     summary: str
     takes: type[Options]
-    without: tuple[str, ...] = ("export",)
+    without: tuple[str, ...] = _TUNE_ONLY
 
 
 class _Demo(options.RunOptions, options.RowOptions, options.StoreOptions, options.ReplayOptions):
@@ -27,13 +28,13 @@ _COMMANDS = {
     "replay": _Command("measure a trace with real rows and RocksDB on this drive", options.Replay),
     "simulate": _Command("predict what would happen; comma lists form a sweep", options.Simulate),
     "mrc": _Command(
-        "show how misses fall as the cache grows", options.Mrc, ("export", "steps_out")
+        "show how misses fall as the cache grows", options.Mrc, (*_TUNE_ONLY, "steps_out")
     ),
     "tune": _Command(
         "find the smallest setup that meets a target", options.Tune, ("cache", "load_factor", "l2")
     ),
     "inspect": _Command(
-        "show what is in a trace, and how it was read", options.Inspect, ("export", "steps_out")
+        "show what is in a trace, and how it was read", options.Inspect, (*_TUNE_ONLY, "steps_out")
     ),
     "generate": _Command("make a synthetic trace, as Parquet", options.Generate, _ONLY_JSON),
     "convert": _Command(

@@ -1,10 +1,12 @@
 """Measures what RocksDB costs on this host and drive, by replaying traces made for the purpose."""
 
 import shutil
+import time
 from dataclasses import asdict, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import psutil
 
 from sim.commands.replay.replay import replay_trace
 from sim.config.device import CLASSES, DEFAULT_CLASS, Device
@@ -27,6 +29,8 @@ _ROUNDS = 2
 _DRIVE_ROUNDS = 8
 _REPEATS = 3  # lookups of each row
 _PACE = "25ms"
+# The kernel's own work for our IO counts as another program's, and stays below this.
+_BUSY_CORES = 0.4
 
 
 class _Line(NamedTuple):
@@ -34,8 +38,27 @@ class _Line(NamedTuple):
     per_row_us: float
 
 
+class _OthersCpu:
+    """What other programs, and a hypervisor's other guests, take of the machine from now on."""
+
+    def __init__(self) -> None:
+        self._started, self._seconds = time.monotonic(), self._so_far()
+
+    def cores_if_many(self) -> float | None:
+        cores = (self._so_far() - self._seconds) / (time.monotonic() - self._started)
+        return round(cores, 2) if cores > _BUSY_CORES else None
+
+    @staticmethod
+    def _so_far() -> float:
+        machine = psutil.cpu_times()._asdict()
+        working = sum(machine.get(kind, 0) for kind in ("user", "nice", "system", "steal"))
+        return float(working - time.process_time())
+
+
 def measure_device(options: Calibrate) -> Device:
-    shape = RowShape(options.dim or DEFAULT_DIM, options.dtype, options.optimizer)
+    shape = RowShape(
+        options.dim or DEFAULT_DIM, options.dtype or "fp32", options.optimizer or "sgd"
+    )
     other = replace(shape, dim=shape.dim // 4 if shape.dim >= 64 else min(4 * shape.dim, MAX_DIM))
     store_bytes = options.store_size or _DEFAULT_STORE_BYTES
     store_rows = max(store_bytes // shape.row_bytes, 4 * max(_STEP_ROWS))
@@ -46,23 +69,30 @@ def measure_device(options: Calibrate) -> Device:
         if options.page_cache
         else [(shape, "train", True), (shape, "infer", False), (shape, "train", False)]
     )
-    runs = {}
-    for done, (row_shape, mode, page_cache) in enumerate(plan):
-        options.progress("Calibrating", done, len(plan))
-        steps = _trace(min(store_rows, _MOST_ROWS), _ROUNDS if page_cache else _DRIVE_ROUNDS)
+
+    def replayed(row_shape: RowShape, mode: str, rounds: int, **changes: Any) -> Run:
+        steps = _trace(min(store_rows, _MOST_ROWS), rounds)
         keywords = options.only(StoreOptions).given() | asdict(row_shape)
-        keywords |= {"page_cache": page_cache, "store_size": f"{store_rows * row_shape.row_bytes}B"}
+        keywords |= {
+            "store_size": f"{store_rows * row_shape.row_bytes}B",
+            "warmup": 2 * _RUN_OF_STEPS,
+        }
         replaying = Replay(
             steps,
             policy="lru",
             cache=3 * max(_STEP_ROWS),
             mode=mode,
             step_time=_PACE,
-            warmup=2 * _RUN_OF_STEPS,
-            **keywords,
+            **keywords | changes,
         )
-        result = replay_trace(read_trace(steps, replaying), replaying)
-        runs[row_shape, mode, page_cache] = result.runs[0]
+        return replay_trace(read_trace(steps, replaying), replaying).runs[0]
+
+    others_cpu = _OthersCpu()
+    runs = {}
+    for done, (row_shape, mode, page_cache) in enumerate(plan):
+        options.progress("Calibrating", done, len(plan))
+        rounds = _ROUNDS if page_cache else _DRIVE_ROUNDS
+        runs[row_shape, mode, page_cache] = replayed(row_shape, mode, rounds, page_cache=page_cache)
 
     quiet, busy = (runs[shape, mode, options.page_cache] for mode in ("infer", "train"))
     facts = busy.details.store
@@ -83,6 +113,8 @@ def measure_device(options: Calibrate) -> Device:
     )
     reading, rated = _reads(quiet), CLASSES[DEFAULT_CLASS]
     iops = None if options.page_cache else round(1e6 / reading.per_row_us)
+    # FBGEMM's store has fewer reads in flight than ours, so one thread is measured too.
+    serial = iops and _reads(replayed(shape, "infer", 1, read_threads=1, warmup=1)).per_row_us
     block = max(StoreSettings.block_bytes, shape.row_bytes)
     rewritten = busy.totals.store_rewritten
     return replace(
@@ -90,13 +122,14 @@ def measure_device(options: Calibrate) -> Device:
         name="calibrated",
         read_iops=iops,
         read_latency_us=round(reading.fixed_us, 1),
-        queue_depth=None,
+        serial_read_us=round(serial or 0, 1),
+        read_threads=iops and facts["read_threads"],
         read_bandwidth=iops and iops * block,
         write_bandwidth=None,
         capacity=shutil.disk_usage(facts["folder"]).total,
         write_amplification=round(busy.totals.write_amplification, 2)
         if rewritten
-        else rated.write_amplification,
+        else busy.details.caches[0]["write_amplification"],
         write_amplification_measured=rewritten,
         host_step_us=round(planning.fixed_us, 1),
         host_row_us=round(planning.per_row_us, 4),
@@ -106,6 +139,7 @@ def measure_device(options: Calibrate) -> Device:
         host_write_bandwidth=write_bandwidth,
         busy_read_factor=round(_reads(busy).per_row_us / reading.per_row_us, 3),
         calibrated=True,
+        busy_cores=others_cpu.cores_if_many(),
         note=(
             f"Measured with {shape.row_bytes}-byte rows, "
             f"{'the page cache' if options.page_cache else 'direct IO'} "

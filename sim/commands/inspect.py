@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sim.config.sizes import table_shapes
+from sim.config.sizes import plain_row_bytes
 from sim.model.sums import MIN_STEADY_STEPS
 from sim.options import RowOptions
 from sim.results import document, frame_of
@@ -62,11 +62,9 @@ def inspect_trace(trace: Trace, rows: RowOptions) -> Inspection:
                 "hot_set_drift": _drift(early[own], late[own]),
             }
         )
-    shapes = table_shapes(trace, rows)
-    widest = max(shape.row_bytes for shape in shapes)
-    own_bytes = sum(
-        t.distinct_rows * shape.row_bytes for t, shape in zip(trace.tables, shapes, strict=True)
-    )
+    row_bytes = plain_row_bytes(trace, rows)
+    widest = max(row_bytes)
+    own_bytes = sum(t.distinct_rows * size for t, size in zip(trace.tables, row_bytes, strict=True))
     # A cache has filled and turned over, whatever its policy, once twice its rows have been seen.
     seen = np.count_nonzero(trace.uses(0, max(trace.steps - MIN_STEADY_STEPS, 0)))
     totals: dict[str, Any] = {

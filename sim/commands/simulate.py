@@ -6,11 +6,11 @@ from dataclasses import replace
 from typing import Any
 
 from sim.config.setup import Setup
-from sim.config.sharding import RankTraces
 from sim.config.sweep import Sweep
 from sim.counting.driver import Counts
 from sim.counting.executors import open_executor
-from sim.counting.tasks import Executor, Task
+from sim.counting.running import Executor
+from sim.counting.task import Task, task_of
 from sim.model import advice
 from sim.model.summary import summarise
 from sim.options import Simulate
@@ -27,52 +27,53 @@ _KNEE_TOLERANCE = 0.01
 def simulate_trace(trace: Trace, options: Simulate) -> Result:
     sweep = Sweep(trace, options, options, options)
     setups = sweep.setups()
-    with open_executor(sweep.rank_traces, options) as executor:
-        runs = simulate_setups(sweep.rank_traces, setups, executor, options.progress)
+    with open_executor(sweep.traces, options) as executor:
+        runs = simulate_setups(trace, setups, executor, options.progress)
     return compared(sweep, setups, runs)
 
 
 def simulate_setups(
-    rank_traces: RankTraces,
-    setups: Sequence[Setup],
-    executor: Executor,
-    progress: Progress = silent,
+    trace: Trace, setups: Sequence[Setup], executor: Executor, progress: Progress = silent
 ) -> list[Run]:
-    groups = [tasks_of(setup, rank_traces.trace) for setup in setups]
-    tasks = list(dict.fromkeys(task for group in groups for task in group))
+    groups = list(map(tasks_of, setups))
+    tasks = list(dict.fromkeys(t for group in groups if isinstance(group, list) for t in group))
     outcomes = dict(zip(tasks, executor.run(tasks, progress), strict=True))
     return [
-        predicted_run(rank_traces, setup, [outcomes[task] for task in group])
+        predicted_run(
+            trace, setup, [outcomes[t] for t in group] if isinstance(group, list) else [group]
+        )
         for setup, group in zip(setups, groups, strict=True)
     ]
 
 
-def tasks_of(setup: Setup, trace: Trace) -> list[Task]:
-    return [Task(setup.cache, rank, setup.scored_from(trace)) for rank in range(setup.cache.ranks)]
+def tasks_of(setup: Setup) -> list[Task] | Error:
+    """One for each cache, or why the setup cannot run."""
+    try:
+        setup.check()
+    except Error as error:
+        return error
+    return [task_of(setup, cache) for cache in setup.caches]
 
 
-def predicted_run(rank_traces: RankTraces, setup: Setup, outcomes: Sequence[Counts | Error]) -> Run:
-    config = Figures(setup.to_dict(rank_traces.trace))
+def predicted_run(trace: Trace, setup: Setup, outcomes: Sequence[Counts | Error]) -> Run:
+    config = Figures(setup.to_dict(trace))
     counts = [outcome for outcome in outcomes if isinstance(outcome, Counts)]
     if len(counts) < len(outcomes):
         return Run(config=config, error=next(o for o in outcomes if isinstance(o, Error)))
-    summary = summarise(rank_traces, setup, counts)
+    summary = summarise(trace, setup, counts)
     basis = {
         "counters": "exact",
-        "times": f"predicted: {setup.device.basis}",
+        "times": f"predicted: {setup.device.basis if setup.stack.has_drive else 'link bandwidth'}",
         "step_time": setup.step_time_basis,
+        "stack": setup.stack.basis,
     }
     return Run(
         config=config,
         totals=Figures(summary.totals),
         steps=summary.steps,
         verdict=advice.verdict(summary.totals, setup),
-        warnings=list(
-            advice.warnings(rank_traces.trace, setup, summary, sum(c.unknown_keys for c in counts))
-        ),
-        details=Figures(
-            {"basis": basis, "fbgemm_lacks": setup.cache.fbgemm_gaps(), **summary.details}
-        ),
+        warnings=list(advice.warnings(trace, setup, summary, sum(c.unknown_keys for c in counts))),
+        details=Figures({"basis": basis, "fbgemm_lacks": setup.fbgemm_gaps(), **summary.details}),
     )
 
 
@@ -85,7 +86,7 @@ def compared(sweep: Sweep, setups: Sequence[Setup], runs: Sequence[Run]) -> Resu
     optimum = {
         _all_but(setup, policy=""): run.totals.unique_misses
         for setup, run in pairs
-        if setup.cache.policy == "belady" and not run.error
+        if setup.policy == "belady" and not run.error
     }
     ranked = []
     for setup, run in pairs:
@@ -95,20 +96,20 @@ def compared(sweep: Sweep, setups: Sequence[Setup], runs: Sequence[Run]) -> Resu
             run = replace(run, totals=Figures({**run.totals, **excess}))
         ranked.append(run)
     details: dict[str, Any] = {"knees": _knees(pairs)}
-    if sweep.scores.rules or setups[0].cache.by_table:
-        details["placement_map"] = sweep.scores.resolved()
+    if sweep.job.place or sweep.run.details:
+        details["placement_map"] = sweep.scores(setups[0]).resolved()
     return Result(trace=sweep.trace, runs=ranked, details=Figures(details))
 
 
 def _all_but(setup: Setup, **blanked: Any) -> Setup:
     """A key for the setups that differ only in those fields. Sizes count as asked, not rounded."""
-    return replace(setup, cache=replace(setup.cache, cache_rows=0, **blanked))
+    return replace(setup, caches=(), resident=(), **blanked)
 
 
 def _knees(pairs: list[tuple[Setup, Run]]) -> list[dict[str, Any]]:
     series: defaultdict[Setup, dict[int, int]] = defaultdict(dict)
     for number, (setup, run) in enumerate(pairs):
-        prefetch = setup.cache.prefetch
+        prefetch = setup.prefetch
         if not run.error and prefetch.only_looks_ahead and setup.step_time_ms:
             series[_all_but(setup, prefetch=None)][prefetch.depth] = number
     knees = []

@@ -25,6 +25,8 @@ class Device:
     name: str
     read_iops: float | None = None
     read_latency_us: float = 0
+    serial_read_us: float = 0  # a read with no other in flight, where `read_iops` is with several
+    read_threads: int | None = None  # how many those were
     queue_depth: float | None = None
     read_bandwidth: int | None = None
     write_bandwidth: int | None = None
@@ -33,7 +35,7 @@ class Device:
     capacity: int | None = None
     dwpd: float | None = None
     warranty_years: float | None = None
-    write_amplification: float = 1
+    write_amplification: float | None = None
     write_amplification_low: float | None = None
     write_amplification_high: float | None = None
     write_amplification_measured: bool = False
@@ -45,11 +47,26 @@ class Device:
     host_write_bandwidth: int | None = None
     busy_read_factor: float = 1
     calibrated: bool = False
+    busy_cores: float | None = None  # that other programs kept busy during the calibration
     note: str = ""
+
+    @property
+    def is_class(self) -> bool:
+        return self.name in CLASSES
 
     @property
     def basis(self) -> str:
         return MEASURED if self.calibrated else RATED
+
+    def read_us_at(self, depth: int) -> float:
+        """The time for each read, with that many in flight."""
+        if not (self.calibrated and self.read_iops):
+            return self.read_latency_us / depth
+        # Measured with one thread and with several: a part that threads divide, and one that stays.
+        threads, shared_us = self.read_threads or 8, 1e6 / self.read_iops
+        serial_us = self.serial_read_us or shared_us * threads
+        divided_us = min(max(serial_us - shared_us, 0) * threads / max(threads - 1, 1), serial_us)
+        return serial_us - divided_us + divided_us / depth
 
     def profile(self) -> dict[str, Any]:
         """What a TOML file would say to give this device."""
@@ -76,7 +93,6 @@ def _rated(
         name=name,
         read_iops=iops,
         read_latency_us=latency_us,
-        queue_depth=32,
         read_bandwidth=round(gb_s[0] * 1e9),
         write_bandwidth=round(gb_s[1] * 1e9),
         link_bandwidth=25 * 10**9,
@@ -84,7 +100,6 @@ def _rated(
         capacity=round(tb * 1e12),
         dwpd=dwpd,
         warranty_years=5,
-        write_amplification=3,
         write_amplification_low=1,
         write_amplification_high=10,
     )

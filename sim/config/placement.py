@@ -14,15 +14,17 @@ from sim.support.units import parse_bytes
 from ssdcache.checks import one_of
 from ssdcache.errors import InputError
 
+_DEFAULT_SCORE = 10.0
 _SYNTAX = "write TIER[:OPERATIONS][:RANGES]:SCORE, such as hbm:0-1MiB:inf"
 
 
 class Scores:
-    def __init__(self, rules: Iterable[str]) -> None:
+    def __init__(self, rules: Iterable[str], default: str = "ssd") -> None:
+        """Before any rule, only the tier `default` has a score."""
         self.rules = tuple(rules)
         # Each maps a size to the score that holds from there up to the next size.
         self._steps = {
-            (tier.name, operation): SortedDict({0: float(tier.score)})
+            (tier.name, operation): SortedDict({0: _DEFAULT_SCORE * (tier.name == default)})
             for tier in TIERS.values()
             for operation in tier.operations
         }

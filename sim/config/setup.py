@@ -1,88 +1,94 @@
 """One fully resolved configuration."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from sim.config.device import CLASSES, Device
-from sim.config.prefetchers import Prefetch
-from sim.config.tiers import Tier
+from sim.config.cache import Cache
+from sim.config.device import Device
+from sim.config.stacks.stack import Choices, Io, Peaks, Stack
+from sim.config.tiers import Memory, Tier
 from sim.config.warmup import first_scored
-from sim.options import JobOptions, RunOptions
+from sim.options import RunOptions
+from sim.support.units import Size
 from sim.traces.trace import Trace
 from ssdcache.errors import InputError
-from ssdcache.planner.policies import PolicySpec
-from ssdcache.rows.shape import RowShape
 
 MAX_CACHE_ROWS = 2**34
 
 
 @dataclass(frozen=True, kw_only=True)
-class CacheSetup:
-    """All that the counters depend on. Setups that differ in nothing else are counted once."""
+class Setup(Choices):
+    """The choices of one run, and the caches that its stack builds from them."""
 
-    policy: str
-    cache_rows: int
-    l2_rows: int
-    l2_write_back: str
-    prefetch: Prefetch
-    admit_after: int
-    warm_start: int
-    tiers: tuple[Tier, ...]  # by table
-    trained: tuple[bool, ...]  # by table
-    table_ranks: tuple[int, ...] | None  # by table; None if rows are sharded
-    ranks: int
-    by_table: bool
-
-    @property
-    def spec(self) -> PolicySpec:
-        return self.prefetch.policy_spec(self.policy)
-
-    @property
-    def writes_to_drive(self) -> bool:
-        return any(
-            t.on_drive and trained for t, trained in zip(self.tiers, self.trained, strict=True)
-        )
-
-    def check(self) -> None:
-        if not 1 <= self.cache_rows <= MAX_CACHE_ROWS or self.l2_rows > MAX_CACHE_ROWS:
-            raise InputError(
-                f"a cache must have from 1 to {MAX_CACHE_ROWS:,} rows, "
-                f"not {max(self.cache_rows, self.l2_rows * bool(self.cache_rows)):,}"
-            )
-        if problem := self.prefetch.refusal(self.policy):
-            raise InputError(problem)
-
-    def fbgemm_gaps(self) -> list[str]:
-        """What FBGEMM lacks today to run this."""
-        behind_l1 = {tier.memory for tier in self.tiers if tier.cached}
-        gaps = {
-            f"the {self.policy} policy": self.policy != "fbgemm",
-            self.prefetch.name: self.prefetch.depth > 1 or not self.prefetch.only_looks_ahead,
-            "an admission filter": self.admit_after > 1,
-            "a warm start": self.warm_start,
-            **{tier.fbgemm_lacks: tier.fbgemm_lacks for tier in self.tiers},
-            "one L1 for tables in DRAM and on the drive": len(behind_l1) > 1,
-        }
-        return [gap for gap, applies in gaps.items() if applies]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Setup:
-    """One choice from each list of a sweep. The options that are no list are in `run` and `job`."""
-
-    run: RunOptions
-    job: JobOptions
-    cache: CacheSetup
-    asked_rows: int  # before rounding to whole sets
-    shape: RowShape
-    table_row_bytes: tuple[int, ...]
+    stack: Stack
+    l1: Size  # as asked for a rank, before sharing and rounding
+    l2: Size
     step_time_ms: float
     step_time_basis: str  # assumed, given or recorded
     device: Device
     drives: int
-    ranks_per_host: int
     place: tuple[str, ...]
+    tiers: tuple[Tier, ...]  # by table
+    caches: tuple[Cache, ...] = ()
+    resident: tuple[Cache, ...] = ()  # the tables in HBM, for each rank that has some
+
+    @property
+    def widest(self) -> Cache:
+        return max(self.caches or self.resident, key=lambda cache: cache.row_bytes)
+
+    @property
+    def cache_rows(self) -> int:
+        return self.most_on_a_rank(lambda cache: cache.cache_rows)
+
+    @property
+    def l2_rows(self) -> int:
+        return self.most_on_a_rank(lambda cache: cache.l2_rows)
+
+    def most_on_a_rank(self, amount: Callable[[Cache], int]) -> int:
+        by_rank: Counter[int] = Counter()
+        for cache in self.caches:
+            by_rank[cache.rank] += amount(cache)
+        return max(by_rank.values(), default=0)
+
+    def rows_in_flight(self) -> int:
+        return self.most_on_a_rank(lambda cache: cache.trace.most_pinned(self.prefetch.depth))
+
+    def io(self, cache: Cache) -> Io:
+        return self.stack.io(cache, self, self.device)
+
+    def least_memory(self, kind: Memory) -> int:
+        """Of the fullest rank's HBM or host's DRAM, without what only a simulation can tell."""
+        sharing = 1 if kind == "hbm" else self.ranks_per_host
+        used: Counter[int] = Counter()
+        for cache in self.caches:
+            used[cache.rank // sharing] += sum(
+                self.stack.memory(cache, self, Peaks(0, 0))[kind].values()
+            )
+        for tables in self.resident if kind == "hbm" else ():
+            used[tables.rank] += sum(self.stack.resident_memory(tables, self).values())
+        return max(used.values(), default=0)
+
+    def check(self) -> None:
+        """What is wrong with this setup alone fails only its own run."""
+        for cache in self.caches:
+            if not 1 <= cache.cache_rows <= MAX_CACHE_ROWS or cache.l2_rows > MAX_CACHE_ROWS:
+                raise InputError(
+                    f"a cache must have from 1 to {MAX_CACHE_ROWS:,} rows, "
+                    f"not {max(cache.cache_rows, cache.l2_rows * bool(cache.cache_rows)):,}"
+                )
+        if problem := self.prefetch.refusal(self.policy):
+            raise InputError(problem)
+        if problem := next(self._refusals(), ""):
+            raise InputError(f"{self.stack.name} {problem}")
+
+    def fbgemm_gaps(self) -> list[str]:
+        """What FBGEMM lacks today to run this."""
+        return [
+            *self.stack.gaps(self.caches, self),
+            *{t.fbgemm_lacks: 0 for t in self.tiers if t.fbgemm_lacks},
+        ]
 
     def over_budget(self, totals: Mapping[str, Any]) -> dict[str, int]:
         """The memories of which a run needs more than there is, and their budgets."""
@@ -97,36 +103,55 @@ class Setup:
         return first_scored(trace.steps, self.run.warmup, self.run.warm_start)
 
     def to_dict(self, trace: Trace) -> dict[str, Any]:
-        cache, names = self.cache, [table.name for table in trace.tables]
-        frozen = [name for name, trained in zip(names, cache.trained, strict=True) if not trained]
+        run, names, widest = self.run, [table.name for table in trace.tables], self.widest
+        holders = [(c.rank, part) for c in (*self.caches, *self.resident) for part in c.parts]
+        frozen = {
+            part.span.table for _, part in holders if not part.trained and run.mode == "train"
+        }
+        table_ranks = {part.span.table: rank for rank, part in holders}
         plain = {
             name: value
             for name in RunOptions.declared
-            if isinstance(value := getattr(self.run, name), str | int) and name != "details"
+            if isinstance(value := getattr(run, name), str | int) and name != "details"
         }
         return {
-            "policy": cache.policy,
-            "cache_rows": cache.cache_rows,
-            "l2_rows": cache.l2_rows,
-            "prefetch": cache.prefetch.name,
+            "stack": self.stack.name,
+            "policy": self.policy,
+            "cache_rows": self.cache_rows,
+            "l1_bytes": self.most_on_a_rank(lambda cache: cache.cache_rows * cache.row_bytes),
+            "l2_rows": self.l2_rows,
+            "prefetch": self.prefetch.name,
             **plain,
-            "dim": self.shape.dim,
-            "dtype": self.shape.dtype,
-            "optimizer": self.shape.optimizer,
-            "row_bytes": self.shape.row_bytes,
-            "frozen": frozen if self.run.mode == "train" else [],
+            "l2_write_back": self.stack.l2_write_back(self),
+            "backward_time_ms": run.backward_time,
+            "dim": widest.shape.dim,
+            "dtype": widest.shape.dtype,
+            "optimizer": self.optimizer,
+            "row_bytes": widest.row_bytes,
+            "frozen": [names[table] for table in sorted(frozen)],
             "step_time_ms": self.step_time_ms,
             "step_time_basis": self.step_time_basis,
             "device": self.device.name,
-            "device_profile": None if self.device.name in CLASSES else self.device.profile(),
+            "device_profile": None if self.device.is_class else self.device.profile(),
             "drives": self.drives,
             "place": list(self.place),
-            "placement": {name: tier.name for name, tier in zip(names, cache.tiers, strict=True)},
+            "placement": {name: tier.name for name, tier in zip(names, self.tiers, strict=True)},
             "hbm_budget_bytes": self.job.hbm_budget,
             "dram_budget_bytes": self.job.dram_budget,
-            "ranks": cache.ranks,
+            "ranks": self.ranks,
             "ranks_per_host": self.ranks_per_host,
             "sharding": self.job.sharding,
-            "table_ranks": cache.table_ranks and dict(zip(names, cache.table_ranks, strict=True)),
+            "table_ranks": {name: table_ranks[at] for at, name in enumerate(names)}
+            if self.job.sharding == "table"
+            else None,
             **trace.reading.options,
         }
+
+    def _refusals(self) -> Iterator[str]:
+        for tier in dict.fromkeys(self.tiers):
+            if self.stack.tiers and tier.name not in self.stack.tiers:
+                yield f"has no tier {tier.name}; it has {' and '.join(self.stack.tiers)}"
+        if self.stack.waits_in_backward and (self.run.backward_time or 0) > self.step_time_ms:
+            yield "needs a --backward-time that is part of the --step-time, and no longer"
+        parts = [part for cache in (*self.caches, *self.resident) for part in cache.parts]
+        yield from self.stack.refusals(parts, self)

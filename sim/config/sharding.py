@@ -1,83 +1,109 @@
-"""Divides a global trace among ranks, and takes out the tables that never enter the cache."""
+"""Divides tables among ranks, and cuts out the part of a trace that one cache sees."""
 
+import heapq
 import threading
 from typing import NamedTuple
 
 import numpy as np
 
-from sim.config.setup import CacheSetup
+from sim.config.sizes import TableShape
 from sim.traces.subset import row_ids, subset
 from sim.traces.trace import Trace
 from ssdcache.errors import InputError
 
 
-class RankTrace(NamedTuple):
-    whole: Trace  # all that the rank looks up
-    cached: Trace  # less its tables in `hbm`
+class Span(NamedTuple):
+    """Some consecutive rows of a table."""
+
+    table: int
+    first_row: int
+    height: int
 
 
-def assign_tables(trace: Trace, ranks: int) -> tuple[int, ...]:
-    """A table goes where `--tables` says. The others, busiest first, go to the least busy rank.
+class TableShard(NamedTuple):
+    rank: int
+    span: Span
+    shape: TableShape  # with its own share of the columns
+
+
+def shard_tables(trace: Trace, shapes: list[TableShape], ranks: int, by: str) -> list[TableShard]:
+    """In the tables' order, which is that of their keys in a cache."""
+    if by == "row":
+        # TorchRec's blocks of ceil(height / ranks) rows.
+        blocks = [max(-(-table.height // ranks), 1) for table in trace.tables]
+        return [
+            TableShard(
+                rank,
+                Span(at, rank * block, min(max(table.height - rank * block, 0), block)),
+                shapes[at],
+            )
+            for at, (table, block) in enumerate(zip(trace.tables, blocks, strict=True))
+            for rank in range(ranks)
+        ]
+    pieces = [_column_pieces(shape.dim, ranks) if by == "column" else 1 for shape in shapes]
+    return [
+        TableShard(
+            rank, Span(at, 0, table.height), shapes[at]._replace(dim=shapes[at].dim // pieces[at])
+        )
+        for at, (table, own) in enumerate(
+            zip(trace.tables, _assign(trace, ranks, pieces), strict=True)
+        )
+        for rank in own
+    ]
+
+
+def _column_pieces(dim: int, ranks: int) -> int:
+    """One for each rank, or else the most that leave each a multiple of 4, as TorchRec needs."""
+    return next((count for count in range(min(ranks, dim), 1, -1) if dim % (4 * count) == 0), 1)
+
+
+def _assign(trace: Trace, ranks: int, pieces: list[int]) -> list[list[int]]:
+    """A whole table goes where `--tables` says. Others, busiest first, go to the least busy ranks.
 
     A table's load is its distinct rows a step, which is what its rank's cache must look up.
     """
     if ranks == 1:
-        return (0,) * len(trace.tables)
+        return [[0]] * len(trace.tables)
     loads = np.bincount(trace.row_tables, trace.uses(), len(trace.tables))
-    busy = np.zeros(ranks)
-    assigned = [0] * len(trace.tables)
-    for at in sorted(range(len(loads)), key=lambda at: (trace.tables[at].rank is None, -loads[at])):
-        table = trace.tables[at]
-        assigned[at] = int(busy.argmin()) if table.rank is None else table.rank
-        if assigned[at] >= ranks:
+    declared = [
+        table.rank if count == 1 else None
+        for table, count in zip(trace.tables, pieces, strict=True)
+    ]
+    busy, assigned = [0.0] * ranks, [[0]] * len(loads)
+    for at in sorted(range(len(loads)), key=lambda at: (declared[at] is None, -loads[at])):
+        if (rank := declared[at]) is None:
+            assigned[at] = sorted(heapq.nsmallest(pieces[at], range(ranks), busy.__getitem__))
+        elif rank < ranks:
+            assigned[at] = [rank]
+        else:
             raise InputError(
-                f"table {table.name!r} is on rank {table.rank}, but --ranks is {ranks}"
+                f"table {trace.tables[at].name!r} is on rank {rank}, but --ranks is {ranks}"
             )
-        busy[assigned[at]] += loads[at]
-    return tuple(assigned)
+        for rank in assigned[at]:
+            busy[rank] += loads[at] / pieces[at]
+    return assigned
 
 
-class RankTraces:
-    """Makes each rank's trace once, whichever thread asks for it first."""
+class SubTraces:
+    """Cuts each part of a trace once, whichever thread asks for it first."""
 
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
-        self._ranks: dict[object, Trace] = {}
-        self._cached: dict[object, Trace] = {}
+        whole = tuple(Span(at, 0, table.height) for at, table in enumerate(trace.tables))
+        self._cut = {whole: trace}
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[type, tuple[Trace]]:
-        return RankTraces, (self.trace,)
+        return SubTraces, (self.trace,)
 
-    def of_rank(self, ranks: int, table_ranks: tuple[int, ...] | None, rank: int) -> Trace:
+    def of(self, spans: tuple[Span, ...]) -> Trace:
+        """Its keys are its own, as in FBGEMM: local row numbers, after the spans before."""
         with self._lock:
-            key = ranks, table_ranks, rank
-            if key not in self._ranks:
-                self._ranks[key] = self.trace if ranks == 1 else _rank_trace(self.trace, *key)
-            return self._ranks[key]
-
-    def get(self, setup: CacheSetup, rank: int) -> RankTrace:
-        whole = self.of_rank(setup.ranks, setup.table_ranks, rank)
-        cached = tuple(tier.cached for tier in setup.tiers)
-        with self._lock:
-            key = whole, cached
-            if key not in self._cached:
-                self._cached[key] = whole if all(cached) else _of_tables(whole, cached)
-            return RankTrace(whole, self._cached[key])
-
-
-def _of_tables(trace: Trace, kept: tuple[bool, ...]) -> Trace:
-    heights = [table.height * keep for table, keep in zip(trace.tables, kept, strict=True)]
-    return subset(trace, np.array(kept)[trace.row_tables], heights)
-
-
-def _rank_trace(trace: Trace, ranks: int, table_ranks: tuple[int, ...] | None, rank: int) -> Trace:
-    """Its keys are its own, as in FBGEMM: local row numbers, after its own tables' heights."""
-    if table_ranks is not None:
-        return _of_tables(trace, tuple(owner == rank for owner in table_ranks))
-    # TorchRec's row-wise sharding: contiguous blocks of ceil(height / ranks) rows.
-    heights = np.array([table.height for table in trace.tables])
-    blocks = np.maximum(-(-heights // ranks), 1)
-    row_ranks, local_ids = np.divmod(row_ids(trace), blocks[trace.row_tables])
-    local_heights = np.clip(heights - rank * blocks, 0, blocks)
-    return subset(trace, row_ranks == rank, local_heights.tolist(), local_ids)
+            if spans not in self._cut:
+                firsts, heights = np.zeros((2, len(self.trace.tables)), np.int64)
+                for table, first_row, height in spans:
+                    firsts[table], heights[table] = first_row, height
+                ids = row_ids(self.trace) - firsts[self.trace.row_tables]
+                keep = (ids >= 0) & (ids < heights[self.trace.row_tables])
+                self._cut[spans] = subset(self.trace, keep, heights.tolist(), ids)
+            return self._cut[spans]

@@ -14,7 +14,6 @@ class Tier:
     meaning: str
     memory: Memory | None = None  # which holds the whole table; None for a drive
     operations: tuple[str, ...] = OPERATIONS
-    score: float = 0  # before any rule
     fbgemm_lacks: str = ""
 
     @property
@@ -37,7 +36,7 @@ TIERS = {
     for tier in (
         Tier("hbm", "wholly resident, never in the cache; its lookups count as hits", "hbm"),
         Tier("dram", "in host memory, behind L1", "dram"),
-        Tier("ssd", "on the drive, behind L1 and L2", score=10),
+        Tier("ssd", "on the drive, behind L1 and L2"),
         Tier(
             "readonly",
             "on the drive, never written, so it needs no room for compaction",

@@ -6,9 +6,10 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from sim.config.sharding import RankTraces
+from sim.config.sharding import SubTraces
 from sim.counting.driver import Counts
-from sim.counting.tasks import Task, run_task
+from sim.counting.running import run_task
+from sim.counting.task import Task
 from sim.support.progress import Progress
 from sim.support.scratch import scratch_folder
 from sim.traces.saved import open_prepared, save_prepared
@@ -98,9 +99,9 @@ def _describe(path: str) -> tuple[str, int | None]:
 
 
 def _run_remotely(file: tuple[str, int, int], task: Task) -> Counts | Error:
-    return run_task(_rank_traces(file), task)
+    return run_task(_traces(file), task)
 
 
 @functools.lru_cache(maxsize=1)
-def _rank_traces(file: tuple[str, int, int]) -> RankTraces:
-    return RankTraces(open_prepared(Path(file[0])))
+def _traces(file: tuple[str, int, int]) -> SubTraces:
+    return SubTraces(open_prepared(Path(file[0])))

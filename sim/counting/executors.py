@@ -4,18 +4,18 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from sim.config.sharding import RankTraces
+from sim.config.sharding import SubTraces
 from sim.counting.cluster import open_cluster
-from sim.counting.tasks import Executor
+from sim.counting.running import Executor
 from sim.counting.threads import Threads
 from sim.options import ExecutorOptions
 
 
 @contextmanager
-def open_executor(rank_traces: RankTraces, options: ExecutorOptions) -> Iterator[Executor]:
+def open_executor(traces: SubTraces, options: ExecutorOptions) -> Iterator[Executor]:
     if options.cluster:
-        with open_cluster(rank_traces.trace, options.cluster, options.shared_dir) as cluster:
+        with open_cluster(traces.trace, options.cluster, options.shared_dir) as cluster:
             yield cluster
     else:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        yield Threads(rank_traces, options.jobs or cores or 1)
+        yield Threads(traces, options.jobs or cores or 1)

@@ -6,9 +6,10 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import psutil
 
-from sim.config.sharding import RankTraces
+from sim.config.sharding import SubTraces
 from sim.counting.driver import Counts
-from sim.counting.tasks import Task, memory_needed, run_task
+from sim.counting.running import memory_needed, run_task
+from sim.counting.task import Task
 from sim.support.progress import Progress
 from ssdcache.errors import Error
 
@@ -16,17 +17,18 @@ from ssdcache.errors import Error
 class Threads:
     """Kernels release the GIL, so threads use every core and share one prepared trace."""
 
-    def __init__(self, rank_traces: RankTraces, jobs: int) -> None:
-        self._rank_traces = rank_traces
+    def __init__(self, traces: SubTraces, jobs: int) -> None:
+        self._traces = traces
         self._jobs = jobs
 
     def run(self, tasks: Sequence[Task], progress: Progress) -> list[Counts | Error]:
-        rows = self._rank_traces.trace.distinct_rows
-        each = max((memory_needed(task, rows // task.setup.ranks) for task in tasks), default=1)
+        each = max(
+            (memory_needed(t, self._traces.of(t.spans).distinct_rows) for t in tasks), default=1
+        )
         jobs = max(min(self._jobs, psutil.virtual_memory().available // each), 1)
         stopping, pool = threading.Event(), ThreadPoolExecutor(jobs, "ssdcache-run")
         try:
-            futures = [pool.submit(run_task, self._rank_traces, task, stopping) for task in tasks]
+            futures = [pool.submit(run_task, self._traces, task, stopping) for task in tasks]
             for done, _ in enumerate(as_completed(futures), 1):
                 progress("Simulating", done, len(futures))
             return [future.result() for future in futures]

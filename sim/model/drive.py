@@ -1,11 +1,11 @@
-"""How long each step's reads and writes take on a device. docs/models.md gives the formulas."""
+"""How long each step's reads and writes take. docs/models.md gives the formulas."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from sim.config.device import Device
+from sim.config.cache import Cache
 from sim.config.setup import Setup
 from sim.model.timeline import QueueTimes
 from ssdcache.arrays import Array
@@ -16,124 +16,191 @@ Columns = dict[str, Array]
 class Prediction(NamedTuple):
     times: Columns  # by metric, then by rank and step
     queue: QueueTimes
+    drive_reads: Array  # by cache and step
     drive_busy_ms: Array  # by host and step
-    drive_queue_ms: Array  # likewise, and with the limit of its queue depth
+    drive_queue_ms: Array  # likewise, and with the limit of a profile's own queue depth
     limits: Columns  # the time that each resource alone would take, by rank and step
 
 
-def drive_reads(counters: Array | Columns, setup: Setup) -> Array:
-    """A lazy store answers for a row that was never written without reading the drive."""
-    reads: Array = counters["rows_read"] - counters["unwritten_reads"] * (setup.run.init == "lazy")
-    return reads
+class DriveModel:
+    """A rank's caches take turns in one queue, and a host's caches share its drives.
 
+    Costs are in milliseconds for a row, with a line for each cache.
+    """
 
-def fetched_bytes(device: Device, row_bytes: int) -> int:
-    block = device.block_size or row_bytes
-    return -(-row_bytes // block) * block
+    def __init__(self, setup: Setup, writing_run: bool) -> None:
+        device, caches = setup.device, setup.caches
+        ios = list(map(setup.io, caches))
+        self._setup = setup
+        self._ranks = np.array([cache.rank for cache in caches], np.int64)
+        self._hosts = np.arange(setup.ranks) // setup.ranks_per_host
+        self._drives = max(setup.drives, 1)
 
+        def each(values: Iterable[float]) -> Array:
+            return np.array(list(values), float)[:, None]
 
-def predict(ranks: Sequence[Array], setup: Setup, writing_run: bool) -> Prediction:
-    """`ranks` has each rank's counters, for the same steps."""
-    device, row_bytes = setup.device, setup.shape.row_bytes
-    counters = {name: np.stack([rank[name] for rank in ranks]) for name in _USED}
-    hosts = np.arange(len(ranks)) // setup.ranks_per_host
-
-    def on_drives(rows: Array) -> Array:
-        """Each rank waits for the whole load of its host's drives."""
-        by_host = np.add.reduceat(rows, np.arange(0, len(ranks), setup.ranks_per_host))
-        return by_host[hosts] / setup.drives
-
-    def link_ms(rows: Array) -> Array:
-        return rows * _ms(row_bytes, device.link_bandwidth)
-
-    per_read = _drive_read_ms(device, row_bytes)
-    # Reads slow down while flushes and compaction compete with them.
-    busy = device.busy_read_factor if writing_run else 1
-    host_read_ms = busy * (device.host_read_us / 1e3 + _ms(row_bytes, device.host_read_bandwidth))
-    host_write_ms = device.host_write_us / 1e3 + _ms(row_bytes, device.host_write_bandwidth)
-    amplification = device.write_amplification
-    drive_write_ms = _ms(row_bytes * amplification, device.write_bandwidth)
-    if device.write_bandwidth:  # compaction also reads what it rewrites
-        drive_write_ms += _ms(row_bytes * max(amplification - 1, 0), device.read_bandwidth)
-
-    def read_ms(rows: Array) -> Array:
-        drive = on_drives(rows) * busy * max(per_read.values())
-        slowest: Array = np.maximum(
-            np.maximum(drive, device.read_latency_us / 1e3), rows * host_read_ms
+        row_bytes = each(cache.row_bytes for cache in caches)
+        block = device.block_size or row_bytes
+        # Reads slow down while flushes and compaction compete with them.
+        busy = device.busy_read_factor if writing_run else 1
+        drive_depth = None if setup.run.queue_depth else device.queue_depth
+        self._drive_read = {
+            "IOPS": busy * _ms(np.ones_like(row_bytes), device.read_iops),
+            "queue depth": busy
+            * _ms(np.full_like(row_bytes, device.read_latency_us / 1e6), drive_depth),
+            "bandwidth": busy * _ms(np.ceil(row_bytes / block) * block, device.read_bandwidth),
+        }
+        self._slowest_read = np.maximum.reduce(list(self._drive_read.values()))
+        self._drives_used = each(min(io.most_drives or self._drives, self._drives) for io in ios)
+        self._own_depth_read = busy * each(
+            device.read_us_at(io.reads_in_flight) / 1e3 if io.reads_in_flight else 0 for io in ios
         )
-        return slowest * (rows > 0)
+        self._host_read = busy * (
+            device.host_read_us / 1e3 + _ms(row_bytes, device.host_read_bandwidth)
+        )
+        self._thread_read = each(io.thread_read_us / 1e3 for io in ios)
+        amplification = each(io.write_amplification for io in ios)
+        self._drive_write = _ms(row_bytes * amplification, device.write_bandwidth)
+        if device.write_bandwidth:  # compaction also reads what it rewrites
+            self._drive_write += _ms(
+                row_bytes * np.maximum(amplification - 1, 0), device.read_bandwidth
+            )
+        self._cpu_write = np.maximum(
+            device.host_write_us / 1e3 + _ms(row_bytes, device.host_write_bandwidth),
+            each(io.thread_write_us / 1e3 for io in ios),
+        )
+        moved: Callable[[Cache], float] = (
+            _own_width if not setup.stack.pad_in_hbm else lambda c: c.row_bytes
+        )
+        self._link = _ms(each(map(moved, caches)), device.link_bandwidth)
 
-    def write_ms(rows: Array) -> Array:
-        slowest: Array = np.maximum(on_drives(rows) * drive_write_ms, rows * host_write_ms)
-        return slowest * (rows > 0)
+    def predict(self, counters: Columns) -> Prediction:
+        """`counters` are by cache and step."""
+        setup, device = self._setup, self._setup.device
+        asked = counters["rows_read"]
+        # A lazy store answers for a row that was never written without reading the drive.
+        reads = (
+            asked
+            - counters["unwritten_reads"] * (setup.run.init == "lazy")
+            - counters["memtable_hits"]
+        )
+        guessed = counters["speculative_reads"] / np.maximum(asked, 1)
+        own_read = self._read_ms(reads - reads * guessed, asked - asked * guessed)
+        guessed_read = self._read_ms(reads * guessed, asked * guessed)
+        late_writes = counters["rows_written_at_end"]
+        victim_write = self._write_ms(counters["rows_written"] - late_writes)
+        pad_write = self._write_ms(late_writes)
+        planning = (
+            self._by_rank(device.host_step_us + device.host_row_us * counters["unique_indices"])
+            / 1e3
+        )
+        entering, leaving, released, in_compute = map(self._link_ms, self._crossing(counters))
+        guessed_link = self._link_ms(counters["speculative_reads"])
+        speculation = np.maximum(guessed_read, guessed_link)
+        queue = QueueTimes(
+            until_ready=planning + np.maximum(own_read, entering),
+            after_ready=np.maximum(victim_write, leaving) + speculation,
+            at_end=np.maximum(pad_write, released),
+            in_compute=in_compute,
+        )
+        limits = {name: self._on_drives(reads * each) for name, each in self._drive_read.items()}
+        limits["queue depth"] = np.maximum(
+            limits["queue depth"], self._by_rank(self._depth_ms(reads))
+        )
+        limits |= {
+            "writes": victim_write + pad_write,
+            "link": entering + guessed_link + leaving + released + in_compute,
+            "host CPU": planning + self._by_rank(self._cpu_ms(reads, asked)),
+        }
+        # Queue depth limits the readers, but leaves the drive itself with time to spare.
+        occupying = np.maximum(self._drive_read["IOPS"], self._drive_read["bandwidth"])
+        writing = counters["rows_written"] * self._drive_write
+        times = {
+            "prefetch_duration_ms": queue.until_ready,
+            "read_duration_ms": own_read + guessed_read,
+            "speculative_duration_ms": speculation,
+            "l2_duration_ms": self._link_ms(counters["l2_hits"]),
+            "write_duration_ms": victim_write + pad_write,
+            "pad_write_duration_ms": pad_write,
+        }
+        busy, queued = (
+            self._by_host(writing + reads * each) for each in (occupying, self._slowest_read)
+        )
+        return Prediction(times, queue, reads, busy, queued, limits)
 
-    reads = drive_reads(counters, setup)
-    predicted_reads = reads * counters["speculative_reads"] / np.maximum(counters["rows_read"], 1)
-    own_read, predicted_read = read_ms(reads - predicted_reads), read_ms(predicted_reads)
-    entering = counters["unique_misses"] - counters["handed_over"]
-    planning = (device.host_step_us + device.host_row_us * counters["unique_indices"]) / 1e3
-    late_writes = counters["rows_written_at_end"]
-    victim_write, pad_write = (
-        write_ms(counters["rows_written"] - late_writes),
-        write_ms(late_writes),
-    )
-    speculation = np.maximum(predicted_read, link_ms(counters["speculative_reads"]))
-    queue = QueueTimes(
-        until_ready=planning + np.maximum(own_read, link_ms(entering)),
-        after_ready=np.maximum(victim_write, link_ms(counters["evictions"])) + speculation,
-        at_end=np.maximum(pad_write, link_ms(counters["released_rows"])),
-    )
-    crossing = (
-        entering + counters["speculative_reads"] + counters["evictions"] + counters["released_rows"]
-    )
-    limits = {name: on_drives(reads) * busy * each for name, each in per_read.items()}
-    limits["queue depth"] = np.maximum(
-        limits["queue depth"], device.read_latency_us / 1e3 * (reads > 0)
-    )
-    limits |= {
-        "writes": victim_write + pad_write,
-        "link": link_ms(crossing),
-        "host CPU": planning + reads * host_read_ms,
-    }
-    # Queue depth limits the readers, but leaves the drive itself with time to spare.
-    writing = on_drives(counters["rows_written"]) * drive_write_ms
-    occupied = writing + on_drives(reads) * busy * max(per_read["IOPS"], per_read["bandwidth"])
-    queued = writing + on_drives(reads) * busy * max(per_read.values())
-    times = {
-        "prefetch_duration_ms": queue.until_ready,
-        "read_duration_ms": own_read + predicted_read,
-        "speculative_duration_ms": speculation,
-        "l2_duration_ms": link_ms(counters["l2_hits"]),
-        "write_duration_ms": victim_write + pad_write,
-        "pad_write_duration_ms": pad_write,
-    }
-    by_host = slice(None, None, setup.ranks_per_host)
-    return Prediction(times, queue, occupied[by_host], queued[by_host], limits)
+    def _crossing(self, counters: Columns) -> tuple[Array, Array, Array, Array]:
+        """Rows that cross the link: until a step is ready, after, at its end, and within it."""
+        stack, evicted = self._setup.stack, counters["evictions"]
+        none = np.zeros_like(evicted)
+        if stack.pad_in_hbm:
+            entering = counters["unique_misses"] - counters["handed_over"]
+            return entering, evicted, counters["released_rows"], none
+        # The forward reads each lookup of a row outside L1. The backward reads and writes each row.
+        outside = counters["conflict_unique_misses"] + counters["bypassed"]
+        within = counters["conflict_misses"] + counters["bypassed"]
+        within = within + 2 * outside * (self._setup.run.mode == "train")
+        if stack.has_drive:
+            return counters["insertions"], evicted, none, within
+        return counters["insertions"] + evicted, none, none, within
+
+    def _read_ms(self, reads: Array, asked: Array) -> Array:
+        drive = reads * self._slowest_read
+        own = np.maximum(self._depth_ms(reads), self._cpu_ms(reads, asked))
+        return self._slower(drive, own)
+
+    def _write_ms(self, rows: Array) -> Array:
+        return self._slower(rows * self._drive_write, rows * self._cpu_write) * (
+            self._by_rank(rows) > 0
+        )
+
+    def _slower(self, drive: Array, own: Array) -> Array:
+        """A rank that uses the drives waits for their whole load, or for its own limits."""
+        shared = self._on_drives(drive) * (self._by_rank(drive) > 0)
+        slower: Array = np.maximum(
+            shared, self._by_rank(np.maximum(own, drive / self._drives_used))
+        )
+        return slower
+
+    def _depth_ms(self, reads: Array) -> Array:
+        """A batch takes one latency at least."""
+        latency_ms = self._setup.device.read_latency_us / 1e3
+        longer: Array = np.maximum(reads * self._own_depth_read, latency_ms * (reads > 0))
+        return longer
+
+    def _cpu_ms(self, reads: Array, asked: Array) -> Array:
+        longer: Array = np.maximum(reads * self._host_read, asked * self._thread_read)
+        return longer
+
+    def _link_ms(self, rows: Array) -> Array:
+        return self._by_rank(rows * self._link)
+
+    def _by_rank(self, by_cache: Array) -> Array:
+        return _grouped(by_cache, self._ranks, len(self._hosts))
+
+    def _by_host(self, drive_ms: Array) -> Array:
+        return _grouped(drive_ms, self._hosts[self._ranks], self._hosts[-1] + 1) / self._drives
+
+    def _on_drives(self, drive_ms: Array) -> Array:
+        load: Array = self._by_host(drive_ms)[self._hosts]
+        return load
 
 
-_USED = (
-    "unique_indices",
-    "unique_misses",
-    "handed_over",
-    "l2_hits",
-    "evictions",
-    "released_rows",
-    "speculative_reads",
-    "rows_read",
-    "unwritten_reads",
-    "rows_written",
-    "rows_written_at_end",
-)
+def _grouped(lines: Array, groups: Array, count: int) -> Array:
+    """Sums of the lines, whose groups ascend."""
+    if len(groups) == count == 1:
+        return lines
+    sums = np.zeros((count, lines.shape[1]))
+    present, starts = np.unique(groups, return_index=True)
+    if len(present):
+        sums[present] = np.add.reduceat(lines, starts)
+    return sums
 
 
-def _drive_read_ms(device: Device, row_bytes: int) -> dict[str, float]:
-    """One drive's time for a read, under each of its limits."""
-    return {
-        "IOPS": _ms(1, device.read_iops),
-        "queue depth": _ms(device.read_latency_us / 1e6, device.queue_depth),
-        "bandwidth": _ms(fetched_bytes(device, row_bytes), device.read_bandwidth),
-    }
+def _own_width(cache: Cache) -> float:
+    """FBGEMM moves a row at its table's width. Misses are taken to follow the distinct rows."""
+    rows = [cache.trace.tables[part.span.table].distinct_rows + 1 for part in cache.parts]
+    return float(np.average([part.row_bytes for part in cache.parts], weights=rows))
 
 
-def _ms(amount: float, per_second: float | None) -> float:
-    return 1e3 * amount / per_second if per_second else 0.0
+def _ms(amount: Array, per_second: float | None) -> Array:
+    return amount * (1e3 / per_second if per_second else 0.0)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from sim.results import Run
-from ssdcache.planner.policies import POLICIES
+from ssdcache.planner.policies import SIMULATED
 
 # A step that loses less than this share of its speed is said to keep up.
 KEEPS_UP = 0.99
@@ -16,7 +16,7 @@ def cost(run: Run) -> tuple[int, int, int]:
 
 def is_ideal(run: Run) -> bool:
     """It knows the future, so nobody can deploy it."""
-    return POLICIES[run.config.policy].needs_future
+    return SIMULATED[run.config.policy].needs_future
 
 
 def best_value(runs: Sequence[Run]) -> Run:

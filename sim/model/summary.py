@@ -1,219 +1,233 @@
-"""Puts a run's counters and the device model together, rank by rank and host by host."""
+"""Puts a run's counters and the models together: cache by cache, rank by rank, host by host."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from sim.config.cache import Cache
 from sim.config.setup import Setup
-from sim.config.sharding import RankTraces
-from sim.counting.driver import Counts
-from sim.model import memory
-from sim.model.drive import Columns, predict
-from sim.model.sums import (
-    demand,
-    speed,
-    steady_from,
-    step_table,
-    sum_up,
-)
-from sim.model.timeline import new_queue_times, stalls
-from sim.model.wear import COMPACTION_ROOM, wear, whole_drives
+from sim.config.stacks.stack import Components, Peaks
+from sim.counting.driver import Counts, count_resident
+from sim.model.sums import demand, speed, steady_from, sum_up
+from sim.model.timing import Timed, time_steps
+from sim.model.wear import wear, whole_drives
 from sim.support.ratios import complement, ratio
-from sim.support.scratch import pieces
 from sim.support.units import MS_PER_DAY
 from sim.totals import Totals, complete
+from sim.traces.trace import Trace
 from ssdcache.arrays import Array
-from ssdcache.stats.metrics import COUNTERS, METRICS, byte_metrics
 
-_RANK_COUNTERS = (
-    "requested_indices",
-    "unique_indices",
-    "unique_misses",
-    "rows_read",
-    "rows_written",
-)
-
-_SIMULATED = [
-    *(name for name, metric in METRICS.items() if metric.source in ("plan", "shape", "clock")),
-]
-_SIMULATED.remove("compute_duration_ms")
-
-
-class _Timed(NamedTuple):
-    steps: Array  # all of them
-    prefetch_ms: Array  # by rank, over the scored steps
-    drive_busy_ms: Array  # by host, likewise
-    drive_queue_ms: Array  # by host, over the steady ones
-    loads: dict[str, float]  # the time that each resource alone would take
+_COUNTERS = ("requested_indices", "unique_indices", "unique_misses", "rows_read", "rows_written")
+_PEAKS = ("distinct_rows", "pinned_rows", "resident_rows")
+# RocksDB's own memory does not grow with the cache, and would swamp a small trace.
+_OF_THE_STORE = ("memtables_bytes", "index_and_filter_bytes")
 
 
 class Summary(NamedTuple):
     steps: Array
     totals: Totals
     details: dict[str, Any]
-    ranks: list[Totals]
-    hosts: list[Totals]
 
 
 def summarise(
-    rank_traces: RankTraces,
-    setup: Setup,
-    counts: Sequence[Counts],
-    amplification: float | None = None,
+    trace: Trace, setup: Setup, counts: Sequence[Counts], amplification: float | None = None
 ) -> Summary:
-    """`counts` has an entry for each rank. `amplification` is RocksDB's, if it was measured."""
-    trace, cache = rank_traces.trace, setup.cache
-    scored_from = setup.scored_from(trace)
-    scored = slice(scored_from - cache.warm_start, None)
-    records = [rank.records for rank in counts]
-    ranks = [_rank(rank_traces, setup, number, rank, scored) for number, rank in enumerate(records)]
-    starts = [rank["steady_from_step"] for rank in ranks if rank["distinct_rows"]]
-    steady_step = None if None in starts or not starts else max(starts)
-    steady = slice(max(steady_step or trace.steps, scored_from) - cache.warm_start, None)
-    timed = _time_steps(records, setup, scored.start, steady.start)
+    """`counts` has an entry for each cache. `amplification` is RocksDB's, if it was measured."""
+    first = setup.run.warm_start
+    scored = setup.scored_from(trace) - first
+    caches = [_cache(setup, *pair, scored) for pair in zip(setup.caches, counts, strict=True)]
+    resident = [count_resident(tables.trace, first) for tables in setup.resident]
+    steady_step = _steady_step(caches)
+    steady = max((steady_step or trace.steps) - first, scored)
+    timed = time_steps(setup, counts, resident, scored, steady)
 
-    steps = timed.steps[scored]
+    steps, steady_steps = timed.steps[scored:], timed.steps[steady:]
     totals = sum_up(steps) | speed(steps["stall_ms"], setup.step_time_ms)
-    totals["closing_flush_rows"] = sum(rank.dirty_at_end for rank in counts)
-    totals |= demand(steps, steady_step, setup)
-    is_steady = "written_bytes_per_day" in totals
-    for rank, prefetch_ms in zip(ranks, timed.prefetch_ms.tolist(), strict=True):
-        rank["prefetch_duration_ms"] = prefetch_ms
-    hosts = [
-        _host(setup, number, ranks, records, timed, len(steps), steady if is_steady else None)
-        for number in range(len(timed.drive_busy_ms))
-    ]
-    totals |= _drives(setup, hosts, is_steady, amplification)
-    totals |= _memory(rank_traces, setup, ranks, hosts)
+    totals |= {"steady_from_step": steady_step, "steady_steps": len(steady_steps)}
+    totals["closing_flush_rows"] = sum(each.dirty_at_end for each in counts)
+    ranks = _ranks(setup, caches, resident, scored, timed)
+    hosts = _hosts(setup, ranks)
+    if setup.stack.has_drive:
+        totals |= demand(steps, timed.drive_reads[scored:], steady_steps, setup.step_time_ms)
+        settled = slice(steady, None) if "written_bytes_per_day" in totals else None
+        totals |= _drives(setup, counts, hosts, timed, len(steps), settled, amplification)
+    totals |= _memory(trace, setup, ranks, hosts)
     loads = timed.loads
-    if not cache.prefetch.depth:
+    if not setup.prefetch.depth:
         # Without lookahead reads always stall, while writes still hide behind the step.
         loads["writes"] = max(loads["writes"] - len(steps) * setup.step_time_ms, 0)
     totals["limited_by"] = max(loads, key=loads.__getitem__) if any(loads.values()) else None
-    totals["imbalance"] = ratio(
-        max(rank["rows_read"] for rank in ranks) * len(ranks), totals["rows_read"]
-    )
+    busiest = max(rank["rows_read"] for rank in ranks)
+    totals["imbalance"] = ratio(busiest * len(ranks), totals["rows_read"])
 
-    details: dict[str, Any] = {"memory": max(ranks, key=lambda rank: rank["hbm_bytes"])["memory"]}
-    if cache.ranks > 1:
+    fullest = max(ranks, key=lambda rank: rank["hbm_bytes"])
+    details: dict[str, Any] = {"memory": fullest["memory"], "caches": caches}
+    if setup.ranks > 1:
         details |= {"ranks": ranks, "hosts": hosts}
-    if len(counts[0].table_misses):
-        misses, writes = np.sum([(rank.table_misses, rank.table_writes) for rank in counts], axis=0)
+    if setup.run.details:
+        traffic = np.zeros((2, len(trace.tables)), np.int64)
+        for each in counts:
+            traffic += (each.table_misses, each.table_writes)
         details["tables"] = [
-            {"name": table.name, "unique_misses": int(missed), "rows_written": int(written)}
-            for table, missed, written in zip(trace.tables, misses, writes, strict=True)
+            {"name": table.name, "unique_misses": missed, "rows_written": written}
+            for table, missed, written in zip(trace.tables, *traffic.tolist(), strict=True)
         ]
-    return Summary(steps, complete(totals, "run", "device"), details, ranks, hosts)
+    return Summary(steps, complete(totals, "run", "device"), details)
 
 
-def _time_steps(records: list[Array], setup: Setup, scored: int, steady: int) -> _Timed:
-    """Those two are positions in each rank's `records`."""
-    cache, count = setup.cache, len(records[0])
-    writing_run = any(rank["rows_written"].max() for rank in records)
-    queue, steps = (
-        new_queue_times(len(records), count),
-        step_table(_SIMULATED, cache.warm_start, count),
-    )
-    prefetch_ms = drive_busy_ms = drive_queue_ms = np.zeros(1)
-    loads: defaultdict[str, float] = defaultdict(float)
-    for part in pieces(0, count, len(records)):
-        ranks = [rank[part] for rank in records]
-        prediction = predict(ranks, setup, writing_run)
-        for whole, piece in zip(queue, prediction.queue, strict=True):
-            whole[:, part] = piece
-        columns: Columns = {name: sum(r[name] for r in ranks) for name in COUNTERS.names or ()}  # type: ignore[misc]
-        columns |= byte_metrics(columns, cache.cache_rows * cache.ranks, setup.shape.row_bytes)
-        columns |= {name: times.max(axis=0) for name, times in prediction.times.items()}
-        for name, values in columns.items():
-            steps[name][part] = values
-        counted, settled = (slice(max(at - part.start, 0), None) for at in (scored, steady))
-        prefetch_ms = prefetch_ms + prediction.queue.until_ready[:, counted].sum(axis=1)
-        drive_busy_ms = drive_busy_ms + prediction.drive_busy_ms[:, counted].sum(axis=1)
-        drive_queue_ms = drive_queue_ms + prediction.drive_queue_ms[:, settled].sum(axis=1)
-        for name, times in prediction.limits.items():
-            loads[name] += float(times[:, counted].max(axis=0).sum())
-    steps["stall_ms"] = stalls(queue, cache.prefetch.depth, setup.step_time_ms)
-    return _Timed(steps, prefetch_ms, drive_busy_ms, drive_queue_ms, loads)
-
-
-def _rank(
-    rank_traces: RankTraces, setup: Setup, number: int, records: Array, scored: slice
-) -> Totals:
-    whole, cached = rank_traces.get(setup.cache, number)
-    sums: Totals = {name: int(records[name][scored].sum()) for name in _RANK_COUNTERS}
+def _cache(setup: Setup, cache: Cache, counts: Counts, scored: int) -> Totals:
+    records, io, has_drive = counts.records, setup.io(cache), setup.stack.has_drive
     # Memory must hold the warm-up too, so its peaks are over all steps.
-    hbm = memory.hbm(whole, setup, int(records["pad_rows"].max()))
-    dram = memory.dram(whole, setup)
-    on_drive = memory.stored_rows(whole, setup, lambda tier: tier.on_drive)
-    on_drive += memory.stored_rows(whole, setup, lambda tier: tier.compacted) * (
-        COMPACTION_ROOM - 1
+    peaks = Peaks(int(records["pad_rows"].max()), int(records["requested_indices"].max()))
+    memory = setup.stack.memory(cache, setup, peaks)
+    sums = _sums(records[scored:])
+    on_drive = sum(
+        part.rows * (io.space if part.tier.compacted else 1)
+        for part in cache.parts
+        if part.tier.on_drive
     )
-    return sums | {
-        "rank": number,
-        "host": number // setup.ranks_per_host,
-        "distinct_rows": cached.distinct_rows,
+    declared = cache.trace.declared_rows is not None
+    return {
+        "rank": cache.rank,
+        "tables": cache.table_names(),
+        "dim": cache.shape.dim,
+        "dtype": cache.shape.dtype,
+        "pooling": cache.shape.pooling,
+        "row_bytes": cache.row_bytes,
+        "declared_rows": cache.height if declared else None,
+        "distinct_rows": cache.trace.distinct_rows,
+        "cache_rows": cache.cache_rows,
+        "l2_rows": cache.l2_rows,
+        **sums,
         "hit_rate": complement(sums["unique_misses"], sums["unique_indices"]),
         "pinned_rows": int(records["pinned_rows"].max()),
         "resident_rows": int(records["resident_rows"].max()),
-        "steady_from_step": steady_from(records, setup),
-        "hbm_bytes": sum(hbm.values()),
-        "dram_bytes": sum(dram.values()),
-        "store_bytes": on_drive * setup.shape.row_bytes
-        if whole.declared_rows is not None
-        else None,
-        "memory": {
-            "hbm": hbm,
-            "dram": dram,
-            "fbgemm": memory.fbgemm(setup, int(records["requested_indices"].max())),
-        },
+        "steady_from_step": steady_from(records, cache, setup.run.warm_start),
+        "hbm_bytes": sum(memory["hbm"].values()),
+        "dram_bytes": sum(memory["dram"].values()),
+        "store_bytes": round(on_drive * cache.row_bytes) if declared and has_drive else None,
+        "reads_in_flight": io.reads_in_flight,
+        "write_amplification": io.write_amplification if has_drive else None,
+        "memory": memory,
     }
 
 
-def _host(
+def _sums(records: Array) -> Totals:
+    return {name: int(records[name].sum()) for name in _COUNTERS}
+
+
+def _steady_step(caches: Iterable[Totals]) -> int | None:
+    """Caches that can hold their tables whole may never turn over, and are not waited for."""
+    starts = [
+        cache["steady_from_step"]
+        for cache in caches
+        if cache["steady_from_step"] or not (cache["distinct_rows"] == 0 or holds_all(cache))
+    ]
+    return None if None in starts or not starts else max(starts)
+
+
+def holds_all(cache: Totals) -> bool:
+    return cache["declared_rows"] is not None and cache["cache_rows"] >= cache["declared_rows"]
+
+
+def _ranks(
+    setup: Setup, caches: list[Totals], resident: list[Array], scored: int, timed: Timed
+) -> list[Totals]:
+    held: list[list[Totals]] = [[] for _ in range(setup.ranks)]
+    for cache in caches:
+        held[cache["rank"]].append(cache)
+    tables_of = {
+        tables.rank: (tables, r) for tables, r in zip(setup.resident, resident, strict=True)
+    }
+    ranks = []
+    for number, own in enumerate(held):
+        rank: Totals = {name: sum(c[name] for c in own) for name in (*_COUNTERS, *_PEAKS)}
+        memory: dict[str, Components] = {"hbm": {}, "dram": {}}
+        for cache in own:
+            for kind, parts in cache["memory"].items():
+                _add(memory.setdefault(kind, {}), parts)
+        _add(memory["hbm"], {"hbm_tables_bytes": 0})
+        if number in tables_of:
+            tables, records = tables_of[number]
+            _add(rank, _sums(records[scored:]))
+            _add(memory["hbm"], setup.stack.resident_memory(tables, setup))
+        stores = [cache["store_bytes"] for cache in own]
+        rank |= {
+            "rank": number,
+            "host": number // setup.ranks_per_host,
+            "hit_rate": complement(rank["unique_misses"], rank["unique_indices"]),
+            "prefetch_duration_ms": float(timed.prefetch_ms[number]),
+            "steady_from_step": _steady_step(own),
+            "hbm_bytes": sum(memory["hbm"].values()),
+            "dram_bytes": sum(memory["dram"].values()),
+            "store_bytes": None if None in stores else sum(stores),
+            "memory": memory,
+        }
+        ranks.append(rank)
+    return ranks
+
+
+def _add(sums: dict[str, int], amounts: dict[str, int]) -> None:
+    for name, amount in amounts.items():
+        sums[name] = sums.get(name, 0) + amount
+
+
+def _hosts(setup: Setup, ranks: list[Totals]) -> list[Totals]:
+    hosts: list[Totals] = []
+    for first in range(0, len(ranks), setup.ranks_per_host):
+        own = ranks[first : first + setup.ranks_per_host]
+        host: Totals = {name: sum(r[name] for r in own) for name in (*_COUNTERS, "dram_bytes")}
+        stores = [rank["store_bytes"] for rank in own]
+        host |= {"host": len(hosts), "store_bytes": None if None in stores else sum(stores)}
+        hosts.append(
+            host | dict.fromkeys(["drive_utilisation", "written_bytes_per_day", "drives_for_speed"])
+        )
+    return hosts
+
+
+def _drives(
     setup: Setup,
-    number: int,
-    ranks: list[Totals],
-    records: list[Array],
-    timed: _Timed,
+    counts: Sequence[Counts],
+    hosts: list[Totals],
+    timed: Timed,
     scored_steps: int,
     steady: slice | None,
+    measured_amplification: float | None,
 ) -> Totals:
-    own = [rank for rank in ranks if rank["host"] == number]
-    sums: Totals = {
-        name: sum(rank[name] for rank in own) for name in (*_RANK_COUNTERS, "dram_bytes")
-    }
-    sums |= {
-        "host": number,
-        "store_bytes": None
-        if own[0]["store_bytes"] is None
-        else sum(r["store_bytes"] for r in own),
-        "drive_utilisation": ratio(
-            float(timed.drive_busy_ms[number]) / scored_steps, setup.step_time_ms
-        ),
-        "written_bytes_per_day": None,
-        "drives_for_speed": None,
-    }
-    if steady:
-        rows = sum(float(records[rank["rank"]]["rows_written"][steady].mean()) for rank in own)
-        sums["written_bytes_per_day"] = (
-            rows * setup.shape.row_bytes * MS_PER_DAY / setup.step_time_ms
+    """Fills in each host's figures. All have the same drives, so the busiest one decides."""
+    step_ms = setup.step_time_ms
+    row_bytes: defaultdict[int, float] = defaultdict(float)
+    drive_bytes: defaultdict[int, float] = defaultdict(float)
+    for cache, each in zip(setup.caches, counts, strict=True) if steady else ():
+        written = float(each.records["rows_written"][steady].mean()) * cache.row_bytes
+        row_bytes[cache.rank // setup.ranks_per_host] += written
+        drive_bytes[cache.rank // setup.ranks_per_host] += (
+            written * setup.io(cache).write_amplification
         )
-        queued_ms = float(timed.drive_queue_ms[number]) / len(records[0][steady])
-        sums["drives_for_speed"] = whole_drives(queued_ms * setup.drives / setup.step_time_ms)
-    return sums
-
-
-def _drives(setup: Setup, hosts: list[Totals], steady: bool, amplification: float | None) -> Totals:
-    """Every host has the same drives, so the busiest one decides."""
+    for number, host in enumerate(hosts):
+        host["drive_utilisation"] = ratio(
+            float(timed.drive_busy_ms[number]) / scored_steps, step_ms
+        )
+        if steady:
+            host["written_bytes_per_day"] = row_bytes[number] * MS_PER_DAY / step_ms
+            queued_ms = float(timed.drive_queue_ms[number]) / len(timed.steps[steady])
+            host["drives_for_speed"] = whole_drives(queued_ms * setup.drives / step_ms)
 
     def most(name: str) -> Any:
-        return None if hosts[0][name] is None else max(host[name] for host in hosts)
+        return max((host[name] for host in hosts if host[name] is not None), default=None)
 
+    worn = max(range(len(hosts)), key=drive_bytes.__getitem__)
+    largest = max(setup.caches, key=setup.store_bytes, default=setup.widest)
+    amplification = (
+        ratio(drive_bytes[worn], row_bytes[worn]) or setup.io(largest).write_amplification
+    )
     fills = ratio(most("store_bytes"), setup.device.capacity) if steady else None
     utilisation = most("drive_utilisation")
-    return wear(most("written_bytes_per_day"), setup.device, setup.drives, amplification) | {
+    return wear(
+        hosts[worn]["written_bytes_per_day"], setup, round(amplification, 9), measured_amplification
+    ) | {
         "drive_utilisation": utilisation,
         "drive_headroom": None if utilisation is None else 1 - utilisation,
         "drives_for_speed": most("drives_for_speed"),
@@ -221,25 +235,24 @@ def _drives(setup: Setup, hosts: list[Totals], steady: bool, amplification: floa
     }
 
 
-def _memory(
-    rank_traces: RankTraces, setup: Setup, ranks: list[Totals], hosts: list[Totals]
-) -> Totals:
-    trace = rank_traces.trace
+def _memory(trace: Trace, setup: Setup, ranks: list[Totals], hosts: list[Totals]) -> Totals:
     job: Counter[str] = Counter()
     for rank in ranks:
-        job.update(rank["memory"]["hbm"] | rank["memory"]["dram"])
-    # RocksDB's own memory does not grow with the cache, and would swamp a small trace.
-    holding_rows = job.total() - job["memtables_bytes"] - job["index_and_filter_bytes"]
-    widths = np.array(setup.table_row_bytes, object)
-    distinct = np.array([table.distinct_rows for table in trace.tables], object)
-    heights = np.array([table.height for table in trace.tables], object)
-    cached = np.array([tier.cached for tier in setup.cache.tiers])
+        job.update(rank["memory"]["hbm"])
+        job.update(rank["memory"]["dram"])
+    holding_rows = job.total() - sum(job[name] for name in _OF_THE_STORE)
+    in_trace = in_tables = cached = padded = 0
+    for cache in (*setup.caches, *setup.resident):
+        for part in cache.parts:
+            distinct = cache.trace.tables[part.span.table].distinct_rows
+            in_trace += distinct * part.row_bytes
+            in_tables += part.span.height * part.row_bytes
+            cached += distinct * part.row_bytes * part.tier.cached
+            padded += distinct * cache.row_bytes * part.tier.cached
     return {
         "hbm_bytes": max(rank["hbm_bytes"] for rank in ranks),
         "dram_bytes": max(host["dram_bytes"] for host in hosts),
-        "memory_share": holding_rows / (distinct @ widths),
-        "full_memory_share": holding_rows / (heights @ widths) if trace.declared_rows else None,
-        "padding_share": complement(
-            (distinct * widths)[cached].sum(), distinct[cached].sum() * setup.shape.row_bytes
-        ),
+        "memory_share": holding_rows / in_trace,
+        "full_memory_share": holding_rows / in_tables if trace.declared_rows else None,
+        "padding_share": complement(cached, padded),
     }

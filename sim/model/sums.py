@@ -1,11 +1,10 @@
 """From per-step records to totals. Ratios are ratios of sums, and no whole column is copied."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from sim.config.setup import Setup
-from sim.model.drive import drive_reads
+from sim.config.cache import Cache
 from sim.support.ratios import complement, ratio
 from sim.support.scratch import pieces, quantiles, scratch_zeros
 from sim.support.units import MS_PER_DAY
@@ -69,35 +68,27 @@ def turned_over_at(evictions: Array, capacity: int) -> int:
     return len(evictions)
 
 
-def steady_from(records: Array, setup: Setup) -> int | None:
+def steady_from(records: Array, cache: Cache, first_step: int) -> int | None:
     """The first step after every tier has filled and turned over once; None if none is."""
-    cache = setup.cache
     tiers = {"evictions": cache.cache_rows, "l2_evictions": cache.l2_rows}
+    if cache.trace.declared_rows is not None and cache.l2_rows >= cache.rows:
+        del tiers["l2_evictions"]  # it holds its tables whole, and never will
     first = 1 + max(turned_over_at(records[name], rows) for name, rows in tiers.items())
-    return cache.warm_start + first if first < len(records) else None
+    return first_step + first if first < len(records) else None
 
 
-def demand(steps: Array, steady_from_step: int | None, setup: Setup) -> Totals:
+def demand(steps: Array, drive_reads: Array, steady: Array, step_time_ms: float) -> Totals:
     """What the drives are asked for at the pace of the step time, whatever they are."""
-    skipped = len(steps) if steady_from_step is None else steady_from_step - int(steps["step"][0])
-    steady = steps[max(skipped, 0) :]
-    figures: Totals = {"steady_from_step": steady_from_step, "steady_steps": len(steady)}
-
-    def add_rate(name: str, steps: Array, amount: Callable[[Array], Array], per_ms: float) -> None:
-        scale = per_ms / setup.step_time_ms
-        figures[name] = (
-            sum(float(amount(part).sum()) for part in in_pieces(steps)) / len(steps) * scale
-        )
-        figures[f"{name}_p99"] = quantiles(map(amount, in_pieces(steps)), [0.99])[0] * scale
-
-    if setup.step_time_ms:
-        add_rate("reads_per_second", steps, lambda part: drive_reads(part, setup), 1e3)
-        for name in ("", "_p99"):
-            reads = figures[f"reads_per_second{name}"]
-            figures[f"read_bytes_per_second{name}"] = reads * setup.shape.row_bytes
-        add_rate("written_bytes_per_second", steps, lambda part: part["written_bytes"], 1e3)
-        if len(steady) >= MIN_STEADY_STEPS:
-            add_rate(
-                "written_bytes_per_day", steady, lambda part: part["written_bytes"], MS_PER_DAY
-            )
+    rates = {
+        "reads_per_second": (drive_reads["rows"], 1e3),
+        "read_bytes_per_second": (drive_reads["bytes"], 1e3),
+        "written_bytes_per_second": (steps["written_bytes"], 1e3),
+    }
+    if len(steady) >= MIN_STEADY_STEPS:
+        rates["written_bytes_per_day"] = steady["written_bytes"], MS_PER_DAY
+    figures: Totals = {}
+    for name, (amounts, period_ms) in rates.items() if step_time_ms else ():
+        steps_in_period = period_ms / step_time_ms
+        figures[name] = float(amounts.mean()) * steps_in_period
+        figures[f"{name}_p99"] = quantiles(in_pieces(amounts), [0.99])[0] * steps_in_period
     return figures

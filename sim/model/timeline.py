@@ -6,32 +6,47 @@ import numpy as np
 
 from sim.support.scratch import scratch_zeros
 from ssdcache.arrays import Array
-from ssdcache.jit.decorators import kernel
+from ssdcache.jit.decorators import inline, kernel
 
 
 class QueueTimes(NamedTuple):
-    """Milliseconds of background work, by rank and step."""
+    """Milliseconds of work, by rank and step."""
 
     until_ready: Array
     after_ready: Array  # writing its victims, and fetching predicted rows
     at_end: Array
+    in_compute: Array  # reaching rows across the link, which nothing hides
 
 
 def new_queue_times(ranks: int, steps: int) -> QueueTimes:
-    return QueueTimes(*scratch_zeros(3 * ranks * steps, float).reshape(3, ranks, steps))
+    return QueueTimes(*scratch_zeros(4 * ranks * steps, float).reshape(4, ranks, steps))
 
 
-def stalls(times: QueueTimes, depth: int, step_ms: float) -> Array:
-    """Each step waits for its slowest rank."""
+def stalls(
+    times: QueueTimes, depth: int, step_ms: float, backward_ms: float | None = None
+) -> Array:
+    """Each step waits for its slowest rank.
+
+    With `backward_ms`, that last part of each step waits for the next step's rows, as in FBGEMM.
+    """
     ranks, steps = times.until_ready.shape
     ready_at, waits = scratch_zeros(steps, float), scratch_zeros(steps, float)
-    _follow_queue(times, min(depth, steps), float(step_ms), np.zeros(ranks), ready_at, waits)
+    backward = -1.0 if backward_ms is None or not depth else float(backward_ms)
+    _follow_queue(
+        times, min(depth, steps), float(step_ms), backward, np.zeros(ranks), ready_at, waits
+    )
     return waits
 
 
 @kernel
 def _follow_queue(
-    times: QueueTimes, depth: int, step_ms: float, free_at: Array, ready_at: Array, waits: Array
+    times: QueueTimes,
+    depth: int,
+    step_ms: float,
+    backward_ms: float,
+    free_at: Array,
+    ready_at: Array,
+    waits: Array,
 ) -> None:
     now = 0.0
     for fetched in range(len(waits) + depth):
@@ -42,8 +57,19 @@ def _follow_queue(
                 free_at[rank] = ready + times.after_ready[rank, fetched]
         step = fetched - depth
         if step >= 0:
-            # Less than a nanosecond is rounding, and must not make the step late.
-            waits[step] = ready_at[step] - now if ready_at[step] > now + 1e-6 else 0.0
-            now += waits[step] + step_ms
+            wait, slowed = _wait(ready_at[step], now), 0.0
+            for rank in range(len(free_at)):
+                slowed = max(slowed, times.in_compute[rank, step])
+            waits[step] += wait + slowed
+            now += wait + slowed + step_ms
+            if backward_ms >= 0 and step + 1 < len(waits):
+                waits[step + 1] = _wait(ready_at[step + 1], now - backward_ms)
+                now += waits[step + 1]
             for rank in range(len(free_at)):
                 free_at[rank] = max(free_at[rank], now) + times.at_end[rank, step]
+
+
+@inline
+def _wait(until: float, now: float) -> float:
+    """Less than a nanosecond is rounding, and must not make a step late."""
+    return until - now if until > now + 1e-6 else 0.0

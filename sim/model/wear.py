@@ -3,24 +3,27 @@
 import math
 from typing import Any
 
-from sim.config.device import Device
+from sim.config.setup import Setup
 
 DAYS_PER_YEAR = 365
-# Compaction rewrites a writable store, so it needs as much room again.
-COMPACTION_ROOM = 2
 
 
 def wear(
-    bytes_per_day: float | None, device: Device, drives: int, measured_amplification: float | None
+    bytes_per_day: float | None,
+    setup: Setup,
+    amplification: float,
+    measured_amplification: float | None,
 ) -> dict[str, Any]:
     """`bytes_per_day` is the rows that the busiest host writes, or None if that is not known."""
-    middle = measured_amplification or device.write_amplification
+    device, drives = setup.device, setup.drives
+    middle = measured_amplification or amplification
     # Flash amplifies writes again, out of sight, so a measurement does not close the range.
     least = min(device.write_amplification_low or middle, middle)
     most = max(device.write_amplification_high or middle, middle)
     if measured_amplification:
         least = middle
-    measured = bool(measured_amplification or device.write_amplification_measured)
+    calibrated = device.write_amplification_measured and middle == device.write_amplification
+    measured = bool(measured_amplification or calibrated)
     figures: dict[str, Any] = dict.fromkeys(
         ["dwpd", "ssd_life_days", "ssd_life_days_low", "ssd_life_days_high", "drives_for_endurance"]
     )

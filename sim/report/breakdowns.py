@@ -15,6 +15,9 @@ _STATISTICS = ("median", "p10", "p90", "p99", "mean", "min", "max")
 def breakdowns(run: Run, details: bool) -> Iterator[Section]:
     if "prediction" in run.details:
         yield _prediction(run.details.prediction)
+    # One cache for each rank is what the figures by rank already show.
+    if len({cache["rank"] for cache in run.details.caches}) < len(run.details.caches):
+        yield _caches(run.details.caches)
     if "ranks" in run.details:
         yield from _job(run)
     if details and "tables" in run.details:
@@ -41,6 +44,24 @@ def breakdowns(run: Run, details: bool) -> Iterator[Section]:
         yield Facts("The slow tail", list(_slow_tail(run)))
 
 
+def _caches(caches: list[dict[str, Any]]) -> Grid:
+    rows = [
+        [
+            str(cache["rank"]),
+            listing(cache["tables"], 3),
+            f"{cache['dim']} x {cache['dtype']}, {cache['pooling']}",
+            f"{cache['cache_rows']:,}",
+            f"{cache['l2_rows']:,}",
+            show_share(cache["hit_rate"]),
+            show_bytes(cache["hbm_bytes"]),
+            show_bytes(cache["dram_bytes"]),
+        ]
+        for cache in caches
+    ]
+    headers = ["Rank", "Tables", "Rows", "L1 rows", "L2 rows", "Hit rate", "HBM", "DRAM"]
+    return Grid("Caches", headers, rows, 3)
+
+
 def _slow_tail(run: Run) -> Iterator[tuple[str, str]]:
     for label, amount, time in (
         ("Reads", "read_bytes", "read_duration_ms"),
@@ -62,8 +83,8 @@ def _prediction(prediction: dict[str, Any]) -> Grid:
     rows = []
     for name, entry in prediction.items():
         if name != "basis":
-            is_time, error = name.endswith("_ms"), entry["error"]
-            shown = "n/a" if error is None else f"{error:+.0%}" if is_time else f"{error:+.3f}"
+            relative, error = name != "offload_efficiency", entry["error"]
+            shown = "n/a" if error is None else f"{error:+.0%}" if relative else f"{error:+.3f}"
             rows.append(
                 [name, *(show(name, entry[kind]) for kind in ("predicted", "measured")), shown]
             )
@@ -81,7 +102,7 @@ def _job(run: Run) -> Iterator[Section]:
             str(rank["rank"]),
             listing((name for name, owner in table_ranks.items() if owner == rank["rank"]), 4)
             if table_ranks
-            else "a block of each",
+            else "a part of each",
             str(rank["host"]),
             show_share(rank["hit_rate"]),
             f"{rank['rows_read']:,}",

@@ -17,7 +17,7 @@ from sim.results import Result, Run
 
 if TYPE_CHECKING:
     from sim.commands.inspect import Inspection
-    from sim.commands.mrc.curve import Curves
+    from sim.commands.mrc import Curves
     from sim.commands.tune.result import Tuning
 
 _MOST_CURVES = 9
@@ -96,7 +96,7 @@ def result_charts(result: Result) -> Iterator[Chart]:
     settings, chosen = varied(runs), best_value(runs)
     mark = "the run charted below", chosen.config.cache_rows
     # Hit rates depend on neither the drive nor L2.
-    naming = [column for column in settings if column[1] in ("policy", "prefetch")]
+    naming = [column for column in settings if column[1] in ("stack", "policy", "prefetch")]
     curves = defaultdict(set)
     for run in runs:
         curves[label(run, naming) or run.config.policy].add(

@@ -28,8 +28,12 @@ _COMPONENTS = {
     "l2_bytes": "L2",
     "dram_tables_bytes": "tables",
     "memtables_bytes": "memtables",
+    "optimizer_state_bytes": "optimizer state",
+    "table_map_bytes": "row-to-table map",
+    "lfu_counts_bytes": "LFU counts",
     "index_and_filter_bytes": "index and filters",
 }
+_MEMORIES = {"hbm": "HBM", "dram": "DRAM", "fbgemm": "In FBGEMM"}
 Fact = tuple[str, str]
 
 
@@ -52,7 +56,8 @@ def basis_of(run: Run) -> str:
     step_time += "; set yours with --step-time." if config.step_time_basis == "assumed" else "."
     if not is_replay(run):
         return (
-            f"Counters are exact. Times are {run.details.basis['times']} ({config.device}), "
+            f"{run.details.basis['stack']} Times are {run.details.basis['times']} "
+            f"({config.device}), "
             f"and not validated against FBGEMM on a GPU. {step_time}"
         )
     checks = " Timings include the checks of --verify." if config.verify else ""
@@ -63,19 +68,18 @@ def setup_facts(trace: Trace, run: Run) -> Iterator[Fact]:
     config = run.config
     yield (
         "L1",
-        f"{size_forms(config.cache_rows, config.row_bytes, trace)}; {config.policy}, "
-        f"{config.prefetch}",
+        f"{l1_forms(run, trace)}; {config.stack}, {config.policy}, {config.prefetch}",
     )
     if config.l2_rows:
-        yield "L2", size_forms(config.l2_rows, config.row_bytes, trace)
+        yield "L2", size_forms(config.l2_rows, config.l2_rows * config.row_bytes, trace)
     rows = (
         f"{config.dim} x {config.dtype}, {config.optimizer}, {config.row_bytes:,} B; {config.mode}"
     )
-    rows += (
-        "; preloaded"
-        if config.init == "preload"
-        else "; lazily initialised, so first touches cost no IO"
-    )
+    if len({cache["row_bytes"] for cache in run.details.caches}) > 1:
+        rows = f"up to {rows}"
+    if config.drives:
+        lazy = "lazily initialised, so first touches cost no IO"
+        rows += f"; {'preloaded' if config.init == 'preload' else lazy}"
     if is_replay(run):
         store = run.details.store
         rows += (
@@ -84,6 +88,10 @@ def setup_facts(trace: Trace, run: Run) -> Iterator[Fact]:
         )
     yield "Rows", rows
     yield from placement_facts(run)
+
+
+def l1_forms(run: Run, trace: Trace) -> str:
+    return size_forms(run.config.cache_rows, run.config.l1_bytes, trace)
 
 
 def placement_facts(run: Run) -> Iterator[Fact]:
@@ -133,13 +141,17 @@ def result_facts(run: Run) -> Iterator[Fact]:
         (
             f"{median('requested_indices')} lookups, {median('unique_indices')} distinct, "
             f"{median('unique_misses')} misses; "
-            f"{median('rows_read')} rows read, {median('rows_written')} written"
+            + (
+                f"{median('rows_read')} rows read, {median('rows_written')} written"
+                if run.config.drives
+                else f"{median('insertions')} rows loaded, {median('evictions')} written back"
+            )
         ),
     )
+    on_drive = f", read {median('read_duration_ms')}, write {median('write_duration_ms')}"
     yield (
         "Median time",
-        f"prefetch {median('prefetch_duration_ms')}, read {median('read_duration_ms')}, write "
-        f"{median('write_duration_ms')}",
+        f"prefetch {median('prefetch_duration_ms')}{on_drive * bool(run.config.drives)}",
     )
     stall = (
         f"median {median('stall_ms')}; {totals.late_steps:,} late steps, "
@@ -148,6 +160,9 @@ def result_facts(run: Run) -> Iterator[Fact]:
     if totals.get("timeline_stall_ms") is not None:
         stall += f" ({show_ms(totals.timeline_stall_ms)} on the timeline)"
     yield "Stall", stall
+    if totals.get("memtable_hits") and not is_replay(run):
+        share = show_share(totals.memtable_hits / totals.rows_read)
+        yield "Memtables", f"serve {share} of the reads, which spares the drive"
     if totals.speculative_reads:
         yield (
             "Predictions",
@@ -157,9 +172,10 @@ def result_facts(run: Run) -> Iterator[Fact]:
     yield from _drive_facts(run)
     yield from _store_facts(run) if is_replay(run) else _memory_facts(run)
     if totals.full_memory_share is not None:
+        of_trace = f"{show_share(totals.memory_share)} of the trace's rows, "
         yield (
             "Memory share",
-            f"{show_share(totals.memory_share)} of the trace's rows, "
+            f"{of_trace * (totals.memory_share <= 1)}"
             f"{show_share(totals.full_memory_share)} of the full tables",
         )
 
@@ -189,9 +205,11 @@ def _drive_facts(run: Run) -> Iterator[Fact]:
             else "saturated"
         )
         binds = "" if is_replay(run) else f"; what binds first: {totals.limited_by or 'nothing'}"
+        depths = {cache["reads_in_flight"] for cache in run.details.caches} - {None}
+        in_flight = f"{counted(max(depths), 'read')} in flight, " if depths else ""
         yield (
             "Drive",
-            f"{config.drives} x {config.device}: "
+            f"{config.drives} x {config.device}: {in_flight}"
             f"{show_share(totals.drive_utilisation)} busy, {room}{binds}",
         )
     if totals.written_bytes_per_day is not None:
@@ -215,8 +233,8 @@ def _drive_facts(run: Run) -> Iterator[Fact]:
 
 
 def _memory_facts(run: Run) -> Iterator[Fact]:
-    for label, name in (("HBM", "hbm"), ("DRAM", "dram"), ("In FBGEMM", "fbgemm")):
-        parts = components(run.details.memory[name])
+    for name, sizes in run.details.memory.items():
+        label, parts = _MEMORIES[name], components(sizes)
         listed = ", ".join(f"{part} {show_bytes(size)}" for part, size in parts.items())
         each = " a rank" if run.config.ranks > 1 else ""
         yield label, f"{show_bytes(sum(parts.values()))}{each}: {listed or 'none'}"

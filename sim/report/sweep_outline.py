@@ -4,17 +4,19 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from sim import totals
+from sim.model.advice import memory_in_words
 from sim.model.ranking import KEEPS_UP, best_value, is_ideal
 from sim.report.breakdowns import breakdowns
 from sim.report.outline import Facts, Grid, Outline, Section
-from sim.report.run_outline import basis_of, placement_facts, run_outline
-from sim.report.trace_outline import size_forms, trace_facts
+from sim.report.run_outline import basis_of, l1_forms, placement_facts, run_outline
+from sim.report.trace_outline import trace_facts
 from sim.results import Result, Run
 from sim.support.units import counted, show_bytes, show_ms, show_share
 
 _Column = tuple[str, str, Callable[[Any], str]]
 _COUNT = "{:,}".format
 _SETTINGS: list[_Column] = [
+    ("Stack", "stack", str),
     ("Policy", "policy", str),
     ("Prefetch", "prefetch", str),
     ("Device", "device", str),
@@ -38,7 +40,7 @@ _COSTS = [
     ("Stall", "stall_ms"),
     ("Late steps", "late_steps"),
     ("HBM", "hbm_bytes"),
-    ("Memory share", "memory_share"),
+    ("DRAM", "dram_bytes"),
     ("Drive life", "ssd_life_days"),
 ]
 _PREFETCHING = [
@@ -85,21 +87,25 @@ def placement_grid(resolved: list[dict[str, Any]]) -> Grid:
 def _sweep_outline(result: Result, details: bool) -> Outline:
     trace, runs = result.trace, result.runs
     done = [(number, run) for number, run in enumerate(runs) if not run.error]
-    settings, first = varied(runs) or _SETTINGS[:1], done[0][1]
-    fixed = [column for column in _SETTINGS[:2] if column not in settings]
+    settings, first = varied(runs) or _SETTINGS[1:2], done[0][1]
+    fixed = [column for column in _SETTINGS[:3] if column not in settings]
     facts = trace_facts(trace)
-    sizes = sorted({run.config.cache_rows for _, run in done})
-    facts += [
-        ("" if at else "L1", size_forms(rows, first.config.row_bytes, trace))
-        for at, rows in enumerate(sizes)
-    ]
+    sizes = {run.config.cache_rows: l1_forms(run, trace) for _, run in done}
+    facts += [("" if at else "L1", sizes[rows]) for at, rows in enumerate(sorted(sizes))]
     facts.append(
         (
             "All runs",
             ", ".join(
                 filter(
                     None,
-                    [label(first, fixed), f"{first.config.row_bytes:,} B rows", first.config.mode],
+                    [
+                        label(first, fixed),
+                        " or ".join(
+                            f"{size:,}" for size in sorted({r.config.row_bytes for _, r in done})
+                        )
+                        + " B rows",
+                        first.config.mode,
+                    ],
                 )
             ),
         )
@@ -128,7 +134,7 @@ def _sweep_outline(result: Result, details: bool) -> Outline:
     prefetching = _PREFETCHING[
         : 3
         if any(run.totals.speculative_reads for _, run in done)
-        else int(_SETTINGS[1] in settings)
+        else int(_SETTINGS[2] in settings)
     ]
     costs = grid("Time and cost", _COSTS + prefetching)
     costs.headers.append("FBGEMM today")
@@ -145,14 +151,21 @@ def _sweep_outline(result: Result, details: bool) -> Outline:
         for n, run in enumerate(runs)
         if run.error
     ]
-    return Outline(_verdict(done, settings), sections, failures + _warnings(done), basis_of(first))
+    stacks = {run.config.stack: run.details.basis.get("stack") for _, run in done}
+    others = [f"{name}: {basis}" for name, basis in list(stacks.items())[1:] if basis]
+    basis = " ".join([f"{first.config.stack}:"] * bool(others) + [basis_of(first), *others])
+    return Outline(_verdict(done, settings), sections, failures + _warnings(done), basis)
 
 
 def _verdict(done: list[tuple[int, Run]], settings: list[_Column]) -> str:
     numbers = {run: number for number, run in done}
     run = min(
         numbers,
-        key=lambda r: (is_ideal(r), r.totals.rows_read, r.totals.memory_share),
+        key=lambda r: (
+            is_ideal(r),
+            r.totals.rows_read + r.totals.dram_reads,
+            r.totals.memory_share,
+        ),
     )
     verdict = (
         f"Run {numbers[run]} ({label(run, settings)}) reads the least, and hits "
@@ -169,9 +182,9 @@ def _verdict(done: list[tuple[int, Run]], settings: list[_Column]) -> str:
         verdict += (
             f" Run {numbers[run]} ({label(run, settings)}) {which}: "
             f"{show_share(run.totals.offload_efficiency)} of "
-            f"in-memory speed with {show_share(run.totals.memory_share)} of the memory."
+            f"in-memory speed with {memory_in_words(run.totals)}."
         )
-    if short := sum(run.totals.written_bytes_per_day is None for run in timed):
+    if short := sum(run.totals.written_bytes_per_day is None for run in timed if run.config.drives):
         verdict += f" The trace is too short to show wear in {counted(short, 'run')}."
     return verdict
 

@@ -9,7 +9,7 @@ from sim.traces.trace import Trace
 
 if TYPE_CHECKING:
     from sim.commands.inspect import Inspection
-    from sim.commands.mrc.curve import Curves
+    from sim.commands.mrc import Curves
 
 _TABLE_SIZES = 6
 
@@ -39,13 +39,15 @@ def trace_facts(trace: Trace, *, brief: bool = True) -> list[tuple[str, str]]:
     ]
 
 
-def size_forms(rows: int, row_bytes: int, trace: Trace) -> str:
+def size_forms(rows: int, size_bytes: int, trace: Trace) -> str:
     forms = (
-        f"{counted(rows, 'row')} = {show_bytes(rows * row_bytes)} = "
+        f"{counted(rows, 'row')} = {show_bytes(size_bytes)} = "
         f"{show_share(rows / trace.distinct_rows)} of distinct rows"
     )
     return forms + (
-        f" = load factor {rows / trace.declared_rows:.3g}" if trace.declared_rows else ""
+        f" = {show_share(rows / trace.declared_rows)} of the declared ones"
+        if trace.declared_rows
+        else ""
     )
 
 

@@ -1,14 +1,16 @@
 """The outline of what `tune` found."""
 
+from collections import defaultdict
 from typing import Any
 
 from sim.commands.tune.result import Tuning
+from sim.commands.tune.torchrec_module import parameter_calls
 from sim.report.breakdowns import breakdowns
 from sim.report.outline import Code, Facts, Grid, Outline, Section
 from sim.report.run_outline import basis_of, result_facts, setup_facts
 from sim.report.sweep_outline import placement_grid
 from sim.report.trace_outline import trace_facts
-from sim.support.units import show_bytes, show_days, show_share
+from sim.support.units import listing, show_bytes, show_days, show_share
 from sim.totals import show
 
 _HEADERS = ["L1 rows", "L2 rows", "HBM", "DRAM", "Row hits", "Speed kept", "Drive life", "Meets"]
@@ -90,20 +92,23 @@ def _saving(saved: int | None) -> str:
 
 
 def _settings(settings: dict[str, Any]) -> list[str]:
-    def arguments(owner: str, *names: str) -> str:
-        return ", ".join(
-            f"{name}={settings[owner][name]}" for name in names if settings[owner][name] is not None
-        )
-
-    lines = [
-        f"SSDTableBatchedEmbeddingBags(..., {arguments('fbgemm', *settings['fbgemm'])})",
-        f"CacheParams({arguments('torchrec', 'load_factor', 'prefetch_pipeline')})",
-        f"KeyValueParams({arguments('torchrec', 'max_l1_cache_size', 'l2_cache_size')})",
-    ]
-    if settings["torchrec"]["load_factor"] is None:
-        lines.append("# TorchRec's load_factor needs the tables' heights: give --table-rows.")
+    """Caches with the same tables and settings, on several ranks, are shown once."""
+    lines, ranks = [], defaultdict(list)
+    for cache in settings["caches"]:
+        arguments = ", ".join(f"{name}={value}" for name, value in cache["fbgemm"].items())
+        calls = [
+            f"{name}({', '.join(own)})" for name, own in parameter_calls(cache["torchrec"]).items()
+        ]
+        calls.append(f"# or: {settings['fbgemm_class']}(..., {arguments})")
+        ranks[listing(cache["tables"], 6), *calls].append(str(cache["rank"]))
+    for (tables, *calls), own in ranks.items():
+        lines += [f"# Rank {listing(own, 8)}: {tables}"] * (len(settings["caches"]) > 1) + calls
+    if sets := [cache["torchrec"].get("cache_sets", 0) for cache in settings["caches"]]:
+        lines += [
+            f"EmbeddingBagCollectionSharder(fused_params={{'cache_sets': {max(sets)}}})"
+        ] * any(sets)
     if settings["fbgemm_lacks"]:
         lines.append(
             f"# FBGEMM cannot do this today. It lacks {', '.join(settings['fbgemm_lacks'])}."
         )
-    return lines
+    return [*lines, f"# {settings['note']}"]

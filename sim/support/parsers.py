@@ -57,13 +57,26 @@ def choice(choices: Collection[str]) -> Parser[str]:
 
 def whole(least: int, most: int = 2**63 - 1) -> Parser[int]:
     def parse(flag: str, value: Any) -> int:
-        # A leading zero is what is left of "1,024" once a comma list has been split.
-        if isinstance(value, str) and (value == "0" or not value.startswith("0")):
+        if isinstance(value, str):
             with suppress(ValueError):
                 value = int(value)
         return whole_number(flag, value, least, most)
 
     return parse
+
+
+def wholes(least: int, most: int) -> Parser[list[int]]:
+    def parse(flag: str, value: Any) -> int:
+        # A leading zero is what is left of "1,024" once a comma list has been split.
+        if isinstance(value, str) and value.startswith("0") and value != "0":
+            raise InputError(f"{flag} must be a whole number, not {value!r}")
+        return whole(least, most)(flag, value)
+
+    return each(parse)
+
+
+def unless_empty(parse: Parser[_Parsed]) -> Parser[_Parsed | None]:
+    return lambda flag, value: None if value in ("", [], ()) else parse(flag, value)
 
 
 def number(least: float, most: float) -> Parser[float]:

@@ -31,16 +31,28 @@ _QUANTITY = re.compile(
 
 @dataclass(frozen=True)
 class Size:
-    """A cache's size, in one of the three forms that users give it."""
+    """A cache's size, as users give it. A factor is a share of the declared rows."""
 
     amount: Decimal
-    unit: Literal["rows", "bytes", "share"]
+    unit: Literal["rows", "bytes", "share", "factor"]
+
+    def resolved(self, distinct_rows: int) -> "Size":
+        """With a share of the distinct rows turned into rows."""
+        return in_rows(self.rows(1, distinct_rows)) if self.unit == "share" else self
 
     def rows(self, row_bytes: int, distinct_rows: int) -> int:
         """Rounded down, but a share above zero is at least one row."""
         if self.unit == "share":
             return max(int(self.amount * distinct_rows), int(self.amount > 0))
         return int(self.amount // (row_bytes if self.unit == "bytes" else 1))
+
+
+def in_rows(rows: int) -> Size:
+    return Size(Decimal(rows), "rows")
+
+
+def in_bytes(size: int) -> Size:
+    return Size(Decimal(size), "bytes")
 
 
 def parse_size(name: str, value: object) -> Size:

@@ -119,7 +119,7 @@ def _read(inputs: list[Input], files: list[str], options: ReadOptions, progress:
 
 
 def _unchanged(trace: Trace, options: ReadOptions) -> Trace:
-    if given := [f"--{name.replace('_', '-')}" for name in options.given()]:
+    if given := [f"--{name.replace('_', '-')}" for name in _as_json(options)]:
         raise InputError(
             f"the steps and keys of a prepared trace are fixed, so {', '.join(given)} cannot "
             "apply; convert the original again"
@@ -128,7 +128,11 @@ def _unchanged(trace: Trace, options: ReadOptions) -> Trace:
 
 
 def _as_json(options: ReadOptions) -> dict[str, Any]:
-    given = {name: getattr(options, name) for name in options.declared if name in options.given()}
+    given = {
+        name: getattr(options, name)
+        for name in options.declared
+        if getattr(options, name) is not None
+    }
     return given | ({"tables": options.tables.path} if options.tables else {})
 
 

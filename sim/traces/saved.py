@@ -29,7 +29,7 @@ def save_prepared(trace: Trace, path: Path) -> None:
     manifest = {
         "format": FORMAT,
         **{name: getattr(trace, name) for name in _SCALARS},
-        "tables": [asdict(table) for table in trace.tables],
+        "tables": [{k: v for k, v in asdict(t).items() if v is not None} for t in trace.tables],
         "reading": asdict(trace.reading),
     }
     with writing(path) as draft, draft.open("wb") as file, zipfile.ZipFile(file, "w") as archive:

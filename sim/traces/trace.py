@@ -22,6 +22,8 @@ class Table:
     numeric: bool  # its IDs are its row numbers
     dim: int | None = None
     rank: int | None = None
+    dtype: str | None = None
+    pooling: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -44,6 +44,7 @@ def plan_step(state: PlannerState, rows: Array, counts: Array, dirty: bool, reco
     tally.planned += 1
     tally.ending = False
     _pin(ledger, plan, state.unpin_counts, rows, DIRTY if dirty else 0, record)
+    policy.tally(rows, counts)
     for at, row in enumerate(plan.hits.listed()):
         policy.expect(plan.hits.ahead(at))
         policy.hit(row, ledger)
@@ -56,7 +57,12 @@ def plan_step(state: PlannerState, rows: Array, counts: Array, dirty: bool, reco
     policy.place(plan, ledger.capacity - pinned_in_l1, ledger)
     _drop(ledger, plan, record)
     _admit(ledger, plan)
-    _pad_the_rest(ledger, plan, rows, counts, record)
+    if policy.evicts_pinned():
+        for position in range(len(rows)):
+            _pad_unless_resident(ledger, rows[position], counts[position], record)
+    elif len(plan.admitted.listed()) < len(plan.misses.listed()):
+        for position in plan.misses.listed():
+            _pad_unless_resident(ledger, rows[position], counts[position], record)
     policy.settle(rows, ledger)
 
     record.requested_indices = _total(counts)
@@ -64,6 +70,7 @@ def plan_step(state: PlannerState, rows: Array, counts: Array, dirty: bool, reco
     record.unique_misses = len(plan.misses.listed())
     record.rows_read = len(plan.reads.listed())
     record.handed_over = record.unique_misses - record.rows_read
+    record.insertions = len(plan.admitted.listed())
     record.evictions = len(plan.dropped.listed())
     record.resident_rows = tally.resident_rows
     record.pad_rows = tally.pad_rows
@@ -215,18 +222,14 @@ def _admit(ledger: Ledger, plan: Plan) -> None:
 
 
 @inline
-def _pad_the_rest(ledger: Ledger, plan: Plan, rows: Array, counts: Array, record: Any) -> None:
-    if len(plan.admitted.listed()) == len(plan.misses.listed()):
-        return
-    for position in plan.misses.listed():
-        row = rows[position]
-        row_state = ledger.states[row]
-        if not row_state & RESIDENT:
-            ledger.states[row] = row_state | IN_PAD
-            ledger.tally[0].pad_rows += row_state & IN_PAD == 0
-            if _admissible(ledger, row):
-                record.conflict_unique_misses += 1
-                record.conflict_misses += counts[position]
+def _pad_unless_resident(ledger: Ledger, row: int, lookups: int, record: Any) -> None:
+    row_state = ledger.states[row]
+    if not row_state & RESIDENT:
+        ledger.states[row] = row_state | IN_PAD
+        ledger.tally[0].pad_rows += row_state & IN_PAD == 0
+        if _admissible(ledger, row):
+            record.conflict_unique_misses += 1
+            record.conflict_misses += lookups
 
 
 @inline

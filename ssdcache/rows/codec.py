@@ -23,7 +23,7 @@ def initial_rows(shape: RowShape, seed: int, keys: Array) -> Array:
 def encode(shape: RowShape, values: Array) -> Array:
     """Stored rows from weights, or from weights and then the optimizer's state."""
     rows = np.zeros((len(values), shape.width), shape.element)
-    _floats(rows)[:, : shape.dim] = values[:, : shape.dim]
+    rows[:, : shape.dim] = to_elements(values[:, : shape.dim], shape)
     if values.shape[1] > shape.dim:
         state = np.ascontiguousarray(values[:, shape.dim :]).view(shape.element)
         rows[:, shape.dim : shape.dim + state.shape[1]] = state
@@ -31,15 +31,28 @@ def encode(shape: RowShape, values: Array) -> Array:
 
 
 def decode(shape: RowShape, rows: Array, with_state: bool = False) -> Array:
-    weights = _floats(rows)[:, : shape.dim].astype(np.float32)
+    weights = to_floats(rows[:, : shape.dim])
     if not with_state:
         return weights
     state = np.ascontiguousarray(rows[:, shape.dim :]).view(np.float32)[:, : shape.state_columns]
     return np.hstack([weights, state])
 
 
-def _floats(rows: Array) -> Array:
-    return rows.view(np.float16) if rows.dtype == np.uint16 else rows
+def to_elements(values: Array, shape: RowShape) -> Array:
+    """Rounded to the nearest, and in a tie to the even one."""
+    if shape.dtype != "bf16":
+        return values.astype(np.float16).view(np.uint16) if shape.dtype == "fp16" else values
+    bits = np.ascontiguousarray(values, np.float32).view(np.uint32)
+    rounded = np.where(np.isnan(values), bits | 0x400000, bits + 0x7FFF + (bits >> 16 & 1))
+    return (rounded >> 16).astype(np.uint16).view(np.int16)
+
+
+def to_floats(elements: Array) -> Array:
+    if elements.dtype == np.int16:
+        return (elements.astype(np.int32) << 16).view(np.float32)
+    return (elements.view(np.float16) if elements.dtype == np.uint16 else elements).astype(
+        np.float32
+    )
 
 
 @kernel

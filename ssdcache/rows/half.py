@@ -1,4 +1,4 @@
-"""fp16 for kernels, as bits in a uint16. `widen` and `narrow` leave float32 elements alone."""
+"""16-bit floats for kernels: fp16 as a uint16, and bf16 as an int16. float32 is left alone."""
 
 from typing import Any
 
@@ -17,6 +17,8 @@ _SUBNORMAL_STEP = np.float32(2.0**-24)
 def widen(element: Any) -> Any:
     if isinstance(element, np.float32):
         return element
+    if isinstance(element, np.int16):
+        return np.int32(np.int32(element) << 16).view(np.float32)
     magnitude = np.int32(element & 0x7FFF)
     bits = (magnitude << 13) + (2 * _REBIAS if magnitude >= _INFINITY else _REBIAS)
     value = np.int32(bits).view(np.float32)
@@ -29,12 +31,15 @@ def widen(element: Any) -> Any:
 def narrow(value: Any, noise: Any, like: Any) -> Any:
     """`value` as an element like `like`, rounded up or down in proportion to how near each is.
 
-    `noise` is 32 random bits. A value that fp16 holds exactly is never moved.
+    `noise` is 32 random bits. A value that 16 bits hold exactly is never moved.
     """
     if isinstance(like, np.float32):
         return np.float32(value)
     bits = np.float32(value).view(np.uint32)
     magnitude = bits & 0x7FFFFFFF
+    if isinstance(like, np.int16):
+        # Noise must not turn a NaN into another value.
+        return np.int16((bits | 0x400000 if magnitude > 0x7F800000 else bits + (noise >> 16)) >> 16)
     if magnitude > 0x7F800000:
         half = _NAN
     elif magnitude - _REBIAS >= _SMALLEST_NORMAL << 13:
@@ -46,10 +51,11 @@ def narrow(value: Any, noise: Any, like: Any) -> Any:
 
 @inline
 def load_float(elements: Any, at: int) -> Any:
-    """An optimizer's state is float32 at either precision: in fp16 a value spans two elements."""
+    """An optimizer's state is always float32, so in a 16-bit row a value spans two elements."""
     if isinstance(elements[0], np.float32):
         return elements[at]
-    return np.uint32(elements[2 * at] | np.uint32(elements[2 * at + 1]) << 16).view(np.float32)
+    low, high = np.uint16(elements[2 * at]), np.uint16(elements[2 * at + 1])
+    return np.uint32(low | np.uint32(high) << 16).view(np.float32)
 
 
 @inline

@@ -5,7 +5,11 @@ from dataclasses import dataclass
 from ssdcache.checks import one_of, whole_number
 from ssdcache.rows.optimizers import OPTIMIZERS
 
-ELEMENT_BYTES = {"fp32": 4, "fp16": 2}
+ELEMENT_BYTES = {"fp32": 4, "fp16": 2, "bf16": 2}
+# What a table may be declared as, and its bits. The library holds the first three.
+TABLE_DTYPES = {"fp32": 32, "fp16": 16, "bf16": 16, "int8": 8, "int4": 4}
+# Numba has no 16-bit floats, so they are kept as bits, and told apart by the integer's sign.
+_ELEMENTS = {"fp32": "float32", "fp16": "uint16", "bf16": "int16"}
 MAX_DIM = 2**16
 # FBGEMM's tag, stamp and lock for each row in L1.
 TAG_BYTES = 20
@@ -24,13 +28,14 @@ class RowShape:
 
     @property
     def width(self) -> int:
-        """Elements in a row."""
-        return self.dim + OPTIMIZERS[self.optimizer].state_elements
+        """Elements in a row. As in FBGEMM, the state is padded to a multiple of four."""
+        state = 4 * self.state_columns // ELEMENT_BYTES[self.dtype]
+        return self.dim + -(-state // 4) * 4
 
     @property
     def state_columns(self) -> int:
         """The optimizer's state, as the float32 columns that are imported and exported."""
-        return OPTIMIZERS[self.optimizer].row_floats
+        return OPTIMIZERS[self.optimizer].state_floats(self.dim)
 
     @property
     def row_bytes(self) -> int:
@@ -38,5 +43,5 @@ class RowShape:
 
     @property
     def element(self) -> str:
-        """The numpy type of a stored element. Numba has no float16, so fp16 is kept as bits."""
-        return "float32" if self.dtype == "fp32" else "uint16"
+        """The numpy type of a stored element."""
+        return _ELEMENTS[self.dtype]

@@ -12,9 +12,10 @@ from ssdcache.rows.buffers import Slots
 from ssdcache.rows.half import narrow, widen
 
 
-class UpdateCounts(NamedTuple):
-    """The kernel itself counts, so that no signal can come between an update and its record."""
+class UpdateRecord(NamedTuple):
+    """The kernel itself checks and counts, so that no signal can come between those and it."""
 
+    released: Array  # whether the step has lost its slots
     of_store: Array  # over its whole life, which makes each update's rounding noise new
     of_step: Array
 
@@ -60,14 +61,16 @@ def apply_gradients(
     keys: Array,
     gradients: Gradients,
     rule: Any,
-    counts: UpdateCounts,
+    record: UpdateRecord,
     seed: int,
     total: Array,
-) -> None:
-    """`rule` is an optimizer's, and `total` is scratch."""
-    counts.of_store[0] += 1
-    counts.of_step[0] += 1
-    seed ^= counts.of_store[0] << 24
+) -> bool:
+    """Returns whether it was in time. `rule` is an optimizer's, and `total` is scratch."""
+    if record.released[0]:
+        return False
+    record.of_store[0] += 1
+    record.of_step[0] += 1
+    seed ^= record.of_store[0] << 24
     dim = len(total)
     for at in range(len(slots)):
         row = memory.slot(slots[at])
@@ -78,6 +81,7 @@ def apply_gradients(
         for column in range(dim):
             value = widen(row[column]) - rate * total[column]
             row[column] = narrow(value, _noise(stream, column), row[column])
+    return True
 
 
 @inline

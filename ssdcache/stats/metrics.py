@@ -45,6 +45,7 @@ _DECLARED = [
         missed_indices="lookups of all rows that missed, duplicates included",
         cold_misses="unique misses on rows that the trace had not touched before (traces only)",
         bypassed="unique misses that the admission filter kept out of L1",
+        insertions="unique misses that L1 took in",
         evictions="rows that left L1 to make room for this step",
         handed_over="unique misses served from the pad",
         released_rows=_AtEnd("rows that left the pad at this step's end"),
@@ -138,8 +139,8 @@ METRICS = {metric.name: metric for metric in _DECLARED}
 COUNTERS = np.dtype([(metric.name, np.int64) for metric in _DECLARED if metric.source == "plan"])
 
 
-def byte_metrics(counters: Any, capacity: int, row_bytes: int) -> dict[str, Any]:
-    """The metrics that follow from the row's shape, for one step's counters or for an array."""
+def byte_metrics(counters: Any, capacity: Any, row_bytes: Any) -> dict[str, Any]:
+    """The metrics that follow from the row's shape, for one step's counters or for arrays."""
     return {
         "read_bytes": counters["rows_read"] * row_bytes,
         "written_bytes": counters["rows_written"] * row_bytes,

@@ -5,13 +5,13 @@ import numpy as np
 from sim.traces.trace import Trace
 from ssdcache.arrays import Array
 from ssdcache.errors import Error
-from ssdcache.rows.codec import initial_rows
+from ssdcache.rows.codec import initial_rows, to_elements, to_floats
 from ssdcache.rows.shape import RowShape
 from ssdcache.runtime.step import Step
 from ssdcache.store.store import Store
 
-# fp16 holds every whole number up to 2,048, and starting values stay below 128.
-_MAX_DRIFT = 1900
+# bf16 holds every whole number up to 256, and starting values stay below 128.
+_MAX_DRIFT = 120
 
 
 class Unchecked:
@@ -48,10 +48,9 @@ class Checked:
         ) + np.uint64(1)
         self._drift = np.zeros(trace.distinct_rows, np.int16)
         self._updated = np.zeros(trace.distinct_rows, bool)
-        self._floats = np.float32 if shape.dtype == "fp32" else np.float16
 
     def initial(self, keys: Array) -> Array:
-        return self._starting(keys).astype(self._floats).view(self.shape.element)
+        return to_elements(self._starting(keys), self.shape)
 
     def compute(self, step: Step, number: int, train: bool) -> None:
         span = self._trace.span(number)
@@ -81,7 +80,7 @@ class Checked:
             missing = self._updated[rows] | preloaded
             for found, stored in store.read(self._trace.keys[rows]):
                 self._compare(
-                    stored.view(self._floats),
+                    to_floats(stored),
                     self._expected(rows[found]),
                     rows[found],
                     "the reopened store",

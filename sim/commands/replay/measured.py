@@ -37,7 +37,7 @@ def measured_speed(records: Array, steps: Array, setup: Setup) -> Totals:
                 writing * victims + reading * own["speculative_duration_ms"]
             )
             times.at_end[0, part] = writing * own["pad_write_duration_ms"]
-        return stalls(times, setup.cache.prefetch.depth, setup.step_time_ms)[-len(steps) :]
+        return stalls(times, setup.prefetch.depth, setup.step_time_ms)[-len(steps) :]
 
     overruns = int(np.count_nonzero(steps["compute_duration_ms"] > setup.step_time_ms))
     figures = speed(steps["stall_ms"], setup.step_time_ms) | {"overrun_steps": overruns}
@@ -81,15 +81,23 @@ def store_figures(records: Array, totals: Totals, closing: Values, store_bytes: 
     }
 
 
+def compared(ours: float, real: float | None) -> dict[str, float | None]:
+    return {"predicted": ours, "measured": real, "error": ratio(ours - (real or 0), real)}
+
+
 def prediction_errors(predicted: Totals, measured: Totals) -> dict[str, Any]:
     """Times err by a share of the measurement, and efficiency by a difference."""
-    compared = {}
-    for name in ("prefetch_duration_ms", "read_duration_ms", "write_duration_ms", "stall_ms"):
-        ours, real = predicted[name] / predicted["steps"], measured[name] / measured["steps"]
-        compared[name] = {"predicted": ours, "measured": real, "error": ratio(ours - real, real)}
+    errors = {
+        name: compared(predicted[name] / predicted["steps"], measured[name] / measured["steps"])
+        for name in ("prefetch_duration_ms", "read_duration_ms", "write_duration_ms", "stall_ms")
+    }
+    if "memtable_hits" in predicted:
+        errors["memtable_hits"] = compared(
+            *(t["memtable_hits"] / t["steps"] for t in (predicted, measured))
+        )
     ours, real = predicted["offload_efficiency"], measured["offload_efficiency"]
     error = None if real is None else ours - real
-    return compared | {"offload_efficiency": {"predicted": ours, "measured": real, "error": error}}
+    return errors | {"offload_efficiency": {"predicted": ours, "measured": real, "error": error}}
 
 
 def warnings(

@@ -8,6 +8,7 @@ import numpy as np
 
 from sim.commands.replay.contents import Checked, Unchecked
 from sim.config.setup import Setup
+from sim.counting.task import Task
 from sim.counting.warm_start import WarmStart
 from sim.model.sums import step_table
 from sim.support.progress import Progress
@@ -37,24 +38,24 @@ class Played(NamedTuple):
 def play(
     trace: Trace,
     setup: Setup,
+    task: Task,
     store: Store,
     contents: Checked | Unchecked,
     reporting: Reporting,
     progress: Progress,
 ) -> Played:
     """Closes the store, however it ends."""
-    cache, first = setup.cache, setup.cache.warm_start
-    start, predictor = WarmStart(trace, cache), cache.prefetch.predictor(trace)
+    first = task.warm_start
+    start, predictor = WarmStart(trace, task), task.prefetch.predictor(trace)
     records = step_table(METRICS, first, trace.steps - first, _UNMEASURED)
     compute_ms = scratch_zeros(len(records), float)
-    scored_from = setup.scored_from(trace)
 
     def record(number: int, values: Values) -> None:
         at = number - bool(first)
         if at >= 0:
             values["compute_duration_ms"] = compute_ms[at]
             records[at] = first + at, *(values.get(name, np.nan) for name in METRICS)
-            if first + at >= scored_from:
+            if first + at >= task.scored_from:
                 reporting.add(first + at, values)
 
     def request(step: int) -> Request:
@@ -72,7 +73,7 @@ def play(
             engine.run(start.warmed)
         started = now_ms()
         requests = map(request, range(first, trace.steps))
-        for at, step in enumerate(steps(engine, requests, cache.prefetch.depth)):
+        for at, step in enumerate(steps(engine, requests, task.prefetch.depth)):
             entered = now_ms()
             contents.compute(step, first + at, setup.run.mode == "train")
             compute_ms[at] = now_ms() - entered
@@ -82,7 +83,7 @@ def play(
         flushing = engine.run(now_ms)
         rows = engine.flush()
         ended = now_ms()
-        closing: Values = {"rows_written": rows, "written_bytes": rows * setup.shape.row_bytes}
+        closing: Values = {"rows_written": rows, "written_bytes": rows * store.shape.row_bytes}
         closing |= {"duration_ms": ended - flushing} | engine.sampler.sample()
         return Played(records, closing, ended - started, engine.sampler.spent_ms)
     finally:

@@ -16,14 +16,16 @@ from sim.commands.replay.scratch_store import (
     file_system,
     fill_store,
     plan_store,
+    tuning_of,
 )
 from sim.commands.simulate import compared
 from sim.config.prefetchers import parse_prefetch
 from sim.config.setup import Setup
-from sim.config.sharding import RankTraces
+from sim.config.sharding import SubTraces
 from sim.config.sweep import Sweep
 from sim.counting.driver import Counts
-from sim.counting.tasks import Task, run_task
+from sim.counting.running import run_task
+from sim.counting.task import Task, task_of
 from sim.model import advice
 from sim.model.summary import summarise
 from sim.model.sums import sum_up
@@ -42,14 +44,15 @@ from ssdcache.store.store import Store
 
 def replay_trace(trace: Trace, options: Replay) -> Result:
     sweep = Sweep(trace, options, options, JobOptions(ranks=1))
-    setups, replayer = sweep.setups(), _Replayer(sweep.rank_traces, options)
+    setups = [replace(setup, store=tuning_of(setup, options)) for setup in sweep.setups()]
+    replayer = _Replayer(sweep.traces, options)
     return compared(sweep, setups, [replayer.run(setup, options.progress) for setup in setups])
 
 
 class _Replayer:
-    def __init__(self, rank_traces: RankTraces, options: Replay) -> None:
-        self._rank_traces = rank_traces
-        self._trace = rank_traces.trace
+    def __init__(self, traces: SubTraces, options: Replay) -> None:
+        self._traces = traces
+        self._trace = traces.trace
         self._options = options
         self._device_named = options.device is not None
 
@@ -59,6 +62,8 @@ class _Replayer:
         for name, option in StoreOptions.declared.items():
             sized = option.parse is parse_bytes
             config[name] = given.get(name, option.default) if sized else getattr(options, name)
+        settings = setup.stack.store_settings(setup, 0)
+        config["read_threads"] = settings and settings.read_threads
         config |= {"verify": options.verify, "seed": options.seed}
         if not self._device_named:
             config["device"] = None
@@ -68,27 +73,27 @@ class _Replayer:
             return Run(config=Figures(config), error=error)
 
     def _run(self, setup: Setup, config: Figures, progress: Progress) -> Run:
-        trace, row_bytes = self._trace, setup.shape.row_bytes
-        plan = plan_store(trace, row_bytes, self._options)
+        setup.check()
+        plan = plan_store(setup, self._options)
+        [cache] = setup.caches
+        trace, row_bytes, task = self._trace, cache.row_bytes, task_of(setup, cache)
         reporting = Reporting(self._options.reporters, self._options.report_every, row_bytes)
         # Simulating first costs next to nothing, and says how much memory and space to ask for.
-        counts = run_task(self._rank_traces, Task(setup.cache, 0, setup.scored_from(trace)))
+        counts = run_task(self._traces, task)
         if isinstance(counts, Error):
             raise counts
-        held = sum(
-            min(rows, trace.distinct_rows) for rows in (setup.cache.cache_rows, setup.cache.l2_rows)
-        )
+        held = sum(min(rows, trace.distinct_rows) for rows in (cache.cache_rows, cache.l2_rows))
         in_a_step = counts.records["pad_rows"].max() + 4 * counts.records["requested_indices"].max()
         check_fits_in_memory(held + int(in_a_step), row_bytes)
         with scratch_folder(self._options.store_dir, "--store-dir") as folder:
             written = int(counts.records["rows_written"].sum()) + counts.dirty_at_end
             check_free_space(folder, plan, row_bytes, written)
             progress("Compiling", 0, None)
-            self._rehearse(setup, plan, folder / "rehearsal")
+            self._rehearse(setup, task, plan, folder / "rehearsal")
             reporting.start()
             try:
                 played, facts = self._play(
-                    trace, setup, plan, folder / "store", reporting, progress
+                    trace, setup, task, plan, folder / "store", reporting, progress
                 )
             finally:
                 reporting.close()
@@ -100,20 +105,21 @@ class _Replayer:
         self,
         trace: Trace,
         setup: Setup,
+        task: Task,
         plan: StorePlan,
         folder: Path,
         reporting: Reporting,
         progress: Progress,
     ) -> tuple[Played, dict[str, Any]]:
         contents = (Checked if self._options.verify else Unchecked)(
-            trace, setup.shape, self._options.seed
+            trace, plan.shape, self._options.seed
         )
         preloaded = setup.run.init == "preload"
         store = Store(folder, contents.shape, self._options.seed, plan.settings, True, log=False)
         with closing(store):
             keys = trace.keys if preloaded else trace.keys[:0]
             fill_store(store, keys, plan.filler_rows, contents.initial, progress)
-            played = play(trace, setup, store, contents, reporting, progress)
+            played = play(trace, setup, task, store, contents, reporting, progress)
         facts = asdict(store.settings) | {
             "page_cache": self._options.page_cache,
             "size_bytes": plan.size_bytes,
@@ -126,7 +132,7 @@ class _Replayer:
             facts["verified"] = {"lookups": contents.lookups_checked, "rows": contents.rows_checked}
         return played, facts
 
-    def _rehearse(self, setup: Setup, plan: StorePlan, folder: Path) -> None:
+    def _rehearse(self, setup: Setup, task: Task, plan: StorePlan, folder: Path) -> None:
         """A tiny run through the same kernels, so that no clock ever includes compiling them."""
         rows = np.arange(200, dtype=np.uint32) % 100
         tiny = replace(
@@ -137,41 +143,27 @@ class _Replayer:
             keys=np.arange(100),
             row_tables=np.zeros(100, np.uint16),
         )
-        prefetch = (
-            parse_prefetch("history:1")
-            if setup.cache.prefetch.kind.predicts
-            else setup.cache.prefetch
-        )
-        cache = replace(
-            setup.cache,
+        guesses = setup.prefetch.kind.predicts
+        small = task._replace(
             cache_rows=32,
-            l2_rows=min(setup.cache.l2_rows, 1),
-            prefetch=prefetch,
+            l2_rows=min(task.l2_rows, 1),
+            prefetch=parse_prefetch("history:1") if guesses else task.prefetch,
             warm_start=0,
         )
-        quiet = Reporting((), 1, 0)
-        self._play(
-            tiny,
-            replace(setup, run=setup.run.changed(warm_start=0), cache=cache, step_time_ms=0),
-            plan._replace(filler_rows=0),
-            folder,
-            quiet,
-            silent,
-        )
+        quiet, unpadded = Reporting((), 1, 0), plan._replace(filler_rows=0)
+        self._play(tiny, replace(setup, step_time_ms=0), small, unpadded, folder, quiet, silent)
 
     def _report(
         self, setup: Setup, config: Figures, counts: Counts, played: Played, store: dict[str, Any]
     ) -> Run:
         trace, records = self._trace, played.records
-        steps = records[setup.scored_from(trace) - setup.cache.warm_start :]
+        steps = records[setup.scored_from(trace) - setup.run.warm_start :]
         real = sum_up(steps) | measured.measured_speed(records, steps, setup)
         real |= measured.store_figures(records, real, played.closing_flush, store["size_bytes"])
         real |= {"elapsed_ms": played.elapsed_ms, "statistics_ms": played.statistics_ms}
         real["closing_flush_rows"] = played.closing_flush["rows_written"]
         amplification = real["write_amplification"] if real["store_rewritten"] else None
-        summary = summarise(
-            self._rank_traces, setup, [counts._replace(records=records)], amplification
-        )
+        summary = summarise(trace, setup, [counts], amplification)
         totals = complete(summary.totals | real, "replay")
         details = {
             "basis": {
@@ -179,7 +171,7 @@ class _Replayer:
                 "times": "measured",
                 "step_time": setup.step_time_basis,
             },
-            "fbgemm_lacks": setup.cache.fbgemm_gaps(),
+            "fbgemm_lacks": setup.fbgemm_gaps(),
             **summary.details,
             "verified": store.pop("verified", None),
             "store": store,
@@ -187,6 +179,8 @@ class _Replayer:
         }
         if self._device_named:
             errors = measured.prediction_errors(summary.totals, real)
+            expected = summary.details["caches"][0]["write_amplification"]
+            errors["write_amplification"] = measured.compared(expected, amplification)
             details["prediction"] = {"basis": setup.device.basis, **errors}
         else:
             totals |= dict.fromkeys(names_in("device"))

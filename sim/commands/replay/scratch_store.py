@@ -2,19 +2,21 @@
 
 import shutil
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import psutil
 
-from sim.model.memory import write_buffer_bytes
+from sim.config.setup import Setup
+from sim.config.stacks.stack import StoreTuning
 from sim.options import StoreOptions
 from sim.support.progress import Progress
 from sim.support.units import show_bytes
-from sim.traces.trace import Trace
 from ssdcache.arrays import Array
 from ssdcache.errors import InputError
+from ssdcache.rows.shape import RowShape
 from ssdcache.store.settings import StoreSettings
 from ssdcache.store.store import Store
 
@@ -26,22 +28,37 @@ _SPARE_BYTES = 2**24
 
 class StorePlan(NamedTuple):
     settings: StoreSettings
+    shape: RowShape
     filler_rows: int
     size_bytes: int  # of all its rows, once they are stored
 
 
-def plan_store(trace: Trace, row_bytes: int, options: StoreOptions) -> StorePlan:
-    filler_rows = max((options.store_size or 0) // row_bytes - trace.distinct_rows, 0)
-    size_bytes = (trace.distinct_rows + filler_rows) * row_bytes
-    write_buffer = options.write_buffer
-    settings = StoreSettings(
-        shards=options.shards,
-        read_threads=options.read_threads,
-        direct_io=not options.page_cache,
-        write_buffer_bytes=write_buffer_bytes(size_bytes) if write_buffer is None else write_buffer,
-        block_cache_bytes=options.block_cache,
+def tuning_of(setup: Setup, options: StoreOptions) -> StoreTuning:
+    """A replay stores the trace's rows and any padding, not the declared tables."""
+    row_bytes, distinct = setup.widest.row_bytes, setup.widest.trace.distinct_rows
+    rows = max((options.store_size or 0) // row_bytes, distinct)
+    threads = options.read_threads or setup.run.queue_depth
+    return StoreTuning(rows * row_bytes, options.write_buffer, threads)
+
+
+def plan_store(setup: Setup, options: StoreOptions) -> StorePlan:
+    cache, size_bytes = setup.widest, setup.store.size_bytes or 0
+    settings = setup.stack.store_settings(setup, size_bytes)
+    if settings is None:
+        raise InputError(f"{setup.stack.name} has no store to replay; use simulate")
+    if len(setup.caches) > 1:
+        raise InputError(
+            f"{setup.stack.name} makes {len(setup.caches)} caches of these tables, and replay runs "
+            "one; choose one cache's tables with --columns, or simulate them all"
+        )
+    # Where the optimizer's state is not in the rows, SGD stands in for it.
+    shape = RowShape(cache.shape.dim, cache.shape.dtype, setup.optimizer)
+    return StorePlan(
+        replace(settings, direct_io=not options.page_cache, block_cache_bytes=options.block_cache),
+        shape if shape.row_bytes == cache.row_bytes else replace(shape, optimizer="sgd"),
+        size_bytes // cache.row_bytes - cache.trace.distinct_rows,
+        size_bytes,
     )
-    return StorePlan(settings, filler_rows, size_bytes)
 
 
 def check_free_space(folder: Path, plan: StorePlan, row_bytes: int, rows_written: int) -> None:

@@ -5,8 +5,11 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from sim.commands.tune.settings import offload_stats
+from sim.commands.tune.torchrec_module import torchrec_module
+from sim.config.setup import Setup
 from sim.results import Result, Run, document
 from sim.traces.trace import Trace
+from ssdcache.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,7 +27,7 @@ class Tuning:
     closest: Run | None
     """The nearest miss, where there is no recommendation."""
     runs: list[Run]
-    """The best for each policy and prefetcher that was listed."""
+    """The best for each stack, policy and prefetcher that was listed."""
     margins: dict[str, float | None]
     settings: dict[str, Any] | None
     frontier: list[dict[str, Any]]
@@ -33,6 +36,7 @@ class Tuning:
     simulations: int
     """How many it took to find the recommendation, without the alternatives."""
     placement_map: list[dict[str, Any]]
+    _setup: Setup = field(repr=False)
     _tried: HitRates = field(repr=False)
     _curves: Callable[[], HitRates] = field(repr=False)
 
@@ -43,6 +47,12 @@ class Tuning:
     def offload_stats(self) -> dict[str, dict[str, Any]]:
         """For each table, the arguments of TorchRec's `EmbeddingOffloadStats`."""
         return offload_stats(self.trace)
+
+    def torchrec_module(self) -> str:
+        """Python source that defines the `constraints` and `sharders` of the recommendation."""
+        if self.settings is None:
+            raise InputError("nothing met the targets, so there are no settings to export")
+        return torchrec_module(self.trace, self._setup, self.settings)
 
     def to_frame(self) -> "pd.DataFrame":
         """A row for each of `runs`."""

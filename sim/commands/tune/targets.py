@@ -20,7 +20,6 @@ _SPOKEN = {
 @dataclass(frozen=True)
 class Targets:
     least: dict[str, float]  # by the name of the total
-    writes: bool  # a drive that is never written never wears out
 
     def short(self, run: Run) -> list[str]:
         """The targets that the run is known to miss."""
@@ -29,12 +28,16 @@ class Targets:
             name for name, value in values.items() if value is not None and value < self.least[name]
         ]
 
-    def life_unknown(self, run: Run) -> bool:
+    def life_unknown(self, setup: Setup, run: Run) -> bool:
+        """A drive that is never written never wears out."""
+        writes = any(cache.writes_to_drive for cache in setup.caches)
         unknown = run.totals.ssd_life_days is None and run.totals.written_bytes_per_day != 0
-        return "ssd_life_days" in self.least and self.writes and unknown
+        return "ssd_life_days" in self.least and writes and unknown
 
     def met(self, setup: Setup, run: Run) -> bool:
-        return not (self.short(run) or self.life_unknown(run) or setup.over_budget(run.totals))
+        return not (
+            self.short(run) or self.life_unknown(setup, run) or setup.over_budget(run.totals)
+        )
 
     def strain(self, setup: Setup, run: Run) -> float:
         """Roughly how many times too many misses the run has. Below 1 it has some to spare."""
@@ -43,7 +46,7 @@ class Targets:
             strains.append((1 - (totals.hit_rate or 0)) / max(1 - self.least["hit_rate"], 1e-9))
         if "offload_efficiency" in self.least:
             period_ms = setup.step_time_ms / self.least["offload_efficiency"]
-            if setup.cache.prefetch.depth:
+            if setup.prefetch.depth:
                 strains.append(
                     (totals.prefetch_duration_ms + totals.write_duration_ms)
                     / totals.steps
@@ -82,4 +85,4 @@ def targets_of(options: TargetOptions, setup: Setup) -> Targets:
         setup.step_time_basis == "assumed" or not setup.step_time_ms
     ):
         raise InputError("--efficiency and --ssd-life need your model's --step-time, above 0")
-    return Targets(least, setup.cache.writes_to_drive)
+    return Targets(least)

@@ -5,39 +5,43 @@ from collections.abc import Iterator
 from sim.commands.tune.search import Trial
 from sim.commands.tune.targets import Targets
 from sim.config.sweep import Sweep
-from sim.model import memory
 from sim.model.sums import MIN_STEADY_STEPS
 from sim.support.ratios import complement
 from sim.support.units import counted, show_bytes, show_share
 from sim.totals import show
 
 
-def verdict(best: Trial, targets: Targets) -> str:
-    cache, totals = best.setup.cache, best.run.totals
+def verdict(sweep: Sweep, best: Trial, targets: Targets) -> str:
+    setup, totals = best.setup, best.run.totals
     if not best.met:
         return f"Nothing reaches {targets}: {'; '.join(_reasons(best, targets))}."
-    l2 = f", an L2 of {cache.l2_rows:,} rows" if cache.l2_rows else ""
-    per_rank = " a rank" if cache.ranks > 1 else ""
+    caches = setup.most_on_a_rank(lambda cache: 1)
+    parts = [
+        f"an L1 of {counted(setup.cache_rows, 'row')}" + (f" in {caches} caches" * (caches > 1))
+    ]
+    parts += [f"an L2 of {setup.l2_rows:,} rows"] * bool(setup.l2_rows)
+    parts += [counted(setup.drives, "drive")] * bool(setup.drives)
+    hardware = " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
+    named = f"{setup.stack.name} with " if "stack" in sweep.run.given() else ""
+    per_rank = " a rank" if setup.ranks > 1 else ""
     return (
-        f"For {targets}: an L1 of {counted(cache.cache_rows, 'row')}{l2} and "
-        f"{counted(best.setup.drives, 'drive')}, "
-        f"with {cache.policy} and {cache.prefetch.name}. That takes "
-        f"{show_bytes(totals.hbm_bytes)} of HBM{per_rank}, "
-        "pad included."
+        f"For {targets}: {named}{hardware}, {'using' if named else 'with'} {setup.policy} and "
+        f"{setup.prefetch.name}. That takes {show_bytes(totals.hbm_bytes)} of HBM{per_rank} in "
+        "all, "
+        f"and {show_bytes(totals.dram_bytes)} of DRAM."
     )
 
 
 def ssd_needed(sweep: Sweep, best: Trial) -> tuple[bool, str]:
     """Whether the tables have to be offloaded at all and, if not, why not."""
     setup = best.setup
-    sizes = [
-        memory.table_bytes(sweep.rank_traces.get(setup.cache, rank).whole, setup, bool)
-        for rank in range(setup.cache.ranks)
-    ]
+    sizes = [0] * setup.ranks
+    for cache in (*setup.caches, *setup.resident):
+        sizes[cache.rank] += sum(part.rows * part.row_bytes for part in cache.parts)
     per_host = setup.ranks_per_host
     host_bytes = max(sum(sizes[at : at + per_host]) for at in range(0, len(sizes), per_host))
     tables = "the tables" if sweep.trace.declared_rows else "the rows of this trace"
-    if not any(tier.on_drive for tier in setup.cache.tiers):
+    if not any(tier.on_drive for tier in setup.tiers):
         return False, "No SSD is needed: every table is placed in memory."
     if max(sizes) <= max(setup.job.hbm_budget or 0, best.met * best.run.totals.hbm_bytes):
         return (
@@ -45,10 +49,10 @@ def ssd_needed(sweep: Sweep, best: Trial) -> tuple[bool, str]:
             f"No SSD is needed: {tables} fit in {show_bytes(max(sizes))} of HBM (--place hbm:inf).",
         )
     if host_bytes <= (setup.job.dram_budget or 0):
+        way = "--stack torchrec-uvm" if setup.stack.kernel else "--place dram:inf"
         return (
             False,
-            f"No SSD is needed: {tables} fit in {show_bytes(host_bytes)} of "
-            "DRAM (--place dram:inf).",
+            f"No SSD is needed: {tables} fit in {show_bytes(host_bytes)} of DRAM ({way}).",
         )
     return True, ""
 
@@ -72,7 +76,9 @@ def _reasons(closest: Trial, targets: Targets) -> Iterator[str]:
             totals.prefetch_duration_ms + totals.write_duration_ms
             > totals.steps * setup.step_time_ms
         )
-        if saturated and totals.limited_by not in ("link", "host CPU"):
+        if saturated and totals.limited_by == "queue depth":
+            cause = f"too few reads are in flight ({setup.stack.deeper_reads} would help)"
+        elif saturated and totals.limited_by not in ("link", "host CPU"):
             cause = f"the drive is saturated ({totals.limited_by})"
         elif saturated:
             cause = f"the {totals.limited_by} is saturated"
@@ -85,7 +91,7 @@ def _reasons(closest: Trial, targets: Targets) -> Iterator[str]:
             f"the drive lasts {life} at the largest size {within}that this trace can "
             "fill and turn over"
         )
-    if targets.life_unknown(closest.run):
+    if targets.life_unknown(setup, closest.run):
         if totals.steady_steps < MIN_STEADY_STEPS:
             yield (
                 "the trace is too short to estimate wear, which needs "

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from ssdcache.checks import whole_number
 from ssdcache.errors import InputError
-from ssdcache.planner.policies import POLICIES, WINDOW, PolicySpec
+from ssdcache.planner.policies import SIMULATED, WINDOW, PolicySpec
 
 if TYPE_CHECKING:
     from sim.traces.trace import Trace
@@ -74,13 +74,13 @@ class Prefetch:
         return not (self.kind.predicts or self.kind.variant)
 
     def policy_spec(self, policy: str) -> PolicySpec:
-        return self.kind.variant[1] if self.kind.variant else POLICIES[policy]
+        return self.kind.variant[1] if self.kind.variant else SIMULATED[policy]
 
     def refusal(self, policy: str) -> str | None:
         """Why it cannot run with that policy."""
         if self.kind.variant and policy != (base := self.kind.variant[0]):
             return f"{self.name} is a variant of {base}, and cannot run with {policy}"
-        if self.kind.predicts and POLICIES[policy].needs_future:
+        if self.kind.predicts and SIMULATED[policy].needs_future:
             return f"{policy} knows the future, so it cannot run with {self.name}, which guesses it"
         return None
 

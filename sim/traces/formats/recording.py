@@ -3,7 +3,7 @@
 import json
 import statistics
 import zlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Generator, Iterator
 from functools import partial
 from itertools import islice
@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from sim.options import ReadOptions
 from sim.support.units import counted, listing
+from sim.tables import TableSpec, table_spec
 from sim.traces.formats import Input
 from sim.traces.formats.sheet import Batch, Jagged, Sheet
 from ssdcache.errors import InputError
@@ -75,20 +76,25 @@ def _merged(paths: list[Path]) -> Sheet:
     for rank in ranks:
         if list(rank.times)[: len(steps)] != steps:
             raise InputError(f"rank {rank.rank} recorded other step numbers than the rest")
-    names = list(dict.fromkeys(name for rank in ranks for name in rank.features))
+    tables, sources = _tables(ranks)
+    recorded = dict.fromkeys(name for rank in ranks for name in rank.features)
+    used = set(sources.values())
+    unused = [name for name in recorded if name not in used]
+    sources |= {name: name for name in unused}
 
     def read(positions: list[int]) -> Generator[Batch, None, None]:
         for step, *batches in zip(steps, *(rank.batches() for rank in ranks), strict=False):
             ids = _ids_by_feature(step, batches)
             samples = max(sum(batch["samples"][0].as_py() for batch in batches), 1)
             columns: list[Any] = [np.full(samples, step)]
-            for name in names:
+            for name in sources.values():
                 # Bags are not recorded: the step's first sample stands for them all.
                 values = np.concatenate(ids[name] or [np.zeros(0, np.int64)])
                 columns.append(Jagged(values, np.minimum(np.arange(samples + 1), 1) * len(values)))
             yield Batch(samples, [columns[position] for position in positions])
 
-    sheet = Sheet(names=["step", *names], read=read, all_ids=True, pruned_id="-1")
+    sheet = Sheet(names=["step", *sources], read=read, all_ids=True, pruned_id="-1", tables=tables)
+    sheet.not_ids = dict.fromkeys(unused if tables else (), "in no table")
     for rank in ranks:
         sheet.heights |= rank.description["heights"]
         sheet.dims |= rank.description["dims"]
@@ -101,6 +107,25 @@ def _merged(paths: list[Path]) -> Sheet:
             "every rank wrote are used."
         )
     return sheet
+
+
+def _tables(ranks: list[_Rank]) -> tuple[list[TableSpec], dict[str, str]]:
+    """The declared tables, and for each of their columns the feature that it is read from.
+
+    A feature that several tables look up gives each a column, named as TorchRec names it.
+    """
+    declared = ranks[0].description.get("tables", [])
+    if any(rank.description.get("tables", []) != declared for rank in ranks):
+        raise InputError("the ranks were given different tables")
+    users = Counter(feature for table in declared for feature in table["features"])
+    tables = []
+    sources: dict[str, str] = {}
+    for table in declared:
+        own = {f if users[f] == 1 else f"{f}@{table['name']}": f for f in table["features"]}
+        fields = {key: value for key, value in table.items() if key != "name"}
+        tables.append(table_spec(table["name"], fields | {"features": list(own)}))
+        sources |= own
+    return tables, sources
 
 
 def _ids_by_feature(step: int, batches: list[Any]) -> defaultdict[str, list[Any]]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from sim.tables import TableSpec
 from ssdcache.arrays import Array
 
 # About this many cells make a batch: enough to hide Python, and few enough to stay small.
@@ -42,6 +43,9 @@ class Sheet:
 
     heights: dict[str, int] = field(default_factory=dict)
     dims: dict[str, int] = field(default_factory=dict)
+    tables: list[TableSpec] = field(default_factory=list)
+    """Tables that the file declares whole, where `heights` and `dims` are by column."""
+
     step_time_ms: float | None = None
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)

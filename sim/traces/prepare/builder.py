@@ -77,6 +77,8 @@ class TraceBuilder:
                     numeric=numeric,
                     dim=spec.dim,
                     rank=spec.rank,
+                    dtype=spec.dtype,
+                    pooling=spec.pooling,
                 )
             )
             base += tables[-1].height

@@ -125,9 +125,18 @@ class Extractor:
 
 
 def _declared_tables(features: list[str], sheet: Sheet, options: ReadOptions) -> list[TableSpec]:
-    """A table for each feature, with the heights of `--table-rows` or those that the file gives."""
+    """The file's own tables and one for each other feature, with any heights of `--table-rows`."""
+    chosen = set(features)
     specs = [
-        TableSpec(name, (name,), sheet.heights.get(name), sheet.dims.get(name)) for name in features
+        replace(spec, features=own)
+        for spec in sheet.tables
+        if (own := tuple(name for name in spec.features if name in chosen))
+    ]
+    placed = {name for spec in specs for name in spec.features}
+    specs += [
+        TableSpec(name, (name,), sheet.heights.get(name), sheet.dims.get(name))
+        for name in features
+        if name not in placed
     ]
     heights = list(options.table_rows or ())
     if not heights:
@@ -135,7 +144,7 @@ def _declared_tables(features: list[str], sheet: Sheet, options: ReadOptions) ->
     if len(heights) not in (1, len(specs)):
         raise InputError(
             f"--table-rows has {len(heights)} heights for {len(specs)} tables "
-            f"({listing(features)}); give one for each, or one for all"
+            f"({listing(spec.name for spec in specs)}); give one for each, or one for all"
         )
     return [
         replace(spec, height=height) for spec, height in zip(specs, cycle(heights), strict=False)

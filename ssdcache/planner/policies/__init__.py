@@ -22,7 +22,7 @@ class PolicySpec:
         return max(cache_rows // self.set_rows, 1) * self.set_rows
 
     def create(self, sizes: "Sizes") -> Any:
-        return import_module(f"{__name__}.{self.name}").create(sizes)
+        return import_module(f"{__name__}.{self.name.replace('-', '_')}").create(sizes)
 
 
 POLICIES = {
@@ -41,6 +41,9 @@ POLICIES = {
 }
 # The variant of `lru` behind `--prefetch window:N`.
 WINDOW = PolicySpec("window", needs_future=True)
+# Only the planner alone can run it: it counts every row for ever, and evicts rows that are in use.
+FBGEMM_LFU = PolicySpec("fbgemm-lfu", set_rows=32)
+SIMULATED = POLICIES | {FBGEMM_LFU.name: FBGEMM_LFU}
 
 
 def find_policy(name: str) -> PolicySpec:

@@ -4,7 +4,7 @@ A set's misses, by ascending key, take its ways in order of cost: the last step 
 or the present step if it is pinned. Ties fall as FBGEMM's unstable sorting network leaves them.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from ssdcache.planner.plan import Plan, RowList, new_row_list
 from ssdcache.planner.policies.protocol import Sizes, policy
 
 WAYS = 32
-_WAY_BITS = 5
+WAY_BITS = 5
 _MASKS = (1, 3, 1, 7, 2, 1, 15, 4, 2, 1, 31, 8, 4, 2, 1)
 _NETWORK = np.array([(i, i ^ mask) for mask in _MASKS for i in range(WAYS) if i < i ^ mask])
 
@@ -54,9 +54,7 @@ class Fbgemm(NamedTuple):
         prefetch(self.ways, row)
 
     def hit(self, row: int, ledger: Ledger) -> None:
-        self.stamps[self.ways[row] >> _WAY_BITS, self.ways[row] & (WAYS - 1)] = ledger.last_step(
-            row
-        )
+        self.stamps[self.ways[row] >> WAY_BITS, self.ways[row] & (WAYS - 1)] = ledger.last_step(row)
 
     def place(self, plan: Plan, room: int, ledger: Ledger) -> None:
         self.touched.empty()
@@ -76,16 +74,24 @@ class Fbgemm(NamedTuple):
             for column in range(len(blocks)):
                 self.fill(blocks[column], column, plan, ledger)
 
-    def line_up(self, row: int, ledger: Ledger) -> None:
-        key = ledger.keys[row]
+    def block_of(self, key: int) -> Any:
         set_number = set_of(key, len(self.blocks))
         if not self.blocks[set_number]:
             self.marks[0].blocks_used += 1
             self.blocks[set_number] = self.marks[0].blocks_used
-        block = self.blocks[set_number]
-        rows, keys, at = self.waiting, self.waiting_keys, np.int64(self.waiting_count[block])
+        return self.blocks[set_number]
+
+    def join_queue(self, block: int) -> Any:
+        """The last rank among the block's waiting misses, which is now free."""
+        at = np.int64(self.waiting_count[block])
         self.touched.add_if(block, at == 0)
         self.waiting_count[block] = min(at + 1, WAYS)
+        return at
+
+    def line_up(self, row: int, ledger: Ledger) -> None:
+        key = ledger.keys[row]
+        block = self.block_of(key)
+        rows, keys, at = self.waiting, self.waiting_keys, self.join_queue(block)
         # A row pushed past the last rank lands in a spare one, and stays out of L1.
         while at and keys[at - 1, block] > key:
             rows[at, block], keys[at, block] = rows[at - 1, block], keys[at - 1, block]
@@ -98,13 +104,13 @@ class Fbgemm(NamedTuple):
             stamps = self.stamps[blocks[column]]
             for way in range(WAYS):
                 cost = now if stamps[way] > ended else abs(stamps[way])
-                self.ranking[way, column] = cost << _WAY_BITS | way
+                self.ranking[way, column] = cost << WAY_BITS | way
 
     def fill(self, block: int, column: int, plan: Plan, ledger: Ledger) -> None:
         cost_now = ledger.tally[0].planned
         for rank in range(self.waiting_count[block]):
             entry = self.ranking[rank, np.uint64(column)]
-            cost, way = entry >> _WAY_BITS, entry & (WAYS - 1)
+            cost, way = entry >> WAY_BITS, entry & (WAYS - 1)
             if cost == cost_now:
                 break
             row = self.waiting[rank, block]

@@ -50,6 +50,13 @@ class Defaults:
     def expect(self, row: int) -> None:
         """A hint that the row is about to be hit or inserted, so its state is worth prefetching."""
 
+    def tally(self, rows: Array, counts: Array) -> None:
+        """A step begins: these are its distinct rows, and their lookups."""
+
+    def evicts_pinned(self) -> Any:
+        """Whether `place` may evict the step's own hits, which then go to the pad."""
+        return False
+
     def hit(self, row: int, ledger: Ledger) -> None:
         """A resident row is in the step."""
 

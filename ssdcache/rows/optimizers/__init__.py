@@ -7,30 +7,33 @@ from typing import Any
 
 @dataclass(frozen=True)
 class OptimizerSpec:
-    """Its module has `Rule`, a named tuple that is made from the learning rate, with one verb:
+    """Its module has `Rule`, a named tuple of the learning rate and the update's number from 1.
 
-    advance(self, state, gradient) -> rate
-
-    That updates the row's state, and may rewrite the gradient. The weights then move by
-    `-rate * gradient`.
+    `rule.advance(state, gradient)` updates the row's state, may rewrite the gradient, and returns
+    a rate. The weights then move by `-rate * gradient`. State is float32, element-wise first.
     """
 
     name: str  # also its module
-    row_floats: int = 0  # float32 values of state for a whole row
+    fbgemm_name: str
+    element_floats: int = 0  # values of state for each weight
+    row_floats: int = 0  # and for the whole row
 
-    @property
-    def state_elements(self) -> int:
-        """FBGEMM pads the state to four elements, at either precision."""
-        return 4 * -(-self.row_floats // 2)
+    def state_floats(self, dim: int) -> int:
+        return self.element_floats * dim + self.row_floats
 
-    def rule(self, lr: float) -> Any:
-        return import_module(f"{__name__}.{self.name}").Rule(lr)
+    def rule(self, lr: float, update: int) -> Any:
+        return import_module(f"{__name__}.{self.name}").Rule(lr, update)
 
 
 OPTIMIZERS = {
     spec.name: spec
     for spec in (
-        OptimizerSpec("sgd"),
-        OptimizerSpec("rowwise_adagrad", row_floats=1),
+        OptimizerSpec("sgd", "EXACT_SGD"),
+        OptimizerSpec("rowwise_adagrad", "EXACT_ROWWISE_ADAGRAD", row_floats=1),
+        OptimizerSpec("adagrad", "EXACT_ADAGRAD", element_floats=1),
+        OptimizerSpec("adam", "ADAM", element_floats=2),
+        OptimizerSpec(
+            "partial_rowwise_adam", "PARTIAL_ROWWISE_ADAM", element_floats=1, row_floats=1
+        ),
     )
 }

@@ -5,21 +5,28 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ssdcache.arrays import Array
+from ssdcache.jit.decorators import inline
 from ssdcache.jit.methods import inline_methods
 from ssdcache.rows.half import load_float, store_float
 
 _EPSILON = np.float32(1e-8)
 
 
+@inline
+def mean_square(values: Array) -> Any:
+    total = np.float32(0)
+    for value in values:
+        total += value * value
+    return total / np.float32(len(values))
+
+
 @inline_methods
 class RowwiseAdagrad(NamedTuple):
     lr: float
+    update: int
 
     def advance(self, state: Array, gradient: Array) -> Any:
-        squares = np.float32(0)
-        for value in gradient:
-            squares += value * value
-        total = load_float(state, 0) + squares / np.float32(len(gradient))
+        total = load_float(state, 0) + mean_square(gradient)
         store_float(state, 0, total)
         return np.float32(self.lr) / (np.sqrt(total) + _EPSILON)
 

@@ -11,6 +11,7 @@ from ssdcache.jit.methods import inline_methods
 @inline_methods
 class Sgd(NamedTuple):
     lr: float
+    update: int
 
     def advance(self, state: Array, gradient: Array) -> Any:
         return np.float32(self.lr)

@@ -86,7 +86,7 @@ def test_the_steps_file_agrees_with_the_totals(cli, trace, command, suffix):
         ("simulate --ranks 2 --l2 1000 --place hbm:0-1MiB:inf --details", "hbm (inf), ssd (10)"),
         ("simulate --policy all --cache 2000 --prefetch none,lookahead:1,history:9", "The knee"),
         ("mrc --sample 0.5", "An estimate"),
-        ("tune --efficiency 0.9 --step-time 1ms --dram-budget 12MiB", "cache_sets="),
+        ("tune --efficiency 0.9 --step-time 4ms --dram-budget 12MiB", "cache_sets="),
         ("inspect", "took 0, 1"),
     ],
 )

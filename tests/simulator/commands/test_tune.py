@@ -119,9 +119,9 @@ def test_the_export_for_torchrec_and_the_exit_status(cli, tmp_path):
         is None
     )
     assert json.loads((tmp_path / "stats.json").read_text())["0"] == {
-        "cacheability": pytest.approx((6 + 4 + 4 + 0) / 7 / 4),
+        "cacheability": pytest.approx((10 + 8 + 8 + 0) / 11 / 4),
         "expected_lookups": 1,
-        "mrc_hist_counts": [1, 2, 0, 4],
+        "mrc_hist_counts": [1, 2, 0, 4 + 4],
         "height": 4,
     }
 

@@ -61,7 +61,7 @@ def test_the_worked_wear(predict):
         sim.simulate(trace, policy="lru", cache=100_000, step_time="50ms", drives=2).runs[0].totals
     )
     lives = rated.ssd_life_days_low, rated.ssd_life_days, rated.ssd_life_days_high
-    assert lives == pytest.approx([2 * 316.84 / factor for factor in (10, 3, 1)], rel=1e-4)
+    assert lives == pytest.approx([2 * 316.84 / factor for factor in (10, 3.1, 1)], rel=1e-4)
 
 
 @pytest.mark.parametrize("sizes", [{"cache": 700_000}, {"cache": 250_000}, {"l2": 400_000}])

@@ -53,7 +53,7 @@ def shown(browser, cli, tmp_path):
         ),
         ("mrc", ["miss curve", "largest tables"]),
         (
-            "tune --efficiency 0.9 --step-time 1ms --dram-budget 20MiB",
+            "tune --efficiency 0.9 --step-time 4ms --dram-budget 20MiB",
             ["Miss curves", "for each L2"],
         ),
         ("inspect", ["by table", "Skew"]),

@@ -5,19 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sim.commands.mrc.stack import Depths, stack_depths
-from sim.config.sizes import table_shapes
+from sim.config.sizes import plain_row_bytes
 from sim.config.sweep import ladder
 from sim.config.warmup import first_scored, warmup_warnings
 from sim.options import Mrc
 from sim.results import document, frame_of
 from sim.support.ratios import complement
 from sim.support.units import counted, show_share
+from sim.traces.miss_curve import MissCurve, miss_curves
 from sim.traces.subset import subset
 from sim.traces.trace import Trace
 from ssdcache.arrays import Array
 from ssdcache.checks import whole_number
-from ssdcache.jit.decorators import kernel
 from ssdcache.jit.hashing import mix
 
 if TYPE_CHECKING:
@@ -25,31 +24,6 @@ if TYPE_CHECKING:
 
 _PRINTED_SIZES = 16
 _TRUSTED_SAMPLE = 50_000
-
-
-class MissCurve:
-    """LRU's misses without lookahead, at any size. Exact from `largest_step` rows on."""
-
-    def __init__(self, depths: Depths, uses: int, largest_step: int) -> None:
-        self.depths = depths
-        self.uses = uses
-        self.largest_step = largest_step
-        self._hits = np.cumsum(depths.counts) - depths.counts[0]
-        self._counted = int(depths.counts.sum())
-
-    def misses(self, cache_rows: int) -> int:
-        hits = int(self._hits[min(cache_rows // self.depths.unit, len(self._hits) - 1)])
-        # A sample gives the share of uses that miss; the uses themselves are known.
-        return (self._counted - hits) * self.uses // self._counted if self._counted else self.uses
-
-    def point(self, cache_rows: int) -> dict[str, Any]:
-        misses = self.misses(cache_rows)
-        return {
-            "cache_rows": cache_rows,
-            "unique_misses": misses,
-            "hit_rate": complement(misses, self.uses),
-            "approximate": cache_rows < self.largest_step,
-        }
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -78,26 +52,8 @@ class Curves:
         return document(self.trace, runs=[], **parts, table_curves=tables, warnings=self.warnings)
 
 
-def miss_curves(
-    trace: Trace, scored_from: int, *, by_table: bool, sample: tuple[Trace, Array] | None = None
-) -> list[MissCurve]:
-    source, weights = sample or (trace, None)
-    depths = stack_depths(source, scored_from, by_table=by_table, weights=weights)
-    if not by_table:
-        return [
-            MissCurve(
-                depths[0], len(trace.rows) - int(trace.starts[scored_from]), trace.most_pinned(0)
-            )
-        ]
-    uses, largest = np.zeros((2, len(trace.tables)), np.int64)
-    _table_loads(trace.rows, trace.starts, trace.row_tables, scored_from, uses, largest)
-    return [
-        MissCurve(*curve) for curve in zip(depths, uses.tolist(), largest.tolist(), strict=True)
-    ]
-
-
 def find_curves(trace: Trace, options: Mrc) -> Curves:
-    row_bytes = max(shape.row_bytes for shape in table_shapes(trace, options))
+    row_bytes = max(plain_row_bytes(trace, options))
     scored_from = first_scored(trace.steps, options.warmup)
     sizes = [
         whole_number("--cache", size.rows(row_bytes, trace.distinct_rows), 1)
@@ -163,17 +119,3 @@ def _sample(trace: Trace, rate: float) -> tuple[Trace, Array]:
     weights = np.maximum(np.rint(1 / (rate * heat)), 1).astype(np.uint64)
     keep = mix(trace.keys.astype(np.uint64) + np.uint64(1)) % weights == 0
     return subset(trace, keep), weights[keep]
-
-
-@kernel
-def _table_loads(
-    rows: Array, starts: Array, row_tables: Array, scored_from: int, uses: Array, largest: Array
-) -> None:
-    """A step's rows lie table by table, so each table has one run in it."""
-    for step in range(len(starts) - 1):
-        run, previous = 0, -1
-        for row in rows[starts[step] : starts[step + 1]]:
-            table = row_tables[row]
-            run, previous = run + 1 if table == previous else 1, table
-            largest[table] = max(largest[table], run)
-            uses[table] += step >= scored_from

@@ -1,26 +1,20 @@
-"""One simulation of one rank, wherever it runs."""
+"""Counts one cache, wherever that runs."""
 
 import threading
 from collections.abc import Sequence
 from concurrent.futures import CancelledError
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import psutil
 
-from sim.config.setup import CacheSetup
-from sim.config.sharding import RankTraces
+from sim.config.sharding import SubTraces
 from sim.counting.driver import Counts, count
+from sim.counting.task import Task
 from sim.support.progress import Progress
 from sim.support.units import show_bytes
 from ssdcache.errors import Error, InputError
 
 _BYTES_PER_ROW = 64
-
-
-class Task(NamedTuple):
-    setup: CacheSetup
-    rank: int
-    scored_from: int
 
 
 class Executor(Protocol):
@@ -29,24 +23,21 @@ class Executor(Protocol):
 
 
 def run_task(
-    rank_traces: RankTraces, task: Task, stopping: threading.Event | None = None
+    traces: SubTraces, task: Task, stopping: threading.Event | None = None
 ) -> Counts | Error:
     def check() -> None:
         if stopping and stopping.is_set():
             raise CancelledError
 
     try:
-        task.setup.check()
-        rank_trace = rank_traces.get(task.setup, task.rank)
-        needed, available = (
-            memory_needed(task, rank_trace.cached.distinct_rows),
-            psutil.virtual_memory().available,
-        )
+        trace = traces.of(task.spans)
+        needed = memory_needed(task, trace.distinct_rows)
+        available = psutil.virtual_memory().available
         if needed > available:
             raise InputError(
                 f"this run needs {show_bytes(needed)}, and {show_bytes(available)} is available"
             )
-        return count(rank_trace, task.setup, task.scored_from, check)
+        return count(trace, task, check)
     except Error as error:
         return error
     except MemoryError:
@@ -55,6 +46,6 @@ def run_task(
 
 def memory_needed(task: Task, distinct_rows: int) -> int:
     """A set that no row touches costs little, but a sparse one costs as much as a full one."""
-    set_rows = task.setup.spec.set_rows
-    sets = min(task.setup.cache_rows // set_rows, distinct_rows) if set_rows > 1 else 0
+    set_rows = task.spec.set_rows
+    sets = min(task.cache_rows // set_rows, distinct_rows) if set_rows > 1 else 0
     return _BYTES_PER_ROW * distinct_rows + 24 * set_rows * sets + 1

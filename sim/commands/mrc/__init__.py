@@ -1,1 +1,0 @@
-"""LRU miss curves in one pass."""

@@ -1,0 +1,61 @@
+"""One cache of a job, and the tables that it serves."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from sim.config.sharding import Span
+from sim.config.sizes import TableShape
+from sim.config.tiers import Tier
+from sim.traces.trace import Trace
+
+
+class Part(NamedTuple):
+    """What one rank has of a table."""
+
+    span: Span
+    shape: TableShape
+    tier: Tier
+    trained: bool
+    row_bytes: int
+    rows: int  # that take space: its height if that is declared, or else those in the trace
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cache:
+    """A rank's tables that lie wholly in HBM are one of these too, with no rows of cache."""
+
+    rank: int
+    parts: tuple[Part, ...]
+    trace: Trace  # its own lookups
+    shape: TableShape  # of its widest part
+    row_bytes: int
+    cache_rows: int = 0
+    l2_rows: int = 0
+    l2_bytes: int = 0
+
+    @property
+    def spans(self) -> tuple[Span, ...]:
+        return tuple(part.span for part in self.parts)
+
+    @property
+    def height(self) -> int:
+        return sum(part.span.height for part in self.parts)
+
+    @property
+    def rows(self) -> int:
+        return sum(part.rows for part in self.parts)
+
+    @property
+    def rows_on_drive(self) -> int:
+        return sum(part.rows for part in self.parts if part.tier.on_drive)
+
+    @property
+    def writes_to_drive(self) -> bool:
+        return any(part.tier.on_drive and part.trained for part in self.parts)
+
+    def table_bytes(self, memory: str) -> int:
+        """Of the tables that lie in that memory, each at its own width."""
+        return sum(part.rows * part.row_bytes for part in self.parts if part.tier.memory == memory)
+
+    def table_names(self) -> list[str]:
+        return [self.trace.tables[part.span.table].name for part in self.parts]

@@ -1,0 +1,146 @@
+"""TorchRec's `key_value` kernel: FBGEMM's SSD embedding, each cache with its own L2 and RocksDB."""
+
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
+from typing import Any
+
+from sim.config.cache import Cache, Part
+from sim.config.device import Device
+from sim.config.sharing import WAYS
+from sim.config.stacks.stack import Choices, Components, Io, Peaks, by_size
+from sim.config.stacks.torchrec import TRAINED_DTYPES, TorchRec, state_bytes, tag_bytes
+from ssdcache.planner.policies import POLICIES
+from ssdcache.store.settings import FbgemmStoreSettings, StoreSettings
+
+_OPTIMIZERS = ("rowwise_adagrad", "partial_rowwise_adam", "adam")
+_MEMTABLES_BYTES = 2**31  # four of them, of which a flush merges two
+# Measured on FBGEMM's own store. With io_uring RocksDB still waits for each file in turn.
+_READS_IN_FLIGHT_WITH_IO_URING = 5
+_READ_CPU_US, _WRITE_CPU_US = 4.2, 5.1
+_INDEX_AND_FILTER_BYTES = 4
+# With uniform keys, by the store's size in memtables: 1, 2, 16, 128 and 1,024 GiB.
+_AMPLIFICATION = {2.0: 0.86, 4.0: 1.3, 32.0: 2.7, 256.0: 4.3, 2048.0: 7.6}
+# The peak of live files; a running compaction's output adds the rows once more.
+_LIVE_FILES = {2.0: 5.9, 32.0: 2.3, 256.0: 2.3}
+# A memtable's bloom filter takes a twentieth of it, and each entry a key and a skip list's node.
+_MEMTABLE_FILL, _MEMTABLE_ENTRY_BYTES = 0.95, 32
+
+
+class TorchRecSsd(TorchRec):
+    name = "torchrec-ssd"
+    basis = (
+        "Caches and L1's counters are exact; the store's costs are measured on FBGEMM's; "
+        "memory, L2 and the timeline are only read from its source."
+    )
+    optimizer = "rowwise_adagrad"
+    tiers = ("ssd", "hbm")
+    l2_granule_bytes = 2**30
+    deeper_reads = "more --shards"
+    kernel = "key_value"
+
+    def rows_at(self, factor: Decimal, cache: Cache, job: Sequence[Cache]) -> int:
+        return max(int(float(factor) * cache.height / WAYS), 1) * WAYS
+
+    def l2_row_bytes(self, row_bytes: int) -> int:
+        """CacheLib adds a key and a header, and rounds up to a size class."""
+        size = 72
+        while size < row_bytes + 8 + 32:
+            size = -(-(size * 5 // 4) // 8) * 8
+        return size
+
+    def l2_write_back(self, choices: Choices) -> str:
+        return "all"
+
+    def refusals(self, parts: Sequence[Part], choices: Choices) -> Iterator[str]:
+        yield from super().refusals(parts, choices)
+        if choices.optimizer not in _OPTIMIZERS:
+            yield (
+                f"cannot run {choices.optimizer}: FBGEMM's SSD class takes {', '.join(_OPTIMIZERS)}"
+            )
+        for dtype in sorted({part.shape.dtype for part in parts} - set(TRAINED_DTYPES)):
+            yield f"has no {dtype} rows: FBGEMM's SSD class takes fp32 and fp16"
+        if choices.policy not in POLICIES:
+            yield f"has no policy {choices.policy}: only FBGEMM's UVM cache has LFU"
+        if choices.run.l2_write_back == "dirty":
+            yield "has no --l2-write-back dirty: its L2 keeps no dirty bit, and writes every victim"
+
+    def gaps(self, caches: Sequence[Cache], choices: Choices) -> list[str]:
+        fractional = any(cache.l2_bytes % self.l2_granule_bytes for cache in caches)
+        return super().gaps(caches, choices) + ["an L2 that is not whole GiB"] * fractional
+
+    def warnings(self, caches: Sequence[Cache], choices: Choices) -> Iterator[str]:
+        yield from super().warnings(caches, choices)
+        if choices.run.load_factor:
+            yield (
+                "TorchRec ignores a load factor for SSD tables, and uses 0.2. To build these "
+                "sizes, set cache_sets and max_l1_cache_size, as tune does."
+            )
+
+    def memory(self, cache: Cache, choices: Choices, peaks: Peaks) -> dict[str, Components]:
+        rows, size = cache.cache_rows, cache.row_bytes
+        # Adam also counts each row's updates here.
+        counters = 4 * cache.rows * (choices.optimizer == "adam")
+        return {
+            "hbm": {
+                "l1_bytes": rows * size,
+                "tags_bytes": rows * tag_bytes(choices),
+                "optimizer_state_bytes": sum(state_bytes(cache, choices)) + counters,
+            },
+            "dram": {
+                "pad_bytes": (choices.prefetch.depth + 1) * peaks.lookups * size,
+                "eviction_buffers_bytes": 2 * rows * (size + 8 + 4),
+                "l2_bytes": cache.l2_bytes,
+                "memtables_bytes": _MEMTABLES_BYTES * (cache.writes_to_drive or cache.l2_rows > 0),
+                "index_and_filter_bytes": choices.store_bytes(cache)
+                // size
+                * _INDEX_AND_FILTER_BYTES,
+            },
+        }
+
+    def io(self, cache: Cache, choices: Choices, device: Device) -> Io:
+        shards, size = choices.run.shards, choices.store_bytes(cache)
+        memtable = self.store_settings(choices, size).write_buffer_bytes
+        # What calibration measured is the amplification of our store, not of FBGEMM's.
+        stated = None if device.calibrated else device.write_amplification
+        return Io(
+            reads_in_flight=self._reads_in_flight(choices),
+            most_drives=shards,
+            thread_read_us=_READ_CPU_US / shards,
+            thread_write_us=_WRITE_CPU_US / shards,
+            write_amplification=stated or by_size(_AMPLIFICATION, size / memtable),
+            space=1 + by_size(_LIVE_FILES, size / memtable),
+            memtable_rows=int(
+                2 * memtable * _MEMTABLE_FILL / (cache.row_bytes + _MEMTABLE_ENTRY_BYTES)
+            ),
+        )
+
+    def store_settings(self, choices: Choices, store_bytes: int) -> StoreSettings:
+        """rocksdict has no io_uring, so threads stand in for its reads in flight."""
+        return FbgemmStoreSettings(
+            shards=choices.run.shards,
+            read_threads=min(self._reads_in_flight(choices), 1024),
+            write_buffer_bytes=choices.store.write_buffer_bytes or _MEMTABLES_BYTES // 4,
+        )
+
+    def settings(self, cache: Cache, unit: Sequence[Cache], choices: Choices) -> dict[str, Any]:
+        """TorchRec's `cache_sets` is the same for all caches, so each is capped at its size."""
+        mebibytes = cache.cache_rows * cache.row_bytes / 2**20
+        shared = {
+            "cache_sets": cache.cache_rows // WAYS,
+            "l2_cache_size": cache.l2_bytes // 2**30,
+            "ssd_rocksdb_shards": choices.run.shards,
+            "prefetch_pipeline": choices.prefetch.depth > 0,
+        }
+        cap = int(mebibytes) if mebibytes.is_integer() else mebibytes
+        return {
+            "fbgemm": shared | {"ssd_cache_location": "EmbeddingLocation.DEVICE"},
+            "torchrec": shared | {"max_l1_cache_size": cap},
+        }
+
+    def _reads_in_flight(self, choices: Choices) -> int:
+        run = choices.run
+        each = 1 if run.io_uring is False else _READS_IN_FLIGHT_WITH_IO_URING
+        return choices.store.read_threads or run.queue_depth or run.shards * each
+
+
+STACK = TorchRecSsd()

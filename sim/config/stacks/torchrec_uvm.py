@@ -1,0 +1,108 @@
+"""TorchRec's `fused_uvm_caching` kernel: whole tables in host memory, behind a cache in HBM."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from decimal import Decimal
+from typing import Any
+
+from sim.config.cache import Cache, Part
+from sim.config.sharing import WAYS
+from sim.config.sizes import TableShape
+from sim.config.stacks.stack import Choices, Components, Peaks
+from sim.config.stacks.torchrec import TRAINED_DTYPES, TorchRec, state_bytes, tag_bytes
+from ssdcache.planner.policies import FBGEMM_LFU
+
+
+class TorchRecUvm(TorchRec):
+    name = "torchrec-uvm"
+    basis = (
+        "Caches and counters are exact; memory, link traffic and the timeline are only read from "
+        "FBGEMM's source."
+    )
+    tiers = ("dram", "hbm")
+    ignores = ("l2", "l2_write_back", "init", "drives", "shards", "io_uring", "queue_depth")
+    has_drive = False
+    fbgemm_class = "SplitTableBatchedEmbeddingBagsCodegen"
+    kernel = "fused_uvm_caching"
+
+    def cache_key(self, shape: TableShape, choices: Choices) -> Hashable:
+        """Without the pipeline, pooled tables of all dims share a cache as wide as the widest."""
+        return shape if choices.prefetch.depth or shape.pooling == "none" else shape._replace(dim=0)
+
+    def rows_at(self, factor: Decimal, cache: Cache, job: Sequence[Cache]) -> int:
+        return _rows_at(float(factor), cache.height)
+
+    def rows_built(self, rows: int, unit: Sequence[Cache], choices: Choices) -> list[int]:
+        factor = _load_factor(max(rows // WAYS, 1) * WAYS, unit)
+        return [rows and _rows_at(factor, cache.height) for cache in unit]
+
+    def refusals(self, parts: Sequence[Part], choices: Choices) -> Iterator[str]:
+        yield from super().refusals(parts, choices)
+        for dtype in sorted({part.shape.dtype for part in parts} - set(TRAINED_DTYPES)):
+            if dtype == "bf16":
+                yield "has no bf16 rows: FBGEMM's UVM cache trains fp32 and fp16"
+            elif choices.run.mode == "train":
+                yield f"cannot train {dtype} rows: FBGEMM caches them for inference (--mode infer)"
+        if choices.policy == FBGEMM_LFU.name and choices.prefetch.name not in (
+            "none",
+            "lookahead:0",
+        ):
+            yield f"runs {choices.policy} only with --prefetch none: FBGEMM's LFU has no pipeline"
+
+    def gaps(self, caches: Sequence[Cache], choices: Choices) -> list[str]:
+        quantised = any(cache.shape.dtype not in TRAINED_DTYPES for cache in caches)
+        kernel = ["quantised rows in this kernel (quant_uvm_caching has them)"] * quantised
+        return super().gaps(caches, choices) + kernel
+
+    def memory(self, cache: Cache, choices: Choices, peaks: Peaks) -> dict[str, Components]:
+        rows, lfu = cache.cache_rows, choices.policy == FBGEMM_LFU.name
+        row_wise, element_wise = state_bytes(cache, choices)
+        return {
+            "hbm": {
+                "l1_bytes": rows * cache.row_bytes,
+                "tags_bytes": rows * (8 if lfu else tag_bytes(choices)),
+                "lfu_counts_bytes": 8 * (cache.rows + 1) * lfu,
+                "table_map_bytes": 4 * cache.rows,
+                "optimizer_state_bytes": row_wise,
+            },
+            "dram": {
+                "dram_tables_bytes": cache.table_bytes("dram"),
+                "optimizer_state_bytes": element_wise,
+            },
+        }
+
+    def settings(self, cache: Cache, unit: Sequence[Cache], choices: Choices) -> dict[str, Any]:
+        algorithm = f"CacheAlgorithm.{'LFU' if choices.policy == FBGEMM_LFU.name else 'LRU'}"
+        pipelined = choices.prefetch.depth > 0
+        return {
+            "fbgemm": {
+                "cache_sets": cache.cache_rows // WAYS,
+                "cache_algorithm": algorithm,
+                "prefetch_pipeline": pipelined,
+            },
+            "torchrec": {
+                "load_factor": _load_factor(max(each.cache_rows for each in unit), unit),
+                "algorithm": algorithm,
+                "prefetch_pipeline": pipelined,
+            },
+        }
+
+
+def _rows_at(factor: float, height: int) -> int:
+    return max(-(-int(height * factor) // WAYS), 1) * WAYS
+
+
+def _load_factor(rows: int, unit: Sequence[Cache]) -> float:
+    """The shortest factor that gives the tallest cache `rows`, whatever TorchRec's mean rounds."""
+    heights = [cache.height for cache in unit]
+    tallest = max(*heights, 1)
+    for digits in range(1, 18):
+        factor = float(f"{(rows - WAYS / 2) / tallest:.{digits}g}")
+        low, high = (
+            [_rows_at(factor * error, h) for h in heights] for error in (1 - 1e-12, 1 + 1e-12)
+        )
+        if low == high and _rows_at(factor, tallest) == rows:
+            break
+    return factor
+
+
+STACK = TorchRecUvm()

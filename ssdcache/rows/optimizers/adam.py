@@ -1,0 +1,38 @@
+"""Adam, as `torch.optim.SparseAdam` has it by default: only the rows of a step decay."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ssdcache.arrays import Array
+from ssdcache.jit.decorators import inline
+from ssdcache.jit.methods import inline_methods
+from ssdcache.rows.half import load_float, store_float
+
+BETA_1, BETA_2 = 0.9, 0.999
+EPSILON = np.float32(1e-8)
+
+
+@inline
+def blend(state: Array, at: int, value: Any, beta: float) -> Any:
+    """Move a running mean towards `value`, and return it."""
+    mean = load_float(state, at)
+    mean += (value - mean) * np.float32(1 - beta)
+    store_float(state, at, mean)
+    return mean
+
+
+@inline_methods
+class Adam(NamedTuple):
+    lr: float
+    update: int
+
+    def advance(self, state: Array, gradient: Array) -> Any:
+        dim = len(gradient)
+        for at in range(dim):
+            square = blend(state, dim + at, gradient[at] * gradient[at], BETA_2)
+            gradient[at] = blend(state, at, gradient[at], BETA_1) / (np.sqrt(square) + EPSILON)
+        return np.float32(self.lr * np.sqrt(1 - BETA_2**self.update) / (1 - BETA_1**self.update))
+
+
+Rule = Adam
