@@ -39,7 +39,8 @@ def narrow(value: Any, noise: Any, like: Any) -> Any:
     magnitude = bits & 0x7FFFFFFF
     if isinstance(like, np.int16):
         # Noise must not turn a NaN into another value.
-        return np.int16((bits | 0x400000 if magnitude > 0x7F800000 else bits + (noise >> 16)) >> 16)
+        nudged = np.int64(bits) + np.int64(noise >> 16)
+        return np.int16((np.int64(bits) | 0x400000 if magnitude > 0x7F800000 else nudged) >> 16)
     if magnitude > 0x7F800000:
         half = _NAN
     elif magnitude - _REBIAS >= _SMALLEST_NORMAL << 13:

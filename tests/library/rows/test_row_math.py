@@ -1,7 +1,8 @@
-"""Pooling, the optimizers and fp16, against numpy."""
+"""Pooling, the optimizers and 16-bit rows, against numpy and PyTorch."""
 
 import numpy as np
 import pytest
+import torch
 
 from ssdcache import EmbeddingCache
 
@@ -49,6 +50,53 @@ def test_rowwise_adagrad(tmp_path, dtype, tolerance):
     assert found[:, 7:] == pytest.approx(state, rel=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("name", "optimizer"), [("adagrad", torch.optim.Adagrad), ("adam", torch.optim.SparseAdam)]
+)
+def test_an_optimizer_follows_pytorch_through_evictions_and_reopening(tmp_path, name, optimizer):
+    random = np.random.default_rng(2)
+    table = torch.nn.Embedding(100, 6, sparse=True)
+    stepper = optimizer(table.parameters(), lr=0.1)
+    for opening in range(2):
+        with EmbeddingCache(tmp_path, dim=6, cache_rows=32, optimizer=name) as cache:
+            if not opening:
+                cache.import_rows(range(100), table.weight.detach().numpy())
+            for keys in random.integers(0, 100, (5, 40)):
+                grads = random.normal(size=(40, 6)).astype(np.float32)
+                with cache.prefetch(keys) as step:
+                    step.update(grads, lr=0.1)
+                stepper.zero_grad()
+                table(torch.tensor(keys)).backward(torch.tensor(grads))
+                stepper.step()
+            found = cache.export_rows(range(100))
+        assert found == pytest.approx(table.weight.detach().numpy(), abs=1e-5)
+
+
+def test_partial_rowwise_adam(tmp_path):
+    random = np.random.default_rng(3)
+    rows, grads = random.normal(size=(2, 50, 8))
+    found = trained(
+        tmp_path, rows, range(50), grads, 0.1, times=3, optimizer="partial_rowwise_adam"
+    )
+    mean, square = np.zeros_like(rows), np.zeros((50, 1))
+    for update in (1, 2, 3):
+        mean = 0.9 * mean + 0.1 * grads
+        square = 0.999 * square + 0.001 * (grads**2).mean(axis=1, keepdims=True)
+        spread = np.sqrt(square / (1 - 0.999**update)) + 1e-8
+        rows = rows - 0.1 * mean / (1 - 0.9**update) / spread
+    assert found == pytest.approx(np.hstack([rows, mean, square]), abs=1e-5)
+
+
+def test_bf16_rows_are_imported_as_pytorch_rounds_them(tmp_path):
+    rows = np.random.default_rng(4).integers(0, 2**32, (200, 64), np.uint32).view(np.float32)
+    rows[:, 0] = 1 + (2 * np.arange(200) + 1) / 256  # ties
+    with EmbeddingCache(tmp_path, dim=64, cache_rows=32, dtype="bf16") as cache:
+        cache.import_rows(range(200), rows)
+        with cache.prefetch(range(200)) as step:
+            found = step.lookup()
+    assert np.array_equal(found, torch.tensor(rows).bfloat16().float(), equal_nan=True)
+
+
 def test_every_fp16_value_is_read_and_kept_exactly(tmp_path):
     rows = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32).reshape(256, 256)
     with (
@@ -62,11 +110,19 @@ def test_every_fp16_value_is_read_and_kept_exactly(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("start", "spacing"), [(1.0, 2**-10), (-1.5, 2**-10), (0.0, 2**-24), (2**-14 - 2**-24, 2**-24)]
+    ("dtype", "start", "spacing"),
+    [
+        ("fp16", 1.0, 2**-10),
+        ("fp16", -1.5, 2**-10),
+        ("fp16", 0.0, 2**-24),
+        ("fp16", 2**-14 - 2**-24, 2**-24),
+        ("bf16", 1.0, 2**-7),
+        ("bf16", -(1.5 * 2**40), 2**33),
+    ],
 )
-def test_fp16_rounding_is_unbiased(tmp_path, start, spacing):
+def test_rounding_is_unbiased(tmp_path, dtype, start, spacing):
     rows = np.full((300, 128), start)
-    found = trained(tmp_path, rows, range(300), np.full_like(rows, -spacing / 4), 1, dtype="fp16")
+    found = trained(tmp_path, rows, range(300), np.full_like(rows, -spacing / 4), 1, dtype=dtype)
     assert set(found.ravel().tolist()) == {start, start + spacing}
     assert (found > start).mean() == pytest.approx(0.25, abs=0.01)
 
