@@ -113,8 +113,11 @@ def measure_device(options: Calibrate) -> Device:
     )
     reading, rated = _reads(quiet), CLASSES[DEFAULT_CLASS]
     iops = None if options.page_cache else round(1e6 / reading.per_row_us)
-    # FBGEMM's store has fewer reads in flight than ours, so one thread is measured too.
-    serial = iops and _reads(replayed(shape, "infer", 1, read_threads=1, warmup=1)).per_row_us
+    # FBGEMM's store has fewer reads in flight than ours, so one thread is measured too. Most steps
+    # are skipped, but their rows are stored: a step on few rows would share blocks.
+    skipped = (_DRIVE_ROUNDS - 1) * len(_STEP_ROWS) * _RUN_OF_STEPS
+    alone = {"read_threads": 1, "warm_start": skipped, "warmup": 0}
+    serial = iops and _reads(replayed(shape, "infer", _DRIVE_ROUNDS, **alone)).per_row_us
     block = max(StoreSettings.block_bytes, shape.row_bytes)
     rewritten = busy.totals.store_rewritten
     return replace(

@@ -1,4 +1,6 @@
 import shutil
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -198,3 +200,29 @@ def test_calibration_finds_the_cost_of_a_slow_drive(cli, tmp_path, monkeypatch):
     [run] = sim.replay(fresh_rows(12, 200), dim=16, device=profile, store_dir=tmp_path).runs
     assert run.details.prediction["basis"] == "RocksDB measured on this host"
     assert abs(run.details.prediction["read_duration_ms"]["error"]) < 0.6
+
+
+def test_calibration_notices_a_busy_machine(cli, tmp_path, monkeypatch):
+    for name, value in {"_STEP_ROWS": (16, 64, 256), "_PACE": "3ms"}.items():
+        monkeypatch.setattr(f"sim.commands.calibrate.{name}", value)
+    profile = tmp_path / "drive.toml"
+    flags = "--store-dir", tmp_path, "--out", profile, "--store-size", "1MiB", "--page-cache"
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as spinning:
+        try:
+            printed = cli("calibrate", *flags)
+        finally:
+            spinning.kill()
+    assert "busy" in printed + cli.err
+    [run] = sim.simulate(fresh_rows(12, 200), device=profile).runs
+    assert any("busy machine" in warning for warning in run.warnings)
+
+
+def test_fbgemm_s_memtables_serve_the_reads_that_were_predicted(tmp_path):
+    ids = np.random.default_rng(0).integers(0, 20_000, 60_000)
+    trace = sim.read_trace(ids, batch_size=500, table_rows=[20_000])
+    options = {"cache": 3200, "step_time": "0ms", "device": "sata", "store_dir": tmp_path}
+    [run] = sim.replay(trace, stack="torchrec-ssd", page_cache=True, verify=True, **options).runs
+    assert run.totals.memtable_hits > run.totals.rows_read / 3
+    assert abs(run.details.prediction["memtable_hits"]["error"]) < 0.01
+    with pytest.raises(InputError, match="no store to replay"):
+        sim.replay(trace, stack="torchrec-uvm", **options)
