@@ -11,6 +11,7 @@ from bench.measuring import command, dlrm_ids, interleaved, step_keys, timed
 from sim.config.sweep import Sweep
 from sim.counting.running import run_task
 from sim.counting.task import task_of
+from sim.model.job import recorded_job
 from sim.model.summary import summarise
 from sim.options import JobOptions, RowOptions, RunOptions
 from sim.traces.miss_curve import miss_curves
@@ -135,12 +136,12 @@ def test_timeline(benchmark, report, big_trace):
     sweep = Sweep(big_trace, RowOptions(), RunOptions(policy="fifo", cache="10%"), JobOptions())
     [setup] = sweep.setups()
     task = task_of(setup, setup.caches[0])
-    counts = [run_task(sweep.traces, task)]
-    summarise(big_trace, setup, counts)
+    job = recorded_job(setup, [run_task(sweep.traces, task)])
+    summarise(big_trace, setup, job)
     seconds = interleaved(
         benchmark,
         5,
-        model=timed(lambda: summarise(big_trace, setup, counts)),
+        model=timed(lambda: summarise(big_trace, setup, job)),
         counting=timed(lambda: run_task(sweep.traces, task)),
     )
     report(

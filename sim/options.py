@@ -34,6 +34,7 @@ DEFAULT_DIM = 128
 DEFAULT_STEP_MS = 20.0
 MAX_RANKS = 4096
 MAX_STEPS = 2**32 - 2
+MAX_JOB_STEPS = 10**12
 MAX_POOLING = 10**5
 MAX_SKEW = 10
 OPERATIONS = ("train", "infer")
@@ -59,7 +60,8 @@ class ReadOptions(Options):
     batch_size: Option[int, int | None] = Option(
         whole(1),
         "N",
-        f"samples per step (default: {DEFAULT_BATCH_SIZE}); a step column groups them instead",
+        f"samples per step (default: {DEFAULT_BATCH_SIZE}); for a trace with its own steps, a "
+        "multiple of their size, which merges them",
     )
     step_column: Option[str, str | None] = Option(
         text, "NAME", "the column whose equal values form a step"
@@ -101,6 +103,27 @@ class ReadOptions(Options):
     )
     list_separator: Option[str, str | None] = Option(
         parsers.separator(1), "TEXT", "what separates IDs within a cell: a character, space or none"
+    )
+
+
+class SampleOptions(ReadOptions):
+    title = "sampling"
+    sample: Option[float | str, float | None] = Option(
+        parsers.rate, "RATE", "read only this share of the rows, such as 0.01 or 1/64, and estimate"
+    )
+
+
+class ForecastOptions(Options):
+    title = "the whole job"
+    job_steps: Option[int | str, int | None] = Option(
+        parsers.count(1, MAX_JOB_STEPS),
+        "N",
+        "forecast a job that begins as the trace does, and has this many steps",
+    )
+    job_length: Option[str, float | None] = Option(
+        partial(parse_duration_ms, most="10y"),
+        "TIME",
+        "or one that lasts this long, such as 24h, at the pace of the step time",
     )
 
 
@@ -215,7 +238,7 @@ class RunOptions(WarmupOptions, StackOptions):
     )
 
 
-class JobOptions(Options):
+class JobOptions(ForecastOptions):
     title = "placement and ranks"
     place: Option[Names, tuple[str, ...]] = Option(
         parsers.repeated,
@@ -295,8 +318,13 @@ class CurveOptions(WarmupOptions):
         "SIZE,...",
         "the sizes to show: 4096 rows, 64MiB or 5% of the distinct rows (default: 16 sizes)",
     )
-    sample: Option[float, float | None] = Option(
-        number(1e-6, 1), "RATE", "estimate from this share of the rows, such as 0.01"
+    sample: Option[float | str, float | None] = Option(
+        parsers.rate, "RATE", "estimate from this share of the rows, such as 0.01"
+    )
+    step_time: Option[str, float | None] = Option(
+        parse_duration_ms,
+        "TIME",
+        f"the pace of --job-length (default: as recorded, or {DEFAULT_STEP_MS:g}ms)",
     )
 
 
@@ -312,6 +340,15 @@ class TargetOptions(Options):
         partial(parse_duration_ms, most="1000y"),
         "TIME",
         "how long the drives must last, such as 5y",
+    )
+    minimize: Option[str, str] = Option(
+        choice(("hbm", "drives", "cost")), "WHAT", "hbm, drives, or cost by --prices", "hbm"
+    )
+    prices: Option[PathLike, str | None] = Option(
+        text, "FILE", "TOML with the prices of HBM, DRAM and drives; `example` for assumed ones"
+    )
+    min_cache: Option[int | str, Size | None] = Option(
+        parse_size, "SIZE", "the smallest L1 to consider (default: the rows in flight)"
     )
 
 
@@ -369,11 +406,11 @@ class _Writes(_Watched, kw_only=False):
     out: PathLike
 
 
-class ReadTrace(ReadOptions, _Reads):
+class ReadTrace(SampleOptions, _Reads):
     pass
 
 
-class Simulate(RunOptions, RowOptions, ReadOptions, JobOptions, ExecutorOptions, _Reads):
+class Simulate(RunOptions, RowOptions, SampleOptions, JobOptions, ExecutorOptions, _Reads):
     pass
 
 
@@ -381,7 +418,7 @@ class Replay(ReadOptions, RunOptions, RowOptions, StoreOptions, ReplayOptions, _
     pass
 
 
-class Mrc(CurveOptions, RowOptions, ReadOptions, _Reads):
+class Mrc(CurveOptions, ForecastOptions, RowOptions, ReadOptions, _Reads):
     pass
 
 
@@ -393,7 +430,7 @@ class Inspect(ReadOptions, RowOptions, _Reads):
     pass
 
 
-class Convert(ExportOptions, ReadOptions, _Writes, _Reads):
+class Convert(ExportOptions, SampleOptions, _Writes, _Reads):
     pass
 
 

@@ -55,7 +55,12 @@ _DECLARED = [
         "excess",
         misses_over_belady="the excess over `belady` in the same sweep, as a share of its misses",
     ),
-    *_declare("run", "other", limited_by="the resource that takes the most time"),
+    *_declare(
+        "run",
+        "other",
+        limited_by="the resource that takes the most time",
+        too_short="whether a longer trace would give another answer; see [forecasts](forecasts.md)",
+    ),
     *_declare(
         "run",
         "count",
@@ -144,6 +149,17 @@ _DECLARED = [
     ),
 ]
 TOTALS = {total.name: total for total in _DECLARED}
+# Those that a sample or a forecast gives a range, as NAME_low and NAME_high.
+RANGED = (
+    "unique_misses",
+    "rows_read",
+    "rows_written",
+    "hit_rate",
+    "stall_ms",
+    "offload_efficiency",
+    "written_bytes_per_day",
+    "ssd_life_days",
+)
 
 
 def complete(totals: Mapping[str, Any], *scopes: Scope) -> Totals:

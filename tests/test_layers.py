@@ -12,9 +12,10 @@ LAYERS = {
     "": "sim ssdcache",
     "ssdcache": "cache keys recorder batches runtime store planner stats rows jit "
     "threads arrays checks imports clock errors",
-    "sim": "__main__ cli report api commands model counting config results totals traces options "
-    "tables support",
-    "sim.traces": "read synthetic prepare saved formats miss_curve depths subset trace",
+    "sim": "__main__ cli report api commands model counting config forecast results totals traces "
+    "options tables support",
+    "sim.traces": "read synthetic prepare saved formats merging sampling miss_curve depths subset "
+    "trace",
 }
 
 

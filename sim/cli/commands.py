@@ -109,7 +109,7 @@ def _check_outputs(output: OutputOptions, flags: Flags) -> None:
     ]
     if len({os.path.realpath(path) for path in paths}) < len(paths):
         raise InputError("two outputs have the same path")
-    named = [flags.get("tables", ""), *flags.get("device", "").split(",")]
+    named = [flags.get("tables", ""), flags.get("prices", ""), *flags.get("device", "").split(",")]
     inputs = [
         *files_of(flags.get("trace")),
         *(Path(name) for name in named if Path(name).is_file()),

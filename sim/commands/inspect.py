@@ -37,7 +37,9 @@ class Inspection:
         return whole
 
 
-def inspect_trace(trace: Trace, rows: RowOptions) -> Inspection:
+def inspect_trace(whole: Trace, rows: RowOptions) -> Inspection:
+    """A sample is described by the rows that it has."""
+    trace = whole.miniature
     half, last_quarter = trace.steps // 2, trace.steps - max(trace.steps // 4, 1)
     early, late = trace.uses(0, half, lookups=True), trace.uses(half, lookups=True)
     recent, is_new = trace.uses(last_quarter), trace.uses(0, last_quarter) == 0
@@ -77,7 +79,13 @@ def inspect_trace(trace: Trace, rows: RowOptions) -> Inspection:
         "sizable_cache_rows": int(seen) // 2,
     }
     totals["long_enough"] = totals["sizable_cache_rows"] >= totals["rows_in_flight"]
-    return Inspection(trace=trace, tables=tables, totals=totals, verdict=_verdict(trace, totals))
+    verdict = _verdict(trace, totals)
+    if whole.sample:
+        verdict = (
+            f"This is a sample of {show_share(whole.rate)} of the rows, and the tables and rows "
+            "below are the sample's own. simulate, mrc and tune scale it back up."
+        )
+    return Inspection(trace=whole, tables=tables, totals=totals, verdict=verdict)
 
 
 def _hottest(lookups: Array) -> Array:
@@ -96,7 +104,7 @@ def _verdict(trace: Trace, totals: dict[str, Any]) -> str:
         return (
             f"Too short to size a cache from: in {counted(trace.steps, 'step')}, a cache of the "
             f"{totals['rows_in_flight']:,} rows in flight may not fill, turn over and then run "
-            f"{MIN_STEADY_STEPS} steps. Record more, or lower --batch-size."
+            f"{MIN_STEADY_STEPS} steps. Record more, or forecast with --job-length."
         )
     rows = totals["sizable_cache_rows"]
     return (

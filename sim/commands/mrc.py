@@ -1,18 +1,22 @@
-"""Miss curves, exact or from a sample of the rows."""
+"""Miss curves: exact, from a sample of the rows, or forecast for a whole job."""
 
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sim.config.sizes import plain_row_bytes
+from sim.config.estimable import job_steps_of
+from sim.config.sizes import plain_row_bytes, used_rows
 from sim.config.sweep import ladder
 from sim.config.warmup import first_scored, warmup_warnings
-from sim.options import Mrc
+from sim.forecast.curve import Curve, JobCurve, job_curve
+from sim.forecast.outlook import Outlook
+from sim.model.scope import ASSUMED_PACE, reasons_in_words
+from sim.options import DEFAULT_STEP_MS, Mrc
 from sim.results import document, frame_of
 from sim.support.ratios import complement
 from sim.support.units import counted, show_share
-from sim.traces.miss_curve import MissCurve, miss_curves
+from sim.traces.miss_curve import miss_curves
 from sim.traces.subset import subset
 from sim.traces.trace import Trace
 from ssdcache.arrays import Array
@@ -24,6 +28,7 @@ if TYPE_CHECKING:
 
 _PRINTED_SIZES = 16
 _TRUSTED_SAMPLE = 50_000
+_ANY_SIZE = 2**62
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -37,7 +42,9 @@ class Curves:
     """For each table, as if it had a cache to itself."""
     totals: dict[str, Any]
     warnings: list[str]
-    _whole: MissCurve = field(repr=False)
+    forecast: dict[str, Any] | None = None
+    """Where the job's length was given. Each point of `curve` then has a range too."""
+    _whole: Curve = field(repr=False)
 
     def misses(self, cache_rows: int) -> int:
         """At any size, not only those in `curve`."""
@@ -48,66 +55,124 @@ class Curves:
 
     def to_dict(self) -> dict[str, Any]:
         tables = [{"name": name, "curve": curve} for name, curve in self.table_curves.items()]
-        parts = {"config": self.config, "totals": self.totals, "curve": self.curve}
+        parts: dict[str, Any] = {"config": self.config, "totals": self.totals, "curve": self.curve}
+        parts |= {"forecast": self.forecast} if self.forecast else {}
         return document(self.trace, runs=[], **parts, table_curves=tables, warnings=self.warnings)
 
 
-def find_curves(trace: Trace, options: Mrc) -> Curves:
+def find_curves(recording: Trace, options: Mrc) -> Curves:
+    step_ms = recording.step_time_ms if options.step_time is None else options.step_time
+    job_steps = job_steps_of(options, step_ms)
+    trace, steps = recording.first_steps(job_steps or recording.steps), job_steps or recording.steps
+    outlook = Outlook(trace, job_steps) if job_steps else None
     row_bytes = max(plain_row_bytes(trace, options))
-    scored_from = first_scored(trace.steps, options.warmup)
+    scored_from = first_scored(steps, options.warmup)
     sizes = [
         whole_number("--cache", size.rows(row_bytes, trace.distinct_rows), 1)
         for size in options.cache or ()
     ]
-    sample = None if options.sample is None else _sample(trace, options.sample)
-    [whole] = miss_curves(trace, scored_from, by_table=False, sample=sample)
-    tables = miss_curves(trace, scored_from, by_table=True, sample=sample)
+    sample = None
+    if options.sample is not None:
+        trace.require_whole("--sample")
+        sample = _sample(trace, options.sample)
+    counted_from = min(scored_from, trace.steps)
+    [recorded] = miss_curves(trace, counted_from, by_table=False, sample=sample)
+    tables = miss_curves(trace, counted_from, by_table=True, sample=sample)
+    whole, used = job_curve(outlook, recorded, scored_from), used_rows(trace, outlook)
+    sampled = sample[0] if sample else trace.sample and trace.miniature
+    estimate = bool(sampled) or steps > trace.steps
 
-    def points(curve: MissCurve, distinct_rows: int) -> list[dict[str, Any]]:
+    def points(curve: Curve, distinct_rows: int) -> list[dict[str, Any]]:
         smallest = min(max(curve.largest_step, distinct_rows // 10_000), distinct_rows // 16)
         return [
-            curve.point(size) | {"cache_bytes": size * row_bytes, "estimate": sample is not None}
+            _point(curve, size) | {"cache_bytes": size * row_bytes, "estimate": estimate}
             for size in sizes or ladder(smallest, distinct_rows, _PRINTED_SIZES)
         ]
 
-    warnings = [*trace.reading.warnings, *warmup_warnings(trace.steps, options.warmup)]
-    sampled_rows = sample[0].distinct_rows if sample else None
-    if sampled_rows is not None and sampled_rows < min(_TRUSTED_SAMPLE, trace.distinct_rows):
+    curve, cold = points(whole, sum(used)), whole.misses(_ANY_SIZE)
+    totals = {
+        "steps": steps - scored_from,
+        "unique_indices": whole.uses,
+        "cold_misses": cold,
+        "exact_from_rows": None if estimate else whole.largest_step,
+        "sampled_rows": sampled.distinct_rows if sampled else None,
+        # A cache turns over once twice its rows have been seen.
+        "too_short": not job_steps and 2 * max(sizes, default=0) > trace.distinct_rows,
+    }
+    warnings = [*trace.reading.warnings, *warmup_warnings(steps, options.warmup)]
+    if sampled and sampled.distinct_rows < min(_TRUSTED_SAMPLE, trace.distinct_rows):
         warnings.append(
-            f"Only {counted(sampled_rows, 'row')} were sampled; the hit rate is within 0.01 "
-            f"from {_TRUSTED_SAMPLE:,} on. Raise --sample."
+            f"Only {counted(sampled.distinct_rows, 'row')} were sampled; the hit rate is within "
+            f"0.01 from {_TRUSTED_SAMPLE:,} on. Raise --sample."
         )
-    cold = whole.misses(2**62)
-    if 2 * cold > whole.misses(max(trace.distinct_rows // 10, 1)):
+    if not job_steps and 2 * cold > whole.misses(max(trace.distinct_rows // 10, 1)):
+        totals["too_short"] = True
         warnings.append(
             "Cold misses dominate: they cap the hit rate at "
             f"{show_share(complement(cold, whole.uses))}, "
             "so a longer trace would show a different curve."
         )
+    if options.job_length and step_ms is None:
+        warnings.append(ASSUMED_PACE)
+    if options.step_time is not None and not options.job_length:
+        warnings.append("--step-time changes no miss curve, unless --job-length is given.")
+    forecast = _forecast(recording, outlook, whole, curve) if outlook else None
+    warnings += reasons_in_words(forecast)
     return Curves(
-        trace=trace,
+        trace=recording,
         config={
             "policy": "lru",
             "prefetch": "none",
             "warmup": options.warmup,
             "sample": options.sample,
             "row_bytes": row_bytes,
+            "job_steps": job_steps,
+            "step_time_ms": step_ms or DEFAULT_STEP_MS if options.job_length else None,
         }
         | trace.reading.options,
-        curve=points(whole, trace.distinct_rows),
+        curve=curve,
         table_curves={
-            t.name: points(c, t.distinct_rows) for t, c in zip(trace.tables, tables, strict=True)
+            table.name: points(job_curve(outlook, tables[at], scored_from, at), used[at])
+            for at, table in enumerate(trace.tables)
         },
-        totals={
-            "steps": trace.steps - scored_from,
-            "unique_indices": whole.uses,
-            "cold_misses": cold,
-            "exact_from_rows": None if sample else whole.largest_step,
-            "sampled_rows": sampled_rows,
-        },
+        totals=totals,
+        forecast=forecast,
         warnings=warnings,
         _whole=whole,
     )
+
+
+def _point(curve: Curve, cache_rows: int) -> dict[str, Any]:
+    misses = curve.misses(cache_rows)
+    return {
+        "cache_rows": cache_rows,
+        "unique_misses": misses,
+        "hit_rate": complement(misses, curve.uses),
+        "approximate": cache_rows < curve.largest_step,
+    }
+
+
+def _forecast(
+    recording: Trace, outlook: Outlook, whole: Curve, points: list[dict[str, Any]]
+) -> dict[str, Any]:
+    """Also gives each point its range. The backtest is that of the worst of them."""
+    rows = int(outlook.distinct_rows().sum())
+    figures: dict[str, Any] = {"recorded_steps": recording.steps, "job_steps": outlook.job_steps}
+    figures |= {"distinct_rows": rows, "backtest_error": 0.0, "reasons": []}
+    if isinstance(whole, JobCurve):
+        for point in points:
+            size = point["cache_rows"]
+            misses = [point["unique_misses"], whole.misses(size, -1), whole.misses(size, 1)]
+            point |= {"unique_misses_low": min(misses), "unique_misses_high": max(misses)}
+            point["backtest_error"] = whole.doubt(size).backtest_error
+        worst = max(points, key=lambda point: point["backtest_error"])
+        figures["backtest_error"] = worst["backtest_error"]
+        figures["reasons"] = list(whole.doubt(worst["cache_rows"]).reasons())
+        cold = whole.misses(_ANY_SIZE)
+        figures["distinct_rows_low"] = min(rows + whole.misses(_ANY_SIZE, -1) - cold, rows)
+        most = rows + max(whole.misses(_ANY_SIZE, 1) - cold, 0)
+        figures["distinct_rows_high"] = min(most, recording.declared_rows or most)
+    return figures
 
 
 def _sample(trace: Trace, rate: float) -> tuple[Trace, Array]:
@@ -115,7 +180,7 @@ def _sample(trace: Trace, rate: float) -> tuple[Trace, Array]:
 
     Every kept row then stands for about as many uses, so none can tilt the curve by its luck.
     """
-    heat = np.maximum(trace.uses() * (trace.distinct_rows / len(trace.rows)), 1)
+    heat = np.maximum(trace.uses() * (len(trace.keys) / len(trace.rows)), 1)
     weights = np.maximum(np.rint(1 / (rate * heat)), 1).astype(np.uint64)
     keep = mix(trace.keys.astype(np.uint64) + np.uint64(1)) % weights == 0
     return subset(trace, keep), weights[keep]

@@ -12,7 +12,7 @@ from sim.counting.executors import open_executor
 from sim.counting.running import Executor
 from sim.counting.task import Task, task_of
 from sim.model import advice
-from sim.model.summary import summarise
+from sim.model.estimates import estimated
 from sim.options import Simulate
 from sim.results import Figures, Result, Run
 from sim.support.progress import Progress, silent
@@ -60,9 +60,9 @@ def predicted_run(trace: Trace, setup: Setup, outcomes: Sequence[Counts | Error]
     counts = [outcome for outcome in outcomes if isinstance(outcome, Counts)]
     if len(counts) < len(outcomes):
         return Run(config=config, error=next(o for o in outcomes if isinstance(o, Error)))
-    summary = summarise(trace, setup, counts)
+    summary = estimated(trace, setup, counts)
     basis = {
-        "counters": "exact",
+        "counters": "forecast" if setup.forecasts else "sampled" if trace.sample else "exact",
         "times": f"predicted: {setup.device.basis if setup.stack.has_drive else 'link bandwidth'}",
         "step_time": setup.step_time_basis,
         "stack": setup.stack.basis,
@@ -71,7 +71,7 @@ def predicted_run(trace: Trace, setup: Setup, outcomes: Sequence[Counts | Error]
         config=config,
         totals=Figures(summary.totals),
         steps=summary.steps,
-        verdict=advice.verdict(summary.totals, setup),
+        verdict=advice.verdict(summary, setup),
         warnings=list(advice.warnings(trace, setup, summary, sum(c.unknown_keys for c in counts))),
         details=Figures({"basis": basis, "fbgemm_lacks": setup.fbgemm_gaps(), **summary.details}),
     )

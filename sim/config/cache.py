@@ -6,6 +6,7 @@ from typing import NamedTuple
 from sim.config.sharding import Span
 from sim.config.sizes import TableShape
 from sim.config.tiers import Tier
+from sim.forecast.outlook import Outlook
 from sim.traces.trace import Trace
 
 
@@ -17,7 +18,8 @@ class Part(NamedTuple):
     tier: Tier
     trained: bool
     row_bytes: int
-    rows: int  # that take space: its height if that is declared, or else those in the trace
+    used: int  # the rows that the job comes to
+    rows: int  # that take space: its height if that is declared, or else those
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +29,7 @@ class Cache:
     rank: int
     parts: tuple[Part, ...]
     trace: Trace  # its own lookups
+    outlook: Outlook | None  # if the job's length is given
     shape: TableShape  # of its widest part
     row_bytes: int
     cache_rows: int = 0
@@ -44,6 +47,10 @@ class Cache:
     @property
     def rows(self) -> int:
         return sum(part.rows for part in self.parts)
+
+    @property
+    def used_rows(self) -> int:
+        return sum(part.used for part in self.parts)
 
     @property
     def rows_on_drive(self) -> int:

@@ -1,21 +1,20 @@
 """The caches that a stack makes of a job's tables, and their sizes."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 from sim.config.cache import Cache, Part
+from sim.config.curves import Curves
 from sim.config.setup import Setup
 from sim.config.sharding import SubTraces, TableShard
 from sim.config.sharing import L1Shares, in_proportion
-from sim.config.sizes import stored_rows
+from sim.config.sizes import stored_rows, used_rows
 from sim.support.units import Size
-from sim.traces.miss_curve import MissCurve
-from sim.traces.trace import Trace
 
 
 class Layout:
-    """It serves all setups with the same stack, placement and lookahead."""
+    """It serves all setups with the same stack, placement, lookahead and length."""
 
     def __init__(
         self,
@@ -23,12 +22,14 @@ class Layout:
         shards: Sequence[TableShard],
         trained: Sequence[bool],
         traces: SubTraces,
-        curve_of: Callable[[Trace], MissCurve],
+        curves: Curves,
     ) -> None:
         stack = setup.stack
 
         def group(rank: int, own: Sequence[TableShard], widest_of: Sequence[TableShard]) -> Cache:
-            trace = traces.of(tuple(shard.span for shard in own))
+            trace = traces.of(tuple(shard.span for shard in own), setup.job_steps)
+            outlook = curves.outlook(trace, setup.job_steps)
+            used = used_rows(trace, outlook)
             parts = tuple(
                 Part(
                     span,
@@ -36,13 +37,21 @@ class Layout:
                     setup.tiers[span.table],
                     trained[span.table],
                     stack.row_bytes(shape, setup.optimizer),
-                    stored_rows(trace.tables[span.table]),
+                    used[span.table],
+                    stored_rows(trace.tables[span.table], used[span.table]),
                 )
                 for _, span, shape in own
             )
             widths = {s: stack.row_bytes(s, setup.optimizer) for s in {s.shape for s in widest_of}}
             shape = max(widths, key=lambda shape: (widths[shape], shape))
-            return Cache(rank=rank, parts=parts, trace=trace, shape=shape, row_bytes=widths[shape])
+            return Cache(
+                rank=rank,
+                parts=parts,
+                trace=trace,
+                outlook=outlook,
+                shape=shape,
+                row_bytes=widths[shape],
+            )
 
         cached: defaultdict[tuple[int, Hashable], list[TableShard]] = defaultdict(list)
         resident: defaultdict[int, list[TableShard]] = defaultdict(list)
@@ -71,7 +80,12 @@ class Layout:
             pools[cache.rank if by_rank_alone else 0][key].append(number)
         self._pools = [list(units.values()) for units in pools.values()]
         self._shares = [
-            L1Shares([self._unit(unit) for unit in pool], setup.prefetch.depth, curve_of)
+            L1Shares(
+                [self._unit(unit) for unit in pool],
+                setup.prefetch.depth,
+                curves.of,
+                stack.most_rows,
+            )
             for pool in self._pools
         ]
 
@@ -107,13 +121,13 @@ class Layout:
 
 
 def _l2(setup: Setup, units: Sequence[Sequence[Cache]]) -> list[tuple[int, int]]:
-    """Rows and bytes for each unit, in proportion to the rows that the trace has of it."""
+    """Rows and bytes for each unit, in proportion to the rows that the job uses of it."""
     stack, size = setup.stack, setup.l2
     widths = [unit[0].row_bytes for unit in units]
     items = [stack.l2_row_bytes(width) or 0 for width in widths]
     if not all(items):
         return [(0, 0)] * len(units)
-    distinct = [max(cache.trace.distinct_rows for cache in unit) for unit in units]
+    distinct = [max(cache.used_rows for cache in unit) for unit in units]
     if size.unit == "rows":
         rows = in_proportion(int(size.amount), distinct)
         return [(count, count * item) for count, item in zip(rows, items, strict=True)]

@@ -1,5 +1,6 @@
 """One fully resolved configuration."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -7,10 +8,12 @@ from typing import Any
 
 from sim.config.cache import Cache
 from sim.config.device import Device
+from sim.config.estimable import beyond_forecasts, too_small_to_sample
 from sim.config.stacks.stack import Choices, Io, Peaks, Stack
 from sim.config.tiers import Memory, Tier
 from sim.config.warmup import first_scored
 from sim.options import RunOptions
+from sim.support.ratios import ratio
 from sim.support.units import Size
 from sim.traces.trace import Trace
 from ssdcache.errors import InputError
@@ -27,6 +30,7 @@ class Setup(Choices):
     l2: Size
     step_time_ms: float
     step_time_basis: str  # assumed, given or recorded
+    job_steps: int | None  # None if the job is the trace
     device: Device
     drives: int
     place: tuple[str, ...]
@@ -46,6 +50,11 @@ class Setup(Choices):
     def l2_rows(self) -> int:
         return self.most_on_a_rank(lambda cache: cache.l2_rows)
 
+    @property
+    def forecasts(self) -> bool:
+        outlook = self.widest.outlook
+        return bool(outlook and outlook.forecasts)
+
     def most_on_a_rank(self, amount: Callable[[Cache], int]) -> int:
         by_rank: Counter[int] = Counter()
         for cache in self.caches:
@@ -57,6 +66,36 @@ class Setup(Choices):
 
     def io(self, cache: Cache) -> Io:
         return self.stack.io(cache, self, self.device)
+
+    @property
+    def drives_in_use(self) -> int:
+        """On the host whose caches reach the fewest: a shard of FBGEMM's lies on one drive."""
+        reached: Counter[int] = Counter()
+        for cache in self.caches:
+            reached[cache.rank // self.ranks_per_host] += self.io(cache).most_drives or self.drives
+        return min([self.drives, *reached.values()])
+
+    def space_on_drive(self, cache: Cache) -> int | None:
+        """With room for compaction. Without heights, only the length of the job can tell."""
+        known = self.job_steps or cache.trace.declared_rows is not None
+        if not (known and self.stack.has_drive):
+            return None
+        grows, space = self.job_steps and self.run.init == "lazy", self.io(cache).space
+        rows = sum(
+            (part.used if grows else part.rows) * (space if part.tier.compacted else 1)
+            for part in cache.parts
+            if part.tier.on_drive
+        )
+        return round(rows * cache.row_bytes)
+
+    def drives_for_store(self, forecast: Mapping[str, Any] | None = None) -> int:
+        """On the fullest host, and at the top of the forecast's range; 0 if that is not known."""
+        by_host: Counter[int] = Counter()
+        for cache in self.caches:
+            by_host[cache.rank // self.ranks_per_host] += self.space_on_drive(cache) or 0
+        caution = forecast and ratio(forecast["store_bytes_high"], forecast["store_bytes"])
+        fullest = max(by_host.values(), default=0) * (caution or 1)
+        return math.ceil(ratio(fullest, self.device.capacity) or 0)
 
     def least_memory(self, kind: Memory) -> int:
         """Of the fullest rank's HBM or host's DRAM, without what only a simulation can tell."""
@@ -78,10 +117,22 @@ class Setup(Choices):
                     f"a cache must have from 1 to {MAX_CACHE_ROWS:,} rows, "
                     f"not {max(cache.cache_rows, cache.l2_rows * bool(cache.cache_rows)):,}"
                 )
+        self.check_choices()
+        if problem := too_small_to_sample(self.caches):
+            raise InputError(problem)
+
+    def check_choices(self) -> None:
+        """All but the sizes."""
+        if self.prefetch.custom:
+            self.widest.trace.require_whole(f"{self.prefetch.name}, which predicts rows,")
         if problem := self.prefetch.refusal(self.policy):
             raise InputError(problem)
         if problem := next(self._refusals(), ""):
             raise InputError(f"{self.stack.name} {problem}")
+        if self.forecasts and (
+            problem := beyond_forecasts(self.policy, self.prefetch, self.run.admit_after)
+        ):
+            raise InputError(problem)
 
     def fbgemm_gaps(self) -> list[str]:
         """What FBGEMM lacks today to run this."""
@@ -100,7 +151,9 @@ class Setup(Choices):
         }
 
     def scored_from(self, trace: Trace) -> int:
-        return first_scored(trace.steps, self.run.warmup, self.run.warm_start)
+        """Among the recorded steps that the job has."""
+        steps = min(trace.steps, self.job_steps or trace.steps)
+        return first_scored(steps, self.run.warmup, self.run.warm_start)
 
     def to_dict(self, trace: Trace) -> dict[str, Any]:
         run, names, widest = self.run, [table.name for table in trace.tables], self.widest
@@ -131,6 +184,7 @@ class Setup(Choices):
             "frozen": [names[table] for table in sorted(frozen)],
             "step_time_ms": self.step_time_ms,
             "step_time_basis": self.step_time_basis,
+            "job_steps": self.job_steps,
             "device": self.device.name,
             "device_profile": None if self.device.is_class else self.device.profile(),
             "drives": self.drives,

@@ -64,7 +64,7 @@ def _assign(trace: Trace, ranks: int, pieces: list[int]) -> list[list[int]]:
     """
     if ranks == 1:
         return [[0]] * len(trace.tables)
-    loads = np.bincount(trace.row_tables, trace.uses(), len(trace.tables))
+    loads = trace.table_uses()
     declared = [
         table.rank if count == 1 else None
         for table, count in zip(trace.tables, pieces, strict=True)
@@ -89,21 +89,24 @@ class SubTraces:
 
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
-        whole = tuple(Span(at, 0, table.height) for at, table in enumerate(trace.tables))
-        self._cut = {whole: trace}
+        self.whole = tuple(Span(at, 0, table.height) for at, table in enumerate(trace.tables))
+        self._cut = {(self.whole, trace.steps): trace}
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[type, tuple[Trace]]:
         return SubTraces, (self.trace,)
 
-    def of(self, spans: tuple[Span, ...]) -> Trace:
+    def of(self, spans: tuple[Span, ...], most_steps: int | None = None) -> Trace:
         """Its keys are its own, as in FBGEMM: local row numbers, after the spans before."""
+        whole, steps = self.trace.steps, min(most_steps or self.trace.steps, self.trace.steps)
         with self._lock:
-            if spans not in self._cut:
+            if (spans, whole) not in self._cut:
                 firsts, heights = np.zeros((2, len(self.trace.tables)), np.int64)
                 for table, first_row, height in spans:
                     firsts[table], heights[table] = first_row, height
                 ids = row_ids(self.trace) - firsts[self.trace.row_tables]
                 keep = (ids >= 0) & (ids < heights[self.trace.row_tables])
-                self._cut[spans] = subset(self.trace, keep, heights.tolist(), ids)
-            return self._cut[spans]
+                self._cut[spans, whole] = subset(self.trace, keep, heights.tolist(), ids)
+            if (spans, steps) not in self._cut:
+                self._cut[spans, steps] = self._cut[spans, whole].first_steps(steps)
+            return self._cut[spans, steps]

@@ -8,9 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from sim.config.cache import Cache
+from sim.forecast.curve import Curve
 from sim.support.units import Size
-from sim.traces.miss_curve import MissCurve
-from sim.traces.trace import Trace
 
 WAYS = 32
 _SIZES_TRIED = 48
@@ -35,8 +34,13 @@ class L1Shares:
     """
 
     def __init__(
-        self, units: Sequence[Unit], depth: int, curve_of: Callable[[Trace], MissCurve]
+        self,
+        units: Sequence[Unit],
+        depth: int,
+        curve_of: Callable[[Cache], Curve],
+        most_rows: Callable[[Cache], int],
     ) -> None:
+        self._most_sets = [max(map(most_rows, unit)) // WAYS for unit in units]
         self._units = units
         self._depth = depth
         self._curve_of = curve_of
@@ -50,7 +54,8 @@ class L1Shares:
             return [int(size.amount) // costs[0]]
         sets = [1] * len(costs)
         left = int(size.amount) // WAYS - sum(costs)
-        for unit, wanted in self._grants:
+        for unit, granted in self._grants:
+            wanted = min(granted, self._most_sets[unit])
             more = max(min(wanted - sets[unit], left // costs[unit]), 0)
             sets[unit] += more
             left -= more * costs[unit]
@@ -81,8 +86,8 @@ class L1Shares:
     def _gains(self, unit: int, floor: int) -> Iterator[tuple[float, _Grant]]:
         """The curve's convex hull, as misses avoided for each byte, which only ever fall."""
         caches = self._units[unit]
-        curves = [self._curve_of(cache.trace) for cache in caches]
-        enough = max(2 * max(cache.trace.distinct_rows for cache in caches) // WAYS + 1, floor)
+        curves = [self._curve_of(cache) for cache in caches]
+        enough = max(2 * max(cache.used_rows for cache in caches) // WAYS + 1, floor)
         hull: list[tuple[int, float]] = []
         for sets in sorted({round(size) for size in np.geomspace(floor, enough, _SIZES_TRIED)}):
             misses = sum(

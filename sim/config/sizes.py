@@ -2,6 +2,7 @@
 
 from typing import NamedTuple, TypeVar
 
+from sim.forecast.outlook import Outlook
 from sim.options import DEFAULT_DIM, RowOptions
 from sim.traces.trace import Table, Trace
 from ssdcache.rows.shape import ELEMENT_BYTES, TABLE_DTYPES, RowShape
@@ -40,8 +41,15 @@ def plain_row_bytes(trace: Trace, rows: RowOptions) -> list[int]:
     return [shape.bytes_with_state(rows.optimizer or "sgd") for shape in table_shapes(trace, rows)]
 
 
-def stored_rows(table: Table) -> int:
-    return table.height if table.height_declared else table.distinct_rows
+def used_rows(trace: Trace, outlook: Outlook | None) -> list[int]:
+    """By table, in the whole job."""
+    if outlook is None:
+        return [table.distinct_rows for table in trace.tables]
+    return list(outlook.distinct_rows().tolist())
+
+
+def stored_rows(table: Table, used: int) -> int:
+    return table.height if table.height_declared else used
 
 
 def _overridden(own: list[_Value | None], given: _Value | None, default: _Value) -> list[_Value]:

@@ -82,7 +82,8 @@ def open_cluster(trace: Trace, address: str, shared_dir: str | None) -> Iterator
         except (OSError, ValueError) as error:
             raise InputError(f"cannot reach a Dask scheduler at {address}: {error}") from error
         stack.enter_context(client)
-        if trace.reading.format == "prepared" and shared_dir is None:
+        is_as_saved = trace.reading.format == "prepared" and not trace.reading.options
+        if is_as_saved and shared_dir is None:
             path = Path(trace.reading.files[0]).resolve()
         else:
             path = stack.enter_context(scratch_folder(shared_dir, "--shared-dir")) / "trace.npz"

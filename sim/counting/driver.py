@@ -69,7 +69,7 @@ def count(trace: Trace, task: Task, check: Callable[[], None]) -> Counts:
     planner.reserve(max(largest, len(start.warm_rows)), depth + 1)
     table_counts = np.zeros((2, len(trace.tables) * task.by_table), np.int64)
 
-    memtable = _new_memtable(trace.distinct_rows, steps, task.memtable_rows)
+    memtable = _new_memtable(len(trace.keys), steps, task.memtable_rows)
 
     def lower() -> _LowerTiers:
         tiers = bool(task.in_dram), planner.l2, planner.l2_plan, memtable
@@ -105,7 +105,7 @@ def count_resident(trace: Trace, first: int) -> Array:
     records = scratch_zeros(trace.steps - first, COUNTERS)
     records["requested_indices"] = trace.step_lookups()[first:]
     for part in pieces(0, len(records)):
-        rows = np.diff(trace.starts[first + part.start : first + part.stop + 1])
+        rows = trace.step_rows(slice(first + part.start, first + part.stop))
         records["resident_hits"][part] = records["unique_indices"][part] = rows
     return records
 

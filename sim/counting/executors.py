@@ -17,5 +17,9 @@ def open_executor(traces: SubTraces, options: ExecutorOptions) -> Iterator[Execu
         with open_cluster(traces.trace, options.cluster, options.shared_dir) as cluster:
             yield cluster
     else:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        yield Threads(traces, options.jobs or cores or 1)
+        yield local_threads(traces, options)
+
+
+def local_threads(traces: SubTraces, options: ExecutorOptions) -> Threads:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return Threads(traces, options.jobs or cores or 1)

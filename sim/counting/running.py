@@ -9,9 +9,11 @@ import psutil
 
 from sim.config.sharding import SubTraces
 from sim.counting.driver import Counts, count
+from sim.counting.sampled import estimate
 from sim.counting.task import Task
 from sim.support.progress import Progress
 from sim.support.units import show_bytes
+from sim.traces.trace import Trace
 from ssdcache.errors import Error, InputError
 
 _BYTES_PER_ROW = 64
@@ -30,22 +32,22 @@ def run_task(
             raise CancelledError
 
     try:
-        trace = traces.of(task.spans)
-        needed = memory_needed(task, trace.distinct_rows)
+        trace = traces.of(task.spans, task.steps)
+        needed = memory_needed(task, trace)
         available = psutil.virtual_memory().available
         if needed > available:
             raise InputError(
                 f"this run needs {show_bytes(needed)}, and {show_bytes(available)} is available"
             )
-        return count(trace, task, check)
+        return (estimate if trace.sample else count)(trace, task, check)
     except Error as error:
         return error
     except MemoryError:
         return Error("this run ran out of memory")
 
 
-def memory_needed(task: Task, distinct_rows: int) -> int:
+def memory_needed(task: Task, trace: Trace) -> int:
     """A set that no row touches costs little, but a sparse one costs as much as a full one."""
-    set_rows = task.spec.set_rows
+    set_rows, distinct_rows = task.spec.set_rows, len(trace.keys)
     sets = min(task.cache_rows // set_rows, distinct_rows) if set_rows > 1 else 0
     return _BYTES_PER_ROW * distinct_rows + 24 * set_rows * sets + 1

@@ -11,6 +11,7 @@ from ssdcache.planner.policies import PolicySpec
 
 class Task(NamedTuple):
     spans: tuple[Span, ...]
+    steps: int
     frozen: tuple[int, ...]  # tables
     in_dram: tuple[int, ...]
     spec: PolicySpec
@@ -28,6 +29,7 @@ class Task(NamedTuple):
 def task_of(setup: Setup, cache: Cache) -> Task:
     return Task(
         spans=cache.spans,
+        steps=cache.trace.steps,
         frozen=tuple(part.span.table for part in cache.parts if not part.trained),
         in_dram=tuple(part.span.table for part in cache.parts if part.tier.memory == "dram"),
         spec=setup.spec,

@@ -22,9 +22,7 @@ class Threads:
         self._jobs = jobs
 
     def run(self, tasks: Sequence[Task], progress: Progress) -> list[Counts | Error]:
-        each = max(
-            (memory_needed(t, self._traces.of(t.spans).distinct_rows) for t in tasks), default=1
-        )
+        each = max((memory_needed(t, self._traces.of(t.spans)) for t in tasks), default=1)
         jobs = max(min(self._jobs, psutil.virtual_memory().available // each), 1)
         stopping, pool = threading.Event(), ThreadPoolExecutor(jobs, "ssdcache-run")
         try:

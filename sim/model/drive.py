@@ -65,10 +65,8 @@ class DriveModel:
             self._drive_write += _ms(
                 row_bytes * np.maximum(amplification - 1, 0), device.read_bandwidth
             )
-        self._cpu_write = np.maximum(
-            device.host_write_us / 1e3 + _ms(row_bytes, device.host_write_bandwidth),
-            each(io.thread_write_us / 1e3 for io in ios),
-        )
+        self._host_write = device.host_write_us / 1e3 + _ms(row_bytes, device.host_write_bandwidth)
+        self._thread_write = each(io.thread_write_us / 1e3 for io in ios)
         moved: Callable[[Cache], float] = (
             _own_width if not setup.stack.pad_in_hbm else lambda c: c.row_bytes
         )
@@ -83,13 +81,14 @@ class DriveModel:
             asked
             - counters["unwritten_reads"] * (setup.run.init == "lazy")
             - counters["memtable_hits"]
-        )
+        ).clip(0)
         guessed = counters["speculative_reads"] / np.maximum(asked, 1)
         own_read = self._read_ms(reads - reads * guessed, asked - asked * guessed)
         guessed_read = self._read_ms(reads * guessed, asked * guessed)
         late_writes = counters["rows_written_at_end"]
-        victim_write = self._write_ms(counters["rows_written"] - late_writes)
-        pad_write = self._write_ms(late_writes)
+        cpu_write = np.maximum(self._host_write, self._thread_write)
+        victim_write = self._write_ms(counters["rows_written"] - late_writes, cpu_write)
+        pad_write = self._write_ms(late_writes, cpu_write)
         planning = (
             self._by_rank(device.host_step_us + device.host_row_us * counters["unique_indices"])
             / 1e3
@@ -108,9 +107,12 @@ class DriveModel:
             limits["queue depth"], self._by_rank(self._depth_ms(reads))
         )
         limits |= {
-            "writes": victim_write + pad_write,
+            "writes": self._write_ms(counters["rows_written"], self._host_write),
             "link": entering + guessed_link + leaving + released + in_compute,
-            "host CPU": planning + self._by_rank(self._cpu_ms(reads, asked)),
+            "host CPU": planning + self._by_rank(reads * self._host_read),
+            "shard threads": self._by_rank(
+                np.maximum(asked * self._thread_read, counters["rows_written"] * self._thread_write)
+            ),
         }
         # Queue depth limits the readers, but leaves the drive itself with time to spare.
         occupying = np.maximum(self._drive_read["IOPS"], self._drive_read["bandwidth"])
@@ -148,10 +150,8 @@ class DriveModel:
         own = np.maximum(self._depth_ms(reads), self._cpu_ms(reads, asked))
         return self._slower(drive, own)
 
-    def _write_ms(self, rows: Array) -> Array:
-        return self._slower(rows * self._drive_write, rows * self._cpu_write) * (
-            self._by_rank(rows) > 0
-        )
+    def _write_ms(self, rows: Array, cpu_ms: Array) -> Array:
+        return self._slower(rows * self._drive_write, rows * cpu_ms) * (self._by_rank(rows) > 0)
 
     def _slower(self, drive: Array, own: Array) -> Array:
         """A rank that uses the drives waits for their whole load, or for its own limits."""
@@ -162,9 +162,9 @@ class DriveModel:
         return slower
 
     def _depth_ms(self, reads: Array) -> Array:
-        """A batch takes one latency at least."""
+        """A batch takes one latency at least. A forecast may have one in only some steps."""
         latency_ms = self._setup.device.read_latency_us / 1e3
-        longer: Array = np.maximum(reads * self._own_depth_read, latency_ms * (reads > 0))
+        longer: Array = np.maximum(reads * self._own_depth_read, latency_ms * np.minimum(reads, 1))
         return longer
 
     def _cpu_ms(self, reads: Array, asked: Array) -> Array:

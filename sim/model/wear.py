@@ -1,21 +1,21 @@
-"""How fast drives wear out, and how many a host needs. Only steady-state steps may feed this."""
+"""How fast drives wear out, and how many a host needs. docs/models.md gives the formulas."""
 
 import math
 from typing import Any
 
-from sim.config.setup import Setup
+from sim.config.device import Device
 
 DAYS_PER_YEAR = 365
 
 
 def wear(
     bytes_per_day: float | None,
-    setup: Setup,
+    device: Device,
+    drives: int,
     amplification: float,
     measured_amplification: float | None,
 ) -> dict[str, Any]:
     """`bytes_per_day` is the rows that the busiest host writes, or None if that is not known."""
-    device, drives = setup.device, setup.drives
     middle = measured_amplification or amplification
     # Flash amplifies writes again, out of sight, so a measurement does not close the range.
     least = min(device.write_amplification_low or middle, middle)

@@ -6,14 +6,17 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from matplotlib.ticker import LogLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from sim.model.ranking import best_value
 from sim.report.drawing import COLOURS, MARKERS, Chart, bars, binary_unit, lines, plain_numbers
+from sim.report.estimate_facts import is_forecast
 from sim.report.outline import printable
 from sim.report.run_outline import components, is_replay
 from sim.report.sweep_outline import label, varied
+from sim.report.tuning_outline import trade_off_title
 from sim.results import Result, Run
+from sim.support.units import show_bytes
 
 if TYPE_CHECKING:
     from sim.commands.inspect import Inspection
@@ -27,6 +30,8 @@ _MissCurves = Mapping[str, Sequence[tuple[int, float | None]]]
 
 def run_charts(run: Run) -> Iterator[Chart]:
     steps, how = run.steps, "measured" if is_replay(run) else "predicted"
+    if is_forecast(run):
+        yield Chart("Misses over the whole job", partial(_course, run.details.forecast))
     numbers = steps["step"]
     rows = {"unique indices": steps["unique_indices"], "unique misses": steps["unique_misses"]}
     yield Chart("Distinct rows and misses", lambda axes: lines(axes, numbers, rows, "rows a step"))
@@ -133,7 +138,7 @@ def curves_charts(curves: "Curves") -> Iterator[Chart]:
     def points(curve: list[dict[str, Any]]) -> list[tuple[int, float | None]]:
         return [(point["cache_rows"], point["hit_rate"]) for point in curve]
 
-    estimate = " (an estimate)" if curves.config["sample"] else ""
+    estimate = " (an estimate)" if curves.curve[0]["estimate"] else ""
     yield Chart(
         f"LRU's miss curve{estimate}", partial(_miss_curves, {"lru": points(curves.curve)}, None)
     )
@@ -161,7 +166,10 @@ def inspection_charts(inspection: "Inspection") -> Iterator[Chart]:
         "Skew",
         partial(bars, names=names, series=skews, unit="% of lookups on the hottest 1% of rows"),
     )
-    counts = {"lookups": trace.step_lookups(), "unique indices": np.diff(trace.starts)}
+    counts = {
+        "lookups": trace.step_lookups(),
+        "unique indices": trace.step_rows(slice(0, trace.steps)),
+    }
     yield Chart(
         "Lookups and distinct rows",
         lambda axes: lines(axes, np.arange(trace.steps), counts, "count a step"),
@@ -175,10 +183,10 @@ def tuning_charts(tuning: "Tuning") -> Iterator[Chart]:
         name: [(p["cache_rows"], p["hit_rate"]) for p in curve]
         for name, curve in tuning._tried.items()
     }
+    if len(tuning.trade_off) > 1:
+        yield Chart(trade_off_title(tuning), partial(_trade_off, tuning.trade_off))
     mark = ("recommended" if tuning.recommendation else "closest", run.config.cache_rows)
     yield Chart("Miss curves, and the sizes that were tried", partial(_miss_curves, curves, mark))
-    if len(tuning.frontier) > 1:
-        yield Chart("The smallest L1 for each L2", partial(_frontier, tuning.frontier, run))
     yield from run_charts(run)
 
 
@@ -204,15 +212,48 @@ def _miss_curves(curves: _MissCurves, mark: tuple[str, int] | None, axes: Any) -
     plain_numbers(axes.xaxis)
 
 
-def _frontier(points: list[dict[str, Any]], run: Run, axes: Any) -> None:
-    for meets, style, name in ((True, "o-", "meets the target"), (False, "x", "does not")):
-        if chosen := [(p["l2_rows"], p["cache_rows"]) for p in points if p["meets"] == meets]:
-            axes.plot(*zip(*chosen, strict=True), style, label=name)
-    axes.plot(
-        run.config.l2_rows, run.config.cache_rows, "*", color="black", markersize=13, label="chosen"
-    )
-    axes.set(xlabel="L2, rows", ylabel="L1, rows")
-    axes.set_ylim(bottom=0)
+def _trade_off(points: list[dict[str, Any]], axes: Any) -> None:
+    """Against the drives, with a line for each L2; or against DRAM, if the drives do not vary."""
+    by_drives = len({point["drives"] for point in points}) > 1
+    hbm_unit, hbm_size = binary_unit(max(point["hbm_bytes"] for point in points))
+    dram_unit, dram_size = binary_unit(max(point["dram_bytes"] for point in points))
+
+    def place(point: dict[str, Any]) -> tuple[float, float]:
+        across = point["drives"] if by_drives else point["dram_bytes"] / dram_size
+        return across, point["hbm_bytes"] / hbm_size
+
+    series = defaultdict(list)
+    for point in points:
+        dram = f", {show_bytes(point['dram_bytes'])} of DRAM" * (by_drives and point["l2_rows"] > 0)
+        series[printable(point["device"])[-40:] + dram].append(place(point))
+    for at, (name, places) in enumerate(series.items()):
+        axes.plot(*zip(*sorted(places), strict=True), marker=MARKERS[at % len(MARKERS)], label=name)
+    [chosen] = (point for point in points if point["chosen"])
+    axes.plot(*place(chosen), "*", color="black", markersize=13, label="chosen")
+    across = "drives on a host" if by_drives else f"DRAM of a host, {dram_unit}"
+    axes.set(xlabel=across, ylabel=f"HBM of a rank, {hbm_unit}")
+    axes.set_ylim(0, 1.08 * axes.get_ylim()[1])
+    axes.xaxis.set_major_locator(MaxNLocator(8, integer=by_drives))
+    plain_numbers(axes.xaxis, axes.yaxis)
+
+
+def _course(forecast: dict[str, Any], axes: Any) -> None:
+    recorded = forecast["recorded_steps"]
+    for name, colour, points in (
+        ("recorded", COLOURS[0], [p for p in forecast["course"] if p["to_step"] <= recorded]),
+        ("forecast", COLOURS[1], [p for p in forecast["course"] if p["to_step"] > recorded]),
+    ):
+        edges = np.maximum([points[0]["from_step"], *(point["to_step"] for point in points)], 0.5)
+        best, low, high = (
+            [p[f"unique_misses{end}"] for p in points] for end in ("", "_low", "_high")
+        )
+        axes.stairs(best, edges, baseline=None, color=colour, linewidth=2, label=name)
+    axes.stairs(high, edges, baseline=low, fill=True, color=colour, alpha=0.2, label="its range")
+    if step := forecast["fills_at_step"]:
+        axes.axvline(step, color="black", linestyle=":", label="L1 fills")
+    axes.set(xscale="log", xlabel="step (log scale)", ylabel="misses a step")
+    axes.set_ylim(0, 1.08 * axes.get_ylim()[1])
+    axes.xaxis.set_major_locator(LogLocator(numticks=6))
     plain_numbers(axes.xaxis, axes.yaxis)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from sim.report.breakdowns import breakdowns
+from sim.report.estimate_facts import estimate_sections, is_forecast
 from sim.report.outline import Facts, Outline, Section
 from sim.report.trace_outline import size_forms, trace_facts
 from sim.results import Run, distribution
@@ -34,6 +35,10 @@ _COMPONENTS = {
     "index_and_filter_bytes": "index and filters",
 }
 _MEMORIES = {"hbm": "HBM", "dram": "DRAM", "fbgemm": "In FBGEMM"}
+_ESTIMATES = {
+    "forecast": "These figures are a forecast. Of the recorded steps that it starts from: ",
+    "sampled": "These are estimates from a sample, which smooths bursts. Of a whole trace: ",
+}
 Fact = tuple[str, str]
 
 
@@ -41,6 +46,7 @@ def run_outline(trace: Trace, run: Run, details: bool) -> Outline:
     sections: list[Section] = [
         Facts("", [*trace_facts(trace), *setup_facts(trace, run)]),
         Facts("", list(result_facts(run))),
+        *estimate_sections(run),
         *breakdowns(run, details),
     ]
     return Outline(run.verdict, sections, run.warnings, basis_of(run))
@@ -55,8 +61,9 @@ def basis_of(run: Run) -> str:
     step_time = f"The step time of {show_ms(config.step_time_ms)} is {config.step_time_basis}"
     step_time += "; set yours with --step-time." if config.step_time_basis == "assumed" else "."
     if not is_replay(run):
+        estimates = _ESTIMATES.get(run.details.basis["counters"], "")
         return (
-            f"{run.details.basis['stack']} Times are {run.details.basis['times']} "
+            f"{estimates}{run.details.basis['stack']} Times are {run.details.basis['times']} "
             f"({config.device}), "
             f"and not validated against FBGEMM on a GPU. {step_time}"
         )
@@ -112,10 +119,16 @@ def placement_facts(run: Run) -> Iterator[Fact]:
         )
 
 
-def result_facts(run: Run) -> Iterator[Fact]:
+def result_facts(run: Run, *, sized: bool = False) -> Iterator[Fact]:
+    """`sized` is for a run whose drives were chosen, and so need no count of their own."""
     totals = run.totals
 
-    def median(name: str) -> str:
+    # A forecast has no steps of its own to take a median of.
+    kind = "Mean" if is_forecast(run) else "Median"
+
+    def typical(name: str) -> str:
+        if is_forecast(run):
+            return show(name, totals[name] / totals.steps)
         return show(name, distribution(run.steps[name])["median"])
 
     hits = (
@@ -137,24 +150,24 @@ def result_facts(run: Run) -> Iterator[Fact]:
     )
     yield "Misses", misses + (f", {totals.bypassed:,} bypassed" if totals.bypassed else "")
     yield (
-        "Median step",
+        f"{kind} step",
         (
-            f"{median('requested_indices')} lookups, {median('unique_indices')} distinct, "
-            f"{median('unique_misses')} misses; "
+            f"{typical('requested_indices')} lookups, {typical('unique_indices')} distinct, "
+            f"{typical('unique_misses')} misses; "
             + (
-                f"{median('rows_read')} rows read, {median('rows_written')} written"
+                f"{typical('rows_read')} rows read, {typical('rows_written')} written"
                 if run.config.drives
-                else f"{median('insertions')} rows loaded, {median('evictions')} written back"
+                else f"{typical('insertions')} rows loaded, {typical('evictions')} written back"
             )
         ),
     )
-    on_drive = f", read {median('read_duration_ms')}, write {median('write_duration_ms')}"
+    on_drive = f", read {typical('read_duration_ms')}, write {typical('write_duration_ms')}"
     yield (
-        "Median time",
-        f"prefetch {median('prefetch_duration_ms')}{on_drive * bool(run.config.drives)}",
+        f"{kind} time",
+        f"prefetch {typical('prefetch_duration_ms')}{on_drive * bool(run.config.drives)}",
     )
     stall = (
-        f"median {median('stall_ms')}; {totals.late_steps:,} late steps, "
+        f"{kind.lower()} {typical('stall_ms')}; {totals.late_steps:,} late steps, "
         f"{show_ms(totals.stall_ms)} in all"
     )
     if totals.get("timeline_stall_ms") is not None:
@@ -170,9 +183,11 @@ def result_facts(run: Run) -> Iterator[Fact]:
             f"{totals.wasted_prefetches:,} wasted",
         )
     yield from _drive_facts(run)
+    yield from () if sized else _drives_needed(run)
     yield from _store_facts(run) if is_replay(run) else _memory_facts(run)
     if totals.full_memory_share is not None:
-        of_trace = f"{show_share(totals.memory_share)} of the trace's rows, "
+        whose = "job" if is_forecast(run) else "trace"
+        of_trace = f"{show_share(totals.memory_share)} of the {whose}'s rows, "
         yield (
             "Memory share",
             f"{of_trace * (totals.memory_share <= 1)}"
@@ -224,6 +239,10 @@ def _drive_facts(run: Run) -> Iterator[Fact]:
                 "the rated endurance (assumed)"
             )
         yield "Wear", wear
+
+
+def _drives_needed(run: Run) -> Iterator[Fact]:
+    totals = run.totals
     needs = {need: totals[f"drives_for_{need}"] for need in ("speed", "endurance", "capacity")}
     if any(needs.values()):
         yield (

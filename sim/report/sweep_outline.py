@@ -6,12 +6,14 @@ from typing import Any
 from sim import totals
 from sim.model.advice import memory_in_words
 from sim.model.ranking import KEEPS_UP, best_value, is_ideal
+from sim.model.scope import forecast_hint, range_of, scope
 from sim.report.breakdowns import breakdowns
+from sim.report.estimate_facts import estimate_sections
 from sim.report.outline import Facts, Grid, Outline, Section
 from sim.report.run_outline import basis_of, l1_forms, placement_facts, run_outline
 from sim.report.trace_outline import trace_facts
 from sim.results import Result, Run
-from sim.support.units import counted, show_bytes, show_ms, show_share
+from sim.support.units import show_bytes, show_ms, show_number, show_share
 
 _Column = tuple[str, str, Callable[[Any], str]]
 _COUNT = "{:,}".format
@@ -104,6 +106,7 @@ def _sweep_outline(result: Result, details: bool) -> Outline:
                             f"{size:,}" for size in sorted({r.config.row_bytes for _, r in done})
                         )
                         + " B rows",
+                        first.config.optimizer,
                         first.config.mode,
                     ],
                 )
@@ -141,6 +144,8 @@ def _sweep_outline(result: Result, details: bool) -> Outline:
     for row, (_, run) in zip(costs.rows, done, strict=True):
         row.append("no" if run.details.fbgemm_lacks else "yes")
     sections: list[Section] = [Facts("", facts), grid("Reads avoided", _CACHING), costs]
+    if any(any(estimate_sections(run)) for _, run in done):
+        sections.append(_ranges(done))
     if knees := list(_knees(result, settings)):
         sections.append(Facts("The knee: a deeper lookahead gains less than 0.01 of speed", knees))
     for number, run in done:
@@ -168,7 +173,7 @@ def _verdict(done: list[tuple[int, Run]], settings: list[_Column]) -> str:
         ),
     )
     verdict = (
-        f"Run {numbers[run]} ({label(run, settings)}) reads the least, and hits "
+        f"Run {numbers[run]} ({label(run, settings)}) fetches the fewest rows, and hits "
         f"{show_share(run.totals.hit_rate)} of rows."
     )
     timed = [run for run in numbers if run.totals.offload_efficiency is not None]
@@ -182,11 +187,38 @@ def _verdict(done: list[tuple[int, Run]], settings: list[_Column]) -> str:
         verdict += (
             f" Run {numbers[run]} ({label(run, settings)}) {which}: "
             f"{show_share(run.totals.offload_efficiency)} of "
-            f"in-memory speed with {memory_in_words(run.totals)}."
+            f"in-memory speed with {memory_in_words(run.totals, run.details)}."
         )
-    if short := sum(run.totals.written_bytes_per_day is None for run in timed if run.config.drives):
-        verdict += f" The trace is too short to show wear in {counted(short, 'run')}."
-    return verdict
+    # The runs differ in whether they are too short, and agree on the rest of their scope.
+    first = done[0][1]
+    opening = scope({"too_short": False}, first.details, first.config.step_time_ms)
+    if len({run.config.job_steps for run in numbers}) > 1:
+        opening = "Each run is of the whole job, at its own step time."
+    if short := sum(run.totals.too_short for run in numbers):
+        which = f"{short:,} of the {len(numbers):,} runs"
+        opening = f"The trace is too short for {which}. {forecast_hint(first.details)} {opening}"
+    return f"{opening.strip()} {verdict}".lstrip()
+
+
+def _ranges(done: list[tuple[int, Run]]) -> Grid:
+    names = {"Row hits": "hit_rate", "Misses": "unique_misses", "Speed kept": "offload_efficiency"}
+
+    def ends(run: Run, name: str) -> str:
+        return " to ".join(
+            dict.fromkeys(totals.show(name, end) for end in range_of(run.details, name) or [None])
+        )
+
+    rows = [[str(number), *(ends(run, name) for name in names.values())] for number, run in done]
+    grid = Grid("Ranges", ["Run", *names], rows)
+    if "forecast" in done[0][1].details:
+        grid.headers.extend(["L1 fills at step", "Backtest error"])
+        for row, (_, run) in zip(rows, done, strict=True):
+            forecast = run.details.forecast
+            row += [
+                show_number(forecast.get("fills_at_step")),
+                show_share(forecast["backtest_error"]),
+            ]
+    return grid
 
 
 def _knees(result: Result, settings: list[_Column]) -> Iterator[tuple[str, str]]:

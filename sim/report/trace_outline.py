@@ -1,9 +1,12 @@
 """Outlines of a trace itself: how it was read, its tables, and its miss curves."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from sim.model.scope import forecast_hint, job_in_words
 from sim.report.outline import Facts, Grid, Outline
+from sim.support.ratios import complement
 from sim.support.units import counted, listing, show_bytes, show_number, show_share
 from sim.traces.trace import Trace
 
@@ -21,6 +24,8 @@ def trace_facts(trace: Trace, *, brief: bool = True) -> list[tuple[str, str]]:
         f"{counted(trace.steps, 'step')}, {counted(trace.lookups, 'lookup')}, "
         f"{counted(trace.distinct_rows, 'distinct row')} in {counted(len(trace.tables), 'table')}"
     )
+    if trace.sample:
+        size += f"; a sample that keeps {counted(len(trace.keys), 'row')}"
     if trace.skipped_lookups:
         size += f"; {trace.skipped_lookups:,} skipped as padding or pruned"
     columns = "took " + listing(
@@ -94,7 +99,9 @@ def inspection_outline(inspection: "Inspection") -> Outline:
 
 
 def curves_outline(curves: "Curves", details: bool) -> Outline:
-    trace, totals, sample = curves.trace, curves.totals, curves.config["sample"]
+    trace, totals, sample = curves.trace, curves.totals, curves.totals["sampled_rows"]
+    forecast = curves.forecast or {}
+    ranged = "unique_misses_low" in curves.curve[0]
     best = (
         1 - totals["cold_misses"] / totals["unique_indices"] if totals["unique_indices"] else None
     )
@@ -105,16 +112,31 @@ def curves_outline(curves: "Curves", details: bool) -> Outline:
             show_share(point["cache_rows"] / trace.distinct_rows),
             _marked(point, f"{point['unique_misses']:,}"),
             _marked(point, show_share(point["hit_rate"])),
+            *([_hit_range(point, totals["unique_indices"])] if ranged else []),
         ]
         for point in curves.curve
     ]
+    opening = f"{job_in_words(forecast, curves.config['step_time_ms'] or 0)}. " if forecast else ""
+    if totals["too_short"]:
+        opening = f"The trace is too short for the larger sizes. {forecast_hint({})} "
+    facts = trace_facts(trace)
+    if ranged:
+        rows_in_job = "{distinct_rows:,} ({distinct_rows_low:,} to {distinct_rows_high:,})"
+        facts.append(("Job's rows", rows_in_job.format(**forecast)))
+        facts.append(backtest_fact(forecast))
+    headers = [
+        "Cache rows",
+        "Bytes",
+        "Of the trace's rows",
+        "Misses",
+        "Hit rate",
+        *["Range"] * ranged,
+    ]
+    exactness = "An estimate of the" if curves.curve[0]["estimate"] else "The exact"
     outline = Outline(
-        f"{'An estimate of the' if sample else 'The exact'} LRU miss curve. No cache can hit more "
-        f"than {show_share(best)} of this trace's rows.",
-        [
-            Facts("", trace_facts(trace)),
-            Grid("", ["Cache rows", "Bytes", "Of distinct rows", "Misses", "Hit rate"], rows, 0),
-        ],
+        f"{opening}{exactness} LRU miss curve. No cache can hit more than {show_share(best)} of "
+        f"this {'job' if ranged else 'trace'}'s rows.",
+        [Facts("", facts), Grid("", headers, rows, 0)],
         curves.warnings,
         f"Estimated from {counted(totals['sampled_rows'], 'sampled row')}. " if sample else "",
     )
@@ -142,6 +164,16 @@ def curves_outline(curves: "Curves", details: bool) -> Outline:
             Facts("Each table with a cache to itself (rows: hit rate)", by_table)
         )
     return outline
+
+
+def backtest_fact(forecast: Mapping[str, Any]) -> tuple[str, str]:
+    error = show_share(forecast["backtest_error"])
+    return "Backtest", f"{error} off, forecasting the trace's second half from its first quarter"
+
+
+def _hit_range(point: dict[str, Any], uses: int) -> str:
+    ends = (point[f"unique_misses_{end}"] for end in ("high", "low"))
+    return " to ".join(show_share(complement(misses, uses)) for misses in ends)
 
 
 def _marked(point: dict[str, Any], text: str) -> str:

@@ -1,19 +1,35 @@
 """The outline of what `tune` found."""
 
 from collections import defaultdict
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from sim.commands.tune.result import Tuning
+from sim.commands.tune.targets import cautious
 from sim.commands.tune.torchrec_module import parameter_calls
 from sim.report.breakdowns import breakdowns
+from sim.report.estimate_facts import estimate_sections
 from sim.report.outline import Code, Facts, Grid, Outline, Section
 from sim.report.run_outline import basis_of, result_facts, setup_facts
 from sim.report.sweep_outline import placement_grid
 from sim.report.trace_outline import trace_facts
-from sim.support.units import listing, show_bytes, show_days, show_share
+from sim.results import Run
+from sim.support.units import listing, show_bytes, show_days, show_money, show_number, show_share
 from sim.totals import show
 
-_HEADERS = ["L1 rows", "L2 rows", "HBM", "DRAM", "Row hits", "Speed kept", "Drive life", "Meets"]
+_Point = dict[str, Any]
+_COLUMNS: list[tuple[str, str, Callable[[Any], str]]] = [
+    ("Device", "device", str),
+    ("Drives", "drives", "{:,}".format),
+    ("L1 rows", "cache_rows", "{:,}".format),
+    ("L2 rows", "l2_rows", "{:,}".format),
+    ("HBM", "hbm_bytes", show_bytes),
+    ("DRAM", "dram_bytes", show_bytes),
+    ("Row hits", "hit_rate", show_share),
+    ("Speed kept", "offload_efficiency", show_share),
+    ("Drive life", "ssd_life_days", show_days),
+    ("Cost", "cost", show_number),
+]
 
 
 def tuning_outline(tuning: Tuning, details: bool) -> Outline:
@@ -22,47 +38,72 @@ def tuning_outline(tuning: Tuning, details: bool) -> Outline:
     margins = [
         (
             name,
-            f"{show(name, run.totals[name])} against {show(name, least)}"
+            f"{show(name, cautious(run, name))} against {show(name, least)}"
             + _margin(name, tuning.margins[name]),
         )
         for name, least in tuning.targets.items()
     ]
-    title = "Recommended" if tuning.recommendation else "The closest"
+    facts = [*setup_facts(tuning.trace, run), *result_facts(run, sized=True), *_cost(tuning.cost)]
     sections: list[Section] = [
         Facts("", trace_facts(tuning.trace)),
-        Facts(title, [*setup_facts(tuning.trace, run), *result_facts(run)]),
-        Facts("Margin", margins),
+        Facts("Recommended" if tuning.recommendation else "The closest", facts),
+        *estimate_sections(run),
+        Facts(f"Margin{', at the cautious end' * any(estimate_sections(run))}", margins),
         *breakdowns(run, details),
     ]
-    if len(tuning.frontier) > 1:
-        sections.append(
-            Grid(
-                "The smallest L1 for each L2",
-                _HEADERS,
-                [_cells(point) for point in tuning.frontier],
-                0,
-            )
-        )
-    rows = [
-        [
-            point["change"],
-            *_cells(point),
-            _saving(point["saves_hbm_bytes"]),
-            "no" if point["fbgemm_lacks"] else "yes",
-        ]
-        for point in tuning.alternatives
-    ]
-    if rows:
-        sections.append(
-            Grid(
-                "What a change would give", ["Change", *_HEADERS, "HBM saved", "FBGEMM today"], rows
-            )
-        )
+    if len(points := tuning.trade_off) > 1:
+        marks = ["chosen" * point["chosen"] for point in points]
+        sections.append(_grid(trade_off_title(tuning), "", marks, points, run))
+    for title, points in (
+        ("What would meet it", tuning.remedies),
+        ("What a change would give", tuning.alternatives),
+    ):
+        if points:
+            changes = [point["change"] + " (misses it)" * (not point["meets"]) for point in points]
+            grid = _grid(title, "Change", changes, points, run)
+            if any(point["fbgemm_lacks"] for point in points):
+                grid.headers.append("FBGEMM today")
+                for row, point in zip(grid.rows, points, strict=True):
+                    row.append("no" if point["fbgemm_lacks"] else "yes")
+            sections.append(grid)
     if tuning.settings:
         sections.append(Code("Settings to paste", _settings(tuning.settings)))
     if details:
         sections.append(placement_grid(tuning.placement_map))
-    return Outline(tuning.verdict, sections, run.warnings, basis_of(run))
+    return Outline(tuning.verdict, sections, tuning.warnings, basis_of(run))
+
+
+def trade_off_title(tuning: Tuning) -> str:
+    return f"The {'cheapest' if tuning.minimize == 'cost' else 'least'} HBM that meets the target"
+
+
+def _grid(title: str, header: str, labels: list[str], points: list[_Point], run: Run) -> Grid:
+    """Without the columns that are empty, or that only repeat the run's own hardware."""
+    columns = [
+        (name, key, shown)
+        for name, key, shown in _COLUMNS
+        if any(point[key] for point in points)
+        and (key not in ("device", "drives") or any(p[key] != run.config[key] for p in points))
+    ]
+    rows = [
+        [label, *(shown(point[key]) for _, key, shown in columns)]
+        for label, point in zip(labels, points, strict=True)
+    ]
+    return Grid(title, [header, *(c[0] for c in columns)], rows, 1 + (columns[0][1] == "device"))
+
+
+def _cost(cost: dict[str, Any] | None) -> Iterator[tuple[str, str]]:
+    if cost:
+        names = {
+            "hbm": "HBM",
+            "dram": "DRAM",
+            "drives": "drives",
+            "replacements": "worn-out drives",
+        }
+        parts = ", ".join(
+            f"{name} {show_number(cost[key])}" for key, name in names.items() if cost[key]
+        )
+        yield "Cost", f"{show_money(cost['total'], cost['currency'])} for the job: {parts}"
 
 
 def _margin(name: str, margin: float | None) -> str:
@@ -72,23 +113,6 @@ def _margin(name: str, margin: float | None) -> str:
         show_days(abs(margin)) if name == "ssd_life_days" else f"{100 * abs(margin):.2f} points"
     )
     return f": {amount} {'to spare' if margin >= 0 else 'short'}"
-
-
-def _cells(point: dict[str, Any]) -> list[str]:
-    return [
-        f"{point['cache_rows']:,}",
-        f"{point['l2_rows']:,}",
-        show_bytes(point["hbm_bytes"]),
-        show_bytes(point["dram_bytes"]),
-        show_share(point["hit_rate"]),
-        show_share(point["offload_efficiency"]),
-        show_days(point["ssd_life_days"]),
-        "yes" if point["meets"] else "no",
-    ]
-
-
-def _saving(saved: int | None) -> str:
-    return "n/a" if saved is None else f"{'-' * (saved < 0)}{show_bytes(abs(saved))}"
 
 
 def _settings(settings: dict[str, Any]) -> list[str]:

@@ -2,9 +2,11 @@
 
 import codecs
 import os
+import re
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from decimal import Decimal
+from fractions import Fraction
 from typing import Any, TypeVar
 
 from ssdcache.checks import finite_number, one_of, whole_number
@@ -65,6 +67,19 @@ def whole(least: int, most: int = 2**63 - 1) -> Parser[int]:
     return parse
 
 
+def count(least: int, most: int) -> Parser[int]:
+    """A whole number, which may be written as 1e6 or 1,000,000."""
+
+    def parse(flag: str, value: Any) -> int:
+        if re.fullmatch(r"\d{1,3}(,\d{3})+|[\d.]{1,20}e\+?\d{1,2}|\d+\.0", str(value).lower()):
+            with suppress(ValueError):
+                exact = Fraction(str(value).replace(",", ""))
+                value = int(exact) if exact.denominator == 1 else value
+        return whole(least, most)(flag, value)
+
+    return parse
+
+
 def wholes(least: int, most: int) -> Parser[list[int]]:
     def parse(flag: str, value: Any) -> int:
         # A leading zero is what is left of "1,024" once a comma list has been split.
@@ -88,6 +103,12 @@ def number(least: float, most: float) -> Parser[float]:
         raise InputError(f"{flag} must be a number from {least:g} to {most:g}, not {value!r}")
 
     return parse
+
+
+def rate(flag: str, value: Any) -> float:
+    if isinstance(value, str) and re.fullmatch(r"\d{1,9}/[1-9]\d{0,8}", value):
+        value = float(Fraction(value))
+    return number(1e-6, 1)(flag, value)
 
 
 def exact_share(flag: str, value: Any) -> Decimal:

@@ -125,8 +125,9 @@ def show_number(value: float | None) -> str:
 def show_ms(milliseconds: float | None) -> str:
     if milliseconds is None:
         return "n/a"
-    if milliseconds >= 1000:
-        return f"{show_number(milliseconds / 1000)} s"
+    for unit, least in (("d", 3), ("h", 1), ("min", 2), ("s", 1)):
+        if milliseconds >= least * _MILLISECONDS[unit]:
+            return f"{show_number(milliseconds / int(_MILLISECONDS[unit]))} {unit}"
     if 0 < milliseconds < 0.1:
         return f"{show_number(milliseconds * 1000)} us"
     return f"{show_number(milliseconds)} ms"
@@ -136,6 +137,10 @@ def show_days(days: float | None) -> str:
     if days is None:
         return "n/a"
     return f"{show_number(days / 365)} years" if days >= 730 else f"{show_number(days)} days"
+
+
+def show_money(amount: float | None, currency: str) -> str:
+    return "n/a" if amount is None else f"{show_number(amount)} {currency}".rstrip()
 
 
 def show_share(fraction: float | None) -> str:

@@ -41,14 +41,20 @@ class _Logs(NamedTuple):
 
 
 def stack_depths(
-    trace: Trace, scored_from: int, *, by_table: bool, weights: Array | None = None
+    trace: Trace,
+    scored_from: int,
+    groups: tuple[Array, int] | None = None,
+    weights: Array | None = None,
 ) -> list[Depths]:
-    """One histogram, or one for each table. A sampled row stands for `weights[row]` rows."""
-    row_stacks = trace.row_tables if by_table else trace.row_tables[:0]
-    rows = np.array([t.distinct_rows for t in trace.tables] if by_table else [trace.distinct_rows])
+    """One histogram, or one for each group, given each row's and their number.
+
+    A sampled row stands for `weights[row]` rows.
+    """
+    row_stacks, count = groups or (trace.row_tables[:0], 1)
+    rows = np.bincount(row_stacks, minlength=count) if groups else np.array([trace.distinct_rows])
     totals = rows
     if weights is not None:
-        sums = np.bincount(row_stacks, weights, len(rows)) if by_table else [weights.sum()]
+        sums = np.bincount(row_stacks, weights, count) if groups else [weights.sum()]
         totals = np.array(sums, np.int64)
     stacks = np.zeros(len(rows), _STACK)
     stacks["size"] = (3 * rows // 2 // GROUP + 1) * GROUP

@@ -1,10 +1,7 @@
 """LRU's misses at any size, from one pass over a trace."""
 
-from typing import Any
-
 import numpy as np
 
-from sim.support.ratios import complement
 from sim.traces.depths import Depths, stack_depths
 from sim.traces.trace import Trace
 from ssdcache.arrays import Array
@@ -14,7 +11,9 @@ from ssdcache.jit.decorators import kernel
 class MissCurve:
     """LRU's misses without lookahead, at any size. Exact from `largest_step` rows on."""
 
-    def __init__(self, depths: Depths, uses: int, largest_step: int) -> None:
+    def __init__(self, depths: Depths, uses: int, largest_step: int, rate: float = 1) -> None:
+        """`depths` are of a miniature with that share of the rows."""
+        self.rate = rate
         self.depths = depths
         self.uses = uses
         self.largest_step = largest_step
@@ -22,36 +21,31 @@ class MissCurve:
         self._counted = int(depths.counts.sum())
 
     def misses(self, cache_rows: int) -> int:
-        hits = int(self._hits[min(cache_rows // self.depths.unit, len(self._hits) - 1)])
+        depth = round(cache_rows * self.rate) // self.depths.unit
+        hits = int(self._hits[min(depth, len(self._hits) - 1)])
+        if self.rate < 1:
+            return min(round((self._counted - hits) / self.rate), self.uses)
         # A sample gives the share of uses that miss; the uses themselves are known.
         return (self._counted - hits) * self.uses // self._counted if self._counted else self.uses
-
-    def point(self, cache_rows: int) -> dict[str, Any]:
-        misses = self.misses(cache_rows)
-        return {
-            "cache_rows": cache_rows,
-            "unique_misses": misses,
-            "hit_rate": complement(misses, self.uses),
-            "approximate": cache_rows < self.largest_step,
-        }
 
 
 def miss_curves(
     trace: Trace, scored_from: int, *, by_table: bool, sample: tuple[Trace, Array] | None = None
 ) -> list[MissCurve]:
-    source, weights = sample or (trace, None)
-    depths = stack_depths(source, scored_from, by_table=by_table, weights=weights)
+    source, weights = sample or (trace.miniature, None)
+    groups = (source.row_tables, len(trace.tables)) if by_table else None
+    depths = stack_depths(source, scored_from, groups, weights)
+    scored = trace.unique_indices(scored_from)
     if not by_table:
-        return [
-            MissCurve(
-                depths[0], len(trace.rows) - int(trace.starts[scored_from]), trace.most_pinned(0)
-            )
-        ]
+        return [MissCurve(depths[0], scored, trace.most_pinned(0), trace.rate)]
     uses, largest = np.zeros((2, len(trace.tables)), np.int64)
-    _table_loads(trace.rows, trace.starts, trace.row_tables, scored_from, uses, largest)
-    return [
-        MissCurve(*curve) for curve in zip(depths, uses.tolist(), largest.tolist(), strict=True)
-    ]
+    if trace.sample:
+        shares = trace.table_uses() / trace.unique_indices()
+        uses[:], largest[:] = np.rint(shares * scored), np.rint(shares * trace.most_pinned(0))
+    else:
+        _table_loads(trace.rows, trace.starts, trace.row_tables, scored_from, uses, largest)
+    curves = zip(depths, uses.tolist(), largest.tolist(), strict=True)
+    return [MissCurve(*curve, trace.rate) for curve in curves]
 
 
 @kernel

@@ -3,17 +3,20 @@
 import os
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from sim.options import DEFAULT_BATCH_SIZE, ReadOptions
+from sim.options import DEFAULT_BATCH_SIZE, ReadOptions, SampleOptions
 from sim.support.progress import Progress, silent
 from sim.support.units import counted, show_share
 from sim.traces.formats import Input, inputs_of
 from sim.traces.formats.files import DAMAGE, find_files
 from sim.traces.formats.memory import memory_sheet
+from sim.traces.merging import steps_in_batch, with_batch_size
 from sim.traces.prepare import mlperf
 from sim.traces.prepare.ahead import one_ahead
 from sim.traces.prepare.batching import StepCutter
@@ -21,6 +24,7 @@ from sim.traces.prepare.block import Block
 from sim.traces.prepare.builder import TraceBuilder
 from sim.traces.prepare.extraction import Extractor
 from sim.traces.prepare.ordering import sort_blocks
+from sim.traces.sampling import sampled
 from sim.traces.saved import is_prepared, open_prepared
 from sim.traces.trace import Reading, Trace
 from ssdcache.checks import one_of
@@ -29,20 +33,15 @@ from ssdcache.errors import InputError
 
 def read_trace(source: Any, options: ReadOptions, progress: Progress = silent) -> Trace:
     """`source` is a path, several, arrays, a data frame, or a trace that is already prepared."""
+    rate = options.sample if isinstance(options, SampleOptions) else None
     options = options.only(ReadOptions)
     if options.tables and options.table_rows:
         raise InputError("--tables and --table-rows both give heights; use one of them")
-    if options.step_column and options.batch_size:
-        raise InputError("--step-column and --batch-size both form steps; use one of them")
     if isinstance(source, Trace):
-        return _unchanged(source, options)
+        return _from_prepared(source, options, rate)
     if options.model:
         one_of("--model", options.model, [mlperf.NAME])
     files = files_of(source)
-    if not files:
-        return _read(
-            [Input("arrays", "the arrays", lambda: memory_sheet(source))], [], options, progress
-        )
     for file in files:
         with _blaming(str(file)):
             if not file.stat().st_size and len(files) == 1:
@@ -50,8 +49,17 @@ def read_trace(source: Any, options: ReadOptions, progress: Progress = silent) -
             if is_prepared(file):
                 if len(files) > 1:
                     raise InputError("a prepared trace cannot be joined with other files")
-                return _unchanged(open_prepared(file), options)
-    return _read(inputs_of(files, options, _blaming), list(map(str, files)), options, progress)
+                return _from_prepared(open_prepared(file), options, rate)
+    inputs = [Input("arrays", "the arrays", lambda: memory_sheet(source))]
+    read = partial(_read, inputs_of(files, options, _blaming) if files else inputs, files, progress)
+    trace = read(options, None if rate == 1 else rate)
+    together = steps_in_batch(trace, options.batch_size)
+    # Only now is the recorded size known. Steps must be merged before they are counted or sampled.
+    if together > 1 and (trace.sample or options.max_steps):
+        most = options.max_steps and options.max_steps * together
+        longer = read(options.changed(max_steps=most), None)
+        trace = replace(longer, reading=replace(longer.reading, options=trace.reading.options))
+    return _at_rate(with_batch_size(trace, options.batch_size), rate)
 
 
 def files_of(source: Any) -> list[Path]:
@@ -61,7 +69,13 @@ def files_of(source: Any) -> list[Path]:
     return find_files(paths) if named else []
 
 
-def _read(inputs: list[Input], files: list[str], options: ReadOptions, progress: Progress) -> Trace:
+def _read(
+    inputs: list[Input],
+    files: list[Path],
+    progress: Progress,
+    options: ReadOptions,
+    rate: float | None,
+) -> Trace:
     with _blaming(inputs[0].name):
         first = inputs[0].open()
         extractor = Extractor(first, options)
@@ -73,7 +87,7 @@ def _read(inputs: list[Input], files: list[str], options: ReadOptions, progress:
                 yield from extractor.blocks(each.open() if number else first)
 
     batch_size = options.batch_size or (mlperf.BATCH_SIZE if options.model else DEFAULT_BATCH_SIZE)
-    cutter, builder = StepCutter(batch_size, options.max_steps), TraceBuilder()
+    cutter, builder = StepCutter(batch_size, options.max_steps), TraceBuilder(rate)
     with closing(blocks()) as unsorted, closing(one_ahead(unsorted)) as ahead:
         ordered = sort_blocks(ahead, extractor.sort_keys) if extractor.sort_keys else ahead
         for chunk in cutter.chunks(ordered):
@@ -89,7 +103,7 @@ def _read(inputs: list[Input], files: list[str], options: ReadOptions, progress:
                     f"the values of {chosen.step!r} come back or go down, so the steps are not "
                     f"in order; --order-by {chosen.step} merges and sorts them"
                 )
-            return _read(inputs, files, options.changed(order_by=chosen.step), progress)
+            return _read(inputs, files, progress, options.changed(order_by=chosen.step), rate)
         for parser in extractor.parsers.values():
             parser.check_lists()
         prepared = builder.finish(extractor.tables)
@@ -103,11 +117,13 @@ def _read(inputs: list[Input], files: list[str], options: ReadOptions, progress:
     )
     reading = Reading(
         format=inputs[0].format,
-        files=files,
-        options=_as_json(options) | ({} if chosen.step else {"batch_size": batch_size}),
+        files=list(map(str, files)),
+        options=_as_json(options)
+        | ({} if chosen.step else {"batch_size": batch_size})
+        | ({"sample": rate} if rate else {}),
         left_out=chosen.left_out,
         notes=notes,
-        warnings=[*first.warnings, *_warnings(extractor, options)],
+        warnings=[*first.warnings, *_warnings(extractor)],
     )
     return Trace(
         **prepared,
@@ -115,16 +131,32 @@ def _read(inputs: list[Input], files: list[str], options: ReadOptions, progress:
         samples=None if chosen.table else cutter.samples,
         skipped_lookups=sum(parser.skipped for parser in extractor.parsers.values()),
         step_time_ms=first.step_time_ms,
+        batch_size=None if chosen.table and chosen.step else cutter.usual_size(),
     )
 
 
-def _unchanged(trace: Trace, options: ReadOptions) -> Trace:
-    if given := [f"--{name.replace('_', '-')}" for name in _as_json(options)]:
+def _from_prepared(trace: Trace, options: ReadOptions, rate: float | None) -> Trace:
+    fixed = _as_json(options)
+    if not (trace.sample and steps_in_batch(trace, options.batch_size) > 1):
+        fixed.pop("batch_size", None)
+    if given := [options.declared[name].flag for name in fixed]:
         raise InputError(
             f"the steps and keys of a prepared trace are fixed, so {', '.join(given)} cannot "
             "apply; convert the original again"
         )
-    return trace
+    return _at_rate(with_batch_size(trace, options.batch_size), rate)
+
+
+def _at_rate(trace: Trace, rate: float | None) -> Trace:
+    if rate is None or rate == trace.rate:
+        return trace
+    if trace.sample:
+        raise InputError(
+            f"the trace is already a sample of {trace.rate:g}; leave --sample out, or convert "
+            "the original again"
+        )
+    reading = replace(trace.reading, options=trace.reading.options | {"sample": rate})
+    return replace(sampled(trace, rate), reading=reading)
 
 
 def _as_json(options: ReadOptions) -> dict[str, Any]:
@@ -156,14 +188,12 @@ def _notes(extractor: Extractor, options: ReadOptions) -> Iterator[str]:
         yield f"sorted by {extractor.selection.order!r}"
 
 
-def _warnings(extractor: Extractor, options: ReadOptions) -> Iterator[str]:
+def _warnings(extractor: Extractor) -> Iterator[str]:
     if extractor.expanded:
         yield (
             f"Synthetic: --model expanded each sample from 26 lookups to MLPerf's "
             f"{sum(mlperf.MULTI_HOT_SIZES)}. The added rows are a hash of the real ones."
         )
-    if extractor.selection.step and options.batch_size:
-        yield f"--batch-size is not used: the column {extractor.selection.step!r} forms the steps."
     for parser in extractor.parsers.values():
         if parser.has_stray_text():
             yield (

@@ -3,7 +3,7 @@
 import json
 import struct
 import zipfile
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +11,16 @@ import numpy as np
 
 from sim.support.files import writing
 from sim.traces.formats.archive import parse_npy, zip_members
-from sim.traces.trace import Reading, Table, Trace
+from sim.traces.trace import Reading, Sample, Table, Trace
 from ssdcache.arrays import Array
 from ssdcache.errors import InputError
 from ssdcache.jit.decorators import kernel
 
-FORMAT = 1
+# A whole trace is still written as format 1. A reader of that must not take a sample for one.
+FORMAT = 2
 _MANIFEST = "ssdcache-trace.json"
 _ARRAYS = {"rows": "<u4", "counts": "<u4", "starts": "<i8", "keys": "<i8", "row_tables": "<u2"}
+_SAMPLE_ARRAYS = {"step_lookups": "<i8", "step_rows": "<i8", "table_uses": "<i8"}
 _SCALARS = ("samples", "skipped_lookups", "step_time_ms")
 _ALIGNMENT = 64
 # A local header, zip64's extra field, and the header of the one that pads.
@@ -27,19 +29,23 @@ _FIXED_HEADER_BYTES = 30 + 20 + 4
 
 def save_prepared(trace: Trace, path: Path) -> None:
     manifest = {
-        "format": FORMAT,
-        **{name: getattr(trace, name) for name in _SCALARS},
+        "format": FORMAT if trace.sample else 1,
+        **{name: getattr(trace, name) for name in (*_SCALARS, "batch_size")},
         "tables": [{k: v for k, v in asdict(t).items() if v is not None} for t in trace.tables],
         "reading": asdict(trace.reading),
     }
+    arrays = {name: np.asarray(getattr(trace, name), dtype) for name, dtype in _ARRAYS.items()}
+    if trace.sample:
+        manifest["sample"] = trace.rate
+        arrays |= {name: getattr(trace.sample, name) for name in _SAMPLE_ARRAYS}
     with writing(path) as draft, draft.open("wb") as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(manifest, indent=1))
-        for name, dtype in _ARRAYS.items():
+        for name, array in arrays.items():
             member = zipfile.ZipInfo(f"{name}.npy")
             padding = -(file.tell() + _FIXED_HEADER_BYTES + len(member.filename)) % _ALIGNMENT
             member.extra = struct.pack("<HH", 0xD935, padding) + bytes(padding)
             with archive.open(member, "w", force_zip64=True) as stream:
-                np.lib.format.write_array(stream, np.asarray(getattr(trace, name), dtype))
+                np.lib.format.write_array(stream, array)
 
 
 def is_prepared(path: Path) -> bool:
@@ -52,6 +58,13 @@ def is_prepared(path: Path) -> bool:
 def open_prepared(path: Path) -> Trace:
     with path.open("rb") as file:
         members = zip_members(file)
+
+    def arrays(dtypes: dict[str, str]) -> dict[str, Any]:
+        return {
+            name: parse_npy(members[f"{name}.npy"]).astype(dtype, casting="no", copy=False)
+            for name, dtype in dtypes.items()
+        }
+
     try:
         manifest = json.loads(members[_MANIFEST].tobytes())
         if manifest["format"] > FORMAT:
@@ -59,13 +72,13 @@ def open_prepared(path: Path) -> Trace:
                 f"it has format {manifest['format']}, and this ssdcache reads up to {FORMAT}; "
                 "upgrade ssdcache"
             )
-        arrays: dict[str, Any] = {
-            name: parse_npy(members[f"{name}.npy"]).astype(dtype, casting="no", copy=False)
-            for name, dtype in _ARRAYS.items()
-        }
         origin = Reading(**manifest["reading"])
         trace = Trace(
-            **arrays,
+            **arrays(_ARRAYS),
+            sample=Sample(rate=float(manifest["sample"]), **arrays(_SAMPLE_ARRAYS))
+            if manifest["format"] > 1
+            else None,
+            batch_size=manifest.get("batch_size", origin.options.get("batch_size")),
             **{name: manifest[name] for name in _SCALARS},
             tables=[Table(**table) for table in manifest["tables"]],
             reading=Reading(
@@ -80,6 +93,9 @@ def open_prepared(path: Path) -> Trace:
         raise InputError(f"it is not a whole prepared trace ({error!r})") from error
     if not _consistent(trace):
         raise InputError("its arrays contradict each other")
+    if "batch_size" not in manifest and not trace.batch_size and trace.samples:
+        size, left_over = divmod(trace.samples, trace.steps)
+        return replace(trace, batch_size=None if left_over else size)
     return trace
 
 
@@ -87,6 +103,12 @@ def _consistent(trace: Trace) -> bool:
     """Kernels do not check bounds, so a file that another program wrote must be checked here."""
     arrays = [getattr(trace, name) for name in _ARRAYS]
     if any(array.ndim != 1 or not len(array) for array in arrays):
+        return False
+    if (sample := trace.sample) and not (
+        0 < sample.rate < 1
+        and sample.step_lookups.shape == sample.step_rows.shape == (trace.steps,)
+        and sample.table_uses.shape == (len(trace.tables),)
+    ):
         return False
     return bool(
         trace.starts[0] == 0

@@ -30,7 +30,7 @@ _COMMANDS = {
     "job": "simulate t.parquet --ranks 2 --place hbm:0-1MiB:inf --details",
     "replay": "replay t.parquet --step-time 1us --device sata --verify --page-cache",
     "tune": "tune t.parquet --hit-rate 0.5 --export stats.json",
-    "no tuning": "tune t.parquet --hit-rate 0.999",
+    "no tuning": "tune t.parquet --hit-rate 0.999 --policy fbgemm,lru",
 }
 # A program that leaves an option out relies on its default.
 _DEFAULTS = re.compile(r"simulate\.runs\[\]\.config\.\w+")

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import sim
+from sim.traces.subset import subset
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 SSDCACHE = [sys.executable, "-m", "sim"]
@@ -45,3 +46,9 @@ def contents(trace):
 def zipf_ids(seed, samples, heights):
     random = np.random.default_rng(seed)
     return np.stack([(height ** random.random(samples)).astype(int) - 1 for height in heights], 1)
+
+
+def start_of(trace, steps):
+    """What a recording of only those steps would be."""
+    first = trace.first_steps(steps)
+    return subset(first, first.uses() > 0)

@@ -27,6 +27,7 @@ from sim.counting.driver import Counts
 from sim.counting.running import run_task
 from sim.counting.task import Task, task_of
 from sim.model import advice
+from sim.model.job import recorded_job
 from sim.model.summary import summarise
 from sim.model.sums import sum_up
 from sim.options import JobOptions, Replay, StoreOptions
@@ -43,6 +44,7 @@ from ssdcache.store.store import Store
 
 
 def replay_trace(trace: Trace, options: Replay) -> Result:
+    trace.require_whole("replay")
     sweep = Sweep(trace, options, options, JobOptions(ranks=1))
     setups = [replace(setup, store=tuning_of(setup, options)) for setup in sweep.setups()]
     replayer = _Replayer(sweep.traces, options)
@@ -163,7 +165,7 @@ class _Replayer:
         real |= {"elapsed_ms": played.elapsed_ms, "statistics_ms": played.statistics_ms}
         real["closing_flush_rows"] = played.closing_flush["rows_written"]
         amplification = real["write_amplification"] if real["store_rewritten"] else None
-        summary = summarise(trace, setup, [counts], amplification)
+        summary = summarise(trace, setup, recorded_job(setup, [counts]), amplification)
         totals = complete(summary.totals | real, "replay")
         details = {
             "basis": {
@@ -192,7 +194,7 @@ class _Replayer:
             config=config,
             totals=Figures(totals),
             steps=steps,
-            verdict=advice.verdict(totals, setup),
+            verdict=advice.verdict(summary._replace(totals=totals, details=details), setup),
             warnings=warnings,
             details=Figures(details),
         )

@@ -49,7 +49,7 @@ def plan_store(setup: Setup, options: StoreOptions) -> StorePlan:
     if len(setup.caches) > 1:
         raise InputError(
             f"{setup.stack.name} makes {len(setup.caches)} caches of these tables, and replay runs "
-            "one; choose one cache's tables with --columns, or simulate them all"
+            "one; give only one cache's tables, in both --columns and --tables, or simulate"
         )
     # Where the optimizer's state is not in the rows, SGD stands in for it.
     shape = RowShape(cache.shape.dim, cache.shape.dtype, setup.optimizer)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from sim.commands.tune.curves import HitRates
 from sim.commands.tune.settings import offload_stats
 from sim.commands.tune.torchrec_module import torchrec_module
 from sim.config.setup import Setup
@@ -14,14 +15,12 @@ from ssdcache.errors import InputError
 if TYPE_CHECKING:
     import pandas as pd
 
-# For each policy, points with `cache_rows` and `hit_rate`.
-HitRates = dict[str, list[dict[str, Any]]]
-
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Tuning:
     trace: Trace
     targets: dict[str, float]
+    minimize: str
     verdict: str
     recommendation: Run | None
     closest: Run | None
@@ -29,9 +28,17 @@ class Tuning:
     runs: list[Run]
     """The best for each stack, policy and prefetcher that was listed."""
     margins: dict[str, float | None]
+    """At the cautious end of any range."""
+    cost: dict[str, Any] | None
     settings: dict[str, Any] | None
     frontier: list[dict[str, Any]]
+    """The smallest L1 for each L2."""
+    trade_off: list[dict[str, Any]]
+    """The least HBM that meets the targets, for each device, number of drives and DRAM."""
     alternatives: list[dict[str, Any]]
+    remedies: list[dict[str, Any]]
+    """Where there is no recommendation: changes that would each bring one."""
+    warnings: list[str]
     ssd_needed: bool
     simulations: int
     """How many it took to find the recommendation, without the alternatives."""

@@ -1,151 +1,123 @@
-"""Finds the smallest L1 for one policy, prefetcher, L2 and placement."""
+"""Finds the smallest L1: first on a sample, which is quick, and then on the trace itself."""
 
 from bisect import bisect_left
-from collections import defaultdict
-from functools import cache, partial
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterable
+from typing import NamedTuple
 
-from sim.commands.simulate import predicted_run, tasks_of
-from sim.commands.tune.result import HitRates
-from sim.commands.tune.targets import Targets
+from sim.commands.tune.judge import Inquiry, Judge
+from sim.commands.tune.rungs import Rungs
+from sim.commands.tune.targets import Targets, Trial, wear_unknown
+from sim.config.curves import Curves
 from sim.config.setup import Setup
-from sim.config.sweep import Sweep, ladder
-from sim.counting.driver import Counts
+from sim.config.sharding import SubTraces
+from sim.config.sweep import Sweep
+from sim.counting.executors import local_threads
 from sim.counting.running import Executor
-from sim.counting.task import Task
-from sim.results import Run
-from sim.support.progress import Progress, silent
-from sim.support.ratios import complement
-from sim.support.units import in_bytes, in_rows
-from ssdcache.errors import Error
+from sim.options import Tune
+from sim.traces.sampling import thinned
 
 MOST_SIMULATIONS = 12
+_RUNGS_IN_A_QUARTER = 11
 
 
-class Trial(NamedTuple):
-    setup: Setup
-    run: Run
-    met: bool
+class Lead(NamedTuple):
+    """What the sample points to."""
 
-
-def smaller(rows: int, set_rows: int) -> int:
-    """2% or a set less, whichever is more, in whole sets. 0 if there is none."""
-    return max(min(rows * 98 // 100, rows - set_rows), 0) // set_rows * set_rows
-
-
-def narrowest(setup: Setup) -> int:
-    """L1 is searched in rows of this many bytes, which is all of them unless widths differ."""
-    return min((cache.row_bytes for cache in setup.caches), default=1)
-
-
-def l1_rows(setup: Setup) -> int:
-    return setup.l1.rows(narrowest(setup), 0)
-
-
-def resized(sweep: Sweep, setup: Setup, rows: int, **changes: Any) -> Setup:
-    mixed = narrowest(setup) < setup.widest.row_bytes
-    return sweep.changed(
-        setup, l1=in_bytes(rows * narrowest(setup)) if mixed else in_rows(rows), **changes
-    )
+    trial: Trial
+    lowest: int = 0  # the rung below which a smaller L1 would cost more
 
 
 class Search:
-    def __init__(
-        self, sweep: Sweep, targets: Targets, executor: Executor, progress: Progress
-    ) -> None:
-        self.simulations = 0
-        self._sweep = sweep
-        self._targets = targets
-        self._executor = executor
-        self._progress = progress
-        self._counted: dict[Task, Counts | Error] = {}
-        self._tried: list[tuple[Setup, float | None]] = []
+    def __init__(self, sweep: Sweep, targets: Targets, executor: Executor, options: Tune) -> None:
+        self.sweep = sweep
+        self.targets = targets
+        self.judge = self.scout = Judge(sweep.trace, targets, executor, options.progress)
+        self.guide = sweep.curves
+        if (sample := thinned(sweep.trace)) is not sweep.trace:
+            traces = SubTraces(sample)
+            self.scout = Judge(sweep.trace, targets, local_threads(traces, options))
+            self.guide = Curves(traces, sweep.run)
+        self._least = options.min_cache
+        self._rungs: dict[Hashable, Rungs] = {}
 
-    def trial(self, setup: Setup) -> Trial:
-        tasks = tasks_of(setup)
-        if isinstance(tasks, Error):
-            raise tasks
-        if new := [task for task in dict.fromkeys(tasks) if task not in self._counted]:
-            self._counted.update(zip(new, self._executor.run(new, silent), strict=True))
-            self.simulations += 1
-            self._progress("Simulating", self.simulations, None)
-        run = predicted_run(self._sweep.trace, setup, [self._counted[task] for task in tasks])
-        if run.error:
-            raise run.error
-        self._tried.append((setup, run.totals.hit_rate))
-        return Trial(setup, run, self._targets.met(setup, run))
+    def rungs(self, setup: Setup) -> Rungs:
+        key = setup.stack, setup.policy, setup.prefetch, setup.tiers, setup.job.hbm_budget
+        if key not in self._rungs:
+            self._rungs[key] = Rungs(self.sweep, self.guide, setup, self._least)
+        return self._rungs[key]
 
-    def tried(self, found: Setup) -> HitRates:
-        """What is known by now of setups like that one, and so costs no further simulation."""
-        uses = sum(self._sweep.curve(cache.trace).uses for cache in found.caches)
-        rows, enough = l1_rows(found), self._rows_of_trace(found)
-        curves: HitRates = defaultdict(list)
-        for size in ladder(min(rows // 4, enough // 16), max(enough, rows), 16):
-            setup = resized(self._sweep, found, size)
-            point = {
-                "cache_rows": setup.cache_rows,
-                "hit_rate": complement(self._misses(setup), uses),
-            }
-            curves["lru without lookahead"].append(point)
-        for setup, hit_rate in self._tried:
-            if (setup.stack, setup.prefetch, setup.tiers) == (
-                found.stack,
-                found.prefetch,
-                found.tiers,
+    def lead(self, setup: Setup) -> Inquiry[Lead]:
+        """For the scout. Where wear has a price, an L1 above the least may be the cheaper."""
+        rungs, targets = self.rungs(setup), self.targets
+        trial = yield from self._smallest(setup)
+        best, rung = Lead(trial), rungs.rung_of(trial.setup)
+        while (
+            targets.minimize == "cost"
+            and trial.met
+            and (rung := rung + _RUNGS_IN_A_QUARTER) < len(rungs)
+        ):
+            now, least = targets.cost(trial) or {}, targets.cost(best.trial) or {}
+            if not now["replacements"] or now["total"] - now["replacements"] > least["total"]:
+                break
+            [trial] = yield [rungs.at(setup, rung)]
+            if not wear_unknown(trial.setup, trial.run) and targets.order(trial) < targets.order(
+                best.trial
             ):
-                curves[setup.policy].append({"cache_rows": setup.cache_rows, "hit_rate": hit_rate})
-        return dict(curves)
+                best = Lead(trial, rung)
+        return best
 
-    def smallest_l1(self, setup: Setup) -> Trial:
+    def confirmed(self, tight: Iterable[Lead] = (), loose: Iterable[Lead] = ()) -> list[Trial]:
+        """On the trace itself. A loose answer meets the targets, but may be 5% too large."""
+        leads = [*((lead, True) for lead in tight), *((lead, False) for lead in loose)]
+        if self.scout is self.judge:
+            return [lead.trial for lead, _ in leads]
+        return self.judge.pursue(self._smallest(lead.trial.setup, lead, t) for lead, t in leads)
+
+    def _smallest(
+        self, setup: Setup, lead: Lead | None = None, tight: bool = True
+    ) -> Inquiry[Trial]:
         """The smallest size not known to miss a target, whose next smaller one is; or the largest.
 
         Each try is where LRU's miss curve, corrected by the last try, puts the answer. It is held
         near enough to the middle that halving could still finish within `MOST_SIMULATIONS`.
         """
-        sizes = self._sizes(setup)
-        sized = cache(partial(resized, self._sweep, setup))
-        uses = sum(self._sweep.curve(each.trace).uses for each in setup.caches)
-        wanted = uses * (1 - self._targets.least.get("hit_rate", 0.5))
+        rungs, targets = self.rungs(setup), self.targets
+        past_l2 = "hit_rate" not in targets.least
+
+        def rung_with(misses: float) -> int:
+            return bisect_left(
+                range(len(rungs)), -misses, key=lambda at: -rungs.lru_misses(setup, at, past_l2)
+            )
+
         tried: dict[int, Trial] = {}
-        too_small, enough = -1, len(sizes)
+        too_small, enough, strain_at_target = -1, len(rungs), 1.0
+        if lead is None:
+            uses = sum(self.guide.of(cache).uses for cache in setup.caches)
+            guess = rung_with(uses * (1 - targets.least.get("hit_rate", 0.5)))
+        else:
+            too_small, guess = lead.lowest - 1, rungs.rung_of(lead.trial.setup)
+            if guess > lead.lowest and lead.trial.met and past_l2:
+                strain_at_target = targets.strain(lead.trial)
+            guess += guess > lead.lowest and not tight
         while enough - too_small > 1:
-            guess = bisect_left(sizes, -wanted, key=lambda size: -self._misses(sized(size)))
             reach = max(
                 2 ** max(MOST_SIMULATIONS - 1 - len(tried), 0), (enough - too_small + 1) // 2
             )
             at = min(max(guess, too_small + 1, enough - reach), enough - 1, too_small + reach)
-            trial = tried[at] = self.trial(sized(sizes[at]))
-            too_small, enough = (at, enough) if self._targets.short(trial.run) else (too_small, at)
-            wanted = self._misses(trial.setup) / max(
-                self._targets.strain(trial.setup, trial.run), 1e-9
-            )
-        found = tried[min(enough, len(sizes) - 1)]
+            # A lead is often right, and then both of these are needed.
+            batch = [at, at - 1] if lead and tight and at - 1 > too_small else [at]
+            trials = yield [rungs.at(setup, rung) for rung in batch]
+            for at, trial in zip(batch, trials, strict=True):
+                tried[at] = trial
+                if targets.short(trial.run):
+                    too_small = at
+                    break
+                enough = at
+            strain = max(targets.strain(trial) / max(strain_at_target, 1e-9), 1e-9)
+            guess = rung_with(rungs.lru_misses(setup, at, past_l2) / strain)
+            if not tight and trial.met and guess >= enough - 2:
+                break
+            guess += not tight
+        found, below = tried[min(enough, len(rungs) - 1)], tried.get(too_small)
         # Where the first size that is enough fails for being too large, the one below came closer.
-        return found if found.met or too_small < 0 else tried[too_small]
-
-    def _misses(self, setup: Setup) -> int:
-        return sum(self._sweep.curve(each.trace).misses(each.cache_rows) for each in setup.caches)
-
-    def _rows_of_trace(self, setup: Setup) -> int:
-        return setup.most_on_a_rank(lambda c: c.trace.distinct_rows * c.row_bytes) // narrowest(
-            setup
-        )
-
-    def _sizes(self, setup: Setup) -> list[int]:
-        """Ascending, each the `smaller` of the next."""
-        set_rows, largest = setup.spec.set_rows, self._rows_of_trace(setup)
-        if set_rows > 1:  # Rows fall unevenly on sets, so holding them all takes room to spare.
-            largest += largest + setup.most_on_a_rank(
-                lambda c: set_rows * c.row_bytes
-            ) // narrowest(setup)
-        if (budget := setup.job.hbm_budget) is not None:
-            fitting = bisect_left(
-                range(1, largest + 1),
-                True,
-                key=lambda rows: resized(self._sweep, setup, rows).least_memory("hbm") > budget,
-            )
-            largest = min(largest, fitting)
-        sizes = [setup.spec.capacity(largest)]
-        while below := smaller(sizes[-1], set_rows):
-            sizes.append(below)
-        return sizes[::-1]
+        return found if found.met or not below else min(found, below, key=targets.order)

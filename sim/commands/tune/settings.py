@@ -45,8 +45,13 @@ def offload_stats(trace: Trace) -> dict[str, dict[str, Any]]:
         height, reuses = max(table.height, 1), curve.depths.counts[1:]
         wanted = max(_BINS_FOR_THE_TRACE * height // max(table.distinct_rows, 1), _FEWEST_BINS)
         bins = min(height, wanted, _MOST_BINS)
-        counts = np.bincount(np.arange(len(reuses)) * bins // height, reuses, bins).astype(np.int64)
-        counts[-1] += curve.depths.counts[0]
+        depths = np.minimum(np.arange(len(reuses)) / trace.rate, height - 1).astype(np.int64)
+        counts = np.rint(np.bincount(depths * bins // height, reuses, bins) / trace.rate).astype(
+            np.int64
+        )
+        counts[-1] += round(curve.depths.counts[0] / trace.rate)
+        # A sample's luck with hot rows is made good where they lie.
+        counts[0] = max(counts[0] + curve.uses - counts.sum(), 0)
         miss_rates = 1 - np.cumsum(counts) / counts.sum() if counts.any() else np.ones(1)
         tables[table.name] = {
             "cacheability": float(miss_rates.mean()),

@@ -1,103 +1,151 @@
 """The outcome of tuning, in words."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
-from sim.commands.tune.search import Trial
-from sim.commands.tune.targets import Targets
+from sim.commands.tune.alternatives import Change
+from sim.commands.tune.search import Search
+from sim.commands.tune.targets import SPOKEN, Targets, Trial, cautious, wear_unknown
 from sim.config.sweep import Sweep
+from sim.model.scope import range_of, scope
 from sim.model.sums import MIN_STEADY_STEPS
+from sim.model.wear import DAYS_PER_YEAR
 from sim.support.ratios import complement
-from sim.support.units import counted, show_bytes, show_share
+from sim.support.units import counted, show_bytes, show_days, show_money, show_share
 from sim.totals import show
 
 
-def verdict(sweep: Sweep, best: Trial, targets: Targets) -> str:
-    setup, totals = best.setup, best.run.totals
-    if not best.met:
-        return f"Nothing reaches {targets}: {'; '.join(_reasons(best, targets))}."
-    caches = setup.most_on_a_rank(lambda cache: 1)
-    parts = [
-        f"an L1 of {counted(setup.cache_rows, 'row')}" + (f" in {caches} caches" * (caches > 1))
-    ]
-    parts += [f"an L2 of {setup.l2_rows:,} rows"] * bool(setup.l2_rows)
-    parts += [counted(setup.drives, "drive")] * bool(setup.drives)
-    hardware = " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
-    named = f"{setup.stack.name} with " if "stack" in sweep.run.given() else ""
-    per_rank = " a rank" if setup.ranks > 1 else ""
-    return (
-        f"For {targets}: {named}{hardware}, {'using' if named else 'with'} {setup.policy} and "
-        f"{setup.prefetch.name}. That takes {show_bytes(totals.hbm_bytes)} of HBM{per_rank} in "
-        "all, "
-        f"and {show_bytes(totals.dram_bytes)} of DRAM."
+def verdict(search: Search, best: Trial, remedies: Sequence[Change]) -> str:
+    setup, run, targets = best.setup, best.run, search.targets
+    opening = scope(run.totals, run.details, setup.step_time_ms)
+    goal = (
+        f"{targets}{', at the cautious end of the range' * bool(range_of(run.details, 'hit_rate'))}"
     )
+    if best.met:
+        return f"{opening} For {goal}: {_recommendation(search, best)}".lstrip()
+    sentences = [opening, f"Nothing reaches {goal}: {'; '.join(_reasons(best, targets))}."]
+    if remedies:
+        sentences.append(f"It would with {', or with '.join(change for change, _ in remedies)}.")
+    elif (short := targets.short(run)) and not targets.obstacles(setup, run):
+        reached = " and ".join(f"{SPOKEN[n]} {show(n, cautious(run, n))}" for n in short)
+        sentences.append(
+            f"No more of any one resource would reach it: ask for less than {reached}."
+        )
+    return " ".join(filter(None, sentences))
+
+
+def warnings(search: Search, best: Trial) -> Iterator[str]:
+    setup, run, targets = best.setup, best.run, search.targets
+    yield from run.warnings
+    rungs, life = search.rungs(setup), cautious(run, "ssd_life_days")
+    if best.met and rungs.sampling_binds and rungs.rung_of(setup) == 0:
+        yield "A smaller L1 may do, but is too small for this sample. Raise --sample to see."
+    warranty = (setup.device.warranty_years or 0) * DAYS_PER_YEAR
+    if (
+        best.met
+        and life
+        and life < warranty
+        and not (targets.prices or "ssd_life_days" in targets.least)
+    ):
+        yield f"Wear was no target, and the drives may last only {show_days(life)}; see --ssd-life."
+    if targets.prices and wear_unknown(setup, run):
+        yield "The cost has no replacements, since the drives' life is not known."
 
 
 def ssd_needed(sweep: Sweep, best: Trial) -> tuple[bool, str]:
-    """Whether the tables have to be offloaded at all and, if not, why not."""
+    """Whether the tables have to be offloaded to drives at all and, if not, why not."""
     setup = best.setup
-    sizes = [0] * setup.ranks
+    by_rank: Counter[int] = Counter()
+    by_host: Counter[int] = Counter()
     for cache in (*setup.caches, *setup.resident):
-        sizes[cache.rank] += sum(part.rows * part.row_bytes for part in cache.parts)
-    per_host = setup.ranks_per_host
-    host_bytes = max(sum(sizes[at : at + per_host]) for at in range(0, len(sizes), per_host))
-    tables = "the tables" if sweep.trace.declared_rows else "the rows of this trace"
+        size = sum(
+            p.rows * setup.stack.resident_row_bytes(p.shape, setup.optimizer) for p in cache.parts
+        )
+        by_rank[cache.rank] += size
+        by_host[cache.rank // setup.ranks_per_host] += size
+    hbm, dram = max(by_rank.values()), max(by_host.values())
+    tables = (
+        "the tables"
+        if sweep.trace.declared_rows
+        else f"the rows of this {'job' if setup.job_steps else 'trace'}"
+    )
     if not any(tier.on_drive for tier in setup.tiers):
-        return False, "No SSD is needed: every table is placed in memory."
-    if max(sizes) <= max(setup.job.hbm_budget or 0, best.met * best.run.totals.hbm_bytes):
-        return (
-            False,
-            f"No SSD is needed: {tables} fit in {show_bytes(max(sizes))} of HBM (--place hbm:inf).",
-        )
-    if host_bytes <= (setup.job.dram_budget or 0):
+        if "dram" in setup.over_budget(best.run.totals):
+            return True, "Within that DRAM, the tables need an SSD."
+        return False, "No SSD is needed: every table is placed in memory." * best.met
+    instead = "No SSD is needed if, instead, you keep"
+    if hbm <= max(setup.job.hbm_budget or 0, best.met * best.run.totals.hbm_bytes):
+        return False, f"{instead} {tables} in {show_bytes(hbm)} of HBM (--place hbm:inf)."
+    if dram <= (setup.job.dram_budget or 0):
         way = "--stack torchrec-uvm" if setup.stack.kernel else "--place dram:inf"
-        return (
-            False,
-            f"No SSD is needed: {tables} fit in {show_bytes(host_bytes)} of DRAM ({way}).",
-        )
+        return False, f"{instead} {tables} in {show_bytes(dram)} of DRAM ({way})."
     return True, ""
 
 
+def _recommendation(search: Search, best: Trial) -> str:
+    setup, totals = best.setup, best.run.totals
+    caches = setup.most_on_a_rank(lambda cache: 1)
+    parts = [f"an L1 of {counted(setup.cache_rows, 'row')}" + f" in {caches} caches" * (caches > 1)]
+    parts += [f"an L2 of {setup.l2_rows:,} rows"] * bool(setup.l2_rows)
+    parts += [counted(setup.drives, f"{setup.device.name} drive")] * bool(setup.drives)
+    hardware = " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
+    named = f"{setup.stack.name} with " if "stack" in setup.run.given() else ""
+    per_rank = " a rank" if setup.ranks > 1 else ""
+    words = (
+        f"{named}{hardware}, {'using' if named else 'with'} {setup.policy} and "
+        f"{setup.prefetch.name}. That takes {show_bytes(totals.hbm_bytes)} of HBM{per_rank} in "
+        f"all, and {show_bytes(totals.dram_bytes)} of DRAM."
+    )
+    if cost := search.targets.cost(best):
+        words += (
+            f" It costs {show_money(cost['total'], cost['currency'])} over {cost['years']:g} "
+            f"years, at {'assumed' if cost['basis'] == 'assumed' else 'your'} prices."
+        )
+    rungs = search.rungs(setup)
+    if setup.caches and rungs.rung_of(setup) == 0 and rungs.holds_just_the_steps:
+        words += " That L1 just holds the steps in flight, which is all that it takes."
+    return words
+
+
 def _reasons(closest: Trial, targets: Targets) -> Iterator[str]:
-    setup, totals, short = closest.setup, closest.run.totals, targets.short(closest.run)
+    setup, run, short = closest.setup, closest.run, targets.short(closest.run)
+    totals = run.totals
     for name in setup.over_budget(totals):
         yield (
             f"the closest setup needs {show_bytes(totals[f'{name}_bytes'])} "
             f"of {name.upper()}, over the budget"
         )
+    if (needed := setup.drives_for_store(run.details.get("forecast"))) > setup.drives_in_use:
+        yield f"the store fills {counted(needed, 'drive')}, and it can use {setup.drives_in_use}"
     within = "within the budget " if setup.job.hbm_budget is not None else ""
     if "hit_rate" in short:
         cap = complement(totals.cold_misses, totals.unique_indices) or 0
         if cap < targets.least["hit_rate"]:
             yield f"cold misses cap the hit rate at {show_share(cap)}"
         else:
-            yield f"the best hit rate {within}is {show_share(totals.hit_rate)}"
+            yield f"the best hit rate {within}is {show_share(cautious(run, 'hit_rate'))}"
     if "offload_efficiency" in short:
-        saturated = (
-            totals.prefetch_duration_ms + totals.write_duration_ms
-            > totals.steps * setup.step_time_ms
-        )
-        if saturated and totals.limited_by == "queue depth":
-            cause = f"too few reads are in flight ({setup.stack.deeper_reads} would help)"
-        elif saturated and totals.limited_by not in ("link", "host CPU"):
-            cause = f"the drive is saturated ({totals.limited_by})"
-        elif saturated:
-            cause = f"the {totals.limited_by} is saturated"
-        else:
-            cause = "the lookahead is too short to hide the reads"
-        yield f"{cause}, and the best efficiency {within}is {show_share(totals.offload_efficiency)}"
+        best = show_share(cautious(run, "offload_efficiency"))
+        yield f"{_bottleneck(closest)}, and the best efficiency {within}is {best}"
     if "ssd_life_days" in short:
-        life = show("ssd_life_days", totals.ssd_life_days)
-        yield (
-            f"the drive lasts {life} at the largest size {within}that this trace can "
-            "fill and turn over"
-        )
-    if targets.life_unknown(setup, closest.run):
-        if totals.steady_steps < MIN_STEADY_STEPS:
-            yield (
-                "the trace is too short to estimate wear, which needs "
-                f"{MIN_STEADY_STEPS} steady steps"
-            )
+        limit = "" if setup.job_steps else "that this trace can fill and turn over"
+        life = show_days(cautious(run, "ssd_life_days"))
+        yield f"the drive lasts {life} at the largest size {within}{limit}".rstrip()
+    if targets.life_unknown(setup, run):
+        if totals.written_bytes_per_day is None:
+            yield f"wear cannot be told from fewer than {MIN_STEADY_STEPS} steady steps"
         else:
-            yield (
-                "the device profile lacks capacity, dwpd or warranty_years, so its life is unknown"
-            )
+            yield "without capacity, dwpd and warranty_years in the profile, the life is unknown"
+
+
+def _bottleneck(trial: Trial) -> str:
+    setup, totals = trial.setup, trial.run.totals
+    busy_ms = totals.prefetch_duration_ms + totals.write_duration_ms
+    if busy_ms <= totals.steps * setup.step_time_ms:
+        return "steps wait for reads that the lookahead does not hide"
+    return {
+        "queue depth": "too few reads are in flight",
+        "shard threads": "the shards' threads are saturated",
+        "link": "the link is saturated",
+        "host CPU": "the host CPU is saturated",
+    }.get(totals.limited_by, f"the drive is saturated ({totals.limited_by})")

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable, Iterator, Sequence
 from decimal import Decimal
+from types import MappingProxyType
 from typing import Any
 
 from sim.config.cache import Cache, Part
@@ -10,7 +11,6 @@ from sim.config.device import Device
 from sim.config.sharing import WAYS
 from sim.config.sizes import TableShape
 from sim.config.stacks.stack import Choices, Components, Io, Peaks, Stack, by_size
-from ssdcache.planner.policies import POLICIES
 from ssdcache.rows.shape import ELEMENT_BYTES, TAG_BYTES
 from ssdcache.store.settings import StoreSettings
 
@@ -29,7 +29,7 @@ class Ssdcache(Stack):
     name = "ssdcache"
     basis = "Counters are exact; memory is computed, and write amplification measured on our store."
     ignores = ("io_uring", "backward_time")
-    deeper_reads = "a larger --queue-depth"
+    remedies = MappingProxyType({"queue depth": "a larger --queue-depth"})
 
     def row_bytes(self, shape: TableShape, optimizer: str) -> int:
         return shape.bytes_with_state(optimizer)
@@ -48,7 +48,7 @@ class Ssdcache(Stack):
         return size_bytes // row_bytes
 
     def refusals(self, parts: Sequence[Part], choices: Choices) -> Iterator[str]:
-        if choices.policy not in POLICIES:
+        if choices.policy not in self.policies:
             yield f"has no policy {choices.policy}, which is that of --stack torchrec-uvm"
         for dtype in sorted({part.shape.dtype for part in parts} - ELEMENT_BYTES.keys()):
             yield f"has no {dtype} rows; it holds {', '.join(ELEMENT_BYTES)}"

@@ -13,7 +13,7 @@ from sim.config.device import Device
 from sim.config.prefetchers import Prefetch
 from sim.config.sizes import TableShape
 from sim.options import JobOptions, RunOptions
-from ssdcache.planner.policies import PolicySpec
+from ssdcache.planner.policies import POLICIES, PolicySpec
 from ssdcache.store.settings import StoreSettings
 
 Components = dict[str, int]
@@ -49,7 +49,7 @@ class Choices:
         """A lazy store has only the rows that the job comes to."""
         rows = cache.rows_on_drive
         if self.run.init == "lazy":
-            rows = min(rows, cache.trace.distinct_rows)
+            rows = min(rows, cache.used_rows)
         return self.store.size_bytes or rows * cache.row_bytes
 
 
@@ -77,6 +77,7 @@ class Stack(ABC):
     basis: str
     """In a sentence: what of it is exact, measured, or only read from source."""
     optimizer = "sgd"
+    policies: Sequence[str] = tuple(POLICIES)
     load_factor: Decimal | None = None  # its default size, if the heights are declared
     tiers: tuple[str, ...] = ()  # the default first; empty for all
     ignores: tuple[str, ...] = ()
@@ -87,7 +88,8 @@ class Stack(ABC):
     waits_in_backward = False
     """Each embedding backward waits for the next step's prefetch."""
     l2_granule_bytes = 0  # L2's size is a multiple of this; 0 if any will do
-    deeper_reads = "--queue-depth"  # what gives it more reads in flight
+    remedies: Mapping[str, str] = {}
+    """For each limit that a setting lifts, that setting."""
     fbgemm_class = "SSDTableBatchedEmbeddingBags"
     kernel: str | None = None  # TorchRec's name for it
 
@@ -96,6 +98,10 @@ class Stack(ABC):
 
     @abstractmethod
     def row_bytes(self, shape: TableShape, optimizer: str) -> int: ...
+
+    def resident_row_bytes(self, shape: TableShape, optimizer: str) -> int:
+        """Of a table that lies wholly in one memory, with the optimizer's state."""
+        return self.row_bytes(shape, optimizer)
 
     @abstractmethod
     def cache_key(self, shape: TableShape, choices: Choices) -> Hashable:
@@ -108,6 +114,10 @@ class Stack(ABC):
     def rows_built(self, rows: int, unit: Sequence[Cache], choices: Choices) -> list[int]:
         """What caches that share one setting get, when that setting aims at `rows`."""
         return [rows and choices.spec.capacity(rows)] * len(unit)
+
+    def most_rows(self, cache: Cache) -> int:
+        """The largest that its settings can build."""
+        return 2**62
 
     def l2_row_bytes(self, row_bytes: int) -> int | None:
         """What a row takes in L2; None if there is no L2."""

@@ -21,6 +21,11 @@ class TorchRec(Stack):
         """The optimizer's state lies apart from the rows."""
         return shape.weight_bytes
 
+    def resident_row_bytes(self, shape: TableShape, optimizer: str) -> int:
+        state = OPTIMIZERS[optimizer]
+        floats = state.row_floats + state.element_floats * shape.dim
+        return shape.weight_bytes + 4 * floats * (shape.dtype in TRAINED_DTYPES)
+
     def cache_key(self, shape: TableShape, choices: Choices) -> Hashable:
         return shape
 

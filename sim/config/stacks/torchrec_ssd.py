@@ -9,7 +9,6 @@ from sim.config.device import Device
 from sim.config.sharing import WAYS
 from sim.config.stacks.stack import Choices, Components, Io, Peaks, by_size
 from sim.config.stacks.torchrec import TRAINED_DTYPES, TorchRec, state_bytes, tag_bytes
-from ssdcache.planner.policies import POLICIES
 from ssdcache.store.settings import FbgemmStoreSettings, StoreSettings
 
 _OPTIMIZERS = ("rowwise_adagrad", "partial_rowwise_adam", "adam")
@@ -35,7 +34,7 @@ class TorchRecSsd(TorchRec):
     optimizer = "rowwise_adagrad"
     tiers = ("ssd", "hbm")
     l2_granule_bytes = 2**30
-    deeper_reads = "more --shards"
+    remedies = dict.fromkeys(("queue depth", "shard threads"), "more --shards")
     kernel = "key_value"
 
     def rows_at(self, factor: Decimal, cache: Cache, job: Sequence[Cache]) -> int:
@@ -59,7 +58,7 @@ class TorchRecSsd(TorchRec):
             )
         for dtype in sorted({part.shape.dtype for part in parts} - set(TRAINED_DTYPES)):
             yield f"has no {dtype} rows: FBGEMM's SSD class takes fp32 and fp16"
-        if choices.policy not in POLICIES:
+        if choices.policy not in self.policies:
             yield f"has no policy {choices.policy}: only FBGEMM's UVM cache has LFU"
         if choices.run.l2_write_back == "dirty":
             yield "has no --l2-write-back dirty: its L2 keeps no dirty bit, and writes every victim"
@@ -70,6 +69,10 @@ class TorchRecSsd(TorchRec):
 
     def warnings(self, caches: Sequence[Cache], choices: Choices) -> Iterator[str]:
         yield from super().warnings(caches, choices)
+        if choices.run.queue_depth and choices.run.io_uring is not None:
+            yield "--queue-depth sets the reads in flight, so --io-uring changes nothing."
+        if choices.run.mode == "infer" and any(cache.l2_rows for cache in caches):
+            yield "FBGEMM's L2 writes every victim, even a row that inference has only read."
         if choices.run.load_factor:
             yield (
                 "TorchRec ignores a load factor for SSD tables, and uses 0.2. To build these "

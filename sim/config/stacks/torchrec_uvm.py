@@ -9,15 +9,16 @@ from sim.config.sharing import WAYS
 from sim.config.sizes import TableShape
 from sim.config.stacks.stack import Choices, Components, Peaks
 from sim.config.stacks.torchrec import TRAINED_DTYPES, TorchRec, state_bytes, tag_bytes
-from ssdcache.planner.policies import FBGEMM_LFU
+from ssdcache.planner.policies import FBGEMM_LFU, SIMULATED
 
 
 class TorchRecUvm(TorchRec):
     name = "torchrec-uvm"
     basis = (
-        "Caches and counters are exact; memory, link traffic and the timeline are only read from "
+        "Caches, counters and HBM are exact; link traffic and the timeline are only read from "
         "FBGEMM's source."
     )
+    policies = tuple(SIMULATED)
     tiers = ("dram", "hbm")
     ignores = ("l2", "l2_write_back", "init", "drives", "shards", "io_uring", "queue_depth")
     has_drive = False
@@ -32,8 +33,12 @@ class TorchRecUvm(TorchRec):
         return _rows_at(float(factor), cache.height)
 
     def rows_built(self, rows: int, unit: Sequence[Cache], choices: Choices) -> list[int]:
-        factor = _load_factor(max(rows // WAYS, 1) * WAYS, unit)
-        return [rows and _rows_at(factor, cache.height) for cache in unit]
+        wanted = min(max(rows // WAYS, 1) * WAYS, max(map(self.most_rows, unit)))
+        return [rows and _rows_at(_load_factor(wanted, unit), cache.height) for cache in unit]
+
+    def most_rows(self, cache: Cache) -> int:
+        """TorchRec's planner takes only load factors below 1."""
+        return _rows_at(1, max(cache.height, cache.rows) - 1)
 
     def refusals(self, parts: Sequence[Part], choices: Choices) -> Iterator[str]:
         yield from super().refusals(parts, choices)
@@ -51,7 +56,8 @@ class TorchRecUvm(TorchRec):
     def gaps(self, caches: Sequence[Cache], choices: Choices) -> list[str]:
         quantised = any(cache.shape.dtype not in TRAINED_DTYPES for cache in caches)
         kernel = ["quantised rows in this kernel (quant_uvm_caching has them)"] * quantised
-        return super().gaps(caches, choices) + kernel
+        whole = any(cache.cache_rows > _rows_at(1, cache.height - 1) for cache in caches)
+        return super().gaps(caches, choices) + kernel + ["a load factor of 1 or more"] * whole
 
     def memory(self, cache: Cache, choices: Choices, peaks: Peaks) -> dict[str, Components]:
         rows, lfu = cache.cache_rows, choices.policy == FBGEMM_LFU.name
@@ -95,12 +101,15 @@ def _load_factor(rows: int, unit: Sequence[Cache]) -> float:
     """The shortest factor that gives the tallest cache `rows`, whatever TorchRec's mean rounds."""
     heights = [cache.height for cache in unit]
     tallest = max(*heights, 1)
+    # Any count in the last set builds it, so aim at the middle of those below the height.
+    fewest = 0 if rows == WAYS else rows - WAYS + 1
+    aim = min(rows - WAYS / 2, (fewest + tallest) / 2 if fewest < tallest else rows)
     for digits in range(1, 18):
-        factor = float(f"{(rows - WAYS / 2) / tallest:.{digits}g}")
+        factor = float(f"{aim / tallest:.{digits}g}")
         low, high = (
             [_rows_at(factor * error, h) for h in heights] for error in (1 - 1e-12, 1 + 1e-12)
         )
-        if low == high and _rows_at(factor, tallest) == rows:
+        if low == high and _rows_at(factor, tallest) == rows and (factor < 1) == (aim < tallest):
             break
     return factor
 

@@ -35,6 +35,7 @@ def open_sheet(path: Path, options: ReadOptions) -> Sheet:
 
 def save_oracle_general(trace: Trace, path: Path) -> None:
     """Each step's distinct rows, by key, with the step as their time and a size of 1."""
+    trace.require_whole("oracle-general, which cannot mark a sample,")
     next_requests = scratch_zeros(len(trace.rows), np.int64)
     _find_next_requests(trace.rows, np.full(trace.distinct_rows, -1), next_requests)
     with writing(path) as draft, draft.open("wb") as file:

@@ -1,12 +1,15 @@
 """Regroups blocks of samples into chunks of whole steps."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from sim.traces.prepare.block import Block, Chunk, Steps
 from ssdcache.arrays import Array
+
+# Epochs end in a short batch, so not every step need have the batch size.
+_USUAL = 0.75
 
 
 class StepCutter:
@@ -16,6 +19,8 @@ class StepCutter:
         self.samples = 0
         self.labels: list[Array] = []  # one for each step
         self._batch_size = batch_size
+        self._sizes: Counter[int] = Counter()  # of the steps that have ended
+        self._ended_at = 0
         self._steps_left = max_steps or 2**63
         self._open: defaultdict[str, list[Array]] = defaultdict(list)  # the unfinished step
 
@@ -23,6 +28,10 @@ class StepCutter:
         for block in blocks:
             ends = self._step_ends(block)[: self._steps_left]
             self._steps_left -= len(ends)
+            if len(ends) and self.labels:
+                sizes = np.diff(self.samples + ends, prepend=self._ended_at)
+                self._sizes.update(dict(zip(*np.unique(sizes, return_counts=True), strict=True)))
+                self._ended_at = self.samples + int(ends[-1])
             self.samples += block.samples if self._steps_left else int(ends[-1])
             if len(ends):
                 yield self._close(block, ends)
@@ -33,6 +42,13 @@ class StepCutter:
                 return
         if self.samples:
             yield self._close(Block(0, {}, None), np.zeros(1, np.int64))
+
+    def usual_size(self) -> int | None:
+        """The samples in a step, unless the steps have no common size."""
+        if not self.labels:
+            return self._batch_size
+        size, steps = (self._sizes or Counter([self.samples])).most_common(1)[0]
+        return int(size) if steps >= _USUAL * self._sizes.total() else None
 
     def _step_ends(self, block: Block) -> Array:
         """The samples of the block before which a step ends."""

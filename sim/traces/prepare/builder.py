@@ -11,6 +11,7 @@ from sim.support.scratch import Spool
 from sim.tables import TableSpec
 from sim.traces.prepare.block import Chunk, Steps
 from sim.traces.prepare.numbering import Deduplicated, Numbering
+from sim.traces.sampling import Sieve
 from sim.traces.trace import Table
 from ssdcache.arrays import Array
 from ssdcache.errors import InputError
@@ -20,7 +21,8 @@ NUMERIC_LIMIT = 2**40
 
 
 class TraceBuilder:
-    def __init__(self) -> None:
+    def __init__(self, sample_rate: float | None = None) -> None:
+        self._sieve = Sieve(sample_rate) if sample_rate else None
         self._numberings: defaultdict[str, Numbering] = defaultdict(Numbering)
         self._rows, self._counts = Spool(np.uint32), Spool(np.uint32)
         self._starts = Spool(np.int64)
@@ -36,14 +38,18 @@ class TraceBuilder:
             raise InputError(f"a trace may have at most {MAX_STEPS:,} steps; raise --batch-size")
         parts = []
         sizes = np.zeros(chunk.steps, np.int64)
-        for table in tables:
-            features = [chunk.features[name] for name in table.features if name in chunk.features]
-            if features:
-                numbering = self._numberings[table.name]
-                known = numbering.distinct
-                parts.append(numbering.deduplicate(_merge(features), self._distinct))
-                self._distinct += numbering.distinct - known
-                sizes += np.diff(parts[-1].bounds)
+        merged = {
+            table.name: _merge(features)
+            for table in tables
+            if (features := [chunk.features[f] for f in table.features if f in chunk.features])
+        }
+        kept = self._sieve.sift(chunk.steps, merged) if self._sieve else merged.values()
+        for name, steps in zip(merged, kept, strict=True):
+            numbering = self._numberings[name]
+            known = numbering.distinct
+            parts.append(numbering.deduplicate(Steps(*steps), self._distinct))
+            self._distinct += numbering.distinct - known
+            sizes += np.diff(parts[-1].bounds)
         ends = np.cumsum(sizes)
         rows, counts = np.empty(ends[-1], np.uint32), np.empty(ends[-1], np.uint32)
         cursors = ends - sizes
@@ -57,14 +63,19 @@ class TraceBuilder:
         """The trace's arrays and tables. Keys can be given only now that the heights are known."""
         keys = np.empty(self._distinct, np.int64)
         row_tables = np.empty(self._distinct, np.uint16)
-        tables, base = [], 0
+        tables, base, sieve = [], 0, self._sieve
         for number, spec in enumerate(specs):
             numbering = self._numberings[spec.name]
             rows, ids = numbering.finish()
             lowest, highest = int(ids.min(initial=0)), int(ids.max(initial=-1))
+            if sieve:
+                lowest, highest = sieve.bounds.get(spec.name, (lowest, highest))
             numeric = spec.height is not None or (lowest >= 0 and highest < NUMERIC_LIMIT)
             if not numeric:
-                rows, ids = np.sort(rows), np.arange(len(rows))
+                # A sampled row leaves room for those that it stands for.
+                spacing = 1 / sieve.rate if sieve else 1
+                rows, ids = np.sort(rows), (np.arange(len(rows)) * spacing).astype(np.int64)
+                highest = max(round(len(rows) * spacing), 1) - 1
             keys[rows], row_tables[rows] = base + ids, number
             tables.append(
                 Table(
@@ -72,7 +83,7 @@ class TraceBuilder:
                     features=list(spec.features),
                     lookups=numbering.lookups,
                     distinct_rows=len(rows),
-                    height=spec.height or (highest + 1 if numeric else len(rows)),
+                    height=spec.height or highest + 1,
                     height_declared=spec.height is not None,
                     numeric=numeric,
                     dim=spec.dim,
@@ -88,7 +99,7 @@ class TraceBuilder:
             "starts": self._starts.finish(),
             "keys": keys,
             "row_tables": row_tables,
-            "tables": tables,
+            **(sieve.finish(tables) if sieve else {"tables": tables}),
         }
 
 

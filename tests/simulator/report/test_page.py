@@ -53,8 +53,8 @@ def shown(browser, cli, tmp_path):
         ),
         ("mrc", ["miss curve", "largest tables"]),
         (
-            "tune --efficiency 0.9 --step-time 4ms --dram-budget 20MiB",
-            ["Miss curves", "for each L2"],
+            "tune --efficiency 0.9 --step-time 1ms --dram-budget 20MiB --job-steps 5000",
+            ["Miss curves", "least HBM", "whole job"],
         ),
         ("inspect", ["by table", "Skew"]),
     ],

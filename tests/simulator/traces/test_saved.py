@@ -21,8 +21,8 @@ def test_a_prepared_trace_is_the_same_and_is_fixed(tmp_path):
     assert contents(opened) == contents(original) and opened.tables == original.tables
     assert opened.rows.ctypes.data % 64 == 0 and not opened.rows.flags.owndata
     assert np.array_equal(np.load(tmp_path / "t")["keys"], original.keys)
-    with pytest.raises(InputError, match="--batch-size cannot apply"):
-        sim.simulate(tmp_path / "t", batch_size=10)
+    with pytest.raises(InputError, match="--max-steps cannot apply"):
+        sim.simulate(tmp_path / "t", max_steps=10)
     with pytest.raises(InputError, match="one of the inputs"):
         sim.convert(tmp_path / "t", tmp_path / "t")
     damaged = bytearray((tmp_path / "t").read_bytes())

@@ -1,0 +1,68 @@
+"""Whole jobs to hold forecasts against: generated under many laws, and real."""
+
+from pathlib import Path
+
+import numpy as np
+
+import sim
+from sim.options import GenerateOptions
+from sim.traces.synthetic.workloads import workload_of
+
+STEPS, BATCH_SIZE = 2048, 1024
+LOOKUPS = STEPS * BATCH_SIZE
+
+
+def generated(seed=0):
+    """Stationary laws come with their heights declared and without. Most are not fitted ones."""
+    random = np.random.default_rng(seed)
+    ranks = np.arange(1, 10**6 + 1)
+    for name, weights in {
+        "Zipf 0.7": ranks**-0.7,
+        "Zipf 1.05": ranks**-1.05,
+        "Zipf 1.3": ranks**-1.3,
+        "Zipf-Mandelbrot": (ranks + 300) ** -1.4,
+        "uniform": np.ones(300_000),
+        "lognormal": random.lognormal(0, 2, len(ranks)),
+        "exponential": np.exp(-ranks / 40_000),
+        "Weibull": random.weibull(0.35, len(ranks)),
+        "log-logistic": np.exp(random.logistic(0, 0.8, len(ranks))),
+        "hot and cold": np.where(ranks <= 10_000, 400.0, 1),
+        "three levels": np.select([ranks <= 1000, ranks <= 50_000], [2000, 50], 1.0),
+    }.items():
+        ids = random.choice(len(weights), LOOKUPS, p=weights / weights.sum())
+        yield name, sim.read_trace(ids, batch_size=BATCH_SIZE, table_rows=[len(weights)])
+        yield f"{name}, no height", sim.read_trace(ids * 7919 - 1, batch_size=BATCH_SIZE)
+    for name, ids in {"Simon": _copying(random, 0.15), "sessions": _sessions(random)}.items():
+        yield name, sim.read_trace(ids, batch_size=BATCH_SIZE)
+    for name, options in {
+        "MLPerf's tables": {"batch_size": 128},
+        "drifting Zipf": {"table_rows": [10**7], "skew": 1.2, "drift": 20},
+    }.items():
+        options = GenerateOptions(steps=STEPS, seed=seed, **options)
+        yield name, sim.read_trace(workload_of(options).sheet())
+
+
+def real(folder):
+    retail = Path(folder, "online-retail/online_retail_ids.csv.gz")
+    for columns in ("CustomerID,StockCode,Country", "StockCode", "CustomerID"):
+        yield f"Online Retail, {columns}", sim.read_trace(retail, columns=columns)
+    for name, batch_size in {"orm-busy": 1024, "web07": 128}.items():
+        yield name, sim.read_trace(Path(folder, f"cache2k/{name}.npy.xz"), batch_size=batch_size)
+
+
+def _copying(random, new_share):
+    """A lookup is of a new row, or repeats one of the last lookups, at a heavy-tailed distance."""
+    back = (random.pareto(0.35, 2 * LOOKUPS) * 50 + 1).clip(max=2**40).astype(np.int64)
+    own = np.arange(2 * LOOKUPS)
+    ids = np.where((random.random(len(own)) < new_share) | (back > own), own, own - back)
+    while (ids != ids[ids]).any():
+        ids = ids[ids]
+    return ids[LOOKUPS:]
+
+
+def _sessions(random):
+    """Visitors, some far more loyal than others, each look up their row a few times in a row."""
+    visits = LOOKUPS // 4
+    visitors = random.zipf(1.15, visits) % 10**9
+    times = np.repeat(np.arange(visits), 4) + random.exponential(1500, LOOKUPS)
+    return np.repeat(visitors, 4)[np.argsort(times)]

@@ -1,0 +1,95 @@
+"""Estimates a cache's counters from a miniature of it, run on a sample's rows.
+
+Only what misses is scaled up. Hot rows never miss, and the sums that they dominate are known.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from sim.counting.driver import Counts, count
+from sim.counting.task import Task
+from sim.support.scratch import pieces, scratch_zeros
+from sim.traces.trace import Trace
+from ssdcache.arrays import Array
+from ssdcache.planner.policies import POLICIES
+from ssdcache.stats.metrics import COUNTERS, METRICS
+
+# Steps are pooled until they have this many sampled misses, or their noise would read as stalls.
+_POOLED_MISSES = 1000
+_FEWEST_POOLS = 16
+_NAMES = COUNTERS.names or ()
+_FLOWS = [at for at, name in enumerate(_NAMES) if not METRICS[name].gauge]
+
+
+def estimate(trace: Trace, task: Task, check: Callable[[], None]) -> Counts:
+    rate, small, first = trace.rate, _miniature(task, trace.rate), task.warm_start
+    counts = count(trace.miniature, small, check)
+    records = scratch_zeros(len(counts.records), COUNTERS)
+    memtable_hits = scratch_zeros(len(counts.memtable_hits), np.int64)
+    for part, starts in _pools(counts.records["unique_misses"], task.scored_from - first):
+        own, sampled = records[part], counts.records[part]
+        steps = slice(first + part.start, first + part.stop)
+        step_rows, even = trace.step_rows(steps), np.ones(len(own))
+        _table(own)[:, _FLOWS] = _spread(_table(sampled)[:, _FLOWS] / rate, starts, step_rows)
+        if len(memtable_hits):
+            hits = counts.memtable_hits[part, None] / rate
+            memtable_hits[part] = _spread(hits, starts, step_rows)[:, 0]
+        levels = sampled["pad_rows"], sampled["pinned_rows"] - sampled["unique_indices"]
+        own["pad_rows"], from_earlier = _spread(np.stack(levels, 1) / rate, starts, even).T
+        own["pinned_rows"] = step_rows + from_earlier
+        own["requested_indices"], own["unique_indices"] = trace.step_lookups()[steps], step_rows
+        # A full miniature is a full cache, however its size was rounded.
+        for name, size in (("resident_rows", "cache_rows"), ("l2_resident_rows", "l2_rows")):
+            own[name] = sampled[name] * getattr(task, size) // max(getattr(small, size), 1)
+        for name, most in (
+            ("unique_misses", "unique_indices"),
+            ("missed_indices", "requested_indices"),
+        ):
+            own[name] = np.minimum(own[name], own[most])
+    by_table = np.rint(np.array([counts.table_misses, counts.table_writes]) / rate).astype(np.int64)
+    return Counts(
+        records, memtable_hits, by_table[0], by_table[1], round(counts.dirty_at_end / rate), 0
+    )
+
+
+def _miniature(task: Task, rate: float) -> Task:
+    def shrunk(rows: int) -> int:
+        return rows and max(round(rows * rate), 1)
+
+    spec, prefetch = task.spec, task.prefetch
+    if shrunk(task.cache_rows) < spec.set_rows:
+        spec = POLICIES["lru"]
+    if prefetch.kind.predicts:
+        prefetch = replace(prefetch, amount=shrunk(prefetch.amount))
+    return task._replace(
+        spec=spec,
+        prefetch=prefetch,
+        cache_rows=max(round(task.cache_rows * rate / spec.set_rows), 1) * spec.set_rows,
+        l2_rows=shrunk(task.l2_rows),
+        memtable_rows=shrunk(task.memtable_rows),
+    )
+
+
+def _pools(misses: Array, scored: int) -> Iterator[tuple[slice, Array]]:
+    """Stretches of steps, and where their pools start. None straddles the end of the warm-up."""
+    wanted = -(-_POOLED_MISSES * len(misses) // max(int(misses.sum()), 1))
+    width = max(min(wanted, len(misses) // _FEWEST_POOLS), 1)
+    for start, stop in ((0, scored), (scored, len(misses))):
+        for pools in pieces(0, -(-(stop - start) // width), width):
+            part = slice(start + pools.start * width, min(start + pools.stop * width, stop))
+            yield part, np.arange(0, part.stop - part.start, width)
+
+
+def _spread(amounts: Array, starts: Array, shares: Array) -> Array:
+    """Each pool's sum over its steps, by their shares, rounded so that errors do not add up."""
+    widths = np.diff(starts, append=len(amounts))
+    for_each = np.add.reduceat(amounts, starts) / np.add.reduceat(shares, starts).clip(1)[:, None]
+    running = np.cumsum(np.repeat(for_each, widths, axis=0) * shares[:, None], axis=0)
+    rounded: Array = np.diff(np.rint(running), axis=0, prepend=0).astype(np.int64)
+    return rounded
+
+
+def _table(records: Array) -> Array:
+    return records.view(np.int64).reshape(len(records), -1)

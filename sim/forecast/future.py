@@ -1,0 +1,85 @@
+"""One cache after its trace ends: the model's flows, held against what was counted."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from sim.forecast.doubt import Doubt
+from sim.forecast.flows import Caches, Flow, flows
+from sim.forecast.footprint import Footprint, Side, at_ages
+from sim.forecast.outlook import Outlook
+from ssdcache.arrays import Array
+
+LEVELS = ("resident_rows", "l2_resident_rows", "dirty_rows")
+
+
+class Future(NamedTuple):
+    outlook: Outlook
+    caches: Caches
+    counted_from: Callable[[str, int], float | None]
+    """A metric's sum from a step to the trace's end; None if it was not counted."""
+    first_step: int = 0
+
+    def rates(self, side: Side, bounds: Array) -> dict[str, Array]:
+        """By metric, for each stretch of steps: the mean, or else the level at its end."""
+        return self._rates(self.outlook.footprint, side, bounds)
+
+    def doubt(self, name: str = "unique_misses") -> Doubt:
+        steps, footprint = self.outlook.trace.steps, self.outlook.footprint
+        marks = np.maximum([steps // 2, 3 * steps // 4, steps], self.first_step)
+        [foretold] = self._rates(self.outlook.backtest, 0, marks[::2])[name] * (steps - marks[0])
+        flow = flows(footprint, 0, self.caches, marks)[name]
+        third, fourth = np.diff(flow.so_far)
+        beyond = np.log2(max(2 * min(flow.settles_at, self.outlook.job_steps) / steps, 1))
+        half, quarter = (self.counted_from(name, mark) or 0 for mark in marks[:2])
+        weight = half + 1
+        return Doubt(
+            foretold,
+            half,
+            half - quarter,
+            third,
+            fourth,
+            weight,
+            weight * footprint.drift,
+            weight * beyond,
+        )
+
+    def misses_by_table(self) -> Array:
+        """In proportion, as they are once L1 has settled or the job ends."""
+        return self._by_table("unique_misses")
+
+    def writes_by_table(self) -> Array:
+        arriving = self._by_table("rows_written")
+        writes: Array = arriving * np.isin(np.arange(len(arriving)), self.caches.trained)
+        return writes
+
+    def _by_table(self, name: str) -> Array:
+        footprint, end = self.outlook.footprint, self.outlook.job_steps
+        age = flows(footprint, 0, self.caches, np.array([end], float))[name].settles_at
+        start = self.outlook.trace.steps
+        ages = np.minimum(np.linspace(start, end, 33), age)
+        rates: Array = at_ages(footprint.ages, footprint.arrivals(0), ages).mean(axis=1)
+        return rates
+
+    def _rates(self, footprint: Footprint, side: Side, bounds: Array) -> dict[str, Array]:
+        steps = footprint.recorded_steps
+        start = min(max(steps // 4, self.first_step, 1), steps)
+
+        def corrected(name: str, flow: Flow) -> Array:
+            """Once a tier has settled, its exact counters say more than the model does."""
+            rates: Array = np.diff(flow.so_far[2:]) / np.diff(bounds)
+            trust = min(2 * (1 - flow.settles_at / steps), 1)
+            if trust <= 0 or start == steps or (counted := self.counted_from(name, start)) is None:
+                return rates.clip(0)
+            if steps < self.outlook.trace.steps:
+                counted -= self.counted_from(name, steps) or 0
+            excess = (counted - flow.so_far[1] + flow.so_far[0]) / (steps - start)
+            mended: Array = (rates + trust * excess).clip(0)
+            return mended
+
+        modelled = flows(footprint, side, self.caches, np.array([start, steps, *bounds], float))
+        return {
+            name: flow.so_far[3:] if name in LEVELS else corrected(name, flow)
+            for name, flow in modelled.items()
+        }

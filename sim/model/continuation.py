@@ -1,0 +1,208 @@
+"""Carries a run's records on to the end of its job.
+
+The rest of the job is cut into stretches, each with the forecast's mean rates. Within each, steps
+differ from one another as some recorded ones did, since it is bursts that stall.
+"""
+
+from functools import cache as remembered
+from functools import reduce
+
+import numpy as np
+
+from sim.config.cache import Cache
+from sim.config.setup import Setup
+from sim.config.warmup import first_scored
+from sim.counting.driver import Counts
+from sim.counting.task import task_of
+from sim.forecast.doubt import Doubt, widening
+from sim.forecast.flows import Caches, flows
+from sim.forecast.footprint import Side
+from sim.forecast.future import Future
+from sim.model.course import Course
+from sim.model.job import ASKED, FROM_MISSES, Job, as_estimates
+from ssdcache.arrays import Array
+
+_STRETCHES = 24
+# Steps are copied in runs, so that a burst of several keeps its length.
+_RUNS, _RUN_STEPS = 16, 16
+_FULL = 0.95  # the last few sets of a cache take far longer
+# A small L1 may have settled within the trace, while the L2 behind it is far from full.
+_DOUBTED_AS = {
+    "cold_misses": "cold_misses",
+    **dict.fromkeys(
+        ("rows_read", "unwritten_reads", "rows_written", "l2_evictions", "l2_clean_evictions"),
+        "rows_read",
+    ),
+}
+_HELD = ("pad_rows", "pinned_rows")
+
+
+class Continuation:
+    def __init__(self, setup: Setup, recorded: Job, job_steps: int) -> None:
+        first, steps = recorded.course.first_step, recorded.course.step_at(recorded.course.length)
+        self._recorded = recorded
+        self._scored_from = first_scored(job_steps, setup.run.warmup, first)
+        edges = np.rint(np.geomspace(steps, job_steps, _STRETCHES + 1)).astype(np.int64)
+        self.bounds = np.unique([*edges, max(self._scored_from, steps)])
+        self._copied = _copied_steps(max(first, steps // 2), steps)
+        parts = [
+            np.diff(np.linspace(0, length, min(length, len(self._copied)) + 1).round())
+            for length in np.diff(self.bounds)
+        ]
+        self._stretch = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+        self._copy = np.concatenate([np.arange(len(part)) for part in parts])
+        self._weights = np.concatenate(parts)
+        self.futures = [
+            _future(setup, *pair) for pair in zip(setup.caches, recorded.counts, strict=True)
+        ]
+        self._rates = remembered(lambda side: [f.rates(side, self.bounds) for f in self.futures])
+        self.doubts = {
+            name: Doubt(*np.sum([Doubt(), *(f.doubt(name) for f in self.futures)], 0).tolist())
+            for name in {"unique_misses", *_DOUBTED_AS.values()}
+        }
+        self._doublings = np.log2(job_steps / steps)
+
+    def widening(self, side: Side, name: str) -> float:
+        """Of one of `doubts`: the factor by which that end of its range lies beyond the model's."""
+        best, end = (float(self.rate(name, each) @ np.diff(self.bounds)) for each in (0, side))
+        return float(widening(self.doubts[name].spread(self._doublings), best, end) ** side)
+
+    def rate(self, name: str, side: Side = 0) -> Array:
+        """Of all the caches, for each stretch."""
+        total: Array = sum((own[name] for own in self._rates(side)), 0.0 * self.bounds[1:])
+        return total
+
+    def fills_at(self) -> int | None:
+        """The step by which all the L1s together are full; None if the job ends before."""
+        recorded = self._recorded
+        wanted = _FULL * sum(future.caches.cache_rows for future in self.futures)
+        if not wanted:
+            return None
+        held = reduce(np.add, (counts.records["resident_rows"] for counts in recorded.counts))
+        if held[-1] >= wanted:
+            return recorded.course.step_at(int(np.argmax(held >= wanted)))
+        levels = np.append(held[-1], self.rate("resident_rows"))
+        return round(np.interp(wanted, levels, self.bounds)) if levels[-1] >= wanted else None
+
+    def job(self, side: Side) -> Job:
+        recorded, factors = (
+            self._recorded,
+            {name: self.widening(side, name) for name in self.doubts},
+        )
+        weights = np.concatenate([np.ones(recorded.course.length), self._weights])
+        caches = zip(recorded.counts, self.futures, self._rates(side), strict=True)
+        return Job(
+            counts=[self._counts(*cache, factors) for cache in caches],
+            resident=[self._with_lookups(records) for records in recorded.resident],
+            course=Course(recorded.course.first_step, len(weights), weights),
+            scored_from=self._scored_from,
+        )
+
+    def _with_lookups(self, recorded: Array) -> Array:
+        records = as_estimates(recorded, len(self._weights))
+        copied, later = (
+            recorded[self._copied - self._recorded.course.first_step],
+            records[len(recorded) :],
+        )
+        for name in ASKED:
+            later[name] = self._varied(copied[name]) * recorded[name].mean()
+        for name in _HELD:
+            later[name] = copied[name][self._copy]
+        return records
+
+    def _counts(
+        self, counts: Counts, future: Future, rates: dict[str, Array], factors: dict[str, float]
+    ) -> Counts:
+        recorded, records = counts.records, self._with_lookups(counts.records)
+        later, tail = records[len(recorded) :], recorded[len(recorded) // 4 :]
+        shape = self._varied(self._surprises(recorded, future))
+        # Rows that are read are among those that miss, and those among the rows asked for.
+        most, widened = recorded["unique_indices"].mean(), {}
+        for name in ("unique_misses", "rows_read", "cold_misses"):
+            factor = np.minimum(factors[name], most / rates[name].clip(1e-30))
+            widened[name] = shape * factor[self._stretch]
+            most = factor * rates[name] if name == "unique_misses" else most
+        for name in FROM_MISSES:
+            # What the model lacks follows from the steps in flight, and so stays as it was.
+            later[name] = widened[_DOUBTED_AS.get(name, "unique_misses")] * (
+                rates[name][self._stretch] if name in rates else tail[name].mean()
+            )
+        for name in rates.keys() & {"resident_rows", "l2_resident_rows"}:
+            later[name] = np.maximum(rates[name], recorded[name][-1])[self._stretch]
+        lookups_a_miss = tail["missed_indices"].sum() / max(tail["unique_misses"].sum(), 1)
+        later["missed_indices"] = later["unique_misses"] * max(lookups_a_miss, 1)
+        later["l2_hits"] = (later["l2_lookups"] - later["rows_read"]).clip(0)
+        leaving = (later["released_rows"] + later["evictions"]).clip(1e-30)
+        later["rows_written_at_end"] = later["rows_written"] * later["released_rows"] / leaving
+        hits = counts.memtable_hits
+        if len(hits):
+            hits = np.concatenate(
+                [hits, widened["rows_read"] * rates["memtable_hits"][self._stretch]]
+            )
+        return counts._replace(
+            records=records,
+            memtable_hits=hits,
+            table_misses=self._by_table(
+                counts.table_misses, records, "unique_misses", future.misses_by_table()
+            ),
+            table_writes=self._by_table(
+                counts.table_writes, records, "rows_written", future.writes_by_table()
+            ),
+            dirty_at_end=round(rates["dirty_rows"][-1]),
+        )
+
+    def _by_table(self, counted: Array, records: Array, name: str, shares: Array) -> Array:
+        if not len(counted):
+            return counted
+        later = records[name][-len(self._weights) :] * self._weights
+        scored = later[self.bounds[self._stretch] >= self._scored_from].sum()
+        before = counted * (self._scored_from < self.bounds[0])
+        in_all: Array = np.rint(before + scored * shares / max(shares.sum(), 1e-30))
+        return in_all.astype(np.int64)
+
+    def _surprises(self, recorded: Array, future: Future) -> Array:
+        """The misses of the copied steps, over those that the model has for them."""
+        times = np.concatenate([self._copied, self._copied + 1]).astype(float)
+        before, after = np.split(
+            flows(future.outlook.footprint, 0, future.caches, times)["unique_misses"].so_far, 2
+        )
+        expected = (after - before).clip(0)
+        misses = recorded["unique_misses"][self._copied - future.first_step]
+        surprises: Array = misses / (expected + expected.mean() / 10 + 1e-30)
+        return surprises
+
+    def _varied(self, copied: Array) -> Array:
+        """For each later record, with a mean of 1 in each stretch."""
+        values = copied[self._copy] + 1e-9 * max(copied.max(), 1)
+        means = np.bincount(self._stretch, values * self._weights) / np.diff(self.bounds)
+        varied: Array = values / means[self._stretch]
+        return varied
+
+
+def _copied_steps(start: int, steps: int) -> Array:
+    """Not the last step, which is often short."""
+    stop = max(steps - 1, start + 1)
+    firsts = np.linspace(start, max(stop - _RUN_STEPS, start), _RUNS).astype(np.int64)
+    copied = np.unique(firsts[:, None] + np.arange(_RUN_STEPS))
+    return copied[copied < stop]
+
+
+def _future(setup: Setup, cache: Cache, counts: Counts) -> Future:
+    task, first = task_of(setup, cache), setup.run.warm_start
+    stored = [part for part in cache.parts if part.tier.on_drive]
+    caches = Caches(
+        cache_rows=task.cache_rows,
+        set_rows=task.spec.set_rows,
+        l2_rows=task.l2_rows,
+        l2_writes_clean=task.l2_writes_clean,
+        memtable_rows=task.memtable_rows,
+        stored=tuple(part.span.table for part in stored),
+        trained=tuple(part.span.table for part in stored if part.trained),
+    )
+
+    def counted_from(name: str, step: int) -> float:
+        amounts = counts.memtable_hits if name == "memtable_hits" else counts.records[name]
+        return float(amounts[step - first :].sum())
+
+    assert cache.outlook
+    return Future(cache.outlook, caches, counted_from, first)

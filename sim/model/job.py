@@ -1,0 +1,58 @@
+"""All the records of a run."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from sim.config.setup import Setup
+from sim.counting.driver import Counts, count_resident
+from sim.model.course import Course
+from sim.support.scratch import scratch_zeros
+from ssdcache.arrays import Array
+from ssdcache.stats.metrics import COUNTERS, METRICS
+
+_NAMES = COUNTERS.names or ()
+ASKED = ("requested_indices", "unique_indices", "resident_hits")
+FROM_MISSES = [name for name in _NAMES if name not in ASKED and not METRICS[name].gauge]
+
+
+class Job(NamedTuple):
+    counts: Sequence[Counts]  # by cache
+    resident: Sequence[Array]  # for each rank that has tables in HBM
+    course: Course
+    scored_from: int
+
+
+def with_misses_times(job: Job, factor: float) -> Job:
+    """As it would be if so many times as many rows missed, and all that follows from that."""
+    if factor == 1:
+        return job
+
+    def scaled(counts: Counts) -> Counts:
+        records = as_estimates(counts.records)
+        factors = np.minimum(
+            factor, records["unique_indices"] / records["unique_misses"].clip(1e-30)
+        )
+        for name in FROM_MISSES:
+            records[name] *= factors
+        hits = counts.memtable_hits
+        return counts._replace(records=records, memtable_hits=hits * factors[: len(hits)])
+
+    course = job.course
+    if course.weights is None:
+        course = course._replace(weights=np.broadcast_to(1.0, course.length))
+    return job._replace(counts=list(map(scaled, job.counts)), course=course)
+
+
+def as_estimates(counted: Array, more: int = 0) -> Array:
+    """A copy whose counters may have fractions, with so many empty records after it."""
+    records = scratch_zeros(len(counted) + more, [(name, np.float64) for name in _NAMES])
+    records[: len(counted)] = counted
+    return records
+
+
+def recorded_job(setup: Setup, counts: Sequence[Counts]) -> Job:
+    first, trace = setup.run.warm_start, setup.widest.trace
+    resident = [count_resident(tables.trace, first) for tables in setup.resident]
+    return Job(counts, resident, Course(first, trace.steps - first), setup.scored_from(trace))
