@@ -3,12 +3,17 @@
 A benchmark reports a ratio and its target. It fails only if a result is wrong, never if it is slow.
 """
 
+import subprocess
+from pathlib import Path
+
 import pytest
 from rich.console import Console
 from rich.table import Table
 
 import sim
 
+ROOT = Path(__file__).parents[1]
+RELEASE = "474260f"
 _ROWS = []
 
 
@@ -37,6 +42,23 @@ def big_parquet(tmp_path_factory):
 @pytest.fixture(scope="session")
 def big_trace(big_parquet):
     return sim.read_trace(big_parquet)
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    folder = ROOT.parent / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the public data sets are not in ../shared/data")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def release(tmp_path_factory):
+    """The first release's source, from this clone's history."""
+    folder = tmp_path_factory.mktemp("release")
+    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True, check=True)
+    subprocess.run(["tar", "-xC", folder], input=archive.stdout, check=True)
+    return folder
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -46,6 +46,20 @@ def command(*arguments, **options):
     )
 
 
+def warm_seconds(source, setup, statement):
+    """A contestant: the second run of `statement`, in a process that imports from that folder."""
+    twice = f"timeit.repeat(lambda: {statement}, number=1, repeat=2)"
+    program = f"import sim, timeit; {setup}; print({twice}[1])"
+
+    def run():
+        ran = subprocess.run(
+            [sys.executable, "-c", program], cwd=source, check=True, capture_output=True
+        )
+        return float(ran.stdout)
+
+    return run
+
+
 def peak_anonymous_bytes(*arguments):
     """Of a whole command, sampled every millisecond or so."""
     peak = 0

@@ -154,11 +154,11 @@ def test_timeline(benchmark, report, big_trace):
 
 def test_tuning(benchmark, report, big_trace):
     def simulations(**target):
-        tuning = sim.tune(big_trace, step_time="60ms", **target)
+        tuning = sim.tune(big_trace, step_time="60ms", queue_depth=32, **target)
         assert tuning.recommendation
         return tuning.simulations
 
-    targets = {"hit_rate": 0.45, "efficiency": 0.7, "ssd_life": "150d"}
+    targets = {"hit_rate": 0.45, "efficiency": 0.7, "ssd_life": "60d"}
     contestants = {name: lambda n=name: simulations(**{n: targets[n]}) for name in targets}
     for name, count in interleaved(benchmark, 1, **contestants).items():
         report(

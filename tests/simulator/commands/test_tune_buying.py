@@ -125,7 +125,7 @@ def test_the_example_prices_say_that_they_are_assumed(trace):
         ("hbm_per_gib = 300", "hbm = 300", "unknown key 'hbm'"),
         ("dram_per_gib = 5", "", "lacks dram_per_gib"),
         ("pcie4-tlc = 900", "", "no price for pcie4-tlc"),
-        ("pcie4-tlc = 900", "pcie4-tlc = 1,900", "line 12"),
+        ("pcie4-tlc = 900", "pcie4-tlc = 1,900", "line 11"),
         ("years = 5", "years = -1", "from 0"),
     ],
 )

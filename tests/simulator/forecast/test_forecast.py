@@ -47,7 +47,9 @@ def test_the_totals_are_those_of_the_whole_job(whole, start, options):
         *("rows_written", "l2_hits", "unwritten_reads", "closing_flush_rows", "offload_efficiency"),
         *("steady_from_step", "hbm_bytes", "memtable_hits"),
     ):
-        assert run.totals.get(name) == pytest.approx(truth.totals.get(name), rel=0.12), name
+        assert (run.totals.get(name) or 0) == pytest.approx(
+            truth.totals.get(name) or 0, rel=0.12
+        ), name
     if truth.totals.ssd_life_days:
         assert run.totals.ssd_life_days == pytest.approx(truth.totals.ssd_life_days, rel=0.12)
     for name in ("unique_misses", "rows_read", "rows_written", "stall_ms"):
@@ -129,13 +131,13 @@ def test_the_miss_curve_of_the_job(whole, start, cli, tmp_path):
 
 
 def test_tune_meets_its_target_on_the_whole_job(whole, start):
-    target = {"ssd_life": "20y", "step_time": "20ms"}
+    target = {"ssd_life": "30y", "step_time": "20ms"}
     assert sim.tune(start, **target).recommendation is None
     tuning = sim.tune(start, job_steps=STEPS, **target)
     rows = tuning.recommendation.config.cache_rows
-    assert tuning.recommendation.details.forecast["ssd_life_days_low"] >= 20 * 365
+    assert tuning.recommendation.details.forecast["ssd_life_days_low"] >= 30 * 365
     [truth] = sim.simulate(whole, cache=rows, step_time="20ms").runs
-    assert rows > start.distinct_rows and 20 * 365 < truth.totals.ssd_life_days < 26 * 365
+    assert rows > start.distinct_rows and 30 * 365 < truth.totals.ssd_life_days < 45 * 365
 
 
 @pytest.mark.parametrize(

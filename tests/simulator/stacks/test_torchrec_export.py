@@ -75,6 +75,19 @@ def test_torchrec_builds_the_caches_that_were_scored(trace, tmp_path, stack, opt
         assert cache.arguments["optimizer"].value.endswith(run.config.optimizer.split("_")[-1])
 
 
+@pytest.mark.parametrize("height", [1, 20, 33, 64, 500])
+@pytest.mark.parametrize(("ranks", "sharding"), [(1, "table"), (2, "table"), (2, "column")])
+def test_a_tiny_table_gets_a_load_factor_that_the_planner_takes(tmp_path, height, ranks, sharding):
+    tables = {"big": {"height": 50_000, "dim": 64}, "tiny": {"height": height, "dim": 16}}
+    (tmp_path / "tables.json").write_text(json.dumps(tables))
+    ids = dict(zip(tables, zipf_ids(0, 8000, [50_000, height]).T, strict=True))
+    job = {"tables": tmp_path / "tables.json", "ranks": ranks, "sharding": sharding}
+    tuning = sim.tune(ids, stack="torchrec-uvm", hit_rate=0.4, batch_size=400, **job)
+    configs = [config_of(name, **fields) for name, fields in tables.items()]
+    built = built_caches(configs, *exported(tuning, tmp_path), ranks)
+    assert_same(built, tuning.recommendation.to_dict()["caches"])
+
+
 def test_the_ssd_class_gets_l1_in_hbm_and_its_shards(trace, tmp_path):
     tuning = sim.tune(trace, stack="torchrec-ssd", hit_rate=0.55, shards=4)
     built = built_caches(CONFIGS, *exported(tuning, tmp_path))

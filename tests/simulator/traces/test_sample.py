@@ -89,7 +89,7 @@ def test_a_sample_of_format_2_opens_whole():
 
 
 def test_a_cache_too_small_to_sample_is_refused_with_a_rate_that_will_do(whole, sample):
-    with pytest.raises(InputError, match="too small for a sample.*--sample 1/4,"):
+    with pytest.raises(InputError, match=r"too small for a sample.*--sample 1/4,"):
         sim.simulate(sample, cache=1024)
     assert not sim.simulate(whole, cache=1024, sample="1/4").runs[0].error
     assert not any(run.error for run in sim.simulate(sample, cache="auto").runs)
