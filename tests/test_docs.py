@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 import sim
+from sim.commands.tune.prices import read_prices
 from sim.config.device import find_device
 from sim.tables import read_tables_file
 from tests.support.doc_tables import rewritten_pages
@@ -44,6 +45,7 @@ def test_the_toml_examples_load(tmp_path):
     for page, load in (
         ("traces.md", partial(read_tables_file, "--tables")),
         ("models.md", find_device),
+        ("formats.md", lambda path: read_prices(str(path))),
     ):
         (tmp_path / "example.toml").write_text(blocks(page, "toml")[0][1])
         assert load(tmp_path / "example.toml")
