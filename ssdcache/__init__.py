@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from ssdcache.cache import EmbeddingCache
     from ssdcache.keys import TableKeys
     from ssdcache.recorder import TraceRecorder
+    from ssdcache.runtime.lookup import Lookup
     from ssdcache.runtime.step import Step
     from ssdcache.stats.delivery import Reporter
     from ssdcache.stats.prometheus import PrometheusReporter
@@ -26,6 +27,7 @@ __all__ = [
     "Error",
     "InputError",
     "LoggingReporter",
+    "Lookup",
     "PrometheusReporter",
     "Reporter",
     "StateError",
@@ -44,6 +46,7 @@ __getattr__ = lazy_exports(
     __name__,
     EmbeddingCache="cache",
     LoggingReporter="stats.reporters",
+    Lookup="runtime.lookup",
     PrometheusReporter="stats.prometheus",
     Reporter="stats.delivery",
     Step="runtime.step",

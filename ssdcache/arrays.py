@@ -34,7 +34,7 @@ def as_offsets(values: ArrayLike, lookups: int) -> Array:
     return offsets
 
 
-def as_floats(name: str, values: ArrayLike, shape: tuple[int, int]) -> Array:
+def as_floats(name: str, values: ArrayLike, shape: tuple[int, ...]) -> Array:
     """Contiguous float32 of the given shape, copied only if it has to be."""
     array = _as_array(name, values)
     if array.dtype.kind != "f":

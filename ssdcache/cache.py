@@ -1,10 +1,10 @@
 """The cache that a trainer embeds."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Literal, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,11 +15,13 @@ from ssdcache.clock import now_ms
 from ssdcache.errors import InputError
 from ssdcache.planner.planner import Planner
 from ssdcache.planner.policies import find_policy
+from ssdcache.rows.bags import checked_bags
 from ssdcache.rows.buffers import check_fits_in_memory
 from ssdcache.rows.codec import decode, encode, initial_rows
 from ssdcache.rows.shape import RowShape
 from ssdcache.runtime.directory import Directory
 from ssdcache.runtime.engine import Engine
+from ssdcache.runtime.lookup import Lookup, Source, update_together
 from ssdcache.runtime.step import Step, steps
 from ssdcache.runtime.ticket import Request
 from ssdcache.stats.delivery import Reporter, Reporting
@@ -77,6 +79,7 @@ class EmbeddingCache:
         )
         initial = partial(initial_rows, self._shape, seed)
         self._engine = Engine(self._planner, self._store, initial, self._reporting.add)
+        self._source = Source(self._engine, self._request)
         self._reporting.start()
 
     @property
@@ -86,7 +89,7 @@ class EmbeddingCache:
 
     def prefetch(self, keys: ArrayLike) -> Step:
         """Start fetching the rows of the next step, and return at once. `keys` is copied."""
-        return Step(self._engine, self._request(keys))
+        return Step(self._engine, self._request(as_integers("keys", keys)))
 
     def steps(self, batches: Iterable[ArrayLike], lookahead: int = 1) -> Iterator[Step]:
         """Yield an entered step for each batch of keys, with `lookahead` more being prefetched.
@@ -94,7 +97,29 @@ class EmbeddingCache:
         Loops may be nested or left early. The steps of an outer one are then fetched again.
         """
         depth = whole_number("lookahead", lookahead, 0)
-        return steps(self._engine, map(self._request, batches), depth)
+        requests = (self._request(as_integers("keys", keys)) for keys in batches)
+        return steps(self._engine, requests, depth)
+
+    def lookup(
+        self,
+        keys: ArrayLike,
+        offsets: ArrayLike | None = None,
+        *,
+        pooling: Literal["sum", "mean"] = "sum",
+        weights: ArrayLike | None = None,
+    ) -> Lookup:
+        """As `Step.lookup`, but the result takes its own gradients, so several can be open.
+
+        It uses the entered step if that has all the keys. Otherwise it is a step of its own, and
+        waits for its rows.
+        """
+        wanted = as_integers("keys", keys)
+        bags = checked_bags(len(wanted), offsets, weights, [self._shape.dim], [pooling])
+        return Lookup(self._source, wanted, bags)
+
+    def update(self, gradients: Mapping[Lookup, ArrayLike], lr: float) -> None:
+        """Take one optimizer step for several lookups: a row's gradients add up across them."""
+        update_together(self._source, gradients, lr)
 
     def release_steps(self) -> None:
         """Unpin the steps in flight. Their updates stand, and one that is used is fetched again."""
@@ -190,8 +215,8 @@ class EmbeddingCache:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _request(self, keys: ArrayLike) -> Request:
-        return Request(partial(self._directory.resolve, as_integers("keys", keys)))
+    def _request(self, keys: Array) -> Request:
+        return Request(partial(self._directory.resolve, keys), keys=keys)
 
     def _after_flush(self, task: Callable[[], _Result]) -> _Result:
         """No step of another thread can come between the two."""

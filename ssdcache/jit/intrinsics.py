@@ -9,6 +9,7 @@ from numba.extending import intrinsic
 
 # How many items ahead a loop asks for the memory that it will need.
 AHEAD = 16
+FAR_AHEAD = 64  # for a loop that does little but wait for one cache line an item
 LANES = 8
 GROUP = 16
 
@@ -19,12 +20,7 @@ def _prefetch(_: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         data = context.make_array(array)(context, builder, args[0]).data
         offset = context.cast(builder, args[1], index, types.intp)
-        address = builder.bitcast(builder.gep(data, [offset]), cgutils.voidptr_t)
-        int32 = cgutils.int32_t
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, int32, int32, int32])
-        instruction = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        for_reading, keep_close, as_data = int32(0), int32(3), int32(1)
-        builder.call(instruction, [address, for_reading, keep_close, as_data])
+        emit_prefetch(builder, builder.bitcast(builder.gep(data, [offset]), cgutils.voidptr_t))
 
     return types.void(array, index), generate
 
@@ -40,7 +36,7 @@ def _order_lanes(_: Any, matrix: Any, lower: Any, upper: Any, ignored: Any) -> A
         data = context.make_array(matrix)(context, builder, args[0]).data
         rows = [builder.gep(builder.bitcast(data, vector.as_pointer()), [at]) for at in args[1:3]]
         first, second = (builder.load(row, align=8) for row in rows)
-        mask = _in_every_lane(builder, vector, args[3])
+        mask = in_every_lane(builder, vector, args[3])
         swap = builder.icmp_signed(">", first, builder.or_(second, mask))
         # By arithmetic: selects would become masked stores, which are very slow on some processors.
         change = builder.and_(builder.sub(second, first), builder.sext(swap, vector))
@@ -58,7 +54,7 @@ def _sum_first(_: Any, values: Any, start: Any, count: Any) -> Any:
         vector = ir.VectorType(int32, GROUP)
         data = context.make_array(values)(context, builder, args[0]).data
         address = builder.bitcast(builder.gep(data, [args[1]]), vector.as_pointer())
-        limit = _in_every_lane(builder, vector, builder.trunc(args[2], int32))
+        limit = in_every_lane(builder, vector, builder.trunc(args[2], int32))
         wanted = builder.icmp_signed("<", ir.Constant(vector, list(range(GROUP))), limit)
         kept = builder.and_(builder.load(address, align=4), builder.sext(wanted, vector))
         name, kind = f"llvm.vector.reduce.add.v{GROUP}i32", ir.FunctionType(int32, [vector])
@@ -78,7 +74,15 @@ def _view_at(_: Any, address: Any, like: Any) -> Any:
     return like(types.int64, like), generate
 
 
-def _in_every_lane(builder: Any, vector: Any, value: Any) -> Any:
+def emit_prefetch(builder: Any, address: Any) -> None:
+    int32 = cgutils.int32_t
+    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, int32, int32, int32])
+    instruction = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    for_reading, keep_close, as_data = int32(0), int32(3), int32(1)
+    builder.call(instruction, [address, for_reading, keep_close, as_data])
+
+
+def in_every_lane(builder: Any, vector: Any, value: Any) -> Any:
     lanes = ir.Constant(vector, None)
     for lane in range(vector.count):
         lanes = builder.insert_element(lanes, value, cgutils.int32_t(lane))

@@ -6,6 +6,7 @@ import numpy as np
 
 from ssdcache.arrays import Array
 from ssdcache.jit.hashing import power_of_two
+from ssdcache.jit.scattered import set_bits
 from ssdcache.planner.kernels import PlannerState, end_step, plan_extras, plan_step
 from ssdcache.planner.l2 import new_l2, new_l2_plan, plan_l2
 from ssdcache.planner.ledger import DIRTY, L2_DIRTY, new_ledger
@@ -80,7 +81,7 @@ class Planner:
         return np.flatnonzero(self.states & (DIRTY | L2_DIRTY))
 
     def mark_dirty(self, rows: Array) -> None:
-        self.states[rows] |= DIRTY
+        set_bits(self.states, rows, DIRTY)
 
     def mark_clean(self, rows: Array) -> None:
         self.states[rows] &= ~(DIRTY | L2_DIRTY)

@@ -8,8 +8,10 @@ import psutil
 from ssdcache.arrays import Array
 from ssdcache.errors import InputError
 from ssdcache.jit.decorators import inline, kernel
-from ssdcache.jit.intrinsics import view_at
+from ssdcache.jit.intrinsics import AHEAD, view_at
 from ssdcache.jit.methods import inline_methods
+from ssdcache.jit.vectors import aligned_floats, prefetch_first
+from ssdcache.rows.half import widen
 from ssdcache.rows.shape import RowShape
 
 _BLOCK_BYTES = 2**22
@@ -36,6 +38,19 @@ class Slots(NamedTuple):
     def slot(self, number: int) -> Array:
         within = (np.int64(number) & ((1 << self.shift) - 1)) * self.any_row.nbytes
         return view_at(self.blocks[number >> self.shift] + within, self.any_row)  # type: ignore[no-any-return]
+
+    def floats(self, number: int, wide: Array) -> Array:
+        """The slot itself or, if it has 16 bits, its weights in `wide`."""
+        row = self.slot(number)
+        if isinstance(row[0], np.float32):
+            return row
+        for column in range(len(wide)):
+            wide[column] = widen(row[column])
+        return wide
+
+    def expect(self, number: int, elements: int) -> None:
+        """Start loading that many elements of a slot."""
+        prefetch_first(self.slot(number), elements)
 
 
 class Buffers:
@@ -81,11 +96,13 @@ class Buffers:
     def _grow(self, rows: int) -> None:
         """Memory costs nothing until it is touched, so it is added generously."""
         shift = self.slots.shift
-        memory = self.new_rows(((max(rows, len(self._free) // 8) >> shift) + 1) << shift)
+        blocks = (max(rows, len(self._free) // 8) >> shift) + 1
+        block_bytes = self.shape.row_bytes << shift
+        memory = aligned_floats(blocks * block_bytes // 4)
         self._memory.append(memory)
-        added = memory.ctypes.data + np.arange(0, memory.nbytes, self.shape.row_bytes << shift)
+        added = memory.ctypes.data + np.arange(blocks) * block_bytes
         self.slots = self.slots._replace(blocks=np.concatenate([self.slots.blocks, added]))
-        free = np.empty(len(self._free) + len(memory), np.uint32)
+        free = np.empty(len(self._free) + (blocks << shift), np.uint32)
         free[: len(self._free)] = self._free
         self._free = free
 
@@ -93,6 +110,7 @@ class Buffers:
 @kernel
 def _copy_out(memory: Slots, slots: Array, rows: Array) -> None:
     for at in range(len(slots)):
+        memory.expect(slots[min(at + AHEAD, len(slots) - 1)], rows.shape[1])
         _copy(memory.slot(slots[at]), rows[at])
 
 

@@ -1,31 +1,53 @@
-"""Lookups, as kernels. `slots` has one entry for each lookup."""
+"""Lookups, as kernels that read rows where they lie. Lookup i is of `slots[positions[i]]`."""
+
+from typing import Any
 
 import numpy as np
 
 from ssdcache.arrays import Array
-from ssdcache.jit.decorators import kernel
+from ssdcache.jit.decorators import inline, kernel
+from ssdcache.jit.intrinsics import AHEAD
+from ssdcache.jit.vectors import add_scaled, dot, set_scaled
+from ssdcache.rows.bags import Bags
 from ssdcache.rows.buffers import Slots
-from ssdcache.rows.half import widen
 
 
 @kernel
-def gather(memory: Slots, slots: Array, out: Array) -> None:
-    for lookup in range(len(slots)):
-        row, target = memory.slot(slots[lookup]), out[lookup]
-        for column in range(len(target)):
-            target[column] = widen(row[column])
+def pool(
+    memory: Slots, slots: Array, positions: Array, bags: Bags, wide: Array, out: Array
+) -> None:
+    """An empty bag gives zeros. `wide` is scratch for one row."""
+    for feature in range(len(bags.means)):
+        for sample in range(bags.samples):
+            bag = feature * bags.samples + sample
+            target = out[sample][bags.columns[feature] : bags.columns[feature + 1]]
+            first, scale = bags.offsets[bag], bags.scale(feature, bag)
+            if first == bags.offsets[bag + 1]:
+                target[:] = 0
+            for lookup in range(first, bags.offsets[bag + 1]):
+                row = memory.floats(_slot(memory, slots, positions, lookup, len(target)), wide)
+                if lookup == first:
+                    set_scaled(target, scale * bags.weight(lookup), row)
+                else:
+                    add_scaled(target, scale * bags.weight(lookup), row)
 
 
 @kernel
-def pool(memory: Slots, slots: Array, offsets: Array, mean: bool, out: Array) -> None:
-    """Add each bag's rows into `out`, which starts as zeros. An empty bag stays zero."""
-    for bag in range(len(out)):
-        target = out[bag]
-        for lookup in range(offsets[bag], offsets[bag + 1]):
-            row = memory.slot(slots[lookup])
-            for column in range(len(target)):
-                target[column] += widen(row[column])
-        if mean:
-            size = np.float32(max(offsets[bag + 1] - offsets[bag], 1))
-            for column in range(len(target)):
-                target[column] /= size
+def weight_gradients(
+    memory: Slots, slots: Array, positions: Array, bags: Bags, grads: Array, wide: Array, out: Array
+) -> None:
+    """Each lookup's row, times its bag's gradient."""
+    for feature in range(len(bags.means)):
+        for sample in range(bags.samples):
+            bag = feature * bags.samples + sample
+            gradient = grads[sample][bags.columns[feature] : bags.columns[feature + 1]]
+            for lookup in range(bags.offsets[bag], bags.offsets[bag + 1]):
+                row = memory.floats(_slot(memory, slots, positions, lookup, len(gradient)), wide)
+                out[lookup] = dot(gradient, row)
+
+
+@inline
+def _slot(memory: Slots, slots: Array, positions: Array, lookup: int, dim: int) -> Any:
+    """It also asks for the row of a later lookup. Unsigned, an index needs no test of its sign."""
+    memory.expect(slots[positions[np.uint64(min(lookup + 2 * AHEAD, len(positions) - 1))]], dim)
+    return slots[positions[np.uint64(lookup)]]

@@ -11,10 +11,12 @@ import numpy as np
 from ssdcache.arrays import Array
 from ssdcache.jit.decorators import inline, kernel
 from ssdcache.jit.hashing import home_bucket, power_of_two
-from ssdcache.jit.intrinsics import AHEAD, prefetch
+from ssdcache.jit.intrinsics import FAR_AHEAD, prefetch
 from ssdcache.jit.scalars import scalars
 from ssdcache.planner.ledger import IN_L2, IN_PAD, RESIDENT, Ledger
 from ssdcache.planner.planner import Planner
+
+_LAST_POSITION = 2**32 - 1
 
 
 class Lookups(NamedTuple):
@@ -23,11 +25,14 @@ class Lookups(NamedTuple):
     rows: Array  # distinct, by first appearance
     counts: Array  # the lookups of each
     inverse: Array  # for each lookup, its position in `rows`
+    keys: Array | None = None  # of `rows`, where they are at hand
 
 
 class _Index(NamedTuple):
     buckets: Array  # linear probing; a row + 1, or 0
-    positions: Array  # by row: its position in the last step that used it
+    # By row: its position in the last step that used it, plus that step's base. Each step's base
+    # is above all earlier entries, so one comparison tells whether a row is in the step.
+    positions: Array
     sweep: Array
 
 
@@ -37,14 +42,19 @@ class Directory:
         self._index = _Index(
             np.zeros(1, np.uint32), np.zeros(0, np.uint32), scalars("hand", "lent")
         )
+        self._base = 1
 
     def resolve(self, keys: Array) -> Lookups:
         """Deduplicate a step. It must be planned before the next call."""
         self._reserve(len(keys))
-        rows, counts, inverse = (np.empty(len(keys), np.uint32) for _ in range(3))
-        state = self._planner.state
-        distinct = _resolve(self._index, state.policy, state.ledger, keys, rows, counts, inverse)
-        return Lookups(rows[:distinct].copy(), counts[:distinct].copy(), inverse)
+        if self._base + len(keys) > _LAST_POSITION:
+            self._index.positions[:], self._base = 0, 1
+        rows, inverse = (np.empty(len(keys), np.uint32) for _ in range(2))
+        counts, firsts = np.zeros(len(keys), np.uint32), np.empty_like(keys)
+        state, out = self._planner.state, Lookups(rows, counts, inverse, firsts)
+        distinct = _resolve(self._index, state.policy, state.ledger, keys, self._base, out)
+        self._base += distinct
+        return Lookups(rows[:distinct], counts[:distinct], inverse, firsts[:distinct])
 
     def find(self, keys: Array) -> Array:
         """The rows of those keys, or -1 where the directory has none."""
@@ -66,33 +76,43 @@ class Directory:
         _rehash(buckets, planner.keys[: self._index.sweep["lent"][0]])
 
 
+def positions_among(distinct: Array, keys: Array) -> Array:
+    """Where each of `keys` is in `distinct`, or -1."""
+    buckets = np.zeros(power_of_two(4 * len(distinct) + 1), np.uint32)
+    positions = np.empty(len(keys), np.int64)
+    _rehash(buckets, distinct)
+    _find(buckets, distinct, keys, positions)
+    return positions
+
+
 @kernel
-def _resolve(
-    index: _Index,
-    policy: Any,
-    ledger: Ledger,
-    keys: Array,
-    rows: Array,
-    counts: Array,
-    inverse: Array,
-) -> int:
-    buckets = index.buckets
+def _resolve(index: _Index, policy: Any, ledger: Ledger, keys: Array, base: int, out: Any) -> int:
+    buckets, mask, last = index.buckets, len(index.buckets) - 1, len(keys) - 1
+    # A bucket names the row whose key must be compared, so the two are asked for in stages.
+    homes = out.inverse  # each is used before its lookup's turn overwrites it
+    for lookup in range(len(keys)):
+        homes[lookup] = home_bucket(keys[lookup], len(buckets))
     distinct = 0
     for lookup in range(len(keys)):
-        prefetch(buckets, home_bucket(keys[min(lookup + AHEAD, len(keys) - 1)], len(buckets)))
+        prefetch(buckets, homes[np.uint64(min(lookup + 2 * FAR_AHEAD, last))])
+        soon = homes[np.uint64(min(lookup + FAR_AHEAD, last))]
+        for likely in (buckets[soon], buckets[np.uint64((soon + 1) & mask)]):
+            prefetch(ledger.keys, likely - 1)
+            prefetch(index.positions, likely - 1)
         key = keys[lookup]
         row = buckets[_probe(buckets, ledger.keys, key)] - 1
         if row < 0:
-            row = _reclaim(index, policy, ledger, rows[:distinct])
+            row = _reclaim(index, policy, ledger, base)
             ledger.keys[row] = key
             buckets[_probe(buckets, ledger.keys, key)] = row + 1
-        if not _in_step(index, row, rows[:distinct]):
-            index.positions[row] = distinct
-            rows[distinct] = row
-            counts[distinct] = 0
-            distinct += 1
-        counts[index.positions[row]] += 1
-        inverse[lookup] = index.positions[row]
+        # Without a branch: whether a key repeats cannot be predicted.
+        seen = index.positions[np.uint64(row)] - base
+        position = min(np.uint64(seen), np.uint64(distinct))
+        out.rows[np.uint64(distinct)], out.keys[np.uint64(distinct)] = row, key
+        distinct += seen < 0
+        index.positions[np.uint64(row)] = base + np.int64(position)
+        out.inverse[lookup] = position
+        out.counts[position] += 1
     return distinct
 
 
@@ -118,12 +138,7 @@ def _probe(buckets: Array, row_keys: Array, key: int) -> Any:
 
 
 @inline
-def _in_step(index: _Index, row: int, step_rows: Array) -> Any:
-    return index.positions[row] < len(step_rows) and step_rows[index.positions[row]] == row
-
-
-@inline
-def _reclaim(index: _Index, policy: Any, ledger: Ledger, step_rows: Array) -> Any:
+def _reclaim(index: _Index, policy: Any, ledger: Ledger, base: int) -> Any:
     sweep = index.sweep[0]
     if sweep.lent < len(index.positions):
         sweep.lent += 1
@@ -132,7 +147,7 @@ def _reclaim(index: _Index, policy: Any, ledger: Ledger, step_rows: Array) -> An
         row = sweep.hand
         sweep.hand = row + 1 if row + 1 < sweep.lent else 0
         held = ledger.states[row] & (RESIDENT | IN_PAD | IN_L2)
-        if not (held or policy.remembers(row) or _in_step(index, row, step_rows)):
+        if not (held or policy.remembers(row) or index.positions[row] >= base):
             _erase(index.buckets, ledger.keys, ledger.keys[row])
             return row
 

@@ -20,10 +20,11 @@ from ssdcache.errors import StateError
 from ssdcache.jit.decorators import compiling_on_this_thread
 from ssdcache.planner.planner import Planner
 from ssdcache.rows.buffers import Buffers
+from ssdcache.rows.updating import RELEASED
 from ssdcache.runtime.line import Claim, Line
 from ssdcache.runtime.mover import Mover
 from ssdcache.runtime.sampler import Sampler
-from ssdcache.runtime.ticket import Ticket, Values
+from ssdcache.runtime.ticket import Prefetched, Ticket, Values
 from ssdcache.runtime.worker import Worker
 from ssdcache.store.store import Store
 from ssdcache.threads import Threads, outlived_by_exit
@@ -84,7 +85,7 @@ class Engine:
         if outlived_by_exit():
             raise StateError("Python is exiting, so a daemon thread can no longer use the cache")
 
-    def prefetch(self, claim: Claim) -> None:
+    def prefetch(self, claim: Claim) -> Ticket:
         """In a turn: start a new stay of the claim's rows."""
         if self._thread.backlog() >= QUEUE_LENGTH:
             started = now_ms()
@@ -99,10 +100,21 @@ class Engine:
         except BaseException:
             self.release(ticket)
             raise
+        return ticket
+
+    def enter(self, ticket: Ticket) -> Prefetched:
+        """In a turn: wait for a stay's rows. The first wait is its stall."""
+        asked_ms, late = now_ms(), not ticket.ready.done
+        rows = ticket.ready.result()
+        if "stall_ms" not in ticket.measured:
+            ticket.entered_ms = now_ms()
+            stall_ms = self.blocked_ms + late * (ticket.entered_ms - asked_ms)
+            ticket.measured["stall_ms"], self.blocked_ms = stall_ms, 0.0
+        return rows
 
     def release(self, ticket: Ticket) -> None:
         """End a stay. It takes no lock, since the collector may call it on any thread."""
-        ticket.released[0] = True
+        ticket.marks[RELEASED] = True
         if not ticket.end_queued:
             self._thread.post(partial(self._worker.end, ticket))
             ticket.end_queued = True

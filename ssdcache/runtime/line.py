@@ -1,7 +1,10 @@
 """The order of the steps in flight, and who must wait for whom.
 
-Only the first in line may use its rows. Those ahead of a step either give way, and are fetched
-again if they are used again, or make it an error to enter that step.
+A `Step` may use its rows only as the first in line. Those ahead of it either give way, and are
+fetched again if they are used again, or make it an error to enter that step.
+
+The step of a `Lookup` uses its rows wherever it stands, which is safe because a row in use has one
+buffer. But steps end in order, so it keeps its rows until all those ahead have given up theirs.
 """
 
 import threading
@@ -15,6 +18,8 @@ from ssdcache.errors import StateError
 from ssdcache.runtime.ticket import Request, Ticket
 
 _REMEDY = "or call release_steps() to give up the steps in flight"
+# So many lookups' steps can be in flight. This bounds the pad, however many are left open.
+OPEN_LOOKUPS = 4
 
 
 @dataclass(eq=False)
@@ -24,6 +29,7 @@ class Claim:
     request: Request
     number: int
     gives_way: bool  # to any other, as the steps of a loop do
+    of_lookup: bool = False
     ticket: Ticket | None = None
     entered_on: int | None = None  # the thread
     steps_before_entry: int = 0
@@ -47,6 +53,23 @@ class Line:
         self.steps += 1
         return Claim(request, self.steps - 1, in_loop)
 
+    def new_lookup(self, request: Request) -> Claim:
+        """First ends the steps that were dropped, and the oldest ones if too many pile up."""
+        holders = {ticket: self._holder(ticket) for ticket in list(self._tickets)}
+        piled = {ticket for ticket, holder in holders.items() if not holder or holder.of_lookup}
+        for ticket, holder in holders.items():
+            if holder and len(piled) < OPEN_LOOKUPS:
+                break
+            self._remove([ticket])
+            piled.discard(ticket)
+        self.steps += 1
+        return Claim(request, self.steps - 1, gives_way=True, of_lookup=True)
+
+    def entered(self) -> Claim | None:
+        """The `Step` that is entered, unless it has given way."""
+        holders = map(self._holder, list(self._tickets)[:1])
+        return next((holder for holder in holders if holder and holder.entered_on), None)
+
     def join(self, ticket: Ticket, claim: Claim) -> None:
         self._tickets[ticket] = weakref.ref(claim)
 
@@ -61,8 +84,9 @@ class Line:
         self._remove(ahead)
 
     def require_empty(self) -> None:
-        if holder := next(filter(None, map(self._holder, list(self._tickets))), None):
-            raise StateError(f"step {holder.number} is in flight; end it first, {_REMEDY}")
+        for holder in filter(None, map(self._holder, list(self._tickets))):
+            if not holder.of_lookup:
+                raise StateError(f"step {holder.number} is in flight; end it first, {_REMEDY}")
         self.clear()
 
     def clear(self) -> None:

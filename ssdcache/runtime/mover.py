@@ -8,6 +8,7 @@ import numpy as np
 
 from ssdcache.arrays import Array
 from ssdcache.clock import now_ms
+from ssdcache.jit.scattered import take
 from ssdcache.planner.ledger import DIRTY, IN_L2, RESIDENT
 from ssdcache.planner.plan import Plan
 from ssdcache.planner.planner import Planner
@@ -37,7 +38,7 @@ class Mover:
         self._pending_writes: deque[tuple[Array, Array]] = deque()
 
     def slots(self, rows: Array) -> Array:
-        return self._slot_of[rows]
+        return take(self._slot_of, rows)
 
     def carry_out(self, plan: Plan) -> Moved:
         """Free the dropped rows' buffers and fill the new ones. Writes are left pending."""

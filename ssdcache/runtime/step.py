@@ -5,19 +5,17 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Literal, Self
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from ssdcache.arrays import Array, as_floats, as_offsets
-from ssdcache.checks import finite_number, one_of
-from ssdcache.clock import now_ms
+from ssdcache.arrays import Array, as_floats
+from ssdcache.checks import finite_number
 from ssdcache.errors import StateError
-from ssdcache.rows.optimizers import OPTIMIZERS
-from ssdcache.rows.pooling import gather, pool
-from ssdcache.rows.updating import UpdateRecord, apply_gradients, route_gradients
+from ssdcache.rows.bags import Bags, checked_bags
+from ssdcache.runtime import compute
+from ssdcache.runtime.compute import Held
 from ssdcache.runtime.engine import Engine
 from ssdcache.runtime.line import Claim
-from ssdcache.runtime.ticket import Prefetched, Request, Ticket, Values
+from ssdcache.runtime.ticket import Request, Ticket, Values
 from ssdcache.stats.step_stats import StepStats
 from ssdcache.threads import Outcome, in_background
 
@@ -32,12 +30,10 @@ class Step:
     def __init__(self, engine: Engine, request: Request, *, in_loop: bool = False) -> None:
         self._engine = engine
         self._entered = False
-        self._entered_ms = 0.0
         self._known: Values = {}
         self._measured: Values = {}
         self._ending: Outcome[Values] | None = None
-        self._offsets: Array | None = None
-        self._mean = False
+        self._bags: Bags | None = None  # of the last lookup
         with engine.turn():
             engine.check()
             claim = engine.line.new_claim(request, in_loop)
@@ -48,15 +44,10 @@ class Step:
     def __enter__(self) -> Self:
         engine = self._engine
         with engine.turn():
-            asked_ms = now_ms()
             try:
                 ticket = self._first_in_line()
-                late = not ticket.ready.done
-                values = ticket.ready.result().values
+                values = engine.enter(ticket).values
                 if not self._entered and self._claim:
-                    self._entered_ms = now_ms()
-                    stall_ms = engine.blocked_ms + late * (self._entered_ms - asked_ms)
-                    ticket.measured["stall_ms"], engine.blocked_ms = stall_ms, 0.0
                     self._known, self._measured = values, ticket.measured
                     self._ending = ticket.ended
                     self._claim.steps_before_entry = engine.line.steps
@@ -77,27 +68,24 @@ class Step:
                 self._unwind(exception[0] if exception else None)
 
     def lookup(
-        self, offsets: ArrayLike | None = None, *, pooling: Literal["sum", "mean"] = "sum"
+        self,
+        offsets: ArrayLike | None = None,
+        *,
+        pooling: Literal["sum", "mean"] = "sum",
+        weights: ArrayLike | None = None,
     ) -> Array:
         """The rows of the step's keys, as a new float32 array of shape (keys, dim).
 
         With `offsets`, bag i is `keys[offsets[i]:offsets[i + 1]]`, and the shape is (bags, dim).
+        `weights` has a factor for each key.
         """
-        with self._engine.turn():
-            (ticket, rows), buffers = self._rows(), self._engine.buffers
-            mean = one_of("pooling", pooling, ("sum", "mean")) == "mean"
-            slots = rows.slots[rows.lookups.inverse]
-            bags = None if offsets is None else as_offsets(offsets, len(slots))
-            if bags is None:
-                out = np.empty((len(slots), buffers.shape.dim), np.float32)
-                gather(buffers.slots, slots, out)
-            else:
-                out = np.zeros((len(bags) - 1, buffers.shape.dim), np.float32)
-                pool(buffers.slots, slots, bags, mean, out)
-            if ticket.over:  # a signal handler has displaced the step meanwhile
-                return self.lookup(offsets, pooling=pooling)
-            self._offsets, self._mean = bags, mean
-            self._measured["compute_duration_ms"] = now_ms() - self._entered_ms
+        engine = self._engine
+        with engine.turn():
+            held, dim = self._held(), engine.store.shape.dim
+            bags = checked_bags(len(held.positions), offsets, weights, [dim], [pooling])
+            while (out := compute.pooled(engine, held, bags)) is None:
+                held = self._held()
+            self._bags = bags
             return out
 
     def update(self, grads: ArrayLike, lr: float) -> None:
@@ -105,30 +93,13 @@ class Step:
 
         `grads` is shaped like the last `lookup`'s result, or (keys, dim) if there was none.
         """
-        engine, store = self._engine, self._engine.store
+        engine = self._engine
         with engine.turn():
-            ticket, rows = self._rows()
-            _, counts, inverse = rows.lookups
-            height = len(inverse) if self._offsets is None else len(self._offsets) - 1
-            values = as_floats("grads", grads, (height, store.shape.dim))
-            rule = OPTIMIZERS[store.shape.optimizer].rule(
-                finite_number("lr", lr), int(store.updates[0]) + 1
-            )
-            in_time = apply_gradients(
-                engine.buffers.slots,
-                rows.slots,
-                rows.keys,
-                route_gradients(values, counts, inverse, self._offsets, self._mean),
-                rule,
-                UpdateRecord(ticket.released, store.updates, ticket.updates),
-                store.seed,
-                np.empty(store.shape.dim, np.float32),
-            )
-            if not in_time:  # a signal handler has displaced the step meanwhile
-                return self.update(grads, lr)
-            if engine.closed:
-                raise StateError("a signal handler closed the cache; this update may not be saved")
-            self._measured["compute_duration_ms"] = now_ms() - self._entered_ms
+            held, dim = self._held(), engine.store.shape.dim
+            bags = self._bags or checked_bags(len(held.positions), None, None, [dim], ["sum"])
+            values, rate = as_floats("grads", grads, bags.shape), finite_number("lr", lr)
+            while not compute.updated(engine, [(held, bags, values)], rate):
+                held = self._held()
 
     @property
     def stats(self) -> StepStats:
@@ -137,12 +108,13 @@ class Step:
             raise StateError(f"step {self.number} has no statistics until it is entered")
         return StepStats(self._known | self._measured, None if self._claim else self._ending.result)
 
-    def _rows(self) -> tuple[Ticket, Prefetched]:
+    def _held(self) -> Held:
         if not (self._entered and self._claim):
             self._engine.check()
             raise StateError(f"step {self.number} can be used only inside its `with` block")
         ticket = self._first_in_line()
-        return ticket, ticket.ready.result()
+        rows = self._engine.enter(ticket)
+        return Held(ticket, rows, rows.lookups.inverse)
 
     def _first_in_line(self) -> Ticket:
         self._engine.check()
@@ -162,7 +134,7 @@ class Step:
         return True
 
     def _leave(self) -> None:
-        claim, self._claim, self._offsets = self._claim, None, None
+        claim, self._claim, self._bags = self._claim, None, None
         if claim and claim.ticket:
             self._engine.release(claim.ticket)
 

@@ -3,9 +3,8 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ssdcache.arrays import Array
+from ssdcache.rows.updating import RELEASED, new_marks
 from ssdcache.runtime.directory import Lookups
 from ssdcache.threads import Outcome, Threads
 
@@ -17,6 +16,7 @@ class Request(NamedTuple):
 
     resolve: Callable[[], Lookups]
     predict: Callable[[], tuple[Array, int]] | None = None  # extra rows, and the most to take
+    keys: Array | None = None  # as they were asked for; a replay has only rows
 
 
 class Prefetched(NamedTuple):
@@ -33,9 +33,9 @@ class Ticket:
 
     def __init__(self, thread: Threads) -> None:
         # The caller's:
-        self.updates = np.zeros(1, np.int64)
+        self.marks = new_marks()  # an array, so that the update kernel can use them
         self.measured: Values = {}
-        self.released = np.zeros(1, bool)  # an array, so that the update kernel can look at it
+        self.entered_ms = 0.0
         self.end_queued = False
         # The background thread's:
         self.ready: Outcome[Prefetched] = Outcome(thread)
@@ -44,4 +44,4 @@ class Ticket:
     @property
     def over(self) -> bool:
         """Its rows may not be used: it was released, or its prefetch met a failure."""
-        return bool(self.released[0]) or self.ready.error is not None
+        return bool(self.marks[RELEASED]) or self.ready.error is not None

@@ -14,8 +14,10 @@ import numpy as np
 from ssdcache.arrays import Array
 from ssdcache.clock import now_ms
 from ssdcache.errors import Error, StateError, StoreError, WriteError
+from ssdcache.jit.scattered import take
 from ssdcache.planner.plan import Plan
 from ssdcache.planner.planner import Planner
+from ssdcache.rows.updating import UPDATES
 from ssdcache.runtime.mover import Mover
 from ssdcache.runtime.sampler import Sampler
 from ssdcache.runtime.ticket import Prefetched, Request, Ticket, Values
@@ -153,7 +155,8 @@ class Worker:
         lookups = request.resolve()
         step = _InFlight(lookups.rows)
         self._carry_out(self._planner.plan(lookups.rows, lookups.counts, step.counters), step)
-        keys, slots = self._planner.keys[lookups.rows], self._mover.slots(lookups.rows)
+        keys = take(self._planner.keys, lookups.rows) if lookups.keys is None else lookups.keys
+        slots = self._mover.slots(lookups.rows)
         final = {} if request.predict else self._values(step)
         final = {name: value for name, value in final.items() if not METRICS[name].final_at_end}
         final["prefetch_duration_ms"] = step.measured["prefetch_duration_ms"] = now_ms() - started
@@ -180,8 +183,8 @@ class Worker:
         ticket.ended.set(values)
 
     def _mark_updates(self, ticket: Ticket, step: _InFlight) -> None:
-        if ticket.updates[0] > step.updates_marked:
-            step.updates_marked = int(ticket.updates[0])
+        if ticket.marks[UPDATES] > step.updates_marked:
+            step.updates_marked = int(ticket.marks[UPDATES])
             self._planner.mark_dirty(step.rows)
 
     def _carry_out(self, plan: Plan, step: _InFlight) -> None:

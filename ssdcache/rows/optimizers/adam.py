@@ -28,9 +28,9 @@ class Adam(NamedTuple):
     update: int
 
     def advance(self, state: Array, gradient: Array) -> Any:
-        dim = len(gradient)
-        for at in range(dim):
-            square = blend(state, dim + at, gradient[at] * gradient[at], BETA_2)
+        squares = state[len(gradient) * 4 // state.itemsize :]
+        for at in range(len(gradient)):
+            square = blend(squares, at, gradient[at] * gradient[at], BETA_2)
             gradient[at] = blend(state, at, gradient[at], BETA_1) / (np.sqrt(square) + EPSILON)
         return np.float32(self.lr * np.sqrt(1 - BETA_2**self.update) / (1 - BETA_1**self.update))
 

@@ -7,6 +7,7 @@ import numpy as np
 from ssdcache.arrays import Array
 from ssdcache.jit.decorators import inline
 from ssdcache.jit.methods import inline_methods
+from ssdcache.jit.vectors import dot
 from ssdcache.rows.half import load_float, store_float
 
 _EPSILON = np.float32(1e-8)
@@ -14,10 +15,7 @@ _EPSILON = np.float32(1e-8)
 
 @inline
 def mean_square(values: Array) -> Any:
-    total = np.float32(0)
-    for value in values:
-        total += value * value
-    return total / np.float32(len(values))
+    return dot(values, values) / np.float32(len(values))
 
 
 @inline_methods
