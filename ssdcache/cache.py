@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Literal, Self, TypeVar
 
@@ -17,7 +19,8 @@ from ssdcache.planner.planner import Planner
 from ssdcache.planner.policies import find_policy
 from ssdcache.rows.bags import checked_bags
 from ssdcache.rows.buffers import check_fits_in_memory
-from ssdcache.rows.codec import decode, encode, initial_rows
+from ssdcache.rows.codec import decode, encode
+from ssdcache.rows.regions import Region, Regions, checked_range
 from ssdcache.rows.shape import RowShape
 from ssdcache.runtime.directory import Directory
 from ssdcache.runtime.engine import Engine
@@ -25,6 +28,7 @@ from ssdcache.runtime.lookup import Lookup, Source, update_together
 from ssdcache.runtime.step import Step, steps
 from ssdcache.runtime.ticket import Request
 from ssdcache.stats.delivery import Reporter, Reporting
+from ssdcache.store.restoring import restoring
 from ssdcache.store.settings import StoreSettings
 from ssdcache.store.store import Store
 
@@ -42,6 +46,10 @@ class EmbeddingCache:
     ("fp32", "fp16" or "bf16"), `optimizer` ("sgd", "rowwise_adagrad", "adagrad", "adam" or
     "partial_rowwise_adam") and `seed`.
 
+    A row that was never stored starts uniform in `init_range`, a pair (low, high). By default that
+    is the store's own, and ±0.01 for a new one. Any number of processes may hold a store with
+    `read_only=True`, while none writes to it.
+
     Each of `reporters` hears of every `report_every` steps. `store_metrics=False` leaves out the
     figures from RocksDB and the operating system, which cost a fixed time for each step.
     """
@@ -57,6 +65,8 @@ class EmbeddingCache:
         dtype: str = "fp32",
         optimizer: str = "sgd",
         seed: int = 0,
+        init_range: tuple[float, float] | None = None,
+        read_only: bool = False,
         store: StoreSettings | None = None,
         reporters: Sequence[Reporter] = (),
         report_every: int = 100,
@@ -67,19 +77,21 @@ class EmbeddingCache:
         if spec.needs_future:
             raise InputError(f"{spec.name} needs a whole trace; use it in simulate or replay")
         capacity = spec.capacity(whole_number("cache_rows", cache_rows, 1, MAX_CACHE_ROWS))
-        seed = whole_number("seed", seed, 0)
-        self._reporting = Reporting(reporters, report_every, self._shape.row_bytes)
-        self._planner = Planner(
-            spec, capacity, l2_rows=whole_number("l2_rows", l2_rows, 0, MAX_CACHE_ROWS)
-        )
-        self._directory = Directory(self._planner)
+        l2_rows = whole_number("l2_rows", l2_rows, 0, MAX_CACHE_ROWS)
         check_fits_in_memory(capacity + l2_rows, self._shape.row_bytes)
-        self._store = Store(
-            Path(path).absolute(), self._shape, seed, store or StoreSettings(), store_metrics
+        self._new_planner = partial(Planner, spec, capacity, l2_rows=l2_rows)
+        self._new_store = partial(
+            Store,
+            shape=self._shape,
+            seed=whole_number("seed", seed, 0),
+            settings=store or StoreSettings(),
+            statistics=store_metrics,
+            regions=self._regions(init_range),
+            read_only=bool(read_only),
         )
-        initial = partial(initial_rows, self._shape, seed)
-        self._engine = Engine(self._planner, self._store, initial, self._reporting.add)
-        self._source = Source(self._engine, self._request)
+        self._reporting = Reporting(reporters, report_every, self._shape.row_bytes)
+        self._reported_steps = count()
+        self._open(Path(path).absolute())
         self._reporting.start()
 
     @property
@@ -140,9 +152,23 @@ class EmbeddingCache:
 
         After a crash the store itself mixes steps, so this is what training resumes from.
         """
+        self._store.require_writable()
         if os.path.lexists(folder):
             raise InputError(f"{folder} exists; a checkpoint needs a new folder")
         self._after_flush(partial(self._store.checkpoint, Path(folder).absolute()))
+
+    def restore(self, folder: str | os.PathLike[str]) -> None:
+        """Replace all rows and their state by those of a checkpoint, which is left unchanged."""
+        self._store.require_writable()
+        own, other = self._store.folder, Path(folder).absolute()
+        if own.resolve() == other.resolve():
+            raise InputError(f"{folder} is this cache's own store, not a checkpoint of it")
+        with self._engine.turn():
+            self._engine.check()
+            self._engine.line.require_empty()
+            with closing(self._new_store(other, read_only=True)) as source, restoring(own, source):
+                self._engine.close(save=False)
+            self._open(own)
 
     def import_rows(self, keys: ArrayLike, rows: ArrayLike, *, with_state: bool = False) -> None:
         """Store `rows`, of shape (keys, dim), durably and in bulk, replacing what was there.
@@ -150,6 +176,7 @@ class EmbeddingCache:
         `with_state` adds the optimizer's state as the last columns; otherwise it starts at zero.
         All rows are written aside first, so an import that runs out of space changes none.
         """
+        self._store.require_writable()
         wanted = as_integers("keys", keys)
         values = as_floats("rows", rows, (len(wanted), self._columns(with_state)))
         distinct, order = np.unique(wanted, return_index=True)
@@ -214,6 +241,22 @@ class EmbeddingCache:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _regions(self, init_range: object) -> Regions:
+        return () if init_range is None else (Region(0, *checked_range("init_range", init_range)),)
+
+    def _open(self, folder: Path) -> None:
+        reporting, numbers = self._reporting, self._reported_steps
+        self._planner = self._new_planner()
+        self._directory = Directory(self._planner)
+        self._store = self._new_store(folder)
+        self._engine = Engine(
+            self._planner,
+            self._store,
+            self._store.initial,
+            lambda _, values: reporting.add(next(numbers), values),
+        )
+        self._source = Source(self._engine, self._request)
 
     def _request(self, keys: Array) -> Request:
         return Request(partial(self._directory.resolve, keys), keys=keys)

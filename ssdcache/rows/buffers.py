@@ -17,12 +17,12 @@ from ssdcache.rows.shape import RowShape
 _BLOCK_BYTES = 2**22
 
 
-def check_fits_in_memory(rows: int, row_bytes: int) -> None:
+def check_fits_in_memory(rows: int, row_bytes: int, what: str = "a cache") -> None:
     """Memory is handed out as it is touched, so without this the process would be killed later."""
     needed, available = rows * row_bytes, psutil.virtual_memory().available
     if needed > available:
         raise InputError(
-            f"a cache of {rows:,} rows needs {needed / 2**30:,.1f} GiB, "
+            f"{what} of {rows:,} rows needs {needed / 2**30:,.1f} GiB, "
             f"and this machine has {available / 2**30:,.1f} GiB available"
         )
 

@@ -5,18 +5,21 @@ import numpy as np
 from ssdcache.arrays import Array
 from ssdcache.jit.decorators import kernel
 from ssdcache.jit.hashing import mix_pair
+from ssdcache.rows.regions import DEFAULT_REGIONS, Regions
 from ssdcache.rows.shape import RowShape
 
-INITIAL_BOUND = 0.01
 
-
-def initial_rows(shape: RowShape, seed: int, keys: Array) -> Array:
+def initial_rows(
+    shape: RowShape, seed: int, keys: Array, regions: Regions = DEFAULT_REGIONS
+) -> Array:
     """Rows that were never stored: uniform weights from the key and seed alone, and no state.
 
     These values are part of the store's format.
     """
     weights = np.empty((len(keys), shape.dim), np.float32)
-    _draw_weights(keys, seed, weights)
+    ranges = np.array([(region.low, region.high) for region in regions], np.float64)
+    own = np.searchsorted([region.first_key for region in regions], keys, "right") - 1
+    _draw_weights(keys, seed, ranges[own], weights)
     return encode(shape, weights)
 
 
@@ -56,9 +59,10 @@ def to_floats(elements: Array) -> Array:
 
 
 @kernel
-def _draw_weights(keys: Array, seed: int, weights: Array) -> None:
+def _draw_weights(keys: Array, seed: int, ranges: Array, weights: Array) -> None:
     for at in range(len(keys)):
         stream = mix_pair(seed, keys[at])
+        middle, reach = (ranges[at, 0] + ranges[at, 1]) / 2, (ranges[at, 1] - ranges[at, 0]) / 2
         for column in range(weights.shape[1]):
             fraction = np.int32(mix_pair(stream, column) >> np.uint64(40)) / 2**24
-            weights[at, column] = (2 * fraction - 1) * INITIAL_BOUND
+            weights[at, column] = middle + (2 * fraction - 1) * reach

@@ -53,6 +53,7 @@ class Engine:
         self.sampler = Sampler(store) if store.keeps_statistics else None
         self.line = Line(self.release)
         self.blocked_ms = 0.0  # lost to a full queue, and not yet counted as a step's stall
+        self.stalled_ms = 0.0  # by all steps
         self._worker = Worker(planner, self.mover, self.sampler, on_step)
         self._thread = Threads(1, "ssdcache")
         self._thread.await_at_exit()
@@ -96,6 +97,8 @@ class Engine:
         try:
             self.line.join(ticket, claim)
             self._thread.post(partial(self._worker.prefetch, ticket, claim.request))
+            if ticket.end_queued:  # by a signal handler, perhaps before there was anything to end
+                self._thread.post(partial(self._worker.end, ticket))
             claim.ticket = ticket
         except BaseException:
             self.release(ticket)
@@ -110,6 +113,7 @@ class Engine:
             ticket.entered_ms = now_ms()
             stall_ms = self.blocked_ms + late * (ticket.entered_ms - asked_ms)
             ticket.measured["stall_ms"], self.blocked_ms = stall_ms, 0.0
+            self.stalled_ms += stall_ms
         return rows
 
     def release(self, ticket: Ticket) -> None:

@@ -11,7 +11,7 @@ import psutil
 
 from ssdcache.errors import StoreError
 from ssdcache.store import flushed
-from ssdcache.store.description import Description, shard_folder, sync_folder, write_description
+from ssdcache.store.description import Description, shard_folder, sync_path, write_description
 from ssdcache.store.shard import Shard
 
 
@@ -29,7 +29,7 @@ def write_checkpoint(folder: Path, shards: Sequence[Shard], description: Descrip
                 extents.append(flushed.measure(shard_folder(draft, number), {}))
             write_description(draft, replace(description, flushed=extents))
         draft.rename(folder)
-        sync_folder(folder.parent)
+        sync_path(folder.parent)
     except OSError as error:
         raise StoreError(f"cannot create {folder}: {error.strerror}") from error
     finally:

@@ -4,11 +4,13 @@ import json
 import os
 import zlib
 from dataclasses import asdict, dataclass
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 from ssdcache.checks import whole_number
 from ssdcache.errors import StoreError
+from ssdcache.rows.regions import DEFAULT_REGIONS, Region, Regions
 from ssdcache.store.flushed import Flushed
 from ssdcache.store.settings import MAX_SHARDS
 
@@ -29,6 +31,8 @@ class Description:
     shards: int
     updates: int = 0
     flushed: list[Flushed] | None = None  # by shard; format 1 did not record it
+    regions: Regions = DEFAULT_REGIONS  # in what is wanted, none stands for any
+    revision: str | None = None  # `Store.revision`; None while it is open, and so after a crash
 
 
 def read_description(folder: Path, wanted: Description) -> Description | None:
@@ -47,6 +51,12 @@ def read_description(folder: Path, wanted: Description) -> Description | None:
                 f"{folder / NAME} says that the store has {name}={getattr(found, name)!r}, "
                 f"so it cannot be opened with {name}={getattr(wanted, name)!r}"
             )
+    for has, asked in zip_longest(found.regions, wanted.regions, fillvalue="no further table"):
+        if wanted.regions and has != asked:
+            raise StoreError(
+                f"{folder / NAME} says that the store has {has}, "
+                f"so it cannot be opened with {asked}"
+            )
     for number, expected in ((found.shards - 1, True), (found.shards, False)):
         if shard_folder(folder, number).exists() != expected:
             raise StoreError(
@@ -62,8 +72,8 @@ def shard_folder(folder: Path, number: int) -> Path:
 
 def begin_creation(folder: Path) -> None:
     (folder / _CREATING).touch()
-    sync_folder(folder)
-    sync_folder(folder.parent)
+    sync_path(folder)
+    sync_path(folder.parent)
 
 
 def write_description(folder: Path, description: Description) -> None:
@@ -75,11 +85,11 @@ def write_description(folder: Path, description: Description) -> None:
         file.flush()
         os.fsync(file.fileno())
     draft.rename(folder / NAME)
-    sync_folder(folder)
+    sync_path(folder)
 
 
-def sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
+def sync_path(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:
@@ -96,7 +106,8 @@ def _parse(path: Path) -> Description:
     if (version != 1 or "crc32" in fields) and fields.pop("crc32", None) != _checksum(fields):
         raise ValueError(f"it fails the checksum of format {FORMAT}")
     whole_number("shards", fields["shards"], 1, MAX_SHARDS)
-    return Description(**fields)
+    regions = tuple(Region(*region) for region in fields.get("regions", DEFAULT_REGIONS))
+    return Description(**fields | {"regions": regions})
 
 
 def _checksum(fields: dict[str, Any]) -> int:

@@ -1,4 +1,7 @@
-"""Keeps a store to one opener from before its files are checked, which RocksDB's lock cannot."""
+"""Keeps a store to one writer, or to readers alone.
+
+RocksDB's own lock comes too late for the checks of the files, and readers do not take it.
+"""
 
 import fcntl
 import os
@@ -10,14 +13,15 @@ from ssdcache.errors import StoreError
 _held: set[int] = set()
 
 
-def lock(folder: Path) -> int:
+def lock(folder: Path, *, shared: bool = False) -> int:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
     except BlockingIOError as error:
         os.close(descriptor)
+        remedy = "; to read beside a trainer, open a checkpoint" * shared
         raise StoreError(
-            f"cannot open {folder}: it is already open, in this process or another"
+            f"cannot open {folder}: it is already open, in this process or another{remedy}"
         ) from error
     except OSError:  # some network file systems lock no folders, which leaves RocksDB's lock
         pass

@@ -76,10 +76,14 @@ def write_options(*, log: bool) -> Any:
 
 def allows_direct_io(folder: Path) -> bool:
     with tempfile.NamedTemporaryFile(dir=folder, prefix="probe-") as probe:
-        try:
-            os.close(os.open(probe.name, os.O_RDONLY | os.O_DIRECT))
-        except (OSError, AttributeError):
-            return False
+        return opens_for_direct_io(Path(probe.name))
+
+
+def opens_for_direct_io(file: Path) -> bool:
+    try:
+        os.close(os.open(file, os.O_RDONLY | os.O_DIRECT))
+    except (OSError, AttributeError):
+        return False
     return True
 
 

@@ -15,6 +15,7 @@ from ssdcache.clock import now_ms
 from ssdcache.errors import StateError, StoreError, WriteError
 from ssdcache.rows.shape import RowShape
 from ssdcache.store import forks
+from ssdcache.store.links import Links
 
 # rocksdict holds the GIL while it writes, so batches are kept to about a millisecond.
 _BATCH_BYTES = 2**19
@@ -32,6 +33,7 @@ class Shard:
         reading: rocksdict.ReadOptions,
         writing: Any,
     ) -> None:
+        """Without options for `writing`, it is read-only."""
         self.stall_ms = 0.0
         self.damaged = False  # compaction has met a damaged file, and so stopped all writes
         self.folder = folder
@@ -40,6 +42,7 @@ class Shard:
         self._writing = writing
         self._reading = reading
         self._db: Any = None
+        self._links: Links | None = None
         self._cursors: set[Cursor] = set()
         self._staged: list[Path] = []
 
@@ -54,7 +57,10 @@ class Shard:
 
     def open(self, failure: type[StoreError]) -> None:
         with self._translating("open", failure):
-            self._db = self._connect(rocksdict.AccessType.read_write())
+            access = rocksdict.AccessType
+            self._db = self._connect(
+                access.read_only(False) if self._writing is None else access.read_write()
+            )
         forks.opened(self._db)
         self._db.set_read_options(self._reading)
 
@@ -145,10 +151,16 @@ class Shard:
             forks.closed(db)
             with suppress(Exception):
                 db.close()
+        links, self._links = self._links, None
+        if links:
+            links.remove()
 
     def _connect(self, access: rocksdict.AccessType) -> Any:
+        if self._writing is None:
+            self._links = self._links or Links(self.folder)
+        folder = (self._links or self).folder
         # Without `column_families`, an existing database ignores most of the options.
-        return rocksdict.Rdict(str(self.folder), self._options, {"default": self._options}, access)
+        return rocksdict.Rdict(str(folder), self._options, {"default": self._options}, access)
 
     def _put_batch(self, keys: list[bytes], values: list[bytes]) -> None:
         while True:
@@ -180,7 +192,9 @@ class Shard:
             yield
         except Exception as error:
             locked = "lock hold by" in str(error) or "While lock file" in str(error)
-            cause = "it is already open, in this process or another" if locked else error
+            cause = "it is already open, in this process or another" if locked else str(error)
+            if self._links:
+                cause = cause.replace(str(self._links.folder), str(self.folder))
             self.damaged |= failure is WriteError and "Corruption" in str(error)
             raise failure(f"cannot {action} {self.folder}: {cause}") from error
 

@@ -1,5 +1,6 @@
 """The store: a folder of shards, read and written in sorted batches."""
 
+import secrets
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
@@ -11,13 +12,16 @@ from pathlib import Path
 import numpy as np
 
 from ssdcache.arrays import Array
-from ssdcache.errors import StoreError, WriteError
+from ssdcache.errors import StateError, StoreError, WriteError
 from ssdcache.jit.hashing import mix
+from ssdcache.rows.codec import initial_rows
+from ssdcache.rows.regions import DEFAULT_REGIONS, Regions
 from ssdcache.rows.shape import RowShape
 from ssdcache.store import flushed
 from ssdcache.store.checkpoint import write_checkpoint
 from ssdcache.store.description import (
     FORMAT,
+    NAME,
     Description,
     begin_creation,
     read_description,
@@ -27,6 +31,7 @@ from ssdcache.store.description import (
 from ssdcache.store.lock import lock, unlock
 from ssdcache.store.options import (
     allows_direct_io,
+    opens_for_direct_io,
     read_options,
     rocksdb_options,
     set_recovery,
@@ -56,31 +61,47 @@ class Store:
         statistics: bool,
         *,
         log: bool = True,
+        regions: Regions = (),
+        read_only: bool = False,
     ) -> None:
+        """Without `regions`, an existing store keeps its own."""
         self.folder, self.shape, self.seed = folder, shape, seed
+        self.read_only = read_only
         self.keeps_statistics = statistics
         self.compacting = True
         self._piece_rows = max(_PIECE_BYTES // max(shape.row_bytes, 128), 1)
         try:
             with ExitStack() as held:
-                folder.mkdir(parents=True, exist_ok=True)
-                held.callback(unlock, lock(folder))
-                wanted = Description(**asdict(shape), seed=seed, shards=settings.shards)
+                if not read_only:
+                    folder.mkdir(parents=True, exist_ok=True)
+                held.callback(unlock, lock(folder, shared=read_only))
+                wanted = Description(
+                    **asdict(shape), seed=seed, shards=settings.shards, regions=regions
+                )
                 found = read_description(folder, wanted)
-                self._description = found or wanted
+                if read_only and not found:
+                    raise StoreError(f"{folder} is not a store: it has no {NAME}")
+                self._description = found or replace(wanted, regions=regions or DEFAULT_REGIONS)
+                self.created = not found
+                self.revision = self._description.revision or _new_revision()
+                """A name for the stored rows as they are now. Every write changes it."""
                 self.updates = np.array([self._description.updates], np.int64)
                 """How many updates the rows have had. Whoever makes one counts it here."""
                 if not found:
                     begin_creation(folder)
-                direct_io = settings.direct_io and allows_direct_io(folder)
+                direct_io = settings.direct_io and (
+                    opens_for_direct_io(folder / NAME) if read_only else allows_direct_io(folder)
+                )
                 self.settings = replace(
                     settings, shards=self._description.shards, direct_io=direct_io
                 )
                 self._options = rocksdb_options(self.settings, statistics=statistics)
-                access = self._options, read_options(settings), write_options(log=log)
+                writing = None if read_only else write_options(log=log)
+                access = self._options, read_options(settings), writing
                 numbers = range(self.settings.shards)
                 self.shards = [Shard(shard_folder(folder, n), shape, *access) for n in numbers]
                 self._open(StoreError, new=not found, logs_checked=bool(self._description.flushed))
+                held.callback(self._record_revision)
                 for shard in self.shards:
                     held.callback(shard.close)
                 self._readers = Threads(settings.read_threads, "ssdcache-read")
@@ -92,6 +113,14 @@ class Store:
     @property
     def damaged(self) -> bool:
         return any(shard.damaged for shard in self.shards)
+
+    def require_writable(self) -> None:
+        if self.read_only:
+            raise StateError(f"{self.folder} was opened with read_only=True")
+
+    def initial(self, keys: Array) -> Array:
+        """The rows of keys that were never stored."""
+        return initial_rows(self.shape, self.seed, keys, self._description.regions)
 
     def read(self, keys: Array) -> Iterator[tuple[Array, Array]]:
         """Yield (positions in `keys`, rows) for the keys that are stored, a chunk at a time."""
@@ -123,6 +152,7 @@ class Store:
 
     def write(self, keys: Array, rows: Array) -> None:
         for shard, positions in self._split(keys):
+            self.revision = _new_revision()
             shard.put(keys[positions], rows if len(positions) == len(keys) else rows[positions])
 
     def stage(self, keys: Array, rows: Array) -> None:
@@ -134,6 +164,7 @@ class Store:
         """Add what is staged, durably. Each shard takes all of its part or none."""
         for shard in self.shards:
             shard.make_room()
+        self.revision = _new_revision()
         for number, shard in enumerate(self.shards):
             shard.ingest()
             added(number)
@@ -165,7 +196,7 @@ class Store:
 
     def sync(self) -> None:
         """Make all that was written durable, and record how far that is."""
-        for shard in self.shards:
+        for shard in () if self.read_only else self.shards:
             shard.sync()
         self._record()
 
@@ -181,7 +212,7 @@ class Store:
         self._open(WriteError, new=False, logs_checked=False)
 
     def checkpoint(self, folder: Path) -> None:
-        write_checkpoint(folder, self.shards, self._description)
+        write_checkpoint(folder, self.shards, replace(self._description, revision=self.revision))
 
     def statistics(self) -> str:
         return self._options.get_statistics() or ""
@@ -209,10 +240,13 @@ class Store:
             opened.pop_all()
 
     def _record(self, failure: type[StoreError] = WriteError) -> None:
+        if self.read_only:
+            return
         try:
             now = replace(
                 self._description,
                 format=FORMAT,
+                revision=None,
                 updates=int(self.updates[0]),
                 flushed=[flushed.measure(shard.folder, was) for shard, was in self._with_extents()],
             )
@@ -221,6 +255,12 @@ class Store:
         except OSError as error:
             raise failure(f"cannot write to {self.folder}: {error.strerror}") from error
         self._description = now
+
+    def _record_revision(self) -> None:
+        """Once the shards are closed. If it fails, the next opening only picks another name."""
+        if not self.read_only:
+            with suppress(OSError):
+                write_description(self.folder, replace(self._description, revision=self.revision))
 
     def _with_extents(self) -> Iterator[tuple[Shard, flushed.Flushed]]:
         return zip(self.shards, self._description.flushed or repeat({}), strict=False)
@@ -232,3 +272,7 @@ class Store:
             positions = np.flatnonzero(key_shards == number)
             if len(positions):
                 yield shard, positions
+
+
+def _new_revision() -> str:
+    return secrets.token_hex(8)

@@ -138,6 +138,27 @@ def test_initial_rows_depend_on_the_key_and_the_seed_alone(tmp_path):
     assert np.abs(rows).max() <= 0.01 and rows.std() == pytest.approx(0.01 / 3**0.5, rel=0.02)
 
 
+def test_a_store_keeps_its_initial_range(tmp_path):
+    def initial(**options):
+        with EmbeddingCache(tmp_path, dim=64, cache_rows=1, **options) as cache:
+            return cache.lookup(range(500)).values
+
+    rows = initial(init_range=(-1, 3))
+    assert (rows.min(), rows.mean(), rows.max()) == pytest.approx((-1, 1, 3), abs=0.02)
+    assert np.array_equal(initial(), rows) and np.array_equal(initial(init_range=[-1.0, 3]), rows)
+    with pytest.raises(ssdcache.StoreError, match=r"init_range=\(-1.0, 3.0\).*\(0.0, 1.0\)"):
+        initial(init_range=(0, 1))
+
+
+def test_the_directory_outlasts_its_counter(tmp_path, monkeypatch):
+    monkeypatch.setattr("ssdcache.runtime.directory._LAST_POSITION", 200)
+    with EmbeddingCache(tmp_path, dim=1, cache_rows=32, init_range=(0, 0)) as cache:
+        batches = np.random.default_rng(0).integers(0, 300, (60, 50))
+        for step in cache.steps(batches):
+            add_one(step)
+        assert np.array_equal(cache.export_rows(range(300))[:, 0], np.bincount(batches.ravel()))
+
+
 @pytest.mark.parametrize("dtype", ["fp32", "fp16"])
 def test_imported_rows_replace_cached_ones_and_come_back(tmp_path, dtype):
     rows = np.arange(600, dtype=np.float32).reshape(100, 6)
@@ -231,6 +252,8 @@ def test_leaving_a_loop_early_leaves_the_cache_usable(cache):
         {"policy": "belady"},
         {"dtype": "fp8"},
         {"seed": -1},
+        {"init_range": 0.1},
+        {"init_range": (0, float("nan"))},
         {"cache_rows": 2**30, "dim": 2**16},
         {"reporters": [3]},
     ],
@@ -252,6 +275,6 @@ def test_table_keys():
 def test_the_library_loads_nothing_of_the_simulator():
     code = (
         f"import sys; from ssdcache import {', '.join(ssdcache.__all__)}; assert not "
-        "{'sim', 'pandas', 'matplotlib', 'duckdb'} & set(sys.modules)"
+        "{'sim', 'pandas', 'matplotlib', 'duckdb', 'torch'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

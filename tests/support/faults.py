@@ -170,6 +170,14 @@ class Trainer:
         for keys, step in zip(batches, self.cache.steps(batches, 1), strict=True):
             self.add_one(step, keys)
 
+    def in_lookups(self):
+        batches = self._batches()
+        lookups = [self.cache.lookup(keys) for keys in batches]
+        added = np.bincount(np.concatenate(batches), minlength=len(self.keys))
+        self.most += added
+        self.cache.update({lookup: -np.ones_like(lookup.values) for lookup in lookups}, lr=1)
+        self.least += added
+
     def saving(self):
         self.cache.export_rows(self.keys)
         with self.cache.prefetch(self.keys) as step:

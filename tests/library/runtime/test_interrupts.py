@@ -11,7 +11,7 @@ import pytest
 from ssdcache import EmbeddingCache, StateError
 from tests.support.faults import Trainer, check_rows, in_a_process
 
-WORKS = ["in_blocks", "in_a_loop", "saving"]
+WORKS = ["in_blocks", "in_a_loop", "in_lookups", "saving"]
 
 
 @pytest.fixture
@@ -89,6 +89,18 @@ def test_a_signal_handler_that_displaces_the_step_loses_no_update(trainer, displ
                 break
         trainer.check()
     assert line > 50
+
+
+def test_a_signal_handler_that_displaces_open_lookups_loses_no_update(trainer):
+    def handler():
+        list(trainer.cache.steps([range(100, 160)]))
+        trainer.cache.flush()
+
+    line = 0
+    while at_line(line, handler, trainer.in_lookups):
+        trainer.check()
+        line += 1
+    assert line > 150
 
 
 def test_a_block_that_is_collected_on_the_worker_does_not_wait_for_its_caller(trainer):
