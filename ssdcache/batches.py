@@ -1,6 +1,6 @@
 """Reads batches and table configs out of whatever holds them, without importing PyTorch."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +20,20 @@ class Recorded(NamedTuple):
     samples: int
 
 
+class Table(NamedTuple):
+    """Its fields are a recording's keys."""
+
+    name: str
+    features: list[str]
+    height: int
+    dim: int
+    dtype: str
+    pooling: str
+
+
 def copy_batch(batch: Any, offsets: Any, features: list[str]) -> Recorded:
+    if isinstance(batch, Recorded):
+        return batch
     if offsets is not None:
         if not features:
             raise InputError("to record indices and offsets, give the recorder its `features`")
@@ -48,18 +61,25 @@ def copy_batch(batch: Any, offsets: Any, features: list[str]) -> Recorded:
     return Recorded(list(columns), ids, bounds, min(map(len, columns.values())))
 
 
-def describe_table(config: Any) -> dict[str, Any]:
+def describe_tables(configs: Iterable[Any]) -> list[Table]:
+    tables = [config if isinstance(config, Table) else _describe(config) for config in configs]
+    if len({table.name for table in tables}) < len(tables):
+        raise InputError("two of the tables have the same name")
+    return tables
+
+
+def _describe(config: Any) -> Table:
     """From an `EmbeddingBagConfig` or, which has no pooling, an `EmbeddingConfig`."""
     try:
         pooling = getattr(config, "pooling", None)
-        return {
-            "name": str(config.name),
-            "features": [str(name) for name in config.feature_names or [config.name]],
-            "height": whole_number(f"the height of {config.name}", config.num_embeddings, 1),
-            "dim": whole_number(f"the dim of {config.name}", config.embedding_dim, 1),
-            "dtype": one_of(f"data type of {config.name}", config.data_type.name, TABLE_DTYPES),
-            "pooling": pooling.name.lower() if pooling else "none",
-        }
+        return Table(
+            name=str(config.name),
+            features=[str(name) for name in config.feature_names or [config.name]],
+            height=whole_number(f"the height of {config.name}", config.num_embeddings, 1),
+            dim=whole_number(f"the dim of {config.name}", config.embedding_dim, 1),
+            dtype=one_of(f"data type of {config.name}", config.data_type.name, TABLE_DTYPES),
+            pooling=pooling.name.lower() if pooling else "none",
+        )
     except AttributeError as error:
         raise InputError(f"`tables` takes TorchRec's table configs: {error}") from error
 

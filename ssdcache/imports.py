@@ -18,10 +18,10 @@ def lazy_exports(package: str, **modules: str) -> Callable[[str], object]:
     return find
 
 
-def import_extra(module: str, extra: str) -> Any:
+def import_extra(module: str, extra: str, failure: type[Exception] = InputError) -> Any:
     try:
         return import_module(module)
     except ImportError as error:
-        raise InputError(
+        raise failure(
             f"{module} is not installed; from ssdcache's checkout, run: pip install '.[{extra}]'"
         ) from error

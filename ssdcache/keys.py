@@ -32,4 +32,5 @@ class TableKeys:
         rows = as_integers("ids", ids)
         if rows.size and rows.max() >= len(span):
             raise InputError(f"ID {rows.max()} is outside {table!r}, which has {len(span)} rows")
-        return rows + span.start
+        rows += span.start
+        return rows

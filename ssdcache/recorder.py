@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from ssdcache.arrays import Array
-from ssdcache.batches import Recorded, copy_batch, describe_table
+from ssdcache.batches import Recorded, copy_batch, describe_tables
 from ssdcache.checks import finite_number, whole_number
 from ssdcache.clock import now_ms
 from ssdcache.errors import Error, InputError, StateError
@@ -49,11 +49,9 @@ class TraceRecorder:
         dims: Mapping[str, int] | None = None,
         tables: Iterable[Any] | None = None,
     ) -> None:
-        described = [describe_table(config) for config in tables or ()]
+        described = describe_tables(tables or ())
         if described and (heights or dims):
             raise InputError("`tables` has the heights and dims; give it, or those two")
-        if len({table["name"] for table in described}) < len(described):
-            raise InputError("two of the tables have the same name")
         world_size = whole_number("world_size", world_size, 1)
         description: dict[str, Any] = {
             "format": FORMAT,
@@ -65,8 +63,8 @@ class TraceRecorder:
             "dims": {str(k): whole_number(f"dim of {k}", v, 1) for k, v in (dims or {}).items()},
         }
         if described:
-            description["tables"] = described
-        of_tables = dict.fromkeys(name for table in described for name in table["features"])
+            description["tables"] = [table._asdict() for table in described]
+        of_tables = dict.fromkeys(name for table in described for name in table.features)
         self._features = [str(name) for name in features or heights or of_tables]
         self._path = Path(folder) / f"rank-{rank}.arrows"
         try:

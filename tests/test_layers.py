@@ -10,8 +10,10 @@ ROOT = Path(__file__).parents[1]
 # Each may import only those after it. docs/architecture.md shows the same order.
 LAYERS = {
     "": "sim ssdcache",
-    "ssdcache": "cache keys recorder batches runtime store planner stats rows jit "
+    "ssdcache": "torch cache keys recorder batches runtime store planner stats rows jit "
     "threads arrays checks imports clock errors",
+    "ssdcache.torch": "collection embedding module state autograd optimizer tables recording "
+    "tensors",
     "sim": "__main__ cli report api commands model counting config results totals traces options "
     "tables support",
     "sim.traces": "read synthetic prepare saved formats miss_curve depths subset trace",

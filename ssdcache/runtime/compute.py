@@ -47,6 +47,7 @@ def weight_gradients(engine: Engine, held: Held, bags: Bags, grads: Array) -> Ar
 def updated(engine: Engine, gradients: Sequence[tuple[Held, Bags, Array]], lr: float) -> bool:
     """Take one optimizer step, in which a row's gradients add up across all the lookups."""
     store = engine.store
+    store.require_writable()
     steps = {held.ticket: held.rows for held, _, _ in gradients}
     keys, slots, places = _distinct_rows(steps)
     contributions = [

@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from typing import Literal, Self
 
 from numpy.typing import ArrayLike
@@ -144,7 +144,9 @@ class Step:
             self._engine.line.clear()
 
 
-def steps(engine: Engine, requests: Iterable[Request], lookahead: int) -> Iterator[Step]:
+def steps(
+    engine: Engine, requests: Iterable[Request], lookahead: int
+) -> Generator[Step, None, None]:
     """Enter each step once `lookahead` more have been prefetched."""
     waiting: deque[Step] = deque()
 

@@ -1,0 +1,76 @@
+"""Gathers the gradients of a backward pass, and updates the rows with them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+import torch
+
+from ssdcache.arrays import Array
+from ssdcache.cache import EmbeddingCache
+from ssdcache.runtime.lookup import Lookup
+
+
+@dataclass
+class _Pass:
+    gradients: dict[Lookup, Array] = field(default_factory=dict)
+    trains: bool = False  # not so under `autograd.grad`, which is only a question
+
+
+class FusedOptimizer(torch.optim.Optimizer):
+    """What a learning-rate scheduler takes. Its one parameter is empty, and stands for the rows."""
+
+    def __init__(
+        self,
+        cache: EmbeddingCache,
+        anchor: torch.nn.Parameter,
+        lr: float,
+        on_backward: bool,
+        scaler: torch.amp.GradScaler | None,
+    ) -> None:
+        super().__init__([anchor], {"lr": lr})
+        self._cache, self._on_backward, self._scaler = cache, on_backward, scaler
+        self.waiting: dict[Lookup, Array] = {}
+        # Only autograd holds a pass, so one that raises is forgotten and updates nothing.
+        self._passes: WeakValueDictionary[int, _Pass] = WeakValueDictionary()
+        anchor.register_post_accumulate_grad_hook(self._reached)  # type: ignore[no-untyped-call]
+
+    def receive(self, lookup: Lookup, grads: Array) -> None:
+        """During a backward pass."""
+        self._current_pass().gradients[lookup] = grads
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update the rows with the gradients that wait. Like `GradScaler`, skip an overflow."""
+        with torch.enable_grad():
+            loss = closure() if closure else None
+        gradients, self.waiting = self.waiting, {}
+        scaled = self._scaler is not None and self._scaler.is_enabled()
+        if gradients and (not scaled or all(np.isfinite(g).all() for g in gradients.values())):
+            self._cache.update(gradients, float(self.param_groups[0]["lr"]))
+        return loss
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        self.waiting = {}
+
+    def _current_pass(self) -> _Pass:
+        number = torch._C._current_graph_task_id()
+        if (current := self._passes.get(number)) is None:
+            current = self._passes[number] = _Pass()
+            torch.autograd.Variable._execution_engine.queue_callback(partial(self._end, current))
+        return current
+
+    def _reached(self, anchor: torch.Tensor) -> None:
+        anchor.grad = None  # which keeps dense optimizers and clipping away from it
+        self._current_pass().trains = True
+
+    def _end(self, ended: _Pass) -> None:
+        for lookup, grads in ended.gradients.items() if ended.trains else ():
+            if self._scaler is not None or not self._on_backward:
+                # Also a copy: the buffer may have become some parameter's `grad`.
+                grads = grads / np.float32(self._scaler.get_scale() if self._scaler else 1)
+            self.waiting[lookup] = self.waiting[lookup] + grads if lookup in self.waiting else grads
+        if self._on_backward:
+            self.step()

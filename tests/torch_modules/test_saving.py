@@ -1,0 +1,148 @@
+"""Checkpoints, state dicts, and tables on their way in and out."""
+
+import copy
+import shutil
+import tracemalloc
+
+import numpy as np
+import pytest
+import torch
+
+from ssdcache import InputError, StateError
+from ssdcache.torch import EmbeddingBag
+from tests.support.twins import DIM, HEIGHT, Twins, batches, loss_of, table
+
+
+def opened(path, **options):
+    return EmbeddingBag(HEIGHT, DIM, path=path, **{"cache_rows": 32, "lr": 0.05} | options)
+
+
+def train(bag, steps):
+    for batch in bag.prefetched(list(batches(30))[steps], lambda batch: batch.ids):
+        loss_of(bag(*batch)).backward()
+
+
+@pytest.mark.filterwarnings("error:state_dict")
+@pytest.mark.parametrize(
+    ("optimizer", "dtype"),
+    [("adam", "fp32"), ("partial_rowwise_adam", "fp32"), ("rowwise_adagrad", "fp16")],
+)
+def test_a_checkpoint_resumes_bit_for_bit(tmp_path, optimizer, dtype):
+    def finished(bag, first=12):
+        train(bag, slice(first, 30))
+        return bag.cache.export_rows(range(HEIGHT), with_state=True).tobytes()
+
+    options = {"optimizer": optimizer, "dtype": dtype}
+    with opened(tmp_path / "unbroken", **options) as bag:
+        unbroken = finished(bag, 0)
+    with opened(tmp_path / "rows", **options) as bag:
+        train(bag, slice(12))
+        bag.checkpoint(tmp_path / "saved")
+        torch.save(torch.nn.Sequential(bag).state_dict(), tmp_path / "model.pt")
+        train(bag, slice(12, 20))
+        bag.cache.abandon()
+    for path in ("rows", "elsewhere"):
+        with opened(tmp_path / path, cache_rows=64, **options) as bag:
+            torch.nn.Sequential(bag).load_state_dict(torch.load(tmp_path / "model.pt"))
+            assert finished(bag) == unbroken
+    with opened(tmp_path / "saved", **options) as bag:
+        assert finished(bag) == unbroken
+
+
+def test_a_state_dict_without_a_checkpoint_says_so_and_loads_only_beside_its_rows(tmp_path):
+    with opened(tmp_path / "rows") as bag:
+        train(bag, slice(3))
+        trained = bag.export_weights()
+    with pytest.warns(UserWarning, match=r"no embedding rows.*checkpoint\("):
+        state = bag.state_dict()
+    for path, options in [("copy", {}), ("rows", {"read_only": True}), ("rows", {})]:
+        with opened(tmp_path / path, **options) as bag:
+            bag.load_state_dict(state)
+            assert torch.equal(bag.export_weights(), trained)
+    with opened(tmp_path / "rows") as bag:
+        train(bag, slice(3, 4))
+        later = bag.export_weights()
+        with pytest.raises(StateError, match="changed since"):
+            bag.load_state_dict(state)
+        assert torch.equal(bag.export_weights(), later)
+
+
+@pytest.mark.filterwarnings("ignore:state_dict")
+def test_a_store_that_a_crash_left_with_mixed_steps_is_not_taken_for_the_saved_one(tmp_path):
+    with opened(tmp_path / "rows") as bag:
+        state = bag.state_dict()
+        train(bag, slice(9))
+        shutil.copytree(tmp_path / "rows", tmp_path / "crashed")
+    shutil.rmtree(tmp_path / "rows")
+    with opened((tmp_path / "crashed").rename(tmp_path / "rows")) as bag:
+        assert list(bag.cache.export_all())
+        with pytest.raises(StateError, match="did not close"):
+            bag.load_state_dict(state)
+
+
+def test_a_checkpoint_that_was_moved_or_trained_on(tmp_path):
+    with opened(tmp_path / "rows") as bag:
+        bag.checkpoint(tmp_path / "saved")
+        state, saved = bag.state_dict(), bag.export_weights()
+        shutil.copytree(tmp_path / "saved", tmp_path / "moved")
+        train(bag, slice(2))
+        with opened(tmp_path / "saved") as other:
+            train(other, slice(1))
+        with pytest.raises(StateError, match="changed since"):
+            bag.load_state_dict(state)
+        shutil.rmtree(tmp_path / "saved")
+        with pytest.raises(StateError, match="restore"):
+            bag.load_state_dict(state)
+        bag.restore(tmp_path / "moved")
+        bag.load_state_dict(state)
+        assert torch.equal(bag.export_weights(), saved)
+
+
+def test_the_state_dict_of_pytorchs_module_loads_and_a_wrong_one_does_not(tmp_path):
+    with opened(tmp_path) as bag:
+        bag.load_state_dict(torch.nn.EmbeddingBag.from_pretrained(table()).state_dict())
+        with pytest.raises(InputError, match="shape"):
+            bag.load_state_dict({"weight": torch.ones(3, DIM)})
+        with pytest.raises(RuntimeError, match=r'(?s)Missing.*"rows".*Unexpected.*"bias"'):
+            bag.load_state_dict({"bias": torch.ones(1)})
+        with pytest.raises(StateError, match="checkpoint"):
+            copy.deepcopy(bag)
+        assert torch.equal(bag.export_weights(), table())
+
+
+def test_a_memory_map_streams_in_and_out(tmp_path, monkeypatch):
+    monkeypatch.setattr("ssdcache.store.store._PIECE_BYTES", 2**19)
+    source, out = (
+        np.lib.format.open_memmap(tmp_path / name, "w+", np.float32, (2**14, 256)) for name in "ab"
+    )
+    source[:] = np.random.default_rng(0).random(source.shape)
+    with EmbeddingBag.from_pretrained(source[:9], path=tmp_path / "compiles") as bag:
+        bag.export_weights()
+    tracemalloc.start()
+    try:
+        with EmbeddingBag.from_pretrained(source, path=tmp_path / "rows", cache_rows=32) as bag:
+            assert bag.export_weights(out) is out
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    # The cache's first block is a quarter by itself.
+    assert np.array_equal(out, source) and peak < source.nbytes / 2
+
+
+def test_a_table_too_large_for_memory_is_not_exported_into_it(tmp_path):
+    with EmbeddingBag(10**12, 64, path=tmp_path) as bag, pytest.raises(InputError, match="map"):
+        bag.export_weights()
+
+
+def test_pretrained_rows_are_frozen_unless_told_otherwise_and_never_replace_trained_ones(tmp_path):
+    for options, trains in [({}, False), ({"lr": 1, "freeze": True}, False), ({"lr": 1}, True)]:
+        with EmbeddingBag.from_pretrained(table(), path=tmp_path, **options) as bag:
+            assert bag(torch.tensor([[1]])).requires_grad == trains
+    with Twins(tmp_path) as twins:
+        twins.train_on(next(batches(1)))
+        trained = twins.ours.export_weights()
+    with pytest.raises(InputError, match="trained rows"):
+        EmbeddingBag.from_pretrained(table(), path=tmp_path)
+    with opened(tmp_path, read_only=True) as one, opened(tmp_path, read_only=True) as two:
+        assert torch.equal(one.export_weights(), trained)
+        assert torch.equal(two(torch.arange(HEIGHT)[:, None]), trained)
