@@ -32,8 +32,8 @@ $(VENV)/base: pyproject.toml | $(BIN)/python
 	touch $@
 
 $(VENV)/dev: pyproject.toml Makefile | $(BIN)/python
-	$(BIN)/pip install --quiet --editable '.[dev,dask,prometheus,tensorboard]'
 	$(BIN)/pip install --quiet torch==2.13.0 tensordict torchmetrics tqdm pyre-extensions iopath
+	$(BIN)/pip install --quiet --editable '.[dev,dask,prometheus,tensorboard,torch]'
 # With its dependencies, TorchRec would bring FBGEMM's CUDA build.
 	$(BIN)/pip install --quiet --no-deps fbgemm-gpu-cpu==1.8.0 torchrec==1.8.0
 	touch $@
