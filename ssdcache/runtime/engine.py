@@ -20,10 +20,11 @@ from ssdcache.errors import StateError
 from ssdcache.jit.decorators import compiling_on_this_thread
 from ssdcache.planner.planner import Planner
 from ssdcache.rows.buffers import Buffers
+from ssdcache.rows.updating import RELEASED
 from ssdcache.runtime.line import Claim, Line
 from ssdcache.runtime.mover import Mover
 from ssdcache.runtime.sampler import Sampler
-from ssdcache.runtime.ticket import Ticket, Values
+from ssdcache.runtime.ticket import Prefetched, Ticket, Values
 from ssdcache.runtime.worker import Worker
 from ssdcache.store.store import Store
 from ssdcache.threads import Threads, outlived_by_exit
@@ -52,6 +53,7 @@ class Engine:
         self.sampler = Sampler(store) if store.keeps_statistics else None
         self.line = Line(self.release)
         self.blocked_ms = 0.0  # lost to a full queue, and not yet counted as a step's stall
+        self.stalled_ms = 0.0  # by all steps
         self._worker = Worker(planner, self.mover, self.sampler, on_step)
         self._thread = Threads(1, "ssdcache")
         self._thread.await_at_exit()
@@ -84,7 +86,7 @@ class Engine:
         if outlived_by_exit():
             raise StateError("Python is exiting, so a daemon thread can no longer use the cache")
 
-    def prefetch(self, claim: Claim) -> None:
+    def prefetch(self, claim: Claim) -> Ticket:
         """In a turn: start a new stay of the claim's rows."""
         if self._thread.backlog() >= QUEUE_LENGTH:
             started = now_ms()
@@ -95,14 +97,28 @@ class Engine:
         try:
             self.line.join(ticket, claim)
             self._thread.post(partial(self._worker.prefetch, ticket, claim.request))
+            if ticket.end_queued:  # by a signal handler, perhaps before there was anything to end
+                self._thread.post(partial(self._worker.end, ticket))
             claim.ticket = ticket
         except BaseException:
             self.release(ticket)
             raise
+        return ticket
+
+    def enter(self, ticket: Ticket) -> Prefetched:
+        """In a turn: wait for a stay's rows. The first wait is its stall."""
+        asked_ms, late = now_ms(), not ticket.ready.done
+        rows = ticket.ready.result()
+        if "stall_ms" not in ticket.measured:
+            ticket.entered_ms = now_ms()
+            stall_ms = self.blocked_ms + late * (ticket.entered_ms - asked_ms)
+            ticket.measured["stall_ms"], self.blocked_ms = stall_ms, 0.0
+            self.stalled_ms += stall_ms
+        return rows
 
     def release(self, ticket: Ticket) -> None:
         """End a stay. It takes no lock, since the collector may call it on any thread."""
-        ticket.released[0] = True
+        ticket.marks[RELEASED] = True
         if not ticket.end_queued:
             self._thread.post(partial(self._worker.end, ticket))
             ticket.end_queued = True
