@@ -1,8 +1,9 @@
 """What the commands return. `to_dict` is the JSON document that `--json` prints."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from copy import copy
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -49,19 +50,37 @@ class Figures(Mapping[str, Any]):
         return f"Figures({self._values})"
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+class _Steps:
+    """Records, or a function that makes them when they are first asked for."""
+
+    def __get__(self, run: "Run | None", _: type) -> Array:
+        if run is None:
+            return partial(np.zeros, 0, [("step", np.int64)])  # type: ignore[return-value]
+        if callable(vars(run)["steps"]):
+            vars(run)["steps"] = vars(run)["steps"]()
+        steps: Array = vars(run)["steps"]
+        return steps
+
+    def __set__(self, run: "Run", steps: Array | Callable[[], Array]) -> None:
+        vars(run)["steps"] = steps
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Run:
     """One configuration. If it failed, `error` says why and it has no figures."""
 
     config: Figures
     totals: Figures = field(default_factory=Figures)
-    steps: Array = field(default_factory=lambda: np.zeros(0, [("step", np.int64)]), repr=False)
+    steps: _Steps = _Steps()
     """A record for each step after the warm-up: its number, then its metrics."""
     verdict: str = ""
     warnings: list[str] = field(default_factory=list)
     details: Figures = field(default_factory=Figures)
     """Breakdowns, under the keys that they have in the JSON: `memory`, `tables`, `ranks`..."""
     error: Error | None = None
+
+    def __repr__(self) -> str:
+        return f"<Run: {self.error or self.verdict}>"
 
     @cached_property
     def per_step(self) -> dict[str, dict[str, Any]]:
@@ -105,9 +124,16 @@ class Result:
         return document(self.trace, runs=[run.to_dict() for run in self.runs], **self.details)
 
 
+def changed(run: Run, **fields: Any) -> Run:
+    """As `dataclasses.replace`, which would ask for its steps."""
+    other = copy(run)
+    vars(other).update(fields)
+    return other
+
+
 def without_details(result: Result) -> Result:
     """As it would be if `details` had not been asked for."""
-    runs = [replace(run, details=run.details.without("tables")) for run in result.runs]
+    runs = [changed(run, details=run.details.without("tables")) for run in result.runs]
     placed = result.runs[0].config.place
     return replace(
         result,

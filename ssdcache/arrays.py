@@ -1,5 +1,6 @@
 """Array types, and checks on the arrays that callers hand in."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -49,3 +50,10 @@ def _as_array(name: str, values: ArrayLike) -> Array:
         return np.asarray(values)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be an array: {error}") from error
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: type) -> Array:
+    """Starting on a line of the processor's caches, so that no vector spans two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + 64, np.uint8)
+    return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)

@@ -14,7 +14,7 @@ from sim.counting.task import Task, task_of
 from sim.model import advice
 from sim.model.estimates import estimated
 from sim.options import Simulate
-from sim.results import Figures, Result, Run
+from sim.results import Figures, Result, Run, changed
 from sim.support.progress import Progress, silent
 from sim.support.ratios import ratio
 from sim.traces.trace import Trace
@@ -22,6 +22,7 @@ from ssdcache.errors import Error
 
 # The knee is the shallowest depth that comes this close to the best efficiency.
 _KNEE_TOLERANCE = 0.01
+_FOLDED_FROM_STEPS, _MOST_FOLDED_ROWS = 2**12, 6
 
 
 def simulate_trace(trace: Trace, options: Simulate) -> Result:
@@ -52,7 +53,16 @@ def tasks_of(setup: Setup) -> list[Task] | Error:
         setup.check()
     except Error as error:
         return error
-    return [task_of(setup, cache) for cache in setup.caches]
+    tasks = [task_of(setup, cache) for cache in setup.caches]
+    return [tasks[0]._replace(folds=True)] if _worth_folding(setup, tasks) else tasks
+
+
+def _worth_folding(setup: Setup, tasks: Sequence[Task]) -> bool:
+    """Many tiny steps, whose records nothing lays beside others step by step."""
+    trace, alone = setup.widest.trace, len(tasks) == 1 and not setup.resident
+    plain = not (setup.forecasts or trace.sample or setup.prefetch.kind.predicts)
+    tiny = trace.steps >= max(_FOLDED_FROM_STEPS, len(trace.rows) // _MOST_FOLDED_ROWS)
+    return alone and plain and tiny and not tasks[0].memtable_rows
 
 
 def predicted_run(trace: Trace, setup: Setup, outcomes: Sequence[Counts | Error]) -> Run:
@@ -93,7 +103,7 @@ def compared(sweep: Sweep, setups: Sequence[Setup], runs: Sequence[Run]) -> Resu
         if not run.error:
             times = ratio(run.totals.unique_misses, optimum.get(_all_but(setup, policy="")))
             excess = {"misses_over_belady": None if times is None else times - 1}
-            run = replace(run, totals=Figures({**run.totals, **excess}))
+            run = changed(run, totals=Figures({**run.totals, **excess}))
         ranked.append(run)
     details: dict[str, Any] = {"knees": _knees(pairs)}
     if sweep.job.place or sweep.run.details:

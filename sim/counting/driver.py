@@ -5,12 +5,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sim.counting.folding import Folded, Folder, drain, finished, new_folder
 from sim.counting.task import Task
 from sim.counting.warm_start import WarmStart
-from sim.support.scratch import pieces, scratch_zeros
+from sim.support.scratch import Spool, pieces, scratch_zeros
 from sim.traces.trace import Trace
 from ssdcache.arrays import Array
 from ssdcache.jit.decorators import kernel
+from ssdcache.jit.hashing import power_of_two
+from ssdcache.jit.intrinsics import AHEAD, prefetch
+from ssdcache.jit.registers import borrow, give_back
 from ssdcache.planner.dram import plan_dram
 from ssdcache.planner.kernels import PlannerState, end_step, plan_extras, plan_step
 from ssdcache.planner.l2 import L2, L2Plan, plan_l2
@@ -29,6 +33,16 @@ class Counts(NamedTuple):
     table_writes: Array
     dirty_at_end: int
     unknown_keys: int
+    folded: Folded | None = None  # if so, `records` is by kind
+
+
+class _Steps(NamedTuple):
+    rows: Array
+    counts: Array
+    starts: Array
+    depth: int
+    dirty: bool
+    scored: int
 
 
 class _Memtable(NamedTuple):
@@ -71,32 +85,46 @@ def count(trace: Trace, task: Task, check: Callable[[], None]) -> Counts:
 
     memtable = _new_memtable(len(trace.keys), steps, task.memtable_rows)
 
-    def lower() -> _LowerTiers:
+    def lower() -> _LowerTiers | None:
+        """None spares compiling them."""
+        if not (task.in_dram or task.l2_rows or task.memtable_rows or task.by_table):
+            return None
         tiers = bool(task.in_dram), planner.l2, planner.l2_plan, memtable
         return _LowerTiers(*tiers, trace.row_tables, *table_counts)
 
     if first:
-        unscored = np.zeros(1, COUNTERS)
-        warm = start.warm_rows, np.ones_like(start.warm_rows), np.array([0, len(start.warm_rows)])
-        _run_steps(planner.state, lower(), *warm, 0, 2, 0, False, 1, unscored)
+        unscored, rows = np.zeros(1, COUNTERS), start.warm_rows
+        warm = _Steps(rows, np.ones_like(rows), np.array([0, len(rows)]), 0, False, 1)
+        _run_steps(planner.state, lower(), warm, 0, 2, unscored, new_folder(0, unscored, 0))
         start.warmed()
-    records = scratch_zeros(steps, COUNTERS)
-    arrays, scored = (trace.rows, trace.counts, trace.starts[first:]), task.scored_from - first
+    scored = task.scored_from - first
+    trace_steps = _Steps(trace.rows, trace.counts, trace.starts[first:], depth, True, scored)
     stride, ticks = 1 if predictor else max(_ROWS_PER_CALL // (largest + 16), 1), steps + depth + 1
+    records = scratch_zeros(power_of_two(depth + 1) if task.folds else steps, COUNTERS)
+    folder, kinds = new_folder(steps * task.folds, records, stride), Spool(COUNTERS)
     for tick in range(0, ticks, stride):
         check()
-        stop = min(tick + stride, ticks)
-        _run_steps(planner.state, lower(), *arrays, tick, stop, depth, True, scored, records)
+        _run_steps(
+            planner.state, lower(), trace_steps, tick, min(tick + stride, ticks), records, folder
+        )
+        if task.folds:
+            drain(folder, kinds)
         if predictor and tick < steps:
             extras, limit = predictor.extras(first + tick)
             planner.reserve(min(len(extras), limit), 1)
             state = planner.state
             plan_extras(state, extras, limit, records[tick])
-            _plan_lower_tiers(state.ledger, state.plan, lower(), tick, scored, records[tick])
-    dirty_at_end = _count_dirty(planner.states)
-    unknown_keys = predictor.unknown_keys if predictor else 0
+            if tiers := lower():
+                _plan_lower_tiers(state.ledger, state.plan, tiers, tick, scored, records[tick])
+    by_kind = finished(folder, kinds)
     return Counts(
-        records, memtable.hits, table_counts[0], table_counts[1], dirty_at_end, unknown_keys
+        records=by_kind if task.folds else records,
+        memtable_hits=memtable.hits,
+        table_misses=table_counts[0],
+        table_writes=table_counts[1],
+        dirty_at_end=_count_dirty(planner.states),
+        unknown_keys=predictor.unknown_keys if predictor else 0,
+        folded=folder.folded if task.folds else None,
     )
 
 
@@ -113,34 +141,39 @@ def count_resident(trace: Trace, first: int) -> Array:
 @kernel
 def _run_steps(
     state: PlannerState,
-    lower: _LowerTiers,
-    rows: Array,
-    counts: Array,
-    starts: Array,
+    lower: _LowerTiers | None,
+    steps: _Steps,
     first_tick: int,
     stop_tick: int,
-    depth: int,
-    dirty: bool,
-    scored: int,
     records: Array,
+    folder: Folder,
 ) -> None:
-    """At tick t, step t - depth - 1 ends and step t is prefetched."""
-    ledger, plan = state.ledger, state.plan
+    """At tick t, step t - depth - 1 ends and step t is prefetched. Folded, `records` is a ring."""
+    own, rows, starts = borrow(state), steps.rows, steps.starts
+    ledger, plan, folds = own.ledger, own.plan, len(folder.known) > 0
+    ring = len(records) - 1 if folds else -1
     for tick in range(first_tick, stop_tick):
-        if tick > depth:
-            step = tick - depth - 1
-            record = records[step]
-            end_step(
-                ledger, plan, state.unpin_counts, rows[starts[step] : starts[step + 1]], record
-            )
-            _plan_lower_tiers(ledger, plan, lower, step, scored, record)
-        if tick < len(records):
-            start, stop = starts[tick], starts[tick + 1]
-            plan_step(state, rows[start:stop], counts[start:stop], dirty, records[tick])
-            if len(lower.table_misses) and tick >= scored:
-                for position in plan.misses.listed():
-                    lower.table_misses[lower.row_tables[rows[start + position]]] += 1
-            _plan_lower_tiers(ledger, plan, lower, tick, scored, records[tick])
+        if tick > steps.depth:
+            step = tick - steps.depth - 1
+            record = records[step & ring]
+            end_step(ledger, plan, own.unpin_counts, rows[starts[step] : starts[step + 1]], record)
+            if lower is not None:
+                _plan_lower_tiers(ledger, plan, lower, step, steps.scored, record)
+            if folds:
+                folder.fold(step)
+        if tick < len(starts) - 1:
+            start, stop, record = starts[tick], starts[tick + 1], records[tick & ring]
+            # A step of a few rows cannot look ahead by itself.
+            if start + AHEAD < len(rows):
+                prefetch(ledger.states, rows[start + AHEAD])
+                own.policy.expect(rows[start + AHEAD])
+            plan_step(own, rows[start:stop], steps.counts[start:stop], steps.dirty, record)
+            if lower is not None:
+                if len(lower.table_misses) and tick >= steps.scored:
+                    for position in plan.misses.listed():
+                        lower.table_misses[lower.row_tables[rows[start + position]]] += 1
+                _plan_lower_tiers(ledger, plan, lower, tick, steps.scored, record)
+    give_back(own, state)
 
 
 @kernel
@@ -166,10 +199,7 @@ def _plan_lower_tiers(
             lower.table_writes[lower.row_tables[row]] += 1
 
 
-@kernel
 def _count_dirty(states: Array) -> int:
     """The rows that a closing flush would write."""
-    dirty = 0
-    for row in range(len(states)):
-        dirty += (states[row] & (DIRTY | L2_DIRTY) != 0) & (states[row] & IN_DRAM == 0)
-    return dirty
+    flags = (states[part] & (DIRTY | L2_DIRTY | IN_DRAM) for part in pieces(0, len(states)))
+    return sum(int(np.count_nonzero((own > 0) & (own < IN_DRAM))) for own in flags)

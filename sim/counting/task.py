@@ -24,6 +24,7 @@ class Task(NamedTuple):
     warm_start: int
     scored_from: int
     by_table: bool
+    folds: bool = False  # its records, by kind
 
 
 def task_of(setup: Setup, cache: Cache) -> Task:

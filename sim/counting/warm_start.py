@@ -27,6 +27,7 @@ class WarmStart:
             l2_rows=task.l2_rows,
             l2_writes_clean=task.l2_writes_clean,
             admit_after=task.admit_after,
+            steps=trace.steps + 1,
             next_uses=_next_uses(trace, task, self.warm_rows) if task.spec.needs_future else None,
         )
         flags = np.zeros(len(trace.tables), np.int64)

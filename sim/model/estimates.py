@@ -132,6 +132,7 @@ def _size(setups: Sequence[Setup]) -> Totals:
 def _course(recorded: Summary, later: Continuation, factors: Sequence[float]) -> list[Totals]:
     """Misses a step, for stretches that grow with the job."""
     steps, points = recorded.steps, []
+    assert not callable(steps)
     bounds = (
         np.unique(np.geomspace(1, len(steps) + 1, _EARLY_STRETCHES + 1).round().astype(int)) - 1
     )

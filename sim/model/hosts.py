@@ -4,6 +4,7 @@ from collections import defaultdict
 from typing import Any
 
 from sim.config.setup import Setup
+from sim.model.course import Window
 from sim.model.job import Job
 from sim.model.sums import demand
 from sim.model.timing import Timed
@@ -18,44 +19,37 @@ def drive_totals(
     job: Job,
     hosts: list[Totals],
     timed: Timed,
-    scored: int,
-    worn: int | None,
+    scored: Window,
+    worn: Window | None,
     measured_amplification: float | None,
 ) -> Totals:
-    """Fills in each host's figures. All have the same drives, so the busiest one decides.
-
-    `scored` and `worn` are positions in the records, the second of those that wear goes by.
-    """
-    step_ms, counted, steady = (
-        setup.step_time_ms,
-        job.course.after(scored),
-        job.course.after(worn or 0),
-    )
+    """Fills in each host's figures. All have the same drives, so the busiest one decides."""
+    step_ms = setup.step_time_ms
     totals: Totals = {}
     for name, amounts in {
         "reads_per_second": timed.drive_reads["rows"],
         "read_bytes_per_second": timed.drive_reads["bytes"],
         "written_bytes_per_second": timed.steps["written_bytes"],
     }.items():
-        totals |= demand(name, amounts[scored:], 1e3 / step_ms, counted) if step_ms else {}
-    if wears := worn is not None:
-        amounts = timed.steps["written_bytes"][worn:]
-        totals |= demand("written_bytes_per_day", amounts, MS_PER_DAY / step_ms, steady)
+        totals |= demand(name, amounts, 1e3 / step_ms, scored) if step_ms else {}
+    if worn:
+        amounts = timed.steps["written_bytes"]
+        totals |= demand("written_bytes_per_day", amounts, MS_PER_DAY / step_ms, worn)
     row_bytes: defaultdict[int, float] = defaultdict(float)
     drive_bytes: defaultdict[int, float] = defaultdict(float)
-    for cache, each in zip(setup.caches, job.counts, strict=True) if wears else ():
-        written = steady.mean(each.records["rows_written"][worn:]) * cache.row_bytes
+    for cache, each in zip(setup.caches, job.counts, strict=True):
+        written = worn.mean(each.records["rows_written"]) * cache.row_bytes if worn else 0
         row_bytes[cache.rank // setup.ranks_per_host] += written
         drive_bytes[cache.rank // setup.ranks_per_host] += (
             written * setup.io(cache).write_amplification
         )
     for number, host in enumerate(hosts):
         host["drive_utilisation"] = ratio(
-            float(timed.drive_busy_ms[number]) / counted.steps, step_ms
+            float(timed.drive_busy_ms[number]) / scored.steps, step_ms
         )
-        if wears:
+        if worn:
             host["written_bytes_per_day"] = row_bytes[number] * MS_PER_DAY / step_ms
-            queued_ms = float(timed.drive_queue_ms[number]) / steady.steps
+            queued_ms = float(timed.drive_queue_ms[number]) / worn.steps
             host["drives_for_speed"] = whole_drives(queued_ms * setup.drives / step_ms)
 
     def most(name: str) -> Any:
@@ -66,7 +60,7 @@ def drive_totals(
     amplification = (
         ratio(drive_bytes[busiest], row_bytes[busiest]) or setup.io(largest).write_amplification
     )
-    fills = ratio(most("store_bytes"), setup.device.capacity) if wears else None
+    fills = ratio(most("store_bytes"), setup.device.capacity) if worn else None
     utilisation = most("drive_utilisation")
     return (
         totals

@@ -7,7 +7,7 @@ import numpy as np
 
 from sim.config.setup import Setup
 from sim.counting.driver import Counts, count_resident
-from sim.model.course import Course
+from sim.model.course import Course, Window
 from sim.support.scratch import scratch_zeros
 from ssdcache.arrays import Array
 from ssdcache.stats.metrics import COUNTERS, METRICS
@@ -22,6 +22,13 @@ class Job(NamedTuple):
     resident: Sequence[Array]  # for each rank that has tables in HBM
     course: Course
     scored_from: int
+
+    @property
+    def records(self) -> int:
+        return len(self.counts[0].records if self.counts else self.resident[0])
+
+    def records_from(self, position: int) -> Window:
+        return self.course.records_from(position, self.records)
 
 
 def with_misses_times(job: Job, factor: float) -> Job:
@@ -55,4 +62,6 @@ def as_estimates(counted: Array, more: int = 0) -> Array:
 def recorded_job(setup: Setup, counts: Sequence[Counts]) -> Job:
     first, trace = setup.run.warm_start, setup.widest.trace
     resident = [count_resident(tables.trace, first) for tables in setup.resident]
-    return Job(counts, resident, Course(first, trace.steps - first), setup.scored_from(trace))
+    folded = counts[0].folded if counts else None
+    course = Course(first, trace.steps - first, order=folded.order if folded else None)
+    return Job(counts, resident, course, setup.scored_from(trace))

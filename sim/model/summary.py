@@ -1,7 +1,8 @@
 """Puts a run's counters and the models together: cache by cache, rank by rank, host by host."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,11 +11,11 @@ from sim.config.cache import Cache
 from sim.config.setup import Setup
 from sim.config.stacks.stack import Components, Peaks
 from sim.counting.driver import Counts
-from sim.model.course import Course
+from sim.model.course import Course, Window
 from sim.model.hosts import drive_totals
 from sim.model.job import Job
 from sim.model.sums import MIN_STEADY_STEPS, speed, steady_from, sum_up
-from sim.model.timing import Timed, time_steps
+from sim.model.timing import Timed, time_steps, unfolded
 from sim.support.ratios import complement, ratio
 from sim.totals import Totals, complete
 from sim.traces.trace import Trace
@@ -29,7 +30,7 @@ _OF_THE_STORE = ("memtables_bytes", "index_and_filter_bytes")
 
 
 class Summary(NamedTuple):
-    steps: Array
+    steps: Array | Callable[[], Array]
     totals: Totals
     details: dict[str, Any]
 
@@ -37,25 +38,26 @@ class Summary(NamedTuple):
 def summarise(trace: Trace, setup: Setup, job: Job, amplification: float | None = None) -> Summary:
     """`amplification` is RocksDB's, if it was measured."""
     counts, course, step_ms = job.counts, job.course, setup.step_time_ms
-    scored = course.position_of(job.scored_from)
+    start = course.position_of(job.scored_from)
+    scored = job.records_from(start)
     caches = [
         _cache(setup, *pair, course, scored) for pair in zip(setup.caches, counts, strict=True)
     ]
     steady_step = _steady_step(caches)
-    steady = max(course.position_of(steady_step) if steady_step else course.length, scored)
-    steady_steps = course.after(steady).steps
+    steady = job.records_from(
+        max(course.position_of(steady_step) if steady_step else course.length, start)
+    )
+    is_steady = steady.steps >= MIN_STEADY_STEPS
     # Wear is that of the steady state or, in a job that ends before one, that of the whole job.
-    worn = steady if steady_steps >= MIN_STEADY_STEPS else scored if setup.job_steps else None
-    timed = time_steps(
-        setup, counts, job.resident, course, scored, steady if worn is None else worn
-    )
+    worn = steady if is_steady else scored if setup.job_steps else None
+    timed = time_steps(setup, job, scored, worn or steady)
 
-    steps, counted = timed.steps[scored:], course.after(scored)
-    totals = sum_up(steps, counted) | speed(steps["stall_ms"], step_ms, counted)
-    totals |= {"steady_from_step": steady_step, "steady_steps": steady_steps}
-    totals["too_short"] = bool(caches and not setup.job_steps) and _still_filling(
-        steps["unique_misses"], steady - scored
-    )
+    in_time, misses = course.positions_from(start), timed.steps["unique_misses"]
+    totals = sum_up(timed.steps, scored) | speed(timed.stall_ms, step_ms, in_time)
+    totals["stall_ms"] = float(in_time.sum(timed.stall_ms))
+    totals |= {"steady_from_step": steady_step, "steady_steps": steady.steps}
+    filling = not is_steady or scored.mean(misses) > _MOST_EXCESS * steady.mean(misses)
+    totals["too_short"] = bool(caches and filling and not setup.job_steps)
     totals["closing_flush_rows"] = sum(each.dirty_at_end for each in counts)
     ranks = _ranks(setup, caches, job, scored, timed)
     hosts = _hosts(setup, ranks)
@@ -67,7 +69,7 @@ def summarise(trace: Trace, setup: Setup, job: Job, amplification: float | None 
     loads = timed.loads
     if not setup.prefetch.depth:
         # Without lookahead reads always stall, while writes still hide behind the step.
-        loads["writes"] = max(loads["writes"] - counted.steps * step_ms, 0)
+        loads["writes"] = max(loads["writes"] - scored.steps * step_ms, 0)
     totals["limited_by"] = max(loads, key=loads.__getitem__) if any(loads.values()) else None
     busiest = max(rank["rows_read"] for rank in ranks)
     totals["imbalance"] = ratio(busiest * len(ranks), totals["rows_read"])
@@ -85,15 +87,18 @@ def summarise(trace: Trace, setup: Setup, job: Job, amplification: float | None 
             {"name": table.name, "unique_misses": missed, "rows_written": written}
             for table, missed, written in zip(trace.tables, *traffic.tolist(), strict=True)
         ]
+    steps: Array | Callable[[], Array] = timed.steps[start:]
+    if counts and (folded := counts[0].folded):
+        steps = partial(unfolded, timed.steps, timed.stall_ms, folded, course.first_step, start)
     return Summary(steps, complete(totals, "run", "device"), details)
 
 
-def _cache(setup: Setup, cache: Cache, counts: Counts, course: Course, scored: int) -> Totals:
+def _cache(setup: Setup, cache: Cache, counts: Counts, course: Course, scored: Window) -> Totals:
     records, io, has_drive = counts.records, setup.io(cache), setup.stack.has_drive
     # Memory must hold the warm-up too, so its peaks are over all steps.
     peaks = Peaks(int(records["pad_rows"].max()), int(records["requested_indices"].max()))
     memory = setup.stack.memory(cache, setup, peaks)
-    sums = _sums(records, course, scored)
+    sums = _sums(records, scored)
     declared = cache.trace.declared_rows is not None
     return {
         "rank": cache.rank,
@@ -120,14 +125,8 @@ def _cache(setup: Setup, cache: Cache, counts: Counts, course: Course, scored: i
     }
 
 
-def _sums(records: Array, course: Course, scored: int) -> Totals:
-    return {name: round(course.after(scored).total(records[name][scored:])) for name in _COUNTERS}
-
-
-def _still_filling(misses: Array, steady: int) -> bool:
-    if len(misses) - steady < MIN_STEADY_STEPS:
-        return True
-    return bool(misses.mean() > _MOST_EXCESS * misses[steady:].mean())
+def _sums(records: Array, scored: Window) -> Totals:
+    return {name: round(scored.sum(records[name]).item()) for name in _COUNTERS}
 
 
 def _steady_step(caches: Iterable[Totals]) -> int | None:
@@ -144,7 +143,9 @@ def holds_all(cache: Totals) -> bool:
     return cache["declared_rows"] is not None and cache["cache_rows"] >= cache["declared_rows"]
 
 
-def _ranks(setup: Setup, caches: list[Totals], job: Job, scored: int, timed: Timed) -> list[Totals]:
+def _ranks(
+    setup: Setup, caches: list[Totals], job: Job, scored: Window, timed: Timed
+) -> list[Totals]:
     held: list[list[Totals]] = [[] for _ in range(setup.ranks)]
     for cache in caches:
         held[cache["rank"]].append(cache)
@@ -164,7 +165,7 @@ def _ranks(setup: Setup, caches: list[Totals], job: Job, scored: int, timed: Tim
         _add(memory["hbm"], {"hbm_tables_bytes": 0})
         if number in tables_of:
             tables, records = tables_of[number]
-            _add(rank, _sums(records, job.course, scored))
+            _add(rank, _sums(records, scored))
             _add(memory["hbm"], setup.stack.resident_memory(tables, setup))
         stores = [cache["store_bytes"] for cache in own]
         rank |= {

@@ -2,17 +2,16 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
 from sim.config.cache import Cache
-from sim.model.course import Course
+from sim.model.course import Course, Window
 from sim.support.ratios import complement, ratio
 from sim.support.scratch import pieces, scratch_zeros
 from sim.totals import Totals
 from ssdcache.arrays import Array
-from ssdcache.stats.metrics import METRICS, Metric
+from ssdcache.stats.metrics import METRICS
 
 MIN_STEADY_STEPS = 20
 
@@ -33,21 +32,19 @@ def step_table(
     return table
 
 
-def sum_up(steps: Array, course: Course | None = None) -> Totals:
+def sum_up(steps: Array, window: Window | None = None) -> Totals:
     """Counters and times are summed. A gauge gives its peak."""
-    course = course or Course(0, len(steps))
+    window = window or Window(0, len(steps))
     metrics = [METRICS[name] for name in (steps.dtype.names or ())[1:]]
-
-    def of_piece(part: slice, metric: Metric) -> Any:
-        values = steps[metric.name][part]
-        return values.max() if metric.gauge else course.weighted(values, part).sum()
-
     # Piece by piece, each is read from the processor's cache and not from memory.
-    parts = [[of_piece(part, metric) for metric in metrics] for part in pieces(0, len(steps))]
-    totals: Totals = {"steps": course.steps}
+    parts = [
+        [(window.peak if m.gauge else window.sum)(steps[m.name][part], part) for m in metrics]
+        for part in pieces(window.start, len(steps))
+    ]
+    totals: Totals = {"steps": window.steps}
     for metric, values in zip(metrics, zip(*parts, strict=True), strict=True):
         total = (np.max(values) if metric.gauge else np.sum(values)).item()
-        if course.weights is not None and metric.unit != "ms":
+        if window.weights is not None and metric.unit != "ms":
             total = round(total)
         totals[metric.name] = None if math.isnan(total) else total
     return totals | {
@@ -57,24 +54,22 @@ def sum_up(steps: Array, course: Course | None = None) -> Totals:
     }
 
 
-def speed(stall_ms: Array, step_time_ms: float, course: Course | None = None) -> Totals:
-    course = course or Course(0, len(stall_ms))
-    efficiency = step_time_ms / (step_time_ms + course.mean(stall_ms)) if step_time_ms else None
-    late = sum(
-        int(course.weighted(stall_ms[part] != 0, part).sum()) for part in pieces(0, len(stall_ms))
-    )
-    return {"offload_efficiency": efficiency, "late_steps": late}
+def speed(stall_ms: Array, step_time_ms: float, window: Window | None = None) -> Totals:
+    window = window or Window(0, len(stall_ms))
+    efficiency = step_time_ms / (step_time_ms + window.mean(stall_ms)) if step_time_ms else None
+    late = sum(window.sum(stall_ms[part] != 0, part) for part in pieces(0, len(stall_ms)))
+    return {"offload_efficiency": efficiency, "late_steps": int(late)}
 
 
 def turned_over_at(evictions: Array, capacity: int, course: Course) -> int:
     """The position of the step by which a tier has evicted as many rows as it holds, or its end."""
     left: float = capacity
-    for part in pieces(0, len(evictions)):
-        evicted = np.cumsum(course.weighted(evictions[part], part))
+    for part in pieces(0, course.length):
+        evicted = np.cumsum(course.amounts(evictions, part))
         if evicted[-1] >= left:
             return int(part.start + np.searchsorted(evicted, left))
         left -= evicted[-1]
-    return len(evictions)
+    return course.length
 
 
 def steady_from(records: Array, cache: Cache, course: Course) -> int | None:
@@ -83,12 +78,12 @@ def steady_from(records: Array, cache: Cache, course: Course) -> int | None:
     if cache.trace.declared_rows is not None and cache.l2_rows >= cache.rows:
         del tiers["l2_evictions"]  # it holds its tables whole, and never will
     first = 1 + max(turned_over_at(records[name], rows, course) for name, rows in tiers.items())
-    return course.step_at(first) if first < len(records) else None
+    return course.step_at(first) if first < course.length else None
 
 
-def demand(name: str, amounts: Array, steps_in_period: float, course: Course) -> Totals:
+def demand(name: str, amounts: Array, steps_in_period: float, window: Window) -> Totals:
     """What the drives are asked for at the pace of the step time, whatever they are."""
     return {
-        name: course.mean(amounts) * steps_in_period,
-        f"{name}_p99": course.quantile(amounts, 0.99) * steps_in_period,
+        name: window.mean(amounts) * steps_in_period,
+        f"{name}_p99": window.quantile(amounts, 0.99) * steps_in_period,
     }

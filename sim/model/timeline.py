@@ -7,6 +7,7 @@ import numpy as np
 from sim.support.scratch import scratch_zeros
 from ssdcache.arrays import Array
 from ssdcache.jit.decorators import inline, kernel
+from ssdcache.jit.hashing import power_of_two
 
 
 class QueueTimes(NamedTuple):
@@ -23,24 +24,30 @@ def new_queue_times(ranks: int, steps: int) -> QueueTimes:
 
 
 def stalls(
-    times: QueueTimes, depth: int, step_ms: float, backward_ms: float | None = None
+    times: QueueTimes,
+    depth: int,
+    step_ms: float,
+    backward_ms: float | None = None,
+    order: Array | None = None,
 ) -> Array:
-    """Each step waits for its slowest rank.
+    """Each step waits for its slowest rank. With an `order`, `times` are by kind of step.
 
     With `backward_ms`, that last part of each step waits for the next step's rows, as in FBGEMM.
     """
-    ranks, steps = times.until_ready.shape
-    ready_at, waits = scratch_zeros(steps, float), scratch_zeros(steps, float)
+    ranks, records = times.until_ready.shape
+    order = np.zeros(0, np.uint32) if order is None else order
+    waits = scratch_zeros(len(order) or records, float)
+    depth = min(depth, len(waits))
     backward = -1.0 if backward_ms is None or not depth else float(backward_ms)
-    _follow_queue(
-        times, min(depth, steps), float(step_ms), backward, np.zeros(ranks), ready_at, waits
-    )
+    ready_at = scratch_zeros(power_of_two(depth + 1), float)
+    _follow_queue(times, order, depth, float(step_ms), backward, np.zeros(ranks), ready_at, waits)
     return waits
 
 
 @kernel
 def _follow_queue(
     times: QueueTimes,
+    order: Array,
     depth: int,
     step_ms: float,
     backward_ms: float,
@@ -48,25 +55,29 @@ def _follow_queue(
     ready_at: Array,
     waits: Array,
 ) -> None:
-    now = 0.0
+    """`ready_at` is a ring over the steps in flight."""
+    now, ring = 0.0, len(ready_at) - 1
     for fetched in range(len(waits) + depth):
         if fetched < len(waits):
+            record, latest = np.int64(order[fetched]) if len(order) else fetched, 0.0
             for rank in range(len(free_at)):
-                ready = max(free_at[rank], now) + times.until_ready[rank, fetched]
-                ready_at[fetched] = max(ready_at[fetched], ready)
-                free_at[rank] = ready + times.after_ready[rank, fetched]
+                ready = max(free_at[rank], now) + times.until_ready[rank, record]
+                latest = max(latest, ready)
+                free_at[rank] = ready + times.after_ready[rank, record]
+            ready_at[fetched & ring] = latest
         step = fetched - depth
         if step >= 0:
-            wait, slowed = _wait(ready_at[step], now), 0.0
+            record = np.int64(order[step]) if len(order) else step
+            wait, slowed = _wait(ready_at[step & ring], now), 0.0
             for rank in range(len(free_at)):
-                slowed = max(slowed, times.in_compute[rank, step])
+                slowed = max(slowed, times.in_compute[rank, record])
             waits[step] += wait + slowed
             now += wait + slowed + step_ms
             if backward_ms >= 0 and step + 1 < len(waits):
-                waits[step + 1] = _wait(ready_at[step + 1], now - backward_ms)
+                waits[step + 1] = _wait(ready_at[(step + 1) & ring], now - backward_ms)
                 now += waits[step + 1]
             for rank in range(len(free_at)):
-                free_at[rank] = max(free_at[rank], now) + times.at_end[rank, step]
+                free_at[rank] = max(free_at[rank], now) + times.at_end[rank, record]
 
 
 @inline

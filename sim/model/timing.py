@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +9,10 @@ from numpy.lib.recfunctions import structured_to_unstructured
 
 from sim.config.setup import Setup
 from sim.counting.driver import Counts
-from sim.model.course import Course
+from sim.counting.folding import LEVELS, Folded
+from sim.model.course import Window
 from sim.model.drive import Columns, DriveModel
+from sim.model.job import Job
 from sim.model.sums import step_table
 from sim.model.timeline import new_queue_times, stalls
 from sim.support.scratch import pieces, scratch_zeros
@@ -23,24 +24,18 @@ _SIMULATED -= {"compute_duration_ms"}
 
 
 class Timed(NamedTuple):
-    steps: Array  # all of them
-    drive_reads: Array  # likewise: `rows` and `bytes`
+    steps: Array  # by record
+    stall_ms: Array  # by position
+    drive_reads: Array  # by record: `rows` and `bytes`
     prefetch_ms: Array  # by rank, over the scored steps
     drive_busy_ms: Array  # by host, likewise
-    drive_queue_ms: Array  # by host, over the steady ones
+    drive_queue_ms: Array  # by host, over those that wear goes by
     loads: dict[str, float]  # the time that each resource alone would take
 
 
-def time_steps(
-    setup: Setup,
-    counts: Sequence[Counts],
-    resident: Sequence[Array],
-    course: Course,
-    scored: int,
-    steady: int,
-) -> Timed:
-    """`counts` is by cache. The last two are positions in its records."""
-    count, kind = course.length, np.int64 if course.weights is None else np.float64
+def time_steps(setup: Setup, job: Job, scored: Window, worn: Window) -> Timed:
+    counts, resident, course, count = job.counts, job.resident, job.course, job.records
+    kind = np.int64 if course.weights is None else np.float64
     model = DriveModel(setup, any(each.records["rows_written"].max() for each in counts))
     has_memtables = any(len(each.memtable_hits) for each in counts)
     names = _SIMULATED | ({"memtable_hits"} if has_memtables else set())
@@ -68,18 +63,28 @@ def time_steps(
             steps[name][part] = times.max(axis=0)
         drive_reads["rows"][part] = prediction.drive_reads.sum(axis=0)
         drive_reads["bytes"][part] = (prediction.drive_reads * row_bytes).sum(axis=0)
-        counted, settled = (slice(max(at - part.start, 0), None) for at in (scored, steady))
-        weighted = partial(course.weighted, part=part)
-        prefetch_ms = prefetch_ms + weighted(prediction.queue.until_ready)[:, counted].sum(axis=1)
-        drive_busy_ms = drive_busy_ms + weighted(prediction.drive_busy_ms)[:, counted].sum(axis=1)
-        drive_queue_ms = drive_queue_ms + weighted(prediction.drive_queue_ms)[:, settled].sum(
-            axis=1
-        )
+        prefetch_ms = prefetch_ms + scored.sum(prediction.queue.until_ready, part)
+        drive_busy_ms = drive_busy_ms + scored.sum(prediction.drive_busy_ms, part)
+        drive_queue_ms = drive_queue_ms + worn.sum(prediction.drive_queue_ms, part)
         for name, times in prediction.limits.items():
-            loads[name] += float(weighted(times.max(axis=0))[counted].sum())
+            loads[name] += float(scored.sum(times.max(axis=0), part))
     backward_ms = (setup.run.backward_time or 0) if setup.stack.waits_in_backward else None
-    steps["stall_ms"] = stalls(queue, setup.prefetch.depth, setup.step_time_ms, backward_ms)
-    return Timed(steps, drive_reads, prefetch_ms, drive_busy_ms, drive_queue_ms, loads)
+    stall_ms = stalls(queue, setup.prefetch.depth, setup.step_time_ms, backward_ms, course.order)
+    if course.order is None:
+        steps["stall_ms"] = stall_ms
+    return Timed(steps, stall_ms, drive_reads, prefetch_ms, drive_busy_ms, drive_queue_ms, loads)
+
+
+def unfolded(kinds: Array, stall_ms: Array, folded: Folded, first_step: int, start: int) -> Array:
+    """A record for each step of a folded run, from that position on."""
+    steps = scratch_zeros(len(stall_ms) - start, kinds.dtype)
+    for part in pieces(start, len(stall_ms)):
+        own = steps[part.start - start : part.stop - start]
+        np.take(kinds, folded.order[part], out=own)
+        own["step"], own["stall_ms"] = np.arange(part.start, part.stop) + first_step, stall_ms[part]
+        for at, name in enumerate(LEVELS):
+            own[name] = folded.levels[part, at]
+    return steps
 
 
 def _by_cache(counts: Sequence[Counts], part: slice, kind: type) -> Columns:

@@ -16,11 +16,18 @@ from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import register_jitable
 
+from ssdcache.jit.inlining import HelperCompiler
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-INLINED = {**_OPTIONS, "forceinline": True, "no_cpython_wrapper": True}
-# A kernel may call helpers from its own file and from these folders only.
+INLINED = {
+    **_OPTIONS,
+    "forceinline": True,
+    "no_cpython_wrapper": True,
+    "pipeline_class": HelperCompiler,
+}
+# A kernel may call helpers from its own folder and from these folders only.
 _HELPER_FOLDERS = ("jit", "rows", "planner")
 
 
@@ -35,7 +42,7 @@ def kernel(function: _Function) -> _Function:
     """Compile on first call, release the GIL, and keep the machine code on disk."""
     # Numba misses edits to helpers, and after a failed write may pair a new index with old code.
     # Its cache files are named after the function, so this suffix retires them on any edit.
-    function.__qualname__ += f"_{_checksum(function.__code__.co_filename):08x}"
+    function.__qualname__ += f"_{_checksum(Path(function.__code__.co_filename).parent):08x}"
     compiled = njit(nogil=True, **_OPTIONS)(function)
     with suppress(RuntimeError):  # neither the package's folder nor the user's can be written
         compiled._cache = _OptionalCache(function)
@@ -53,8 +60,10 @@ def compiling_on_this_thread() -> bool:
 
 
 @functools.cache
-def _checksum(own_file: str) -> int:
-    return zlib.crc32(Path(own_file).read_bytes(), _helpers_checksum())
+def _checksum(own_folder: Path) -> int:
+    return zlib.crc32(
+        b"".join(map(Path.read_bytes, sorted(own_folder.glob("*.py")))), _helpers_checksum()
+    )
 
 
 @functools.cache

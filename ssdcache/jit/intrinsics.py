@@ -10,7 +10,6 @@ from numba.extending import intrinsic
 # How many items ahead a loop asks for the memory that it will need.
 AHEAD = 16
 FAR_AHEAD = 64  # for a loop that does little but wait for one cache line an item
-LANES = 8
 GROUP = 16
 
 
@@ -23,27 +22,6 @@ def _prefetch(_: Any, array: Any, index: Any) -> Any:
         emit_prefetch(builder, builder.bitcast(builder.gep(data, [offset]), cgutils.voidptr_t))
 
     return types.void(array, index), generate
-
-
-def _order_lanes(_: Any, matrix: Any, lower: Any, upper: Any, ignored: Any) -> Any:
-    """In an int64 matrix of `LANES` columns, swap where row `lower` exceeds row `upper`.
-
-    The bits of `ignored`, which must be the lowest, take no part in the comparison.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        vector = ir.VectorType(ir.IntType(64), LANES)
-        data = context.make_array(matrix)(context, builder, args[0]).data
-        rows = [builder.gep(builder.bitcast(data, vector.as_pointer()), [at]) for at in args[1:3]]
-        first, second = (builder.load(row, align=8) for row in rows)
-        mask = in_every_lane(builder, vector, args[3])
-        swap = builder.icmp_signed(">", first, builder.or_(second, mask))
-        # By arithmetic: selects would become masked stores, which are very slow on some processors.
-        change = builder.and_(builder.sub(second, first), builder.sext(swap, vector))
-        builder.store(builder.add(first, change), rows[0], align=8)
-        builder.store(builder.sub(second, change), rows[1], align=8)
-
-    return types.void(matrix, types.int64, types.int64, types.int64), generate
 
 
 def _sum_first(_: Any, values: Any, start: Any, count: Any) -> Any:
@@ -92,4 +70,3 @@ def in_every_lane(builder: Any, vector: Any, value: Any) -> Any:
 view_at = intrinsic(_view_at)
 sum_first = intrinsic(_sum_first)
 prefetch = intrinsic(_prefetch)
-order_lanes = intrinsic(_order_lanes)

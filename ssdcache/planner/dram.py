@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from ssdcache.jit.decorators import inline, kernel
+from ssdcache.jit.decorators import inline
 from ssdcache.planner.ledger import IN_DRAM, WRITTEN, Ledger
 from ssdcache.planner.plan import Plan, RowList
 
 
-@kernel
+@inline
 def plan_dram(ledger: Ledger, plan: Plan, record: Any) -> None:
     """Take their rows out of the plan, before L2 sees it."""
     for row in plan.reads.listed():

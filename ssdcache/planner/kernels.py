@@ -1,4 +1,4 @@
-"""The step semantics that every policy shares, as kernels."""
+"""The step semantics that every policy shares. Kernels call these on a borrowed state."""
 
 from typing import Any, NamedTuple
 
@@ -7,7 +7,6 @@ import numpy as np
 from ssdcache.arrays import Array
 from ssdcache.jit.decorators import inline, kernel
 from ssdcache.jit.intrinsics import AHEAD, prefetch
-from ssdcache.jit.registers import borrow, give_back
 from ssdcache.planner.ledger import (
     DIRTY,
     FLAGS,
@@ -31,15 +30,14 @@ class PlannerState(NamedTuple):
     unpin_counts: Array  # a ring over the steps in flight: how many rows each one's end unpins
 
 
-@kernel
+@inline
 def plan_step(state: PlannerState, rows: Array, counts: Array, dirty: bool, record: Any) -> None:
     """Plan the next step, given its distinct rows and their lookups, and count into `record`.
 
     `dirty` marks the rows as updated in advance. They stay pinned until the step ends, so where
     nothing flushes in between, that equals marking them then and saves a pass.
     """
-    own = borrow(state)
-    policy, ledger, plan = own.policy, own.ledger, own.plan
+    policy, ledger, plan = state.policy, state.ledger, state.plan
     tally = ledger.tally[0]
     tally.planned += 1
     tally.ending = False
@@ -75,10 +73,9 @@ def plan_step(state: PlannerState, rows: Array, counts: Array, dirty: bool, reco
     record.resident_rows = tally.resident_rows
     record.pad_rows = tally.pad_rows
     record.pinned_rows = tally.pinned_rows
-    give_back(own, state)
 
 
-@kernel
+@inline
 def end_step(ledger: Ledger, plan: Plan, unpin_counts: Array, rows: Array, record: Any) -> None:
     """End the oldest step in flight: release the pad rows that no later step holds."""
     tally = ledger.tally[0]

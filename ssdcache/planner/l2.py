@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ssdcache.arrays import Array
-from ssdcache.jit.decorators import inline, kernel
+from ssdcache.jit.decorators import inline
 from ssdcache.planner.ledger import IN_L2, L2_DIRTY, WRITTEN, Ledger
 from ssdcache.planner.plan import Plan, RowList, new_row_list
 from ssdcache.planner.policies.queue import Queue, new_queue
@@ -38,7 +38,7 @@ def new_l2_plan(step_rows: int) -> L2Plan:
     return L2Plan(*(new_row_list(2 * step_rows) for _ in L2Plan._fields))
 
 
-@kernel
+@inline
 def plan_l2(l2: L2, ledger: Ledger, plan: Plan, moves: L2Plan, record: Any) -> None:
     """Probe for the plan's reads; insert those that miss, clean; then insert what it drops."""
     for rows in moves:

@@ -5,11 +5,13 @@ from typing import Any
 import numpy as np
 
 from ssdcache.arrays import Array
+from ssdcache.jit.decorators import kernel
 from ssdcache.jit.hashing import power_of_two
+from ssdcache.jit.registers import borrow, give_back
 from ssdcache.jit.scattered import set_bits
 from ssdcache.planner.kernels import PlannerState, end_step, plan_extras, plan_step
-from ssdcache.planner.l2 import new_l2, new_l2_plan, plan_l2
-from ssdcache.planner.ledger import DIRTY, L2_DIRTY, new_ledger
+from ssdcache.planner.l2 import L2, L2Plan, new_l2, new_l2_plan, plan_l2
+from ssdcache.planner.ledger import DIRTY, L2_DIRTY, Ledger, new_ledger
 from ssdcache.planner.plan import Plan, new_plan
 from ssdcache.planner.policies import PolicySpec
 from ssdcache.planner.policies.protocol import NextUses, Sizes
@@ -31,12 +33,13 @@ class Planner:
         l2_writes_clean: bool = False,
         admit_after: int = 1,
         next_uses: NextUses | None = None,
+        steps: int = 2**52,
     ) -> None:
         self.spec = spec
         self.lends_rows = keys is None
         keys = np.zeros(0, np.int64) if keys is None else keys
         self.state = PlannerState(
-            policy=spec.create(Sizes(capacity, len(keys), next_uses)),
+            policy=spec.create(Sizes(capacity, len(keys), next_uses, steps)),
             ledger=new_ledger(capacity, keys, admit_after),
             plan=new_plan(0),
             unpin_counts=np.zeros(1, np.int64),
@@ -65,7 +68,7 @@ class Planner:
 
     def plan(self, rows: Array, counts: Array, record: Any) -> Plan:
         self.reserve(len(rows), self.tally("planned") - self.tally("ended") + 1)
-        plan_step(self.state, rows, counts, False, record)
+        _plan_step(self.state, rows, counts, record)
         return self._through_l2(record)
 
     def plan_extras(self, extras: Array, limit: int, record: Any) -> Plan:
@@ -74,7 +77,7 @@ class Planner:
         return self._through_l2(record)
 
     def end(self, rows: Array, record: Any) -> Plan:
-        end_step(self.state.ledger, self.state.plan, self.state.unpin_counts, rows, record)
+        _end_step(self.state.ledger, self.state.plan, self.state.unpin_counts, rows, record)
         return self._through_l2(record)
 
     def dirty_rows(self) -> Array:
@@ -109,8 +112,25 @@ class Planner:
 
     def _through_l2(self, record: Any) -> Plan:
         if self.l2.capacity:
-            plan_l2(self.l2, self.state.ledger, self.state.plan, self.l2_plan, record)
+            _plan_l2(self.l2, self.state.ledger, self.state.plan, self.l2_plan, record)
         return self.state.plan
+
+
+@kernel
+def _plan_step(state: PlannerState, rows: Array, counts: Array, record: Any) -> None:
+    own = borrow(state)
+    plan_step(own, rows, counts, False, record)
+    give_back(own, state)
+
+
+@kernel
+def _end_step(ledger: Ledger, plan: Plan, unpin_counts: Array, rows: Array, record: Any) -> None:
+    end_step(ledger, plan, unpin_counts, rows, record)
+
+
+@kernel
+def _plan_l2(l2: L2, ledger: Ledger, plan: Plan, moves: L2Plan, record: Any) -> None:
+    plan_l2(l2, ledger, plan, moves, record)
 
 
 def _copy_into(larger: Any, smaller: Any) -> None:

@@ -56,7 +56,9 @@ class StepCutter:
             first = -self.samples % self._batch_size if self.samples else self._batch_size
             return np.arange(min(first, block.samples), block.samples, self._batch_size)
         before = self.labels[-1][-1:] if self.labels else block.steps[:1]
-        ends = np.flatnonzero(np.diff(block.steps, prepend=before))
+        ends = np.flatnonzero(
+            np.append(block.steps[:1] != before, block.steps[1:] != block.steps[:-1])
+        )
         if not self.labels:
             self.labels.append(before)
         if len(ends):

@@ -27,7 +27,9 @@ class TraceBuilder:
         self._rows, self._counts = Spool(np.uint32), Spool(np.uint32)
         self._starts = Spool(np.int64)
         self._starts.append(np.zeros(1))
-        self._distinct = 0
+        self._ids = Spool(np.int64)  # by row
+        self._runs: defaultdict[str, list[slice]] = defaultdict(list)  # each table's rows
+        self._bounds: dict[str, tuple[int, int]] = {}  # its lowest and highest ID
 
     @property
     def steps(self) -> int:
@@ -45,10 +47,8 @@ class TraceBuilder:
         }
         kept = self._sieve.sift(chunk.steps, merged) if self._sieve else merged.values()
         for name, steps in zip(merged, kept, strict=True):
-            numbering = self._numberings[name]
-            known = numbering.distinct
-            parts.append(numbering.deduplicate(Steps(*steps), self._distinct))
-            self._distinct += numbering.distinct - known
+            parts.append(self._numberings[name].deduplicate(Steps(*steps), self._ids.length))
+            self._note_new_rows(name, parts[-1].new_ids)
             sizes += np.diff(parts[-1].bounds)
         ends = np.cumsum(sizes)
         rows, counts = np.empty(ends[-1], np.uint32), np.empty(ends[-1], np.uint32)
@@ -59,30 +59,42 @@ class TraceBuilder:
         self._rows.append(rows)
         self._counts.append(counts)
 
+    def _note_new_rows(self, table: str, ids: Array) -> None:
+        if len(ids):
+            self._runs[table].append(slice(self._ids.length, self._ids.length + len(ids)))
+            self._ids.append(ids)
+            low, high = self._bounds.get(table, (0, -1))
+            self._bounds[table] = int(ids.min(initial=low)), int(ids.max(initial=high))
+
     def finish(self, specs: Sequence[TableSpec]) -> dict[str, Any]:
         """The trace's arrays and tables. Keys can be given only now that the heights are known."""
-        keys = np.empty(self._distinct, np.int64)
-        row_tables = np.empty(self._distinct, np.uint16)
-        tables, base, sieve = [], 0, self._sieve
+        sums = {name: (each.lookups, each.distinct) for name, each in self._numberings.items()}
+        self._numberings.clear()
+        keys, row_tables = (
+            np.empty(self._ids.length, np.int64),
+            np.empty(self._ids.length, np.uint16),
+        )
+        ids, tables, base, sieve = self._ids.finish(), [], 0, self._sieve
         for number, spec in enumerate(specs):
-            numbering = self._numberings[spec.name]
-            rows, ids = numbering.finish()
-            lowest, highest = int(ids.min(initial=0)), int(ids.max(initial=-1))
-            if sieve:
-                lowest, highest = sieve.bounds.get(spec.name, (lowest, highest))
+            runs, (lookups, distinct) = self._runs[spec.name], sums.get(spec.name, (0, 0))
+            lowest, highest = (sieve.bounds if sieve else self._bounds).get(spec.name, (0, -1))
             numeric = spec.height is not None or (lowest >= 0 and highest < NUMERIC_LIMIT)
+            # A sampled row leaves room for those that it stands for.
+            spacing, before = 1 / sieve.rate if sieve else 1, 0
+            for run in runs:
+                own = ids[run]
+                if not numeric:
+                    own = (np.arange(before, before + len(own)) * spacing).astype(np.int64)
+                before += len(own)
+                keys[run], row_tables[run] = base + own, number
             if not numeric:
-                # A sampled row leaves room for those that it stands for.
-                spacing = 1 / sieve.rate if sieve else 1
-                rows, ids = np.sort(rows), (np.arange(len(rows)) * spacing).astype(np.int64)
-                highest = max(round(len(rows) * spacing), 1) - 1
-            keys[rows], row_tables[rows] = base + ids, number
+                highest = max(round(distinct * spacing), 1) - 1
             tables.append(
                 Table(
                     name=spec.name,
                     features=list(spec.features),
-                    lookups=numbering.lookups,
-                    distinct_rows=len(rows),
+                    lookups=lookups,
+                    distinct_rows=distinct,
                     height=spec.height or highest + 1,
                     height_declared=spec.height is not None,
                     numeric=numeric,

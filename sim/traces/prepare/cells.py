@@ -52,11 +52,15 @@ def parse_cells(
     On a fault it stops, and says in `tally` which one, and in which cell.
     """
     count = 0
-    plain_will_do = not (rules.hexadecimal or rules.has_padding or rules.separator >= _ZERO)
+    plain_will_do = not (rules.has_padding or rules.separator >= _ZERO)
     for cell in range(len(offsets) - 1):
         start, end = offsets[cell], offsets[cell + 1]
-        kind, value = _parse_plain(data, start, end) if plain_will_do else (MISSING, 0)
-        if kind != MISSING and count < len(ids):
+        if start == end:
+            continue
+        kind, value = (
+            _parse_hex(data, start, end) if rules.hexadecimal else _parse_plain(data, start, end)
+        )
+        if kind < MISSING and plain_will_do and count < len(ids):
             ids[np.uint64(count)] = value % rules.height if rules.height else value
             sample_of[np.uint64(count)] = cell
             count += 1
@@ -97,7 +101,7 @@ def _parse_plain(data: Array, start: int, end: int) -> Any:
         word = word << np.uint64(8) | np.uint64(data[at])
     if classes == _DIGIT and end - start < 19 and (data[start] != _ZERO or end - start == 1):
         return INTEGER, value
-    if _LETTER <= classes < _OTHER and end - start > 4:
+    if classes < _OTHER and end - start > 4 and (classes > _DIGIT or data[start] == _ZERO):
         return TEXT, _hash_word(word, end - start) if end - start <= 8 else _hash(data, start, end)
     return MISSING, 0
 

@@ -9,7 +9,7 @@ from ssdcache.arrays import Array
 from ssdcache.errors import InputError
 from ssdcache.jit.decorators import kernel
 from ssdcache.jit.hashing import home_bucket
-from ssdcache.jit.intrinsics import AHEAD, prefetch
+from ssdcache.jit.intrinsics import FAR_AHEAD, prefetch
 from ssdcache.jit.scalars import scalars
 
 MAX_ROWS = 2**32 - 2
@@ -24,6 +24,7 @@ class Deduplicated(NamedTuple):
     rows: Array
     counts: Array
     bounds: Array
+    new_ids: Array  # of the rows that it was the first to see, in their order
 
 
 class Numbering:
@@ -39,10 +40,13 @@ class Numbering:
         if len(ids) > MAX_STEP_LOOKUPS:
             raise InputError(f"a step may have at most {MAX_STEP_LOOKUPS:,} lookups of one table")
         out = Deduplicated(
-            np.empty(len(ids), np.uint32), np.empty(len(ids), np.uint32), np.zeros_like(bounds)
+            np.empty(len(ids), np.uint32),
+            np.empty(len(ids), np.uint32),
+            np.zeros_like(bounds),
+            np.empty(len(ids), np.int64),
         )
-        cursor = scalars("lookup", "step", "written", "next_row")[0]
-        cursor["next_row"] = next_row
+        cursor = scalars("lookup", "step", "written", "first_row", "next_row")[0]
+        cursor["first_row"] = cursor["next_row"] = next_row
         while True:
             first_row = int(cursor["next_row"])
             if first_row == MAX_ROWS:
@@ -52,17 +56,10 @@ class Numbering:
             self.distinct += int(cursor["next_row"]) - first_row
             if cursor["lookup"] == len(ids):
                 self.lookups += len(ids)
-                return out
-            larger = np.zeros(len(self._entries) * (4 if len(self._entries) < 2**16 else 2), _ENTRY)
+                return out._replace(new_ids=out.new_ids[: cursor["next_row"] - next_row])
+            larger = np.zeros(len(self._entries) * (4 if len(self._entries) < 2**20 else 2), _ENTRY)
             _rehash(self._entries, larger)
             self._entries = larger
-
-    def finish(self) -> tuple[Array, Array]:
-        """The table's rows and their IDs, in no order. It frees the hash table."""
-        rows, ids = np.empty(self.distinct + 1, np.uint32), np.empty(self.distinct + 1, np.int64)
-        _list_entries(self._entries, rows, ids)
-        del self._entries
-        return rows[:-1], ids[:-1]
 
 
 @kernel
@@ -73,10 +70,11 @@ def _deduplicate(
     mask = np.uint64(len(entries) - 1)
     rows, counts = out.rows, out.counts
     written, next_row = np.uint64(cursor["written"]), cursor["next_row"]
+    first_row = cursor["first_row"]
     for step in range(cursor["step"], len(bounds) - 1):
         step_start = np.uint64(out.bounds[step])
         for lookup in range(max(cursor["lookup"], bounds[step]), bounds[step + 1]):
-            later = ids[np.uint64(min(lookup + 2 * AHEAD, len(ids) - 1))]
+            later = ids[np.uint64(min(lookup + FAR_AHEAD, len(ids) - 1))]
             prefetch(entries, home_bucket(later, len(entries)))
             wanted = ids[np.uint64(lookup)]
             bucket = np.uint64(home_bucket(wanted, len(entries)))
@@ -90,6 +88,7 @@ def _deduplicate(
                 return
             # From here on without branches: whether an ID is new, or repeated, is a coin toss.
             row = np.uint32(next_row if is_new else entry.row - 1)
+            out.new_ids[np.uint64(next_row - first_row)] = wanted
             next_row += is_new
             rows[written], counts[written] = row, 0
             # `seen_at` may be left from any earlier step. It holds only if the row is there.
@@ -110,11 +109,3 @@ def _rehash(entries: Array, larger: Array) -> None:
             while larger[bucket].row:
                 bucket = (bucket + 1) & (len(larger) - 1)
             larger[bucket] = entry
-
-
-@kernel
-def _list_entries(entries: Array, rows: Array, ids: Array) -> None:
-    count = 0
-    for entry in entries:
-        rows[count], ids[count] = entry.row - 1, entry.id
-        count += entry.row != 0

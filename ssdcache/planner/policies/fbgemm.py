@@ -8,31 +8,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ssdcache.arrays import Array
+from ssdcache.arrays import Array, aligned_zeros
 from ssdcache.jit.decorators import inline
 from ssdcache.jit.hashing import mix
-from ssdcache.jit.intrinsics import LANES, order_lanes, prefetch
+from ssdcache.jit.intrinsics import AHEAD, prefetch
 from ssdcache.jit.scalars import scalars
+from ssdcache.jit.sorting import LANES, WAY_BITS, WAYS, insert_in_order, rank_ways
 from ssdcache.planner.ledger import Ledger
 from ssdcache.planner.plan import Plan, RowList, new_row_list
 from ssdcache.planner.policies.protocol import Sizes, policy
 
-WAYS = 32
-WAY_BITS = 5
-_MASKS = (1, 3, 1, 7, 2, 1, 15, 4, 2, 1, 31, 8, 4, 2, 1)
-_NETWORK = np.array([(i, i ^ mask) for mask in _MASKS for i in range(WAYS) if i < i ^ mask])
+# Sets that are sorted in a row, so that the processor can work on several at once.
+BATCH = 8
 
 
 @inline
 def set_of(key: int, sets: int) -> np.uint64:
     return np.uint64(mix(np.uint64(key)) % np.uint64(sets))
-
-
-@inline
-def rank_ways(ranking: Array) -> None:
-    """Sort each column by cost. An entry is its cost above its way, and the way breaks no tie."""
-    for pair in range(len(_NETWORK)):
-        order_lanes(ranking, _NETWORK[pair, 0], _NETWORK[pair, 1], WAYS - 1)
 
 
 @policy
@@ -43,36 +35,36 @@ class Fbgemm(NamedTuple):
     tags: Array  # by block and way
     stamps: Array  # by block and way; 0 if empty, and negated for a speculative row
     ways: Array  # by row: its block and way, as a flat index
-    waiting: Array  # by rank and block: this step's misses with the lowest keys, ascending
+    waiting: Array  # this step's misses with the lowest keys, by rank // 8, block and rank % 8
     waiting_keys: Array
     waiting_count: Array
     touched: RowList  # the blocks that have misses
-    ranking: Array  # several sets at once, one to a column
+    ranking: Array  # for a batch of sets
     marks: Array
 
     def expect(self, row: int) -> None:
         prefetch(self.ways, row)
 
     def hit(self, row: int, ledger: Ledger) -> None:
-        self.stamps[self.ways[row] >> WAY_BITS, self.ways[row] & (WAYS - 1)] = ledger.last_step(row)
+        place = self.ways[row]
+        self.stamps[place >> WAY_BITS, place & (WAYS - 1)] = ledger.tally[0].planned
 
     def place(self, plan: Plan, room: int, ledger: Ledger) -> None:
+        candidates = plan.candidates.listed()
         self.touched.empty()
-        for at, row in enumerate(plan.candidates.listed()):
-            prefetch(ledger.keys, plan.candidates.ahead(at))
-            prefetch(self.ways, row)
-            self.line_up(row, ledger)
-        touched = self.touched.listed()
-        for start in range(0, len(touched), LANES):
-            blocks = touched[start : start + LANES]
-            for block in touched[start + LANES : start + 2 * LANES]:
-                for way in range(0, WAYS, 8):
-                    prefetch(self.stamps, block * WAYS + way)
-                    prefetch(self.tags, block * WAYS + way)
-            self.write_costs(blocks, ledger)
-            rank_ways(self.ranking)
-            for column in range(len(blocks)):
-                self.fill(blocks[column], column, plan, ledger)
+        for at in range(len(candidates)):
+            prefetch(ledger.keys, candidates[np.uint64(min(at + 2 * AHEAD, len(candidates) - 1))])
+            prefetch(self.ways, candidates[at])
+            self.line_up(candidates[at], ledger.keys[candidates[at]])
+        touched, tally = self.touched.listed(), ledger.tally[0]
+        for start in range(0, len(touched), BATCH):
+            for at in range(start, min(start + BATCH, len(touched))):
+                self.expect_set(touched[min(at + BATCH, len(touched) - 1)])
+                rank_ways(
+                    self.stamps[touched[at]], tally.ended, tally.planned, self.ranking[at - start]
+                )
+            for at in range(start, min(start + BATCH, len(touched))):
+                self.fill(touched[at], self.ranking[at - start], plan, ledger)
 
     def block_of(self, key: int) -> Any:
         set_number = set_of(key, len(self.blocks))
@@ -82,58 +74,54 @@ class Fbgemm(NamedTuple):
         return self.blocks[set_number]
 
     def join_queue(self, block: int) -> Any:
-        """The last rank among the block's waiting misses, which is now free."""
-        at = np.int64(self.waiting_count[block])
-        self.touched.add_if(block, at == 0)
-        self.waiting_count[block] = min(at + 1, WAYS)
-        return at
+        """How many misses were waiting for the block."""
+        held = np.int64(self.waiting_count[block])
+        self.touched.add_if(block, held == 0)
+        self.waiting_count[block] = min(held + 1, WAYS)
+        return held
 
-    def line_up(self, row: int, ledger: Ledger) -> None:
-        key = ledger.keys[row]
+    def line_up(self, row: int, key: int) -> None:
+        """A row that is pushed past the last rank stays out of L1."""
         block = self.block_of(key)
-        rows, keys, at = self.waiting, self.waiting_keys, self.join_queue(block)
-        # A row pushed past the last rank lands in a spare one, and stays out of L1.
-        while at and keys[at - 1, block] > key:
-            rows[at, block], keys[at, block] = rows[at - 1, block], keys[at - 1, block]
-            at -= 1
-        rows[at, block], keys[at, block] = row, key
+        held = self.join_queue(block)
+        for part in range(min(held, WAYS - 1) // LANES + 1):
+            keys, rows = self.waiting_keys[part, block], self.waiting[part, block]
+            key, row = insert_in_order(keys, rows, held - part * LANES, key, row)
 
-    def write_costs(self, blocks: Array, ledger: Ledger) -> None:
-        now, ended = ledger.tally[0].planned, ledger.tally[0].ended
-        for column in range(len(blocks)):
-            stamps = self.stamps[blocks[column]]
-            for way in range(WAYS):
-                cost = now if stamps[way] > ended else abs(stamps[way])
-                self.ranking[way, column] = cost << WAY_BITS | way
+    def expect_set(self, block: int) -> None:
+        prefetch(self.waiting, block * LANES)
+        for way in (0, WAYS // 2):
+            prefetch(self.stamps, block * WAYS + way)
+            prefetch(self.tags, block * WAYS + way)
 
-    def fill(self, block: int, column: int, plan: Plan, ledger: Ledger) -> None:
+    def fill(self, block: int, ranking: Array, plan: Plan, ledger: Ledger) -> None:
         cost_now = ledger.tally[0].planned
-        for rank in range(self.waiting_count[block]):
-            entry = self.ranking[rank, np.uint64(column)]
-            cost, way = entry >> WAY_BITS, entry & (WAYS - 1)
+        for rank in range(np.uint64(self.waiting_count[block])):
+            cost, way = ranking[rank] >> (WAY_BITS + 1), np.uint64(ranking[rank] & (WAYS - 1))
             if cost == cost_now:
                 break
-            row = self.waiting[rank, block]
+            row = self.waiting[rank // np.uint64(LANES), block, rank % np.uint64(LANES)]
             plan.dropped.add_if(self.tags[block, way], cost != 0)
             plan.admitted.add(row)
             self.tags[block, way] = row
             self.stamps[block, way] = -cost_now if ledger.tally[0].speculating else cost_now
-            self.ways[row] = block * WAYS + way
+            self.ways[row] = np.int64(block) * WAYS + np.int64(way)
         self.waiting_count[block] = 0
 
 
 def create(sizes: Sizes) -> Fbgemm:
     sets = sizes.capacity // WAYS
     blocks = min(sets, sizes.rows) + 1
+    cost = np.int32 if sizes.steps < 2 ** (30 - WAY_BITS) else np.int64
     return Fbgemm(
         blocks=np.zeros(sets, np.uint32),
-        tags=np.zeros((blocks, WAYS), np.uint32),
-        stamps=np.zeros((blocks, WAYS), np.int64),
+        tags=aligned_zeros((blocks, WAYS), np.uint32),
+        stamps=aligned_zeros((blocks, WAYS), cost),
         ways=np.zeros(sizes.rows, np.uint32 if blocks * WAYS < 2**32 else np.int64),
-        waiting=np.zeros((WAYS + 1, blocks), np.uint32),
-        waiting_keys=np.zeros((WAYS + 1, blocks), np.int64),
+        waiting=aligned_zeros((WAYS // LANES, blocks, LANES), np.uint32),
+        waiting_keys=aligned_zeros((WAYS // LANES, blocks, LANES), np.int64),
         waiting_count=np.zeros(blocks, np.uint8),
         touched=new_row_list(blocks),
-        ranking=np.zeros((WAYS, LANES), np.int64),
+        ranking=aligned_zeros((BATCH, WAYS), cost),
         marks=scalars("blocks_used"),
     )

@@ -9,18 +9,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ssdcache.arrays import Array
-from ssdcache.jit.intrinsics import LANES
+from ssdcache.jit.sorting import WAY_BITS, WAYS, rank_ways
 from ssdcache.planner.ledger import Ledger
 from ssdcache.planner.plan import Plan
 from ssdcache.planner.policies import fbgemm
-from ssdcache.planner.policies.fbgemm import WAY_BITS, WAYS, Fbgemm, rank_ways
+from ssdcache.planner.policies.fbgemm import Fbgemm
 from ssdcache.planner.policies.protocol import Sizes, policy
+
+_NO_LIMIT = 2**62
 
 
 @policy
 class FbgemmLfu(NamedTuple):
     sets: Fbgemm  # whose stamps only say whether a way is in use
     lookups: Array  # by row
+    waiting: Array  # by rank and block; a row pushed past the last rank lands in a spare one
+    ranking: Array
 
     def tally(self, rows: Array, counts: Array) -> None:
         for at in range(len(rows)):
@@ -30,24 +34,20 @@ class FbgemmLfu(NamedTuple):
         return True
 
     def place(self, plan: Plan, room: int, ledger: Ledger) -> None:
-        sets = self.sets
+        sets, ranking = self.sets, self.ranking
         sets.touched.empty()
         for row in plan.candidates.listed():
             self.line_up(row, ledger)
-        touched = sets.touched.listed()
-        for start in range(0, len(touched), LANES):
-            blocks = touched[start : start + LANES]
-            for column in range(len(blocks)):
-                for way in range(WAYS):
-                    in_use = sets.stamps[blocks[column], way]
-                    cost = 1 + self.lookups[sets.tags[blocks[column], way]] if in_use else 0
-                    sets.ranking[way, column] = cost << WAY_BITS | way
-            rank_ways(sets.ranking)
-            for column in range(len(blocks)):
-                self.fill(blocks[column], column, plan)
+        for block in sets.touched.listed():
+            for way in range(WAYS):
+                ranking[way] = (
+                    1 + self.lookups[sets.tags[block, way]] if sets.stamps[block, way] else 0
+                )
+            rank_ways(ranking, _NO_LIMIT, 0, ranking)
+            self.fill(block, plan)
 
     def line_up(self, row: int, ledger: Ledger) -> None:
-        block, waiting = self.sets.block_of(ledger.keys[row]), self.sets.waiting
+        block, waiting = self.sets.block_of(ledger.keys[row]), self.waiting
         at = self.sets.join_queue(block)
         while at and self.precedes(row, waiting[at - 1, block], ledger):
             waiting[at, block] = waiting[at - 1, block]
@@ -59,11 +59,11 @@ class FbgemmLfu(NamedTuple):
             return self.lookups[row] > self.lookups[other]
         return ledger.keys[row] < ledger.keys[other]
 
-    def fill(self, block: int, column: int, plan: Plan) -> None:
+    def fill(self, block: int, plan: Plan) -> None:
         sets = self.sets
         for rank in range(sets.waiting_count[block]):
-            row, entry = sets.waiting[rank, block], sets.ranking[rank, column]
-            cost, way = entry >> WAY_BITS, entry & (WAYS - 1)
+            row, entry = self.waiting[rank, block], self.ranking[rank]
+            cost, way = entry >> (WAY_BITS + 1), entry & (WAYS - 1)
             if cost > 1 + self.lookups[row]:
                 break
             plan.dropped.add_if(sets.tags[block, way], cost != 0)
@@ -73,4 +73,6 @@ class FbgemmLfu(NamedTuple):
 
 
 def create(sizes: Sizes) -> FbgemmLfu:
-    return FbgemmLfu(fbgemm.create(sizes), np.zeros(sizes.rows, np.int64))
+    sets = fbgemm.create(sizes)
+    waiting = np.zeros((WAYS + 1, len(sets.tags)), np.uint32)
+    return FbgemmLfu(sets, np.zeros(sizes.rows, np.int64), waiting, np.zeros(WAYS, np.int64))

@@ -40,6 +40,7 @@ class Sizes(NamedTuple):
     capacity: int
     rows: int
     next_uses: NextUses | None
+    steps: int = 2**52  # that there can be at most
 
     @property
     def most_resident(self) -> int:

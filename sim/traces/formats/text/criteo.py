@@ -1,12 +1,14 @@
 """Raw Criteo: no header, and tabs between a label, 13 integers and 26 hexadecimal IDs."""
 
 import re
+from functools import partial
 from pathlib import Path
 
 from sim.options import ReadOptions
 from sim.traces.formats.sheet import Sheet
 from sim.traces.formats.text.sniffing import head_lines
 from sim.traces.formats.text.streaming import known_sheet
+from sim.traces.formats.text.unquoted import read_unquoted
 from ssdcache.errors import InputError
 
 _DENSE = [f"I{number}" for number in range(1, 14)]
@@ -30,9 +32,10 @@ def recognise(path: Path, head: list[str], options: ReadOptions) -> Sheet | None
     not_ids = {"label": "labels"} if labelled else {}
     not_ids |= dict.fromkeys(_DENSE, "dense features")
     names = [*not_ids, *_SPARSE]
-    return known_sheet(
-        path, options, "raw Criteo", delimiter, names, not_ids, least_fields=len(not_ids)
-    )
+    sheet = known_sheet(path, options, "raw Criteo", delimiter, names, not_ids)
+    fields = range(len(not_ids), len(names) + 1)
+    sheet.read = partial(read_unquoted, path, options.encoding, delimiter, fields)
+    return sheet
 
 
 def _shape(head: list[str], options: ReadOptions) -> tuple[str, bool] | None:

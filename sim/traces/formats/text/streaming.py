@@ -73,12 +73,10 @@ def known_sheet(
     delimiter: str,
     names: list[str],
     not_ids: dict[str, str],
-    *,
-    least_fields: int = 0,
 ) -> Sheet:
     """A data set without a header, whose format says what each column holds."""
     layout = TextLayout(delimiter, 0, 0, None, [])
-    sheet = text_sheet(path, options, layout, names, least_fields=least_fields)
+    sheet = text_sheet(path, options, layout, names)
     sheet.not_ids, sheet.all_ids = not_ids, True
     sheet.notes.insert(0, label)
     return sheet
