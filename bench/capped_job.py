@@ -8,13 +8,14 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from ssdcache import StoreSettings
 from ssdcache.torch import EmbeddingBag
 
 CAP_BYTES, DIM, CACHE_ROWS = 2**30, 64, 2**19
 HEIGHT = 4 * CAP_BYTES // (4 * DIM)
 BAGS, WARM_STEPS, TIMED_STEPS = 1024, 100, 30
 # The dense model's hidden widths.
-MODELS = {"no dense layers": (), "a 3 x 2,048 MLP": (2048,) * 3}
+MODELS = {"no dense layers": (), "a 2 x 2,048 MLP": (2048, 2048)}
 
 
 def zipf_bags(random, height, bags, exponent=1.05):
@@ -63,6 +64,7 @@ def capped(folder, prefetch):
         include_last_offset=True,
         path=folder / "rows",
         cache_rows=CACHE_ROWS,
+        store=StoreSettings(write_buffer_bytes=2**24),
         record=folder / f"trace-{prefetch}",
         reporters=[windows],
         report_every=1,

@@ -88,7 +88,9 @@ def in_a_new_process(function, *arguments):
         return pool.submit(function, *arguments).result()
 
 
-def test_a_table_four_times_the_memory(benchmark, report, tmp_path):
+def test_a_table_four_times_the_memory(benchmark, report, tmp_path, monkeypatch):
+    # Arrow's own allocator reserves memory that it never touches, and the cap counts that too.
+    monkeypatch.setenv("ARROW_DEFAULT_MEMORY_POOL", "system")
     in_a_new_process(capped_job.create, tmp_path)
     limit = benchmark.pedantic(in_a_new_process, [capped_job.in_memory], rounds=1)
     for prefetch, how in [(True, "prefetched"), (False, "plain")]:
