@@ -6,7 +6,7 @@ import numpy as np
 
 from ssdcache.arrays import Array
 from ssdcache.jit.decorators import inline, kernel
-from ssdcache.jit.intrinsics import AHEAD
+from ssdcache.jit.intrinsics import FAR_AHEAD
 from ssdcache.jit.vectors import add_scaled, dot, set_scaled
 from ssdcache.rows.bags import Bags
 from ssdcache.rows.buffers import Slots
@@ -49,5 +49,5 @@ def weight_gradients(
 @inline
 def _slot(memory: Slots, slots: Array, positions: Array, lookup: int, dim: int) -> Any:
     """It also asks for the row of a later lookup. Unsigned, an index needs no test of its sign."""
-    memory.expect(slots[positions[np.uint64(min(lookup + 2 * AHEAD, len(positions) - 1))]], dim)
+    memory.expect(slots[positions[np.uint64(min(lookup + FAR_AHEAD, len(positions) - 1))]], dim)
     return slots[positions[np.uint64(lookup)]]

@@ -39,67 +39,42 @@ class Contribution(NamedTuple):
 
 
 class Gradients(NamedTuple):
-    """Row r's gradient sums, for i from `starts[r]` on, `scales[i]` times `values[sources[i]:]`."""
+    """Each row's gradient, as a linked list of terms: `scale` times `values[source:]`."""
 
     values: Array
-    starts: Array
-    dims: Array  # by row; 0 if it has no gradient
-    sources: Array
-    scales: Array
+    rows: Array  # of `_ROW`
+    terms: Array  # of `_TERM`; number 0 is unused, and ends a list
+
+
+_ROW = np.dtype([("first", np.uint32), ("dim", np.uint32)], align=True)
+_TERM = np.dtype([("source", np.uint64), ("scale", np.float32), ("next", np.uint32)], align=True)
 
 
 def route_gradients(rows: int, contributions: Sequence[Contribution]) -> Gradients:
     flat = [each.grads.reshape(-1) for each in contributions]
-    lookups = sum(len(each.positions) for each in contributions)
-    # One ahead of where it will be: grouping moves each row's start on to the next row's.
-    starts = np.zeros(rows + 2, np.uint32)
-    for each in contributions:
-        _count(each.positions, starts[2:])
-    _accumulate(starts)
-    gradients = Gradients(
-        flat[0] if len(flat) == 1 else np.concatenate(flat),
-        starts,
-        np.zeros(rows, np.uint32),
-        np.empty(lookups, np.uint64),
-        np.empty(lookups, np.float32),
-    )
-    base = 0
-    for each in contributions:
-        _group_by_row(each.positions, each.bags, base, gradients)
-        base += each.grads.size
+    values = flat[0] if len(flat) == 1 else np.concatenate(flat)
+    term, source = 1 + sum(len(each.positions) for each in contributions), len(values)
+    gradients = Gradients(values, np.zeros(rows, _ROW), np.empty(term, _TERM))
+    # Backwards, so that each list runs in the order of the lookups.
+    for each in reversed(contributions):
+        term, source = term - len(each.positions), source - each.grads.size
+        _link(each.positions, each.bags, term, source, gradients)
     return gradients
 
 
 @kernel
-def _count(positions: Array, counts: Array) -> None:
-    for lookup in range(len(positions)):
-        counts[positions[lookup]] += 1
-
-
-@kernel
-def _accumulate(counts: Array) -> None:
-    total = 0
-    for at in range(len(counts)):
-        total += counts[at]
-        counts[at] = total
-
-
-@kernel
-def _group_by_row(positions: Array, bags: Bags, base: int, out: Gradients) -> None:
-    ends = out.starts[1:]
-    for feature in range(len(bags.means)):
+def _link(positions: Array, bags: Bags, first_term: int, first_source: int, out: Gradients) -> None:
+    for feature in range(len(bags.means) - 1, -1, -1):
         dim = bags.columns[feature + 1] - bags.columns[feature]
-        for sample in range(bags.samples):
+        for sample in range(bags.samples - 1, -1, -1):
             bag = feature * bags.samples + sample
-            source = base + sample * bags.columns[-1] + bags.columns[feature]
+            source = first_source + sample * bags.columns[-1] + bags.columns[feature]
             scale = bags.scale(feature, bag)
-            for lookup in range(bags.offsets[bag], bags.offsets[bag + 1]):
-                row = positions[lookup]
-                at = ends[row]
-                ends[row] += 1
-                out.dims[row] = dim
-                out.sources[at] = source
-                out.scales[at] = scale * bags.weight(lookup)
+            for lookup in range(bags.offsets[bag + 1] - 1, bags.offsets[bag] - 1, -1):
+                row = out.rows[positions[np.uint64(lookup)]]
+                term = out.terms[np.uint64(first_term + lookup)]
+                term.source, term.scale, term.next = source, scale * bags.weight(lookup), row.first
+                row.first, row.dim = first_term + lookup, dim
 
 
 @kernel
@@ -122,10 +97,10 @@ def apply_gradients(
     record.of_store[0] += 1
     seed ^= record.of_store[0] << 24
     for at in range(len(slots)):
-        memory.expect(slots[min(at + AHEAD, len(slots) - 1)], len(memory.any_row))
-        if not gradients.dims[at]:
+        memory.expect(slots[min(at + 2 * AHEAD, len(slots) - 1)], len(memory.any_row))
+        if not gradients.rows[at].first:
             continue
-        row, total = memory.slot(slots[at]), scratch[: gradients.dims[at]]
+        row, total = memory.slot(slots[at]), scratch[: gradients.rows[at].dim]
         _sum_gradient(gradients, at, total)
         rate = rule.advance(row[len(scratch) :], total)
         _descend(row, rate, total, seed, keys[at])
@@ -134,10 +109,11 @@ def apply_gradients(
 
 @inline
 def _sum_gradient(gradients: Gradients, row: int, total: Array) -> None:
-    values, sources, first = gradients.values, gradients.sources, gradients.starts[row]
-    set_scaled(total, gradients.scales[first], values[sources[first] :])
-    for at in range(first + 1, gradients.starts[row + 1]):
-        add_scaled(total, gradients.scales[at], values[sources[at] :])
+    term = gradients.terms[gradients.rows[row].first]
+    set_scaled(total, term.scale, gradients.values[term.source :])
+    while term.next:
+        term = gradients.terms[term.next]
+        add_scaled(total, term.scale, gradients.values[term.source :])
 
 
 @inline

@@ -1,6 +1,7 @@
 """A lookup that stays open for its gradients, whatever is looked up meanwhile."""
 
 from collections.abc import Callable, Mapping
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -103,8 +104,8 @@ def _hold_all(source: Source, lookups: list[Lookup]) -> list[Held]:
         lookup.release()
     keys = [lookup._keys for lookup in lookups]
     whole, claim = source.hold(keys[0] if len(keys) == 1 else np.concatenate(keys))
-    parts = np.split(whole.positions, np.cumsum([len(each) for each in keys[:-1]], dtype=int))
-    helds = [whole._replace(positions=part) for part in parts]
+    spans = pairwise(accumulate(map(len, keys), initial=0))
+    helds = [whole._replace(positions=whole.positions[start:stop]) for start, stop in spans]
     for lookup, held in zip(lookups, helds, strict=True):
         lookup._held, lookup._claim = held, claim
     return helds

@@ -43,13 +43,10 @@ class FusedOptimizer(torch.optim.Optimizer):
         self._current_pass().gradients[lookup] = grads
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Update the rows with the gradients that wait. Like `GradScaler`, skip an overflow."""
+        """Update the rows with the gradients that wait, if any do."""
         with torch.enable_grad():
             loss = closure() if closure else None
-        gradients, self.waiting = self.waiting, {}
-        scaled = self._scaler is not None and self._scaler.is_enabled()
-        if gradients and (not scaled or all(np.isfinite(g).all() for g in gradients.values())):
-            self._cache.update(gradients, float(self.param_groups[0]["lr"]))
+        self._update()
         return loss
 
     def zero_grad(self, set_to_none: bool = True) -> None:
@@ -73,4 +70,12 @@ class FusedOptimizer(torch.optim.Optimizer):
                 grads = grads / np.float32(self._scaler.get_scale() if self._scaler else 1)
             self.waiting[lookup] = self.waiting[lookup] + grads if lookup in self.waiting else grads
         if self._on_backward:
-            self.step()
+            self._update()
+
+    def _update(self) -> None:
+        """Like `GradScaler`, it skips an overflow."""
+        self._opt_called = True  # or a scheduler would warn that it is stepped before its optimizer
+        gradients, self.waiting = self.waiting, {}
+        scaled = self._scaler is not None and self._scaler.is_enabled()
+        if gradients and (not scaled or all(np.isfinite(g).all() for g in gradients.values())):
+            self._cache.update(gradients, float(self.param_groups[0]["lr"]))
