@@ -1,4 +1,4 @@
-"""Reads and writes all over a large array, five times as fast as numpy, which waits for each."""
+"""Reads and writes all over a large array, asked for ahead. Numpy would wait for each."""
 
 import numpy as np
 

@@ -27,10 +27,6 @@ class Bags(NamedTuple):
     means: Array  # by feature
     samples: int
 
-    def scale(self, feature: int, bag: int) -> Any:
-        size = self.offsets[bag + 1] - self.offsets[bag] if self.means[feature] else 1
-        return np.float32(1) / np.float32(max(size, 1))
-
     def weight(self, lookup: int) -> Any:
         return self.weights[lookup] if len(self.weights) else np.float32(1)
 

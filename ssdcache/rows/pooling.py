@@ -21,15 +21,18 @@ def pool(
         for sample in range(bags.samples):
             bag = feature * bags.samples + sample
             target = out[sample][bags.columns[feature] : bags.columns[feature + 1]]
-            first, scale = bags.offsets[bag], bags.scale(feature, bag)
-            if first == bags.offsets[bag + 1]:
-                target[:] = 0
-            for lookup in range(first, bags.offsets[bag + 1]):
+            first, stop = bags.offsets[bag], bags.offsets[bag + 1]
+            for lookup in range(first, stop):
                 row = memory.floats(_slot(memory, slots, positions, lookup, len(target)), wide)
                 if lookup == first:
-                    set_scaled(target, scale * bags.weight(lookup), row)
+                    set_scaled(target, bags.weight(lookup), row)
                 else:
-                    add_scaled(target, scale * bags.weight(lookup), row)
+                    add_scaled(target, bags.weight(lookup), row)
+            if first == stop:
+                target[:] = 0
+            elif bags.means[feature]:
+                for column in range(len(target)):
+                    target[column] /= np.float32(stop - first)
 
 
 @kernel

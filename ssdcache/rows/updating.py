@@ -69,8 +69,9 @@ def _link(positions: Array, bags: Bags, first_term: int, first_source: int, out:
         for sample in range(bags.samples - 1, -1, -1):
             bag = feature * bags.samples + sample
             source = first_source + sample * bags.columns[-1] + bags.columns[feature]
-            scale = bags.scale(feature, bag)
-            for lookup in range(bags.offsets[bag + 1] - 1, bags.offsets[bag] - 1, -1):
+            first, stop = bags.offsets[bag], bags.offsets[bag + 1]
+            scale = np.float32(1 / (stop - first) if bags.means[feature] else 1)
+            for lookup in range(stop - 1, first - 1, -1):
                 row = out.rows[positions[np.uint64(lookup)]]
                 term = out.terms[np.uint64(first_term + lookup)]
                 term.source, term.scale, term.next = source, scale * bags.weight(lookup), row.first

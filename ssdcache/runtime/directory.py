@@ -112,7 +112,8 @@ def _resolve(index: _Index, policy: Any, ledger: Ledger, keys: Array, base: int,
         distinct += seen < 0
         index.positions[np.uint64(row)] = base + np.int64(position)
         out.inverse[lookup] = position
-        out.counts[position] += 1
+    for lookup in range(len(keys)):
+        out.counts[out.inverse[lookup]] += 1
     return distinct
 
 

@@ -20,12 +20,14 @@ def attached(
     weights: torch.Tensor | None,
 ) -> torch.Tensor:
     """The lookup's values. Without an optimizer, the rows' gradients are dropped."""
-    trains = torch.is_grad_enabled() and anchor.requires_grad and optimizer is not None
+    optimizer = optimizer if torch.is_grad_enabled() and anchor.requires_grad else None
     weighs = torch.is_grad_enabled() and weights is not None and weights.requires_grad
-    out: torch.Tensor = _Rows.apply(anchor, lookup, optimizer if trains else None)  # type: ignore[no-untyped-call]
+    if optimizer:
+        optimizer.watch(anchor)
+    out: torch.Tensor = _Rows.apply(anchor, lookup, optimizer)  # type: ignore[no-untyped-call]
     if weighs:
         out = _Weights.apply(out, weights, lookup)  # type: ignore[no-untyped-call]
-    elif not trains:
+    elif not optimizer:
         lookup.release()
     return out
 

@@ -173,8 +173,9 @@ class CachedModule(torch.nn.Module):
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         revision = self.cache.revision()
-        folder = self._checkpoints.get(revision, self.cache.folder)
-        if revision not in self._checkpoints and not self.cache.read_only:
+        saved = self._checkpoints.get(revision)
+        folder = saved if saved and saved.is_dir() else self.cache.folder
+        if folder is not saved and not self.cache.read_only:
             warnings.warn(
                 f"state_dict() holds no embedding rows, only a reference to {folder} that is good "
                 "until they change. Call checkpoint(folder) first to refer to a lasting copy.",

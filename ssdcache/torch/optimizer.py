@@ -36,7 +36,13 @@ class FusedOptimizer(torch.optim.Optimizer):
         self.waiting: dict[Lookup, Array] = {}
         # Only autograd holds a pass, so one that raises is forgotten and updates nothing.
         self._passes: WeakValueDictionary[int, _Pass] = WeakValueDictionary()
-        anchor.register_post_accumulate_grad_hook(self._reached)  # type: ignore[no-untyped-call]
+        self._watched: torch.Tensor | None = None
+
+    def watch(self, anchor: torch.Tensor) -> None:
+        """Before a lookup that trains. Moving a model to another device may replace its anchor."""
+        if anchor is not self._watched:
+            anchor.register_post_accumulate_grad_hook(self._reached)  # type: ignore[no-untyped-call]
+            self._watched = anchor
 
     def receive(self, lookup: Lookup, grads: Array) -> None:
         """During a backward pass."""

@@ -1,5 +1,6 @@
 """From tensors, on any device, to the arrays that the library takes."""
 
+import mmap
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,13 @@ def host_floats(name: str, tensor: object) -> Array:
 
 def piece_of(weights: Any, rows: slice) -> Array:
     """Of a tensor, an array, a memory map or whatever else can be sliced."""
+    if (
+        isinstance(weights, np.memmap)
+        and weights.mode == "r"
+        and isinstance(weights.base, mmap.mmap)
+    ):
+        # Or the earlier pieces would count as this process's memory, until the system ran short.
+        weights.base.madvise(mmap.MADV_DONTNEED)
     piece = weights[rows]
     return host_floats("weights", piece) if torch.is_tensor(piece) else np.asarray(piece)
 

@@ -122,7 +122,8 @@ def test_the_output_lands_on_the_device_of_the_input(tmp_path):
     [(ids, offsets)] = batches(1)
     weights = [torch.ones(len(ids), device=each, requires_grad=True) for each in ("lazy", "cpu")]
     with Twins(tmp_path) as twins:
-        out = twins.ours(ids.to("lazy"), offsets.to("lazy"), weights[0])
+        twins.train_on((ids, offsets))
+        out = twins.ours.to("lazy")(ids.to("lazy"), offsets.to("lazy"), weights[0])
         assert out.device.type == "lazy"
         out.sum().backward()
         twins.theirs(ids, offsets, weights[1]).sum().backward()

@@ -2,6 +2,8 @@
 
 import copy
 import shutil
+import subprocess
+import sys
 import tracemalloc
 
 import numpy as np
@@ -110,12 +112,24 @@ def test_the_state_dict_of_pytorchs_module_loads_and_a_wrong_one_does_not(tmp_pa
         assert torch.equal(bag.export_weights(), table())
 
 
+def test_a_program_that_never_closes_its_module_keeps_its_updates(tmp_path):
+    code = (
+        "import sys, torch; from ssdcache.torch import EmbeddingBag; "
+        f"bag = EmbeddingBag({HEIGHT}, {DIM}, path=sys.argv[1], lr=1, init_range=(0, 0)); "
+        "bag(torch.tensor([[5]])).sum().backward()"
+    )
+    subprocess.run([sys.executable, "-c", code, tmp_path], check=True)
+    with opened(tmp_path) as bag:
+        assert bag.export_weights().sum(1).tolist() == [-DIM * (row == 5) for row in range(HEIGHT)]
+
+
 def test_a_memory_map_streams_in_and_out(tmp_path, monkeypatch):
     monkeypatch.setattr("ssdcache.store.store._PIECE_BYTES", 2**19)
     source, out = (
         np.lib.format.open_memmap(tmp_path / name, "w+", np.float32, (2**14, 256)) for name in "ab"
     )
     source[:] = np.random.default_rng(0).random(source.shape)
+    source = np.load(tmp_path / "a", mmap_mode="r")
     with EmbeddingBag.from_pretrained(source[:9], path=tmp_path / "compiles") as bag:
         bag.export_weights()
     tracemalloc.start()
