@@ -41,7 +41,8 @@ def test_a_step_with_every_row_cached(benchmark, report, tmp_path, optimizer, id
         learning_rate=LR,
     )
     fbgemm.split_embedding_weights()[0].copy_(start)
-    options = {"path": tmp_path, "cache_rows": 2 * HEIGHT, "optimizer": optimizer, "lr": LR}
+    # With less room, a few of the default policy's sets would overflow.
+    options = {"path": tmp_path, "cache_rows": 3 * HEIGHT, "optimizer": optimizer, "lr": LR}
     ours = EmbeddingBag.from_pretrained(start, **shared, **options)
     cores = torch.get_num_threads()
 
@@ -74,6 +75,8 @@ def test_a_step_with_every_row_cached(benchmark, report, tmp_path, optimizer, id
         for run in contestants.values():
             run()
         ms = interleaved(benchmark, 9, **contestants)
+        with ours.cache.prefetch(np.arange(HEIGHT)) as step:
+            assert step.stats.unique_misses == 0
         expected = fbgemm.split_embedding_weights()[0]
         torch.testing.assert_close(ours.export_weights(), expected, rtol=1e-3, atol=1e-3)
     for name, target in [("nn.EmbeddingBag", 1), ("FBGEMM", 1.3)]:
