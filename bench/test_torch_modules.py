@@ -41,7 +41,8 @@ def test_a_step_with_every_row_cached(benchmark, report, tmp_path, optimizer, id
         learning_rate=LR,
     )
     fbgemm.split_embedding_weights()[0].copy_(start)
-    options = {"path": tmp_path, "cache_rows": 2 * HEIGHT, "optimizer": optimizer, "lr": LR}
+    # With less room, a few of the default policy's sets would overflow.
+    options = {"path": tmp_path, "cache_rows": 3 * HEIGHT, "optimizer": optimizer, "lr": LR}
     ours = EmbeddingBag.from_pretrained(start, **shared, **options)
     cores = torch.get_num_threads()
 
@@ -74,6 +75,8 @@ def test_a_step_with_every_row_cached(benchmark, report, tmp_path, optimizer, id
         for run in contestants.values():
             run()
         ms = interleaved(benchmark, 9, **contestants)
+        with ours.cache.prefetch(np.arange(HEIGHT)) as step:
+            assert step.stats.unique_misses == 0
         expected = fbgemm.split_embedding_weights()[0]
         torch.testing.assert_close(ours.export_weights(), expected, rtol=1e-3, atol=1e-3)
     for name, target in [("nn.EmbeddingBag", 1), ("FBGEMM", 1.3)]:
@@ -88,7 +91,9 @@ def in_a_new_process(function, *arguments):
         return pool.submit(function, *arguments).result()
 
 
-def test_a_table_four_times_the_memory(benchmark, report, tmp_path):
+def test_a_table_four_times_the_memory(benchmark, report, tmp_path, monkeypatch):
+    # Arrow's own allocator reserves memory that it never touches, and the cap counts that too.
+    monkeypatch.setenv("ARROW_DEFAULT_MEMORY_POOL", "system")
     in_a_new_process(capped_job.create, tmp_path)
     limit = benchmark.pedantic(in_a_new_process, [capped_job.in_memory], rounds=1)
     for prefetch, how in [(True, "prefetched"), (False, "plain")]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ssdcache.arrays import Array
 from ssdcache.jit.decorators import inline, kernel
-from ssdcache.jit.intrinsics import AHEAD
+from ssdcache.jit.intrinsics import FAR_AHEAD
 from ssdcache.jit.vectors import add_scaled, dot, set_scaled
 from ssdcache.rows.bags import Bags
 from ssdcache.rows.buffers import Slots
@@ -21,15 +21,18 @@ def pool(
         for sample in range(bags.samples):
             bag = feature * bags.samples + sample
             target = out[sample][bags.columns[feature] : bags.columns[feature + 1]]
-            first, scale = bags.offsets[bag], bags.scale(feature, bag)
-            if first == bags.offsets[bag + 1]:
-                target[:] = 0
-            for lookup in range(first, bags.offsets[bag + 1]):
+            first, stop = bags.offsets[bag], bags.offsets[bag + 1]
+            for lookup in range(first, stop):
                 row = memory.floats(_slot(memory, slots, positions, lookup, len(target)), wide)
                 if lookup == first:
-                    set_scaled(target, scale * bags.weight(lookup), row)
+                    set_scaled(target, bags.weight(lookup), row)
                 else:
-                    add_scaled(target, scale * bags.weight(lookup), row)
+                    add_scaled(target, bags.weight(lookup), row)
+            if first == stop:
+                target[:] = 0
+            elif bags.means[feature]:
+                for column in range(len(target)):
+                    target[column] /= np.float32(stop - first)
 
 
 @kernel
@@ -49,5 +52,5 @@ def weight_gradients(
 @inline
 def _slot(memory: Slots, slots: Array, positions: Array, lookup: int, dim: int) -> Any:
     """It also asks for the row of a later lookup. Unsigned, an index needs no test of its sign."""
-    memory.expect(slots[positions[np.uint64(min(lookup + 2 * AHEAD, len(positions) - 1))]], dim)
+    memory.expect(slots[positions[np.uint64(min(lookup + FAR_AHEAD, len(positions) - 1))]], dim)
     return slots[positions[np.uint64(lookup)]]
