@@ -123,7 +123,7 @@ class ForecastOptions(Options):
     job_length: Option[str, float | None] = Option(
         partial(parse_duration_ms, most="10y"),
         "TIME",
-        "or one that lasts this long, such as 24h, at the pace of the step time",
+        "forecast a job that lasts this long, such as 24h, at the pace of the step time",
     )
 
 
@@ -205,7 +205,7 @@ class RunOptions(WarmupOptions, StackOptions):
         as_list, "NAME,...", "{prefetchers} (default: lookahead:1)"
     )
     admit_after: Option[int, int] = Option(
-        whole(1, 2**16 - 1), "K", "keep a row out of L1 until its K-th step", 1
+        whole(1, 2**16 - 1), "K", "keep a row out of L1 until the K-th step that uses it", 1
     )
     warm_start: Option[int, int] = Option(
         whole(0), "N", "fill the cache from the first N steps, and skip them", 0
@@ -225,7 +225,8 @@ class RunOptions(WarmupOptions, StackOptions):
     step_time: Option[Quantities, list[float] | None] = Option(
         each(parse_duration_ms),
         "TIME,...",
-        f"the compute that hides a prefetch (default: as recorded, or {DEFAULT_STEP_MS:g}ms)",
+        "your model's time for one batch, which a prefetch hides behind "
+        f"(default: as recorded, or {DEFAULT_STEP_MS:g}ms)",
     )
     device: Option[PathLike | Sequence[PathLike], list[str] | None] = Option(
         unless_empty(each(text)), "NAME,...", "a profile from calibrate, or {devices}"
@@ -234,7 +235,10 @@ class RunOptions(WarmupOptions, StackOptions):
         wholes(1, 10**6), "N,...", "drives striped on each host; tune uses up to this many", 1
     )
     details: Option[bool, bool] = Option(
-        switch, "", "add the per-step distributions and the figures of each table", False
+        switch,
+        "",
+        "show every figure: memory by part, each cache, rank and table, and per-step distributions",
+        False,
     )
 
 
@@ -288,7 +292,7 @@ class StoreOptions(ShardOptions):
         switch, "", "allow the page cache instead of direct IO", False
     )
     read_threads: Option[int, int | None] = Option(
-        whole(1, 1024), "N", "reads in flight (default: 8, or the stack's)"
+        whole(1, 1024), "N", "reads in flight (default: 32, or the stack's)"
     )
     write_buffer: Option[str, int | None] = Option(
         parse_bytes, "BYTES", "one memtable (default: 1/32 of the store, from 256KiB to 64MiB)"

@@ -1,10 +1,9 @@
 """What the commands return. `to_dict` is the JSON document that `--json` prints."""
 
 from collections.abc import Callable, Iterator, Mapping
-from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 import numpy as np
 
@@ -17,6 +16,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 SCHEMA = 1
+_Value = TypeVar("_Value")
 _QUANTILES = {"median": 0.5, "p10": 0.1, "p90": 0.9, "p99": 0.99}
 
 
@@ -50,19 +50,24 @@ class Figures(Mapping[str, Any]):
         return f"Figures({self._values})"
 
 
-class _Steps:
-    """Records, or a function that makes them when they are first asked for."""
+class _Lazy(Generic[_Value]):
+    """A field that may be given as a function, which is called when it is first asked for."""
 
-    def __get__(self, run: "Run | None", _: type) -> Array:
+    def __init__(self, default: _Value | Callable[[], _Value]) -> None:
+        self._default = default
+
+    def __set_name__(self, _: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, run: "Run | None", _: type) -> _Value:
         if run is None:
-            return partial(np.zeros, 0, [("step", np.int64)])  # type: ignore[return-value]
-        if callable(vars(run)["steps"]):
-            vars(run)["steps"] = vars(run)["steps"]()
-        steps: Array = vars(run)["steps"]
-        return steps
+            return cast(_Value, self._default)
+        if callable(given := vars(run)[self._name]):
+            vars(run)[self._name] = given()
+        return cast(_Value, vars(run)[self._name])
 
-    def __set__(self, run: "Run", steps: Array | Callable[[], Array]) -> None:
-        vars(run)["steps"] = steps
+    def __set__(self, run: "Run", value: _Value | Callable[[], _Value]) -> None:
+        vars(run)[self._name] = value
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -71,9 +76,9 @@ class Run:
 
     config: Figures
     totals: Figures = field(default_factory=Figures)
-    steps: _Steps = _Steps()
+    steps: _Lazy[Array] = _Lazy(partial(np.zeros, 0, [("step", np.int64)]))
     """A record for each step after the warm-up: its number, then its metrics."""
-    verdict: str = ""
+    verdict: _Lazy[str] = _Lazy("")
     warnings: list[str] = field(default_factory=list)
     details: Figures = field(default_factory=Figures)
     """Breakdowns, under the keys that they have in the JSON: `memory`, `tables`, `ranks`..."""
@@ -81,6 +86,9 @@ class Run:
 
     def __repr__(self) -> str:
         return f"<Run: {self.error or self.verdict}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"steps": self.steps, "verdict": self.verdict}
 
     @cached_property
     def per_step(self) -> dict[str, dict[str, Any]]:
@@ -125,9 +133,9 @@ class Result:
 
 
 def changed(run: Run, **fields: Any) -> Run:
-    """As `dataclasses.replace`, which would ask for its steps."""
-    other = copy(run)
-    vars(other).update(fields)
+    """As `dataclasses.replace`, which would ask for its lazy fields."""
+    other = object.__new__(Run)
+    vars(other).update(vars(run) | fields)
     return other
 
 

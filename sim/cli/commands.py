@@ -28,12 +28,6 @@ from ssdcache.errors import InputError
 
 Flags = dict[str, Any]
 _Group = TypeVar("_Group", bound=Options)
-_TRY_NEXT = [
-    "ssdcache generate --out dlrm.parquet",
-    "ssdcache simulate dlrm.parquet --policy all --cache 5%,20%     # which policy?",
-    "ssdcache tune dlrm.parquet --ssd-life 5y --step-time 50ms      # how small a cache?",
-    "ssdcache inspect YOUR_TRACE                                    # how is my file read?",
-]
 
 
 @dataclass(frozen=True)
@@ -47,6 +41,7 @@ class _Outcome:
     export: Callable[[], Any] = dict
     failures: Sequence[str] = ()
     torchrec_module: Callable[[], str] = str
+    page_outline: Callable[[], Outline] | None = None  # if the page has room for more
 
 
 def execute(flags: Flags, arguments: Sequence[str]) -> int:
@@ -70,9 +65,9 @@ def execute(flags: Flags, arguments: Sequence[str]) -> int:
                 from sim.report import charts, page
 
                 command = shlex.join(["ssdcache", *arguments])
+                outline = (outcome.page_outline or outcome.outline)()
                 _write_text(
-                    output.html,
-                    page.render_page(name, outcome.outline(), outcome.charts(charts), command),
+                    output.html, page.render_page(name, outline, outcome.charts(charts), command)
                 )
         finally:
             # A file that cannot be written must not cost the result of a long run.
@@ -127,7 +122,7 @@ def _of_runs(
     run: Callable[..., Result], flags: Flags, output: OutputOptions, *more: Code
 ) -> _Outcome:
     details = flags.get("details", False)
-    # The page always has the chart by table, while all else shows tables only if asked to.
+    # The page always has the details, while all else has them only if asked to.
     drawn = run(**flags | {"details": details or bool(output.html)})
     result = drawn if details else without_details(drawn)
 
@@ -140,18 +135,20 @@ def _of_runs(
         f"run {number} failed: {run.error}" for number, run in enumerate(result.runs) if run.error
     ]
     return _Outcome(
-        result.to_dict, outline, lambda c: c.result_charts(drawn), result.runs, failures=failures
+        result.to_dict,
+        outline,
+        lambda c: c.result_charts(drawn),
+        result.runs,
+        failures=failures,
+        page_outline=lambda: result_outline(drawn, True, details),
     )
 
 
 def _demo(flags: Flags, output: OutputOptions) -> _Outcome:
-    from sim.options import GenerateOptions
-    from sim.traces.synthetic.workloads import workload_of
+    from sim.cli.demo import TRY_NEXT, demo_trace, with_demo_defaults
 
-    workload = workload_of(GenerateOptions(steps=120, batch_size=128, seed=flags.get("seed")))
-    return _of_runs(
-        api.replay, flags | {"trace": workload.sheet()}, output, Code("Try next", _TRY_NEXT)
-    )
+    flags = with_demo_defaults(flags) | {"trace": demo_trace(flags.get("seed"))}
+    return _of_runs(api.replay, flags, output, Code("Try next", TRY_NEXT))
 
 
 def _mrc(flags: Flags, _: OutputOptions) -> _Outcome:
@@ -170,6 +167,9 @@ def _tune(flags: Flags, output: OutputOptions) -> _Outcome:
         for name in RunOptions(stack=flags.get("stack")).stack:
             check_exportable(find_stack(name))
     tuning = api.tune(**flags)
+    if output.export and (flags.keys() & {"job_steps", "job_length"} or tuning.trace.sample):
+        sampled = ", estimated from the sample" * bool(tuning.trace.sample)
+        tuning.warnings.append(f"--export has the curves of the recorded steps alone{sampled}.")
     return _Outcome(
         tuning.to_dict,
         lambda: tuning_outline(tuning, flags.get("details", False)),
@@ -178,6 +178,7 @@ def _tune(flags: Flags, output: OutputOptions) -> _Outcome:
         tuning.offload_stats,
         [] if tuning.recommendation else [tuning.verdict],
         tuning.torchrec_module,
+        lambda: tuning_outline(tuning, True),
     )
 
 

@@ -53,7 +53,7 @@ _LISTS = {
     "formats": ", ".join(FORMATS),
     "stacks": "; ".join(f"{name}, {meaning}" for name, meaning in STACKS.items()),
     "devices": f"{', '.join(CLASSES)} (simulated by default: {DEFAULT_CLASS})",
-    "prefetchers": "; ".join(f"{kind.form} {kind.meaning}" for kind in PREFETCHERS.values()),
+    "prefetchers": ", ".join(kind.form for kind in PREFETCHERS.values()),
 }
 
 
@@ -69,7 +69,11 @@ def add_flags(
         for option in group.declared.values():
             if option.help and option.name not in added | inherited:
                 added.add(option.name)
-                section.add_argument(option.flag, **_settings(option))
+                add_flag(section, option)
+
+
+def add_flag(section: Any, option: Option[Any, Any]) -> None:
+    section.add_argument(option.flag, **_settings(option))
 
 
 def _titled(options: type[Options]) -> Iterator[type[Options]]:

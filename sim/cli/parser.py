@@ -1,21 +1,25 @@
 """Which commands there are, and which flags each takes. It imports nothing slow."""
 
 import argparse
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from sim import options
-from sim.cli.flags import MonitorOptions, OutputOptions, add_flags
+from sim.cli.flags import MonitorOptions, OutputOptions, add_flag, add_flags
+from sim.config.prefetchers import PREFETCHERS
 from sim.support.declaring import Options
 from ssdcache import __version__
 from ssdcache.errors import InputError
 
 _TUNE_ONLY = ("export", "export_torchrec")
-_ONLY_JSON = ("html", "steps_out", *_TUNE_ONLY)
+_NO_STEPS = ("steps_out", *_TUNE_ONLY)
+_ONLY_JSON = ("html", *_NO_STEPS)
 
 
 class _Command(NamedTuple):
     summary: str
     takes: type[Options]
+    examples: tuple[str, str]
+    common: str  # the options that most people need, which are listed first
     without: tuple[str, ...] = _TUNE_ONLY
 
 
@@ -24,26 +28,90 @@ class _Demo(options.RunOptions, options.RowOptions, options.StoreOptions, option
 
 
 _COMMANDS = {
-    "demo": _Command("replay a generated DLRM-like trace", _Demo),
-    "replay": _Command("measure a trace with real rows and RocksDB on this drive", options.Replay),
-    "simulate": _Command("predict what would happen; comma lists form a sweep", options.Simulate),
-    "mrc": _Command(
-        "show how misses fall as the cache grows", options.Mrc, (*_TUNE_ONLY, "steps_out")
-    ),
-    "tune": _Command(
-        "find the smallest setup that meets a target", options.Tune, ("cache", "load_factor", "l2")
+    "demo": _Command(
+        "replay a generated trace through a real cache and RocksDB",
+        _Demo,
+        ("--html demo.html", "--cache 10% --prefetch none"),
+        "cache step_time html",
     ),
     "inspect": _Command(
-        "show what is in a trace, and how it was read", options.Inspect, (*_TUNE_ONLY, "steps_out")
+        "show what is in a trace, and how it was read",
+        options.Inspect,
+        ("trace.parquet", "trace.parquet --columns C1,C2 --html trace.html"),
+        "columns batch_size table_rows",
+        _NO_STEPS,
     ),
-    "generate": _Command("make a synthetic trace, as Parquet", options.Generate, _ONLY_JSON),
+    "simulate": _Command(
+        "predict what a setup would do; comma lists form a sweep",
+        options.Simulate,
+        (
+            "trace.parquet --cache 20% --step-time 50ms --job-length 24h",
+            "trace.parquet --policy fbgemm,lru --cache 5%,20% --html sweep.html",
+        ),
+        "cache step_time job_length stack policy dim device html",
+    ),
+    "tune": _Command(
+        "find the smallest setup that meets a target",
+        options.Tune,
+        (
+            "trace.parquet --efficiency 0.95 --step-time 5ms --job-length 24h",
+            "trace.parquet --hit-rate 0.6 --stack torchrec-uvm --export-torchrec caches.py",
+        ),
+        "efficiency ssd_life step_time job_length stack ranks device export_torchrec",
+        ("cache", "load_factor", "l2"),
+    ),
+    "mrc": _Command(
+        "show how misses fall as the cache grows",
+        options.Mrc,
+        ("trace.parquet --html curve.html", "trace.parquet --step-time 50ms --job-length 24h"),
+        "cache job_length step_time html",
+        _NO_STEPS,
+    ),
+    "replay": _Command(
+        "measure a trace with real rows and RocksDB on this drive",
+        options.Replay,
+        (
+            "trace.parquet --cache 20% --step-time 50ms --store-dir .",
+            "trace.parquet --max-steps 30 --verify",
+        ),
+        "cache step_time store_dir max_steps dim html",
+    ),
+    "generate": _Command(
+        "make a synthetic trace, as Parquet",
+        options.Generate,
+        ("--out dlrm.parquet", "--out trace.parquet --table-rows 200000,20000,500 --steps 300"),
+        "table_rows steps batch_size skew",
+        _ONLY_JSON,
+    ),
     "convert": _Command(
-        "prepare a trace for repeated use, or export it", options.Convert, _ONLY_JSON
+        "prepare a trace for repeated use, or export it",
+        options.Convert,
+        ("trace.parquet --out trace.npz", "trace.parquet --sample 1/8 --out sample.npz"),
+        "columns batch_size sample to",
+        _ONLY_JSON,
     ),
     "calibrate": _Command(
-        "measure RocksDB on a drive, and write its profile", options.Calibrate, _ONLY_JSON
+        "measure RocksDB on a drive, and write its profile",
+        options.Calibrate,
+        ("--store-dir /mnt/ssd --out drive.toml", "--store-dir /mnt/ssd --dim 64 --out drive.toml"),
+        "store_dir store_size dim",
+        _ONLY_JSON,
     ),
 }
+_OPENING = """Size an embedding cache from a trace of the IDs that your model looks up.
+
+examples:
+  ssdcache demo
+  ssdcache simulate trace.parquet --cache 20% --step-time 50ms
+
+`ssdcache COMMAND --help` starts with that command's examples and its most used flags."""
+_TERMS = {
+    "L1": "is the cache in GPU memory (HBM) that lookups read",
+    "L2": "is an optional second cache in host memory (DRAM), between L1 and the drive",
+    "--prefetch": "says when a step's missing rows are brought into L1:",
+    **{f"  {kind.form}": kind.meaning for kind in PREFETCHERS.values()},
+}
+_WORDS = "\n\nwords:\n" + "\n".join(f"  {term:14}{meaning}" for term, meaning in _TERMS.items())
 
 
 class _Parser(argparse.ArgumentParser):
@@ -54,35 +122,45 @@ class _Parser(argparse.ArgumentParser):
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="ssdcache",
-        description="Size an SSD-backed embedding cache from a trace. Start with `ssdcache demo`.",
+        description=_OPENING + _WORDS,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"ssdcache {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", title="commands")
     for name, command in _COMMANDS.items():
-        takes_trace = "trace" in command.takes.positional
-        sub = commands.add_parser(
-            name,
-            help=command.summary,
-            description=f"{command.summary[0].upper()}{command.summary[1:]}.",
-            usage=f"ssdcache {name}{' TRACE...' * takes_trace} [flags]",
-            prog=f"ssdcache {name}",
-            allow_abbrev=False,
-        )
-        if takes_trace:
-            sub.add_argument(
-                "trace",
-                nargs="+",
-                metavar="TRACE",
-                help="files, globs or folders, read as one trace",
-            )
-        if "out" in command.takes.positional:
-            sub.add_argument("--out", "-o", required=True, metavar="FILE", help="the file to write")
-        add_flags(sub, command.takes, command.without)
-        if issubclass(command.takes, options.ReplayOptions):
-            add_flags(sub, MonitorOptions, command.without)
-        add_flags(sub, OutputOptions, command.without)
+        _add_command(commands, name, command)
     commands.choices["mrc"].add_argument(
         "--details", action="store_true", help="show every size for each table"
     )
     return parser
+
+
+def _add_command(commands: Any, name: str, command: _Command) -> None:
+    takes_trace = "trace" in command.takes.positional
+    examples = "".join(f"\n  ssdcache {name} {example}" for example in command.examples)
+    words = _WORDS * issubclass(command.takes, options.RunOptions)
+    sub = commands.add_parser(
+        name,
+        help=command.summary,
+        description=f"{command.summary[0].upper()}{command.summary[1:]}.\n\nexamples:{examples}{words}",
+        usage=f"ssdcache {name}{' TRACE...' * takes_trace} [flags]",
+        prog=f"ssdcache {name}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+        add_help=False,
+    )
+    common = sub.add_argument_group("what most people need")
+    if takes_trace:
+        common.add_argument(
+            "trace", nargs="+", metavar="TRACE", help="files, globs or folders, read as one trace"
+        )
+    if "out" in command.takes.positional:
+        common.add_argument("--out", "-o", required=True, metavar="FILE", help="the file to write")
+    first = command.common.split()
+    for option in first:
+        add_flag(common, (OutputOptions.declared | command.takes.declared)[option])
+    common.add_argument("-h", "--help", action="help", help="show this help")
+    monitored = issubclass(command.takes, options.ReplayOptions)
+    for group in (command.takes, *[MonitorOptions] * monitored, OutputOptions):
+        add_flags(sub, group, (*first, *command.without))

@@ -1,8 +1,8 @@
 """Runs a list of setups through the planner and the device model, and compares them."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from sim.config.setup import Setup
@@ -12,7 +12,9 @@ from sim.counting.executors import open_executor
 from sim.counting.running import Executor
 from sim.counting.task import Task, task_of
 from sim.model import advice
-from sim.model.estimates import estimated
+from sim.model.comparison import comparisons, knees
+from sim.model.estimates import estimated, whole_job
+from sim.model.verdict import verdict
 from sim.options import Simulate
 from sim.results import Figures, Result, Run, changed
 from sim.support.progress import Progress, silent
@@ -20,8 +22,6 @@ from sim.support.ratios import ratio
 from sim.traces.trace import Trace
 from ssdcache.errors import Error
 
-# The knee is the shallowest depth that comes this close to the best efficiency.
-_KNEE_TOLERANCE = 0.01
 _FOLDED_FROM_STEPS, _MOST_FOLDED_ROWS = 2**12, 6
 
 
@@ -81,14 +81,16 @@ def predicted_run(trace: Trace, setup: Setup, outcomes: Sequence[Counts | Error]
         config=config,
         totals=Figures(summary.totals),
         steps=summary.steps,
-        verdict=advice.verdict(summary, setup),
+        verdict=partial(
+            verdict, summary.totals, summary.details, setup, partial(whole_job, setup, counts)
+        ),
         warnings=list(advice.warnings(trace, setup, summary, sum(c.unknown_keys for c in counts))),
         details=Figures({"basis": basis, "fbgemm_lacks": setup.fbgemm_gaps(), **summary.details}),
     )
 
 
 def compared(sweep: Sweep, setups: Sequence[Setup], runs: Sequence[Run]) -> Result:
-    """Adds what only a comparison shows: the distance to `belady`, and the knee in depth."""
+    """Adds what only a comparison shows: the distance to `belady`, and which settings win."""
     errors = [run.error for run in runs if run.error]
     if len(errors) == len(runs):
         raise errors[0]
@@ -105,7 +107,7 @@ def compared(sweep: Sweep, setups: Sequence[Setup], runs: Sequence[Run]) -> Resu
             excess = {"misses_over_belady": None if times is None else times - 1}
             run = changed(run, totals=Figures({**run.totals, **excess}))
         ranked.append(run)
-    details: dict[str, Any] = {"knees": _knees(pairs)}
+    details: dict[str, Any] = {"knees": knees(pairs), "comparisons": comparisons(pairs)}
     if sweep.job.place or sweep.run.details:
         details["placement_map"] = sweep.scores(setups[0]).resolved()
     return Result(trace=sweep.trace, runs=ranked, details=Figures(details))
@@ -114,21 +116,3 @@ def compared(sweep: Sweep, setups: Sequence[Setup], runs: Sequence[Run]) -> Resu
 def _all_but(setup: Setup, **blanked: Any) -> Setup:
     """A key for the setups that differ only in those fields. Sizes count as asked, not rounded."""
     return replace(setup, caches=(), resident=(), **blanked)
-
-
-def _knees(pairs: list[tuple[Setup, Run]]) -> list[dict[str, Any]]:
-    series: defaultdict[Setup, dict[int, int]] = defaultdict(dict)
-    for number, (setup, run) in enumerate(pairs):
-        prefetch = setup.prefetch
-        if not run.error and prefetch.only_looks_ahead and setup.step_time_ms:
-            series[_all_but(setup, prefetch=None)][prefetch.depth] = number
-    knees = []
-    for by_depth in series.values():
-        if len(by_depth) > 1:
-            efficiency = {
-                depth: pairs[n][1].totals.offload_efficiency for depth, n in by_depth.items()
-            }
-            good_enough = max(efficiency.values()) - _KNEE_TOLERANCE
-            depth = min(depth for depth, value in efficiency.items() if value >= good_enough)
-            knees.append({"run": by_depth[depth], "depth": depth, "depths": sorted(by_depth)})
-    return knees

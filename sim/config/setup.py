@@ -55,6 +55,10 @@ class Setup(Choices):
         outlook = self.widest.outlook
         return bool(outlook and outlook.forecasts)
 
+    @property
+    def needs_drives(self) -> bool:
+        return self.stack.has_drive and any(tier.on_drive for tier in self.tiers)
+
     def most_on_a_rank(self, amount: Callable[[Cache], int]) -> int:
         by_rank: Counter[int] = Counter()
         for cache in self.caches:

@@ -24,6 +24,7 @@ from ssdcache.stats.metrics import COUNTERS
 
 # About this many rows are planned between looks at whether to stop.
 _ROWS_PER_CALL = 2**21
+_COST_OF_A_STEP = 128  # in rows; it also bounds the records that one call folds
 
 
 class Counts(NamedTuple):
@@ -99,7 +100,10 @@ def count(trace: Trace, task: Task, check: Callable[[], None]) -> Counts:
         start.warmed()
     scored = task.scored_from - first
     trace_steps = _Steps(trace.rows, trace.counts, trace.starts[first:], depth, True, scored)
-    stride, ticks = 1 if predictor else max(_ROWS_PER_CALL // (largest + 16), 1), steps + depth + 1
+    stride, ticks = (
+        1 if predictor else max(_ROWS_PER_CALL // (largest + _COST_OF_A_STEP), 1),
+        steps + depth + 1,
+    )
     records = scratch_zeros(power_of_two(depth + 1) if task.folds else steps, COUNTERS)
     folder, kinds = new_folder(steps * task.folds, records, stride), Spool(COUNTERS)
     for tick in range(0, ticks, stride):

@@ -41,6 +41,7 @@ class Continuation:
     def __init__(self, setup: Setup, recorded: Job, job_steps: int) -> None:
         first, steps = recorded.course.first_step, recorded.course.step_at(recorded.course.length)
         self._recorded = recorded
+        self._caches = setup.caches
         self._scored_from = first_scored(job_steps, setup.run.warmup, first)
         edges = np.rint(np.geomspace(steps, job_steps, _STRETCHES + 1)).astype(np.int64)
         self.bounds = np.unique([*edges, max(self._scored_from, steps)])
@@ -90,7 +91,7 @@ class Continuation:
             {name: self.widening(side, name) for name in self.doubts},
         )
         weights = np.concatenate([np.ones(recorded.course.length), self._weights])
-        caches = zip(recorded.counts, self.futures, self._rates(side), strict=True)
+        caches = zip(self._caches, recorded.counts, self.futures, self._rates(side), strict=True)
         return Job(
             counts=[self._counts(*cache, factors) for cache in caches],
             resident=[self._with_lookups(records) for records in recorded.resident],
@@ -111,8 +112,14 @@ class Continuation:
         return records
 
     def _counts(
-        self, counts: Counts, future: Future, rates: dict[str, Array], factors: dict[str, float]
+        self,
+        cache: Cache,
+        counts: Counts,
+        future: Future,
+        rates: dict[str, Array],
+        factors: dict[str, float],
     ) -> Counts:
+        factors = factors | self._within_heights(cache, counts.records, rates, factors)
         recorded, records = counts.records, self._with_lookups(counts.records)
         later, tail = records[len(recorded) :], recorded[len(recorded) // 4 :]
         shape = self._varied(self._surprises(recorded, future))
@@ -150,6 +157,19 @@ class Continuation:
             ),
             dirty_at_end=round(rates["dirty_rows"][-1]),
         )
+
+    def _within_heights(
+        self, cache: Cache, recorded: Array, rates: dict[str, Array], factors: dict[str, float]
+    ) -> dict[str, float]:
+        """Each declared row is used first once, and in a cache that holds all, misses only then."""
+        if cache.trace.declared_rows is None:
+            return {}
+        unseen = max(cache.height - float(recorded["cold_misses"].sum()), 0)
+        most = unseen / max(float(rates["cold_misses"] @ np.diff(self.bounds)), 1e-30)
+        holds_all = cache.cache_rows >= cache.height and not rates["evictions"].any()
+        return {
+            name: min(factors[name], most) for name in (factors if holds_all else ["cold_misses"])
+        }
 
     def _by_table(self, counted: Array, records: Array, name: str, shares: Array) -> Array:
         if not len(counted):

@@ -44,6 +44,11 @@ def estimated(trace: Trace, setup: Setup, counts: Sequence[Counts]) -> Summary:
     return summary
 
 
+def whole_job(setup: Setup, counts: Sequence[Counts]) -> Job:
+    job = recorded_job(setup, counts)
+    return Continuation(setup, job, setup.job_steps or 0).job(0) if setup.forecasts else job
+
+
 def _forecast(
     trace: Trace, setup: Setup, job: Job, recorded: Summary, error: float
 ) -> tuple[Summary, Totals]:

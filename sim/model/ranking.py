@@ -20,10 +20,22 @@ def is_ideal(run: Run) -> bool:
 
 
 def best_value(runs: Sequence[Run]) -> Run:
-    """The cheapest run that keeps up or, if none does, the fastest."""
+    """The cheapest run that keeps up or, if none does, that keeps up with the fastest."""
+    real = [run for run in runs if not is_ideal(run)] or runs
+    speeds = {run: run.totals.offload_efficiency or 0 for run in real}
+    fastest = max(speeds.values())
+    enough = KEEPS_UP if fastest >= KEEPS_UP else KEEPS_UP * fastest
+    good = [run for run in real if speeds[run] >= enough]
+    return min(good, key=cost)
 
-    def order(run: Run) -> tuple[float, ...]:
-        speed = min(run.totals.offload_efficiency or 0, KEEPS_UP)
-        return is_ideal(run), -speed, *cost(run), run.totals.rows_read
 
-    return min(runs, key=order)
+def step_ms(run: Run) -> float:
+    """The mean time of a step, with its wait."""
+    totals, efficiency = run.totals, run.totals.offload_efficiency
+    return float(
+        run.config.step_time_ms / efficiency if efficiency else totals.stall_ms / totals.steps
+    )
+
+
+def misses_a_step(run: Run) -> float:
+    return float(run.totals.unique_misses / run.totals.steps)

@@ -13,9 +13,10 @@ ASSUMED_PACE = "--job-length goes by the step time, which is only assumed; give 
 def scope(totals: Mapping[str, Any], details: Mapping[str, Any], step_ms: float) -> str:
     sentences = []
     if totals["too_short"]:
-        why = "the filling of the cache dominates it"
+        why = "most of it passes while the cache fills"
         if (steady := totals["steady_steps"]) < MIN_STEADY_STEPS:
-            why = f"it has {counted(steady, 'step')} in steady state"
+            when = f"{counted(steady, 'step')} after" if steady else "before"
+            why = f"it ends {when} the cache has settled"
         sentences.append(f"The trace is too short for this size: {why}. {forecast_hint(details)}")
     if forecast := details.get("forecast"):
         sentences.append(f"{job_in_words(forecast, step_ms)}.")

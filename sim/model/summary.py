@@ -14,7 +14,7 @@ from sim.counting.driver import Counts
 from sim.model.course import Course, Window
 from sim.model.hosts import drive_totals
 from sim.model.job import Job
-from sim.model.sums import MIN_STEADY_STEPS, speed, steady_from, sum_up
+from sim.model.sums import MIN_STEADY_STEPS, holds_all_rows, speed, steady_from, sum_up
 from sim.model.timing import Timed, time_steps, unfolded
 from sim.support.ratios import complement, ratio
 from sim.totals import Totals, complete
@@ -116,6 +116,7 @@ def _cache(setup: Setup, cache: Cache, counts: Counts, course: Course, scored: W
         "pinned_rows": int(records["pinned_rows"].max()),
         "resident_rows": int(records["resident_rows"].max()),
         "steady_from_step": steady_from(records, cache, course),
+        "holds_all_rows": holds_all_rows(records, cache, course),
         "hbm_bytes": sum(memory["hbm"].values()),
         "dram_bytes": sum(memory["dram"].values()),
         "store_bytes": setup.space_on_drive(cache),
@@ -134,13 +135,9 @@ def _steady_step(caches: Iterable[Totals]) -> int | None:
     starts = [
         cache["steady_from_step"]
         for cache in caches
-        if cache["steady_from_step"] or not (cache["distinct_rows"] == 0 or holds_all(cache))
+        if cache["steady_from_step"] or not (cache["distinct_rows"] == 0 or cache["holds_all_rows"])
     ]
     return None if None in starts or not starts else max(starts)
-
-
-def holds_all(cache: Totals) -> bool:
-    return cache["declared_rows"] is not None and cache["cache_rows"] >= cache["declared_rows"]
 
 
 def _ranks(

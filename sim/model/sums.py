@@ -14,6 +14,7 @@ from ssdcache.arrays import Array
 from ssdcache.stats.metrics import METRICS
 
 MIN_STEADY_STEPS = 20
+_STOPPED_GROWING = 0.01  # the share of its rows that are new in a run's second half
 
 
 def step_table(
@@ -79,6 +80,15 @@ def steady_from(records: Array, cache: Cache, course: Course) -> int | None:
         del tiers["l2_evictions"]  # it holds its tables whole, and never will
     first = 1 + max(turned_over_at(records[name], rows, course) for name, rows in tiers.items())
     return course.step_at(first) if first < course.length else None
+
+
+def holds_all_rows(records: Array, cache: Cache, course: Course) -> bool:
+    """All its declared rows or, without heights, all those of tables that have stopped growing."""
+    if cache.cache_rows < cache.rows or cache.trace.declared_rows is not None:
+        return cache.cache_rows >= cache.rows
+    later = pieces(course.length // 2, course.length)
+    new_rows = sum(course.amounts(records["cold_misses"], part).sum() for part in later)
+    return bool(new_rows <= _STOPPED_GROWING * cache.rows)
 
 
 def demand(name: str, amounts: Array, steps_in_period: float, window: Window) -> Totals:

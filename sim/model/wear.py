@@ -35,7 +35,7 @@ def wear(
         "rated_dwpd": _factor(device.dwpd, False),
         "warranty_years": _factor(device.warranty_years, False),
     }
-    if bytes_per_day is None or not device.capacity:
+    if bytes_per_day is None or not (device.capacity and drives):
         return figures
     fills_per_day = bytes_per_day / (device.capacity * drives)
     figures["dwpd"] = fills_per_day * middle

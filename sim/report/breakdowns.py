@@ -6,21 +6,27 @@ from typing import Any
 from sim.report.outline import Facts, Grid, Section
 from sim.results import Run, distribution
 from sim.support.scratch import Spool, pieces
-from sim.support.units import listing, show_bytes, show_ms, show_number, show_rate, show_share
+from sim.support.units import (
+    counted,
+    listing,
+    show_bytes,
+    show_ms,
+    show_number,
+    show_rate,
+    show_share,
+)
 from sim.totals import show
 
 _STATISTICS = ("median", "p10", "p90", "p99", "mean", "min", "max")
 
 
-def breakdowns(run: Run, details: bool) -> Iterator[Section]:
-    if "prediction" in run.details:
-        yield _prediction(run.details.prediction)
+def breakdowns(run: Run) -> Iterator[Section]:
     # One cache for each rank is what the figures by rank already show.
     if len({cache["rank"] for cache in run.details.caches}) < len(run.details.caches):
         yield _caches(run.details.caches)
     if "ranks" in run.details:
         yield from _job(run)
-    if details and "tables" in run.details:
+    if "tables" in run.details:
         rows = [
             [
                 t["name"],
@@ -31,17 +37,12 @@ def breakdowns(run: Run, details: bool) -> Iterator[Section]:
             for t in run.details.tables
         ]
         yield Grid("By table", ["Table", "Tier", "Misses", "Rows written"], rows, 2)
-    if details:
-        rows = [
-            [
-                name,
-                *(show(name, values[key]) for key in _STATISTICS),
-                f"{values['count']:,}",
-            ]
-            for name, values in run.per_step.items()
-        ]
-        yield Grid("Per step", ["Metric", *_STATISTICS, "count"], rows)
-        yield Facts("The slow tail", list(_slow_tail(run)))
+    rows = [
+        [name, *(show(name, values[key]) for key in _STATISTICS)]
+        for name, values in run.per_step.items()
+    ]
+    yield Grid(f"Per step, over {counted(len(run.steps), 'step')}", ["Metric", *_STATISTICS], rows)
+    yield Facts("The slow tail", list(_slow_tail(run)))
 
 
 def _caches(caches: list[dict[str, Any]]) -> Grid:
@@ -79,7 +80,7 @@ def _slow_tail(run: Run) -> Iterator[tuple[str, str]]:
         )
 
 
-def _prediction(prediction: dict[str, Any]) -> Grid:
+def prediction_grid(prediction: dict[str, Any]) -> Grid:
     rows = []
     for name, entry in prediction.items():
         if name != "basis":

@@ -9,11 +9,21 @@ import numpy as np
 from matplotlib.ticker import LogLocator, MaxNLocator
 
 from sim.model.ranking import best_value
-from sim.report.drawing import COLOURS, MARKERS, Chart, bars, binary_unit, lines, plain_numbers
+from sim.report.detail_facts import components, is_replay
+from sim.report.drawing import (
+    COLOURS,
+    MARKERS,
+    Chart,
+    against_size,
+    bars,
+    binary_unit,
+    lines,
+    plain_numbers,
+)
 from sim.report.estimate_facts import is_forecast
 from sim.report.outline import printable
-from sim.report.run_outline import components, is_replay
-from sim.report.sweep_outline import label, varied
+from sim.report.settings import label, varied
+from sim.report.sweep_charts import sweep_charts
 from sim.report.tuning_outline import trade_off_title
 from sim.results import Result, Run
 from sim.support.units import show_bytes
@@ -29,11 +39,19 @@ _MissCurves = Mapping[str, Sequence[tuple[int, float | None]]]
 
 
 def run_charts(run: Run) -> Iterator[Chart]:
-    steps, how = run.steps, "measured" if is_replay(run) else "predicted"
     if is_forecast(run):
         yield Chart("Misses over the whole job", partial(_course, run.details.forecast))
+    yield from (
+        chart._replace(title=chart.title + ", as recorded" * is_forecast(run))
+        for chart in _step_charts(run)
+    )
+    yield from _whole_run_charts(run)
+
+
+def _step_charts(run: Run) -> Iterator[Chart]:
+    steps, how = run.steps, "measured" if is_replay(run) else "predicted"
     numbers = steps["step"]
-    rows = {"unique indices": steps["unique_indices"], "unique misses": steps["unique_misses"]}
+    rows = {"distinct rows": steps["unique_indices"], "misses": steps["unique_misses"]}
     yield Chart("Distinct rows and misses", lambda axes: lines(axes, numbers, rows, "rows a step"))
 
     def durations(axes: Any) -> None:
@@ -41,7 +59,7 @@ def run_charts(run: Run) -> Iterator[Chart]:
         lines(
             axes,
             numbers,
-            {"prefetch duration": steps["prefetch_duration_ms"], "stall": steps["stall_ms"]},
+            {"prefetch duration": steps["prefetch_duration_ms"], "waiting": steps["stall_ms"]},
             "ms",
         )
 
@@ -58,9 +76,12 @@ def run_charts(run: Run) -> Iterator[Chart]:
         "written": steps["written_bytes"] / period_ms / 1e3,
     }
     yield Chart(
-        "Bandwidth of rows, over each step and its stall",
+        "Bandwidth of rows, over each step and its wait",
         lambda axes: lines(axes, numbers, rates, "MB/s"),
     )
+
+
+def _whole_run_charts(run: Run) -> Iterator[Chart]:
     yield Chart(
         "Memory by component",
         partial(_measured_memory if is_replay(run) else _modelled_memory, run),
@@ -98,40 +119,10 @@ def result_charts(result: Result) -> Iterator[Chart]:
     if len(runs) == 1:
         yield from run_charts(runs[0])
         return
-    settings, chosen = varied(runs), best_value(runs)
-    mark = "the run charted below", chosen.config.cache_rows
-    # Hit rates depend on neither the drive nor L2.
-    naming = [column for column in settings if column[1] in ("stack", "policy", "prefetch")]
-    curves = defaultdict(set)
-    for run in runs:
-        curves[label(run, naming) or run.config.policy].add(
-            (run.config.cache_rows, run.totals.hit_rate)
-        )
-    if any(len(points) > 1 for points in curves.values()):
-        yield Chart(
-            "Miss curves",
-            partial(_miss_curves, {name: list(points) for name, points in curves.items()}, mark),
-        )
-    names = [label(run, settings) or run.config.policy for run in runs]
-    for title, unit, series in (
-        (
-            "Latency not hidden",
-            "mean stall a step, ms",
-            {"stall": [r.totals.stall_ms / r.totals.steps for r in runs]},
-        ),
-        (
-            "Reads and writes",
-            "rows",
-            {
-                "read": [r.totals.rows_read for r in runs],
-                "written": [r.totals.rows_written for r in runs],
-            },
-        ),
-    ):
-        if np.any(list(series.values())):
-            yield Chart(title, partial(bars, names=names, series=series, unit=unit))
+    yield from sweep_charts(result)
+    chosen = best_value(runs)
     for chart in run_charts(chosen):
-        yield chart._replace(title=f"{label(chosen, settings)}: {chart.title}")
+        yield chart._replace(title=f"{label(chosen, varied(runs))}: {chart.title}")
 
 
 def curves_charts(curves: "Curves") -> Iterator[Chart]:
@@ -168,7 +159,7 @@ def inspection_charts(inspection: "Inspection") -> Iterator[Chart]:
     )
     counts = {
         "lookups": trace.step_lookups(),
-        "unique indices": trace.step_rows(slice(0, trace.steps)),
+        "distinct rows": trace.step_rows(slice(0, trace.steps)),
     }
     yield Chart(
         "Lookups and distinct rows",
@@ -191,25 +182,13 @@ def tuning_charts(tuning: "Tuning") -> Iterator[Chart]:
 
 
 def _miss_curves(curves: _MissCurves, mark: tuple[str, int] | None, axes: Any) -> None:
-    for at, (name, points) in enumerate(curves.items()):
-        known = sorted((rows, 100 * (1 - rate)) for rows, rate in points if rate is not None)
-        optimal = name.startswith("belady")
-        axes.plot(
-            *zip(*known, strict=True),
-            # Matplotlib leaves a label that starts with an underscore out of the legend.
-            label=" " * name.startswith("_") + printable(name)[:40],
-            color="black" if optimal else COLOURS[at % len(COLOURS)],
-            linestyle="--" if optimal else "-",
-            marker=MARKERS[at % len(MARKERS)],
-            markersize=4,
-        )
+    misses = {
+        name: [(rows, 100 * (1 - rate)) for rows, rate in points if rate is not None]
+        for name, points in curves.items()
+    }
+    against_size(axes, misses, "misses, % of distinct rows")
     if mark:
         axes.axvline(mark[1], color="black", linestyle=":", label=f"{mark[0]}: {mark[1]:,} rows")
-    axes.set(xscale="log", xlabel="L1, rows (log scale)", ylabel="misses, % of distinct rows")
-    axes.set_ylim(bottom=0)
-    low, high = axes.get_xlim()
-    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
-    plain_numbers(axes.xaxis)
 
 
 def _trade_off(points: list[dict[str, Any]], axes: Any) -> None:
@@ -259,7 +238,7 @@ def _course(forecast: dict[str, Any], axes: Any) -> None:
 
 def _measured_memory(run: Run, axes: Any) -> None:
     names = {
-        "cache_bytes": "L1 and pad",
+        "cache_bytes": "L1 and overflow rows",
         "memtable_bytes": "memtables",
         "table_readers_bytes": "index, filters",
         "block_cache_bytes": "block cache",

@@ -5,13 +5,14 @@ import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import cycle
 from typing import Any, NamedTuple
 
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
-from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator
 
 from sim.report.outline import printable
 from ssdcache.arrays import Array
@@ -50,7 +51,7 @@ def as_svg(chart: Chart, number: int) -> str:
         chart.draw(axes)
         if len(labels := axes.get_legend_handles_labels()[1]) > 1:
             figure.legend(
-                loc="outside upper left", ncols=2 if max(map(len, labels)) > 20 else 4, fontsize=9
+                loc="outside upper left", ncols=2 if max(map(len, labels)) > 20 else 5, fontsize=9
             )
         text = io.StringIO()
         figure.savefig(
@@ -79,6 +80,31 @@ def lines(axes: Any, steps: Array, series: Mapping[str, Array], unit: str) -> No
     axes.set(xlabel="step", ylabel=unit)
     axes.set_ylim(0, 1.08 * axes.get_ylim()[1])
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    plain_numbers(axes.xaxis, axes.yaxis)
+
+
+def against_size(
+    axes: Any, curves: Mapping[str, Sequence[tuple[int, float]]], unit: str, from_zero: bool = True
+) -> None:
+    """A line for each name, through its points of (L1's rows, value)."""
+    colours = cycle(COLOURS)
+    for (name, points), marker in zip(curves.items(), cycle(MARKERS)):
+        optimal = name.startswith("belady")
+        axes.plot(
+            *zip(*sorted(points), strict=True),
+            # Matplotlib leaves a label that starts with an underscore out of the legend.
+            label=" " * name.startswith("_") + printable(name)[:40],
+            color="black" if optimal else next(colours),
+            linestyle="--" if optimal else "-",
+            marker=marker,
+            markersize=4,
+        )
+    axes.set(xscale="log", xlabel="L1, rows (log scale)", ylabel=unit)
+    if from_zero:
+        axes.set_ylim(0, 1.08 * axes.get_ylim()[1])
+    low, high = axes.get_xlim()
+    subs = (1,) if high > 300 * low else (1, 2, 5) if high > 5 * low else range(1, 10)
+    axes.xaxis.set_major_locator(LogLocator(subs=subs))
     plain_numbers(axes.xaxis, axes.yaxis)
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from sim.model.scope import with_range
-from sim.report.outline import Facts
-from sim.report.trace_outline import backtest_fact
+from sim.model.scope import range_of, with_range
+from sim.report.outline import Fact
+from sim.report.trace_outline import backtest_fact, job_rows_fact
 from sim.results import Run
 from sim.support.units import show_bytes, show_ms, show_number, show_share
 
@@ -13,14 +13,26 @@ def is_forecast(run: Run) -> bool:
     return "settled" in run.details.get("forecast", {})
 
 
-def estimate_sections(run: Run) -> Iterator[Facts]:
+def estimate_facts(run: Run) -> Iterator[Fact]:
     if is_forecast(run):
-        yield Facts("The whole job, with ranges", [*_forecast(run), *_ranges(run), *_sample(run)])
-    elif "sample" in run.details:
-        yield Facts("Ranges", [*_ranges(run), *_sample(run)])
+        yield from _forecast(run)
+    if sample := run.details.get("sample"):
+        error = show_share(sample["error"])
+        yield (
+            "Sample",
+            f"{sample['sampled_rows']:,} rows; misses are within {error}, 19 times in 20",
+        )
 
 
-def _forecast(run: Run) -> Iterator[tuple[str, str]]:
+def range_facts(run: Run) -> Iterator[Fact]:
+    names = {"Rows read": "rows_read", "Rows written": "rows_written"} if run.config.drives else {}
+    names |= {"Waiting": "stall_ms", "Life, by writes alone": "ssd_life_days"}
+    for label, name in names.items():
+        if run.totals[name] is not None and range_of(run.details, name):
+            yield label, with_range(run.totals, run.details, name)
+
+
+def _forecast(run: Run) -> Iterator[Fact]:
     forecast, config = run.details.forecast, run.config
     names = {"unique_misses": "misses"}
     names |= {"rows_read": "reads", "rows_written": "writes"} if config.drives else {}
@@ -32,30 +44,10 @@ def _forecast(run: Run) -> Iterator[tuple[str, str]]:
     else:
         after = f", after {show_ms(step * config.step_time_ms)}" * bool(config.step_time_ms)
         yield "L1 fills", f"at step {step:,}{after}"
-    rows = "{distinct_rows:,} ({distinct_rows_low:,} to {distinct_rows_high:,})".format(**forecast)
-    yield "Distinct rows", rows
+    yield job_rows_fact(forecast)
     if forecast["store_bytes"]:
         best, low, high = (
             show_bytes(forecast[f"store_bytes{end}"], decimal=True) for end in ("", "_low", "_high")
         )
         yield "Store", f"{best}{f' ({low} to {high})' * (low != high)}, with room for compaction"
     yield backtest_fact(forecast)
-
-
-def _ranges(run: Run) -> Iterator[tuple[str, str]]:
-    names = {"Misses": "unique_misses", "Hit rate": "hit_rate"}
-    if run.config.drives:
-        names |= {"Rows read": "rows_read", "Rows written": "rows_written"}
-    names |= {"Stall": "stall_ms", "Life, by writes": "ssd_life_days"}
-    for label, name in names.items():
-        if run.totals[name] is not None:
-            yield label, with_range(run.totals, run.details, name)
-
-
-def _sample(run: Run) -> Iterator[tuple[str, str]]:
-    if sample := run.details.get("sample"):
-        error = show_share(sample["error"])
-        yield (
-            "Sample",
-            f"{sample['sampled_rows']:,} rows; misses are within {error}, 19 times in 20",
-        )

@@ -3,17 +3,19 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+Fact = tuple[str, str]
+
 
 class Facts(NamedTuple):
     title: str
-    rows: list[tuple[str, str]]
+    rows: list[Fact]
 
 
 class Grid(NamedTuple):
     title: str
     headers: list[str]
     rows: list[list[str]]
-    text_columns: int = 1  # aligned left; those after them hold numbers
+    text_columns: int = 1  # aligned left; those after them hold numbers, the most needed first
 
 
 class Code(NamedTuple):
@@ -33,6 +35,8 @@ class Outline:
     """What was measured, what was predicted and what was assumed."""
     closing: list[Code] = field(default_factory=list)
     """For the terminal alone, where the last lines are the ones in view."""
+    scope: str = ""
+    """The sentences at the start of the verdict that only say what it is about."""
 
 
 def printable(text: str) -> str:

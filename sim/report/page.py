@@ -18,6 +18,7 @@ body { font: 15px/1.5 system-ui, sans-serif; color: #1b1f23;
        max-width: 1180px; margin: 2rem auto; padding: 0 1.5rem; }
 header p { color: #57606a; margin: 0.3rem 0; }
 h1 { font-size: 1.45rem; line-height: 1.35; margin: 0.2rem 0 0.6rem; }
+small { color: #57606a; }
 h3 { font-size: 1.1rem; font-weight: 400; margin: 0 0 0.6rem; }
 h2, figcaption { font-size: 1rem; font-weight: 600; margin: 1.6rem 0 0.4rem; }
 ul { background: #fff6e0; border-left: 4px solid #e69f00; padding: 0.6rem 1rem 0.6rem 2rem; }
@@ -40,15 +41,16 @@ pre { background: #f6f8fa; padding: 0.7rem 1rem; margin: 0;
 
 def render_page(name: str, outline: Outline, charts: Iterable[Chart], command: str) -> str:
     parts = [_HEAD, _tag("title", f"ssdcache {name}"), "<header>", _tag("p", f"ssdcache {name}")]
-    headline, _, rest = outline.verdict.partition(". ")
+    headline, _, rest = outline.verdict.removeprefix(outline.scope).lstrip().partition(". ")
     parts += [
+        _tag("h3", outline.scope),
         _tag("h1", f"{headline}." if rest else headline),
         _tag("h3", rest),
-        _tag("p", outline.basis),
         "</header>",
     ]
     if outline.warnings:
         parts += ["<ul>", *(_tag("li", warning) for warning in outline.warnings), "</ul>"]
+    parts.append(_tag("small", outline.basis))
     parts.append('<div class="charts">')
     for number, chart in enumerate(charts):
         parts += ["<figure>", _tag("figcaption", chart.title), as_svg(chart, number), "</figure>"]

@@ -4,72 +4,48 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from sim import totals
-from sim.model.advice import memory_in_words
-from sim.model.ranking import KEEPS_UP, best_value, is_ideal
-from sim.model.scope import forecast_hint, range_of, scope
-from sim.report.breakdowns import breakdowns
-from sim.report.estimate_facts import estimate_sections
-from sim.report.outline import Facts, Grid, Outline, Section
-from sim.report.run_outline import basis_of, l1_forms, placement_facts, run_outline
+from sim.model.ranking import misses_a_step, step_ms
+from sim.model.scope import range_of
+from sim.report.outline import Fact, Facts, Grid, Outline, Section
+from sim.report.run_outline import basis_of, further_sections, placement_facts, run_outline
+from sim.report.settings import SETTINGS, Setting, label, varied
+from sim.report.sweep_verdict import sweep_scope, sweep_verdict
 from sim.report.trace_outline import trace_facts
 from sim.results import Result, Run
-from sim.support.units import show_bytes, show_ms, show_number, show_share
+from sim.support.units import listing, show_bytes, show_days, show_ms, show_number, show_share
 
-_Column = tuple[str, str, Callable[[Any], str]]
-_COUNT = "{:,}".format
-_SETTINGS: list[_Column] = [
-    ("Stack", "stack", str),
-    ("Policy", "policy", str),
-    ("Prefetch", "prefetch", str),
-    ("Device", "device", str),
-    ("L1 rows", "cache_rows", _COUNT),
-    ("L2 rows", "l2_rows", _COUNT),
-    ("Drives", "drives", _COUNT),
-    ("Step", "step_time_ms", show_ms),
-]
-# Each header, and the total under it.
-_CACHING = [
-    ("Row hits", "hit_rate"),
-    ("Lookup hits", "lookup_hit_rate"),
-    ("Cold misses", "cold_misses"),
-    ("Conflict misses", "conflict_unique_misses"),
-    ("Rows read", "rows_read"),
-    ("Rows written", "rows_written"),
-    ("Over belady", "misses_over_belady"),
-]
-_COSTS = [
-    ("Speed kept", "offload_efficiency"),
-    ("Stall", "stall_ms"),
-    ("Late steps", "late_steps"),
-    ("HBM", "hbm_bytes"),
-    ("DRAM", "dram_bytes"),
-    ("Drive life", "ssd_life_days"),
-]
-_PREFETCHING = [
-    ("Peak pinned", "pinned_rows"),
-    ("Useful prefetches", "useful_prefetches"),
-    ("Wasted prefetches", "wasted_prefetches"),
-]
+_Done = list[tuple[int, Run]]
+# For each grid of the details: each header, and the total under it.
+_DETAILS = {
+    "Hits and misses": {
+        "Lookup hits": "lookup_hit_rate",
+        "First uses": "cold_misses",
+        "No room in L1": "conflict_unique_misses",
+        "Rows read": "rows_read",
+        "Rows written": "rows_written",
+        "Over belady": "misses_over_belady",
+    },
+    "Time and prefetching": {
+        "Speed kept": "offload_efficiency",
+        "Waiting": "stall_ms",
+        "Late steps": "late_steps",
+        "Rows in flight": "pinned_rows",
+        "Useful guesses": "useful_prefetches",
+        "Wasted guesses": "wasted_prefetches",
+    },
+}
 
 
-def result_outline(result: Result, details: bool) -> Outline:
+def result_outline(result: Result, details: bool, each_run: bool = True) -> Outline:
+    """Without `each_run`, the details of a sweep are only those that compare its runs."""
     outline = (
         run_outline(result.trace, result.runs[0], details)
         if len(result.runs) == 1
-        else _sweep_outline(result, details)
+        else _sweep_outline(result, details, details and each_run)
     )
     if details and result.runs[0].config.place:
         outline.sections.append(placement_grid(result.details.placement_map))
     return outline
-
-
-def varied(runs: Sequence[Run]) -> list[_Column]:
-    return [column for column in _SETTINGS if len({run.config[column[1]] for run in runs}) > 1]
-
-
-def label(run: Run, columns: Sequence[_Column]) -> str:
-    words = {"cache_rows": "{} rows", "l2_rows": "L2 {}", "drives": "{} drives"}
-    return ", ".join(words.get(key, "{}").format(show(run.config[key])) for _, key, show in columns)
 
 
 def placement_grid(resolved: list[dict[str, Any]]) -> Grid:
@@ -86,122 +62,88 @@ def placement_grid(resolved: list[dict[str, Any]]) -> Grid:
     return Grid("Placement", ["Operation", "Table size", "Tier, then fallbacks"], rows, 3)
 
 
-def _sweep_outline(result: Result, details: bool) -> Outline:
-    trace, runs = result.trace, result.runs
-    done = [(number, run) for number, run in enumerate(runs) if not run.error]
-    settings, first = varied(runs) or _SETTINGS[1:2], done[0][1]
-    fixed = [column for column in _SETTINGS[:3] if column not in settings]
-    facts = trace_facts(trace)
-    sizes = {run.config.cache_rows: l1_forms(run, trace) for _, run in done}
-    facts += [("" if at else "L1", sizes[rows]) for at, rows in enumerate(sorted(sizes))]
-    facts.append(
-        (
-            "All runs",
-            ", ".join(
-                filter(
-                    None,
-                    [
-                        label(first, fixed),
-                        " or ".join(
-                            f"{size:,}" for size in sorted({r.config.row_bytes for _, r in done})
-                        )
-                        + " B rows",
-                        first.config.optimizer,
-                        first.config.mode,
-                    ],
-                )
-            ),
-        )
-    )
-    facts += placement_facts(first)
-
-    def grid(title: str, columns: list[tuple[str, str]]) -> Grid:
-        shown = [
-            column
-            for column in columns
-            if any(run.totals[column[1]] is not None for _, run in done)
-        ]
-        rows = [
-            [
-                str(number),
-                *(show(run.config[key]) for _, key, show in settings),
-                *(totals.show(key, run.totals[key]) for _, key in shown),
-            ]
-            for number, run in done
-        ]
-        words = sum(show is str for _, _, show in settings)
-        return Grid(
-            title, ["Run", *(column[0] for column in settings), *dict(shown)], rows, 1 + words
-        )
-
-    prefetching = _PREFETCHING[
-        : 3
-        if any(run.totals.speculative_reads for _, run in done)
-        else int(_SETTINGS[2] in settings)
-    ]
-    costs = grid("Time and cost", _COSTS + prefetching)
-    costs.headers.append("FBGEMM today")
-    for row, (_, run) in zip(costs.rows, done, strict=True):
-        row.append("no" if run.details.fbgemm_lacks else "yes")
-    sections: list[Section] = [Facts("", facts), grid("Reads avoided", _CACHING), costs]
-    if any(any(estimate_sections(run)) for _, run in done):
+def _sweep_outline(result: Result, details: bool, each_run: bool) -> Outline:
+    done = [(number, run) for number, run in enumerate(result.runs) if not run.error]
+    settings, first = varied(result.runs) or [SETTINGS["policy"]], done[0][1]
+    facts = [*trace_facts(result.trace), _in_common(done, settings), *placement_facts(first)]
+    sections: list[Section] = [Facts("", facts), _runs(done, settings)]
+    if any(range_of(run.details, "hit_rate") for _, run in done):
         sections.append(_ranges(done))
-    if knees := list(_knees(result, settings)):
-        sections.append(Facts("The knee: a deeper lookahead gains less than 0.01 of speed", knees))
+    if details:
+        sections += _details(result, done, settings)
     for number, run in done:
-        for section in breakdowns(run, details):
-            sections.append(section._replace(title=f"Run {number}. {section.title}"))
+        for section in further_sections(run, each_run):
+            if each_run or section.title:
+                sections.append(section._replace(title=f"Run {number}. {section.title}"))
     failures = [
         f"Run {n} ({label(run, settings)}) failed: {run.error}"
-        for n, run in enumerate(runs)
+        for n, run in enumerate(result.runs)
         if run.error
     ]
     stacks = {run.config.stack: run.details.basis.get("stack") for _, run in done}
-    others = [f"{name}: {basis}" for name, basis in list(stacks.items())[1:] if basis]
-    basis = " ".join([f"{first.config.stack}:"] * bool(others) + [basis_of(first), *others])
-    return Outline(_verdict(done, settings), sections, failures + _warnings(done), basis)
+    others = [f"On {name}: {basis}" for name, basis in list(stacks.items())[1:] if basis]
+    basis = " ".join([basis_of(first, details), *others * details])
+    opening = sweep_scope([run for _, run in done])
+    verdict = " ".join([opening, *sweep_verdict(result)]).lstrip()
+    return Outline(verdict, sections, failures + _warnings(done), basis, scope=opening)
 
 
-def _verdict(done: list[tuple[int, Run]], settings: list[_Column]) -> str:
-    numbers = {run: number for number, run in done}
-    run = min(
-        numbers,
-        key=lambda r: (
-            is_ideal(r),
-            r.totals.rows_read + r.totals.dram_reads,
-            r.totals.memory_share,
-        ),
-    )
-    verdict = (
-        f"Run {numbers[run]} ({label(run, settings)}) fetches the fewest rows, and hits "
-        f"{show_share(run.totals.hit_rate)} of rows."
-    )
-    timed = [run for run in numbers if run.totals.offload_efficiency is not None]
-    if timed:
-        run = best_value(timed)
-        which = (
-            "is the smallest that keeps up"
-            if run.totals.offload_efficiency >= KEEPS_UP
-            else "is the fastest"
-        )
-        verdict += (
-            f" Run {numbers[run]} ({label(run, settings)}) {which}: "
-            f"{show_share(run.totals.offload_efficiency)} of "
-            f"in-memory speed with {memory_in_words(run.totals, run.details)}."
-        )
-    # The runs differ in whether they are too short, and agree on the rest of their scope.
+def _in_common(done: _Done, settings: Sequence[Setting]) -> Fact:
     first = done[0][1]
-    opening = scope({"too_short": False}, first.details, first.config.step_time_ms)
-    if len({run.config.job_steps for run in numbers}) > 1:
-        opening = "Each run is of the whole job, at its own step time."
-    if short := sum(run.totals.too_short for run in numbers):
-        which = f"{short:,} of the {len(numbers):,} runs"
-        opening = f"The trace is too short for {which}. {forecast_hint(first.details)} {opening}"
-    return f"{opening.strip()} {verdict}".lstrip()
+    names = ["stack", "policy", "prefetch", "cache_rows"] + ["device"] * bool(first.config.drives)
+    fixed = [SETTINGS[name] for name in names if first.config[name]]
+    sizes = sorted({run.config.row_bytes for _, run in done})
+    rows = f"rows of {' or '.join(f'{size:,}' for size in sizes)} B, "
+    rows += (
+        f"trained with {first.config.optimizer}" if first.config.mode == "train" else "read only"
+    )
+    shared = label(first, (setting for setting in fixed if setting not in settings))
+    return "All runs", f"{shared}; {rows}".removeprefix("; ")
 
 
-def _ranges(done: list[tuple[int, Run]]) -> Grid:
-    names = {"Row hits": "hit_rate", "Misses": "unique_misses", "Speed kept": "offload_efficiency"}
+def _runs(done: _Done, settings: Sequence[Setting]) -> Grid:
+    runs = [run for _, run in done]
+    columns: dict[str, Callable[[Run], str]] = {
+        "Hit rate": lambda run: show_share(run.totals.hit_rate),
+        "Step takes": lambda run: show_ms(step_ms(run)),
+        "HBM": lambda run: show_bytes(run.totals.hbm_bytes),
+    }
+    if len({run.totals.dram_bytes for run in runs}) > 1:
+        columns["DRAM"] = lambda run: show_bytes(run.totals.dram_bytes)
+    if any(run.totals.ssd_life_days for run in runs):
+        columns["Drive life"] = lambda run: show_days(run.totals.ssd_life_days)
+    if any(run.config.l2_rows or run.totals.speculative_reads for run in runs):
+        columns["Reads/step"] = lambda run: show_number(run.totals.rows_read / run.totals.steps)
+    else:
+        columns["Misses/step"] = lambda run: show_number(misses_a_step(run))
+    if any(run.details.fbgemm_lacks for run in runs):
+        columns["In FBGEMM"] = lambda run: "no" if run.details.fbgemm_lacks else "yes"
+    rows = [
+        [
+            str(number),
+            *(setting.cell(run.config[setting.key]) for setting in settings),
+            *(cell(run) for cell in columns.values()),
+        ]
+        for number, run in done
+    ]
+    headers = ["Run", *(setting.header for setting in settings), *columns]
+    return Grid("", headers, rows, 1 + sum(setting.cell is str for setting in settings))
+
+
+def _details(result: Result, done: _Done, settings: Sequence[Setting]) -> Iterator[Section]:
+    for title, columns in _DETAILS.items():
+        shown = {h: key for h, key in columns.items() if any(run.totals[key] for _, run in done)}
+        rows = [
+            [str(number), *(totals.show(key, run.totals[key]) for key in shown.values())]
+            for number, run in done
+        ]
+        yield Grid(title, ["Run", *shown], rows)
+    if knees := list(_knees(result, settings)):
+        yield Facts("The knee: a deeper lookahead gains less than 0.01 of speed", knees)
+
+
+def _ranges(done: _Done) -> Grid:
+    names = {"Hit rate": "hit_rate", "Misses": "unique_misses", "Speed kept": "offload_efficiency"}
 
     def ends(run: Run, name: str) -> str:
         return " to ".join(
@@ -211,7 +153,7 @@ def _ranges(done: list[tuple[int, Run]]) -> Grid:
     rows = [[str(number), *(ends(run, name) for name in names.values())] for number, run in done]
     grid = Grid("Ranges", ["Run", *names], rows)
     if "forecast" in done[0][1].details:
-        grid.headers.extend(["L1 fills at step", "Backtest error"])
+        grid.headers.extend(["L1 fills at", "Self-test error"])
         for row, (_, run) in zip(rows, done, strict=True):
             forecast = run.details.forecast
             row += [
@@ -221,8 +163,8 @@ def _ranges(done: list[tuple[int, Run]]) -> Grid:
     return grid
 
 
-def _knees(result: Result, settings: list[_Column]) -> Iterator[tuple[str, str]]:
-    others = [column for column in settings if column[1] != "prefetch"]
+def _knees(result: Result, settings: Sequence[Setting]) -> Iterator[Fact]:
+    others = [setting for setting in settings if setting.key != "prefetch"]
     for knee in result.details.knees:
         run = result.runs[knee["run"]]
         deepest = ", the deepest tried" if knee["depth"] == knee["depths"][-1] else ""
@@ -232,7 +174,7 @@ def _knees(result: Result, settings: list[_Column]) -> Iterator[tuple[str, str]]
         )
 
 
-def _warnings(done: list[tuple[int, Run]]) -> list[str]:
+def _warnings(done: _Done) -> list[str]:
     """Warnings that differ only in their figures are shown once, with the first run's."""
     kinds: dict[str, list[tuple[int, str]]] = {}
     for number, run in done:
@@ -240,10 +182,13 @@ def _warnings(done: list[tuple[int, Run]]) -> list[str]:
             kinds.setdefault("".join(filter(str.isalpha, warning)), []).append((number, warning))
     lines = []
     for cases in kinds.values():
-        (number, warning), others = cases[0], ", ".join(str(number) for number, _ in cases[1:])
+        number, warning = cases[0]
         if len(cases) == len(done) and len({text for _, text in cases}) == 1:
             lines.append(warning)
+        elif len(cases) == 1:
+            lines.append(f"Run {number}: {warning}")
         else:
-            others = "every other run" if len(cases) == len(done) > 1 else others
-            lines.append(f"Run {number}: {warning}" + (f" Likewise {others}." if others else ""))
+            lines.append(
+                f"Runs {listing((str(n) for n, _ in cases), 6)}. In run {number}: {warning}"
+            )
     return lines

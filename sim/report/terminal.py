@@ -1,28 +1,27 @@
 """Draws an outline in the terminal."""
 
-from rich import box
+from rich.cells import cell_len, set_cell_size
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
-from sim.report.outline import Code, Facts, Grid, Outline, Section, printable
+from sim.report.outline import Code, Fact, Facts, Grid, Outline, Section, printable
 
-_PIPED_WIDTH = 110
+_PIPED_WIDTH = 100
+_SHORTEST_NAME = 20
+_GAP = "  "
 
 
 def print_outline(outline: Outline) -> None:
     console = Console(highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = _PIPED_WIDTH
-    console.print(_text(outline.verdict, "bold"))
+    _print_wrapped(console, _text(outline.verdict, "bold"))
+    _print_facts(console, [("Warning", warning) for warning in outline.warnings], "yellow")
     for section in outline.sections:
         _print_section(console, section)
-    if outline.warnings:
-        console.print()
-        console.print(_facts([("Warning", warning) for warning in outline.warnings], "yellow"))
     if outline.basis:
         console.print()
-        console.print(_text(outline.basis, "dim"))
+        _print_wrapped(console, _text(outline.basis, "dim"))
     for section in outline.closing:
         _print_section(console, section)
 
@@ -35,7 +34,7 @@ def _print_section(console: Console, section: Section) -> None:
         for line in section.lines:
             console.print(_text(f"  {line}"), soft_wrap=True)
     elif isinstance(section, Facts):
-        console.print(_facts(section.rows, "cyan"))
+        _print_facts(console, section.rows, "cyan")
     else:
         _print_grid(console, section)
 
@@ -44,53 +43,45 @@ def _text(text: str, style: str = "") -> Text:
     return Text(printable(text), style)
 
 
-def _facts(rows: list[tuple[str, str]], style: str) -> Table:
-    table = Table.grid(padding=(0, 2))
-    table.add_column(style=style, no_wrap=True)
-    table.add_column(overflow="fold")
-    for label, value in rows:
-        table.add_row(_text(label), _text(value))
-    return table
+def _print_wrapped(console: Console, text: Text, label: Text | None = None) -> None:
+    margin = label or Text()
+    for line in text.wrap(console, max(console.width - margin.cell_len, _SHORTEST_NAME)):
+        line.rstrip()
+        console.print(Text.assemble(margin, line), soft_wrap=True)
+        margin = Text(" " * margin.cell_len)
 
 
-def _two_lines(header: str) -> int:
-    """The width at which a header wraps once at most."""
-    cuts = [max(at, len(header) - at - 1) for at, letter in enumerate(header) if letter == " "]
-    return min(cuts, default=len(header))
+def _print_facts(console: Console, rows: list[Fact], style: str) -> None:
+    labels = [printable(label) for label, _ in rows]
+    width = min(max(map(cell_len, labels), default=0), console.width // 2)
+    for label, (_, value) in zip(labels, rows, strict=True):
+        _print_wrapped(console, _text(value), Text(_fitted(label, width, True) + _GAP, style))
 
 
 def _print_grid(console: Console, grid: Grid) -> None:
-    """A grid too wide for the terminal is cut into parts that each repeat its first column."""
-    widths = [
-        2 + max(_two_lines(header), *(len(row[at]) for row in grid.rows), 1)
-        for at, header in enumerate(grid.headers)
-    ]
-    parts = [[0]]
-    for at in range(1, len(widths)):
-        if (
-            len(parts[-1]) > 1
-            and sum(widths[column] for column in [*parts[-1], at]) > console.width + 2
-        ):
-            parts.append([0])
-        parts[-1].append(at)
-    for number, part in enumerate(parts):
-        table = Table(
-            box=box.SIMPLE_HEAD,
-            show_edge=False,
-            pad_edge=False,
-            padding=(0, 1, 0, 0),
-            header_style="cyan",
+    """A grid never wraps. Long names are shortened, and then the last columns left out."""
+    columns = [list(map(printable, cells)) for cells in zip(grid.headers, *grid.rows, strict=True)]
+    widths = [max(map(cell_len, cells)) for cells in columns]
+
+    def excess() -> int:
+        return sum(widths) + len(_GAP) * (len(widths) - 1) - console.width
+
+    for at in sorted(range(grid.text_columns), key=lambda at: -widths[at]):
+        widths[at] = min(widths[at], max(widths[at] - excess(), _SHORTEST_NAME))
+    while excess() > 0 and len(widths) > 1:
+        widths.pop()
+    for number in range(1 + len(grid.rows)):
+        cells = (
+            _fitted(columns[at][number], w, at < grid.text_columns) for at, w in enumerate(widths)
         )
-        for at in part:
-            width = min(widths[at] - 2, console.width // 2)
-            table.add_column(
-                _text(grid.headers[at]),
-                justify="left" if at < grid.text_columns else "right",
-                width=width,
-                overflow="fold",
-            )
-        for row in grid.rows:
-            table.add_row(*(_text(row[at]) for at in part))
-        if number:
-            console.print()
-        console.print(table)
+        console.print(Text(_GAP.join(cells).rstrip(), "" if number else "cyan"), soft_wrap=True)
+    if left_out := grid.headers[len(widths) :]:
+        console.print(_text(f"Left out for width: {', '.join(left_out)}. --html has all.", "dim"))
+
+
+def _fitted(cell: str, width: int, left: bool) -> str:
+    """Names most often differ at their ends, so the middle goes."""
+    if cell_len(cell) > width:
+        cell = f"{set_cell_size(cell, width // 2 - 1)}..{cell[-((width - 1) // 2) :]}"
+    padding = " " * (width - cell_len(cell))
+    return cell + padding if left else padding + cell

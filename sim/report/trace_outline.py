@@ -14,11 +14,11 @@ if TYPE_CHECKING:
     from sim.commands.inspect import Inspection
     from sim.commands.mrc import Curves
 
-_TABLE_SIZES = 6
+_TABLE_SIZES, _MOST_TABLES = 5, 8
 
 
 def trace_facts(trace: Trace, *, brief: bool = True) -> list[tuple[str, str]]:
-    reading, most = trace.reading, 8 if brief else 1000
+    reading, most = trace.reading, 4 if brief else 1000
     files = listing((Path(file).name for file in reading.files), 3)
     size = (
         f"{counted(trace.steps, 'step')}, {counted(trace.lookups, 'lookup')}, "
@@ -33,7 +33,8 @@ def trace_facts(trace: Trace, *, brief: bool = True) -> list[tuple[str, str]]:
     )
     reasons: dict[str, list[str]] = {}
     for name, reason in reading.left_out.items():
-        reasons.setdefault(reason, []).append(name)
+        if not (brief and reason == "steps"):  # a note already names that column
+            reasons.setdefault(reason, []).append(name)
     if reasons:
         columns += "; left out " + ", ".join(
             f"{listing(names, most)} ({why})" for why, names in reasons.items()
@@ -45,15 +46,11 @@ def trace_facts(trace: Trace, *, brief: bool = True) -> list[tuple[str, str]]:
 
 
 def size_forms(rows: int, size_bytes: int, trace: Trace) -> str:
-    forms = (
-        f"{counted(rows, 'row')} = {show_bytes(size_bytes)} = "
-        f"{show_share(rows / trace.distinct_rows)} of distinct rows"
-    )
-    return forms + (
-        f" = {show_share(rows / trace.declared_rows)} of the declared ones"
-        if trace.declared_rows
-        else ""
-    )
+    forms = f"{counted(rows, 'row')} ({show_bytes(size_bytes)}): "
+    forms += f"{show_share(rows / trace.distinct_rows)} of the trace's rows"
+    if trace.declared_rows:
+        forms += f", {show_share(rows / trace.declared_rows)} of the tables'"
+    return forms
 
 
 def inspection_outline(inspection: "Inspection") -> Outline:
@@ -78,11 +75,11 @@ def inspection_outline(inspection: "Inspection") -> Outline:
     headers = [
         "Table",
         "Lookups",
-        "Distinct rows",
+        "Rows",
         "Height",
         "Pooling",
-        "Rows a step",
-        "Hottest 1%",
+        "A step",
+        "Top 1%",
         "Seen once",
         "New rows",
         "Drift",
@@ -91,10 +88,10 @@ def inspection_outline(inspection: "Inspection") -> Outline:
         inspection.verdict,
         [Facts("", facts), Grid("", headers, [_table_row(table) for table in inspection.tables])],
         trace.reading.warnings,
-        "Hottest 1%: the share of lookups on that share of rows. New rows: of a step's "
-        "rows, in the last quarter. "
-        "Drift: how much less of the second half the first half's hottest 1% covers than its own. "
-        "A height marked ~ is inferred, not declared.",
+        "Rows are distinct rows, and A step has those of a mean step. A height marked ~ is only "
+        "inferred. Pooling is the lookups in a sample. Top 1% is the share of lookups that go to "
+        "the most used 1% of rows. New rows is the share of a step's rows that are new, late in "
+        "the trace. Drift is how far that top 1% changes between the trace's halves.",
     )
 
 
@@ -121,9 +118,7 @@ def curves_outline(curves: "Curves", details: bool) -> Outline:
         opening = f"The trace is too short for the larger sizes. {forecast_hint({})} "
     facts = trace_facts(trace)
     if ranged:
-        rows_in_job = "{distinct_rows:,} ({distinct_rows_low:,} to {distinct_rows_high:,})"
-        facts.append(("Job's rows", rows_in_job.format(**forecast)))
-        facts.append(backtest_fact(forecast))
+        facts += [job_rows_fact(forecast), backtest_fact(forecast)]
     headers = [
         "Cache rows",
         "Bytes",
@@ -132,17 +127,17 @@ def curves_outline(curves: "Curves", details: bool) -> Outline:
         "Hit rate",
         *["Range"] * ranged,
     ]
-    exactness = "An estimate of the" if curves.curve[0]["estimate"] else "The exact"
     outline = Outline(
-        f"{opening}{exactness} LRU miss curve. No cache can hit more than {show_share(best)} of "
-        f"this {'job' if ranged else 'trace'}'s rows.",
+        f"{opening}{_most_of_the_hits(curves)} Even a cache without limit misses each row once, "
+        f"and so hits {show_share(best)} of this {'job' if ranged else 'trace'}'s rows.",
         [Facts("", facts), Grid("", headers, rows, 0)],
         curves.warnings,
         f"Estimated from {counted(totals['sampled_rows'], 'sampled row')}. " if sample else "",
+        scope=opening,
     )
     outline.basis += (
-        "For lru without lookahead. Sizes marked ~ do not hold the largest step, "
-        "and are approximate."
+        f"{'An estimate of the' if curves.curve[0]['estimate'] else 'The exact'} curve of lru "
+        "without lookahead. Sizes marked ~ do not hold the largest step, and are approximate."
     )
     by_table = []
     for name, curve in curves.table_curves.items():
@@ -159,16 +154,33 @@ def curves_outline(curves: "Curves", details: bool) -> Outline:
                 ),
             )
         )
-    if len(by_table) > 1:
+    if len(by_table) > _MOST_TABLES and not details:
+        outline.basis += " --details shows each table's curve."
+    elif len(by_table) > 1:
         outline.sections.append(
             Facts("Each table with a cache to itself (rows: hit rate)", by_table)
         )
     return outline
 
 
+def _most_of_the_hits(curves: "Curves") -> str:
+    """The smallest size that has nine in ten of the largest one's hits."""
+    most = curves.curve[-1]["hit_rate"] or 0
+    point = next(point for point in curves.curve if (point["hit_rate"] or 0) >= 0.9 * most)
+    return (
+        f"An LRU cache of {counted(point['cache_rows'], 'row')} "
+        f"({show_bytes(point['cache_bytes'])}) hits {show_share(point['hit_rate'])} of rows."
+    )
+
+
+def job_rows_fact(forecast: Mapping[str, Any]) -> tuple[str, str]:
+    rows = "{distinct_rows:,} ({distinct_rows_low:,} to {distinct_rows_high:,}) distinct rows"
+    return "The job uses", rows.format(**forecast)
+
+
 def backtest_fact(forecast: Mapping[str, Any]) -> tuple[str, str]:
     error = show_share(forecast["backtest_error"])
-    return "Backtest", f"{error} off, forecasting the trace's second half from its first quarter"
+    return "Self-test", f"{error} off, forecasting the trace's second half from its first quarter"
 
 
 def _hit_range(point: dict[str, Any], uses: int) -> str:

@@ -2,15 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from textwrap import wrap
 from typing import Any
 
 from sim.commands.tune.result import Tuning
-from sim.commands.tune.targets import cautious
+from sim.commands.tune.targets import SPOKEN, cautious
 from sim.commands.tune.torchrec_module import parameter_calls
-from sim.report.breakdowns import breakdowns
-from sim.report.estimate_facts import estimate_sections
 from sim.report.outline import Code, Facts, Grid, Outline, Section
-from sim.report.run_outline import basis_of, result_facts, setup_facts
+from sim.report.run_outline import basis_of, further_sections, result_facts, setup_facts
 from sim.report.sweep_outline import placement_grid
 from sim.report.trace_outline import trace_facts
 from sim.results import Run
@@ -25,7 +24,7 @@ _COLUMNS: list[tuple[str, str, Callable[[Any], str]]] = [
     ("L2 rows", "l2_rows", "{:,}".format),
     ("HBM", "hbm_bytes", show_bytes),
     ("DRAM", "dram_bytes", show_bytes),
-    ("Row hits", "hit_rate", show_share),
+    ("Hit rate", "hit_rate", show_share),
     ("Speed kept", "offload_efficiency", show_share),
     ("Drive life", "ssd_life_days", show_days),
     ("Cost", "cost", show_number),
@@ -37,19 +36,17 @@ def tuning_outline(tuning: Tuning, details: bool) -> Outline:
     assert run is not None
     margins = [
         (
-            name,
-            f"{show(name, cautious(run, name))} against {show(name, least)}"
+            "" if at else "Margin",
+            f"{SPOKEN[name]} {show(name, cautious(run, name))} against {show(name, least)}"
             + _margin(name, tuning.margins[name]),
         )
-        for name, least in tuning.targets.items()
+        for at, (name, least) in enumerate(tuning.targets.items())
     ]
-    facts = [*setup_facts(tuning.trace, run), *result_facts(run, sized=True), *_cost(tuning.cost)]
+    facts = [*setup_facts(tuning.trace, run), *result_facts(run), *_cost(tuning.cost), *margins]
     sections: list[Section] = [
         Facts("", trace_facts(tuning.trace)),
         Facts("Recommended" if tuning.recommendation else "The closest", facts),
-        *estimate_sections(run),
-        Facts(f"Margin{', at the cautious end' * any(estimate_sections(run))}", margins),
-        *breakdowns(run, details),
+        *further_sections(run, details),
     ]
     if len(points := tuning.trade_off) > 1:
         marks = ["chosen" * point["chosen"] for point in points]
@@ -62,7 +59,7 @@ def tuning_outline(tuning: Tuning, details: bool) -> Outline:
             changes = [point["change"] + " (misses it)" * (not point["meets"]) for point in points]
             grid = _grid(title, "Change", changes, points, run)
             if any(point["fbgemm_lacks"] for point in points):
-                grid.headers.append("FBGEMM today")
+                grid.headers.append("In FBGEMM")
                 for row, point in zip(grid.rows, points, strict=True):
                     row.append("no" if point["fbgemm_lacks"] else "yes")
             sections.append(grid)
@@ -70,7 +67,9 @@ def tuning_outline(tuning: Tuning, details: bool) -> Outline:
         sections.append(Code("Settings to paste", _settings(tuning.settings)))
     if details:
         sections.append(placement_grid(tuning.placement_map))
-    return Outline(tuning.verdict, sections, tuning.warnings, basis_of(run))
+    return Outline(
+        tuning.verdict, sections, tuning.warnings, basis_of(run, details), scope=tuning._scope
+    )
 
 
 def trade_off_title(tuning: Tuning) -> str:
@@ -123,7 +122,8 @@ def _settings(settings: dict[str, Any]) -> list[str]:
         calls = [
             f"{name}({', '.join(own)})" for name, own in parameter_calls(cache["torchrec"]).items()
         ]
-        calls.append(f"# or: {settings['fbgemm_class']}(..., {arguments})")
+        call = f"{settings['fbgemm_class']}(..., {arguments})"
+        calls += wrap(call, 96, initial_indent="# or: ", subsequent_indent="#     ")
         ranks[listing(cache["tables"], 6), *calls].append(str(cache["rank"]))
     for (tables, *calls), own in ranks.items():
         lines += [f"# Rank {listing(own, 8)}: {tables}"] * (len(settings["caches"]) > 1) + calls

@@ -160,3 +160,8 @@ def listing(names: Iterable[str], most: int = 40) -> str:
     shown = list(names)
     more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
     return ", ".join(name[:60] or '""' for name in shown[:most]) + more
+
+
+def in_words(items: Iterable[str]) -> str:
+    *most, last = items
+    return f"{', '.join(most)} and {last}" if most else last

@@ -7,6 +7,8 @@ from ssdcache.stats.process import process_counters, process_gauges
 from ssdcache.store.statistics import store_counters, store_gauges
 from ssdcache.store.store import Store
 
+_IDLE_INTERVAL_MS = 100
+
 
 class Sampler:
     """A sample has the gauges as they are, and each counter's growth since the sample before.
@@ -19,14 +21,24 @@ class Sampler:
         self._store = store
         self._process = psutil.Process()
         self._baseline = self._counters()
+        self._idle: dict[str, float] = {}
+        self._due_ms = 0.0
+        self._revision = store.revision
+
+    def sample_if_due(self, has_read: bool) -> dict[str, float]:
+        """A sample takes longer than a small step, so steps that spare the store share one."""
+        if has_read or self._store.revision != self._revision or now_ms() >= self._due_ms:
+            return self.sample()
+        return self._idle
 
     def sample(self) -> dict[str, float]:
         started, now = now_ms(), self._counters()
         values = {name: value - self._baseline[name] for name, value in now.items()}
-        self._baseline = now
-        values |= store_gauges(self._store) | process_gauges(self._process)
+        gauges = store_gauges(self._store) | process_gauges(self._process)
+        self._baseline, self._idle = now, dict.fromkeys(now, 0) | gauges
+        self._revision, self._due_ms = self._store.revision, started + _IDLE_INTERVAL_MS
         self.spent_ms += now_ms() - started
-        return values
+        return values | gauges
 
     def _counters(self) -> dict[str, float]:
         return store_counters(self._store) | process_counters(self._process)

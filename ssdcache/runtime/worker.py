@@ -171,7 +171,7 @@ class Worker:
             step.measured["speculative_duration_ms"] = now_ms() - started
             self._write(step)
         if self._sampler:
-            step.measured.update(self._sampler.sample())
+            step.measured.update(self._sampler.sample_if_due(step.counters["rows_read"] > 0))
 
     def _end(self, ticket: Ticket, step: _InFlight) -> None:
         self._mark_updates(ticket, step)

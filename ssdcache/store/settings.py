@@ -24,7 +24,7 @@ class StoreSettings:
     shards: int = 1
     """Separate databases, which flush and compact in parallel. Fixed when a store is created."""
 
-    read_threads: int = 8
+    read_threads: int = 32
     """Reads in flight. Threads are the only way that rocksdict has to queue reads on a drive."""
 
     direct_io: bool = True

@@ -30,6 +30,7 @@ from sim.model import advice
 from sim.model.job import recorded_job
 from sim.model.summary import summarise
 from sim.model.sums import sum_up
+from sim.model.verdict import verdict
 from sim.options import JobOptions, Replay, StoreOptions
 from sim.results import Figures, Result, Run
 from sim.support.progress import Progress, silent
@@ -194,7 +195,7 @@ class _Replayer:
             config=config,
             totals=Figures(totals),
             steps=steps,
-            verdict=advice.verdict(summary._replace(totals=totals, details=details), setup),
+            verdict=verdict(totals, details, setup),
             warnings=warnings,
             details=Figures(details),
         )

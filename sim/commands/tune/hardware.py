@@ -16,8 +16,8 @@ _MOST_ROWS = 9
 
 
 def most_drives(search: Search, setup: Setup) -> int:
-    if "drives" in setup.run.given() or not setup.stack.has_drive:
-        return max(setup.run.drives) * setup.stack.has_drive
+    if "drives" in setup.run.given() or not setup.needs_drives:
+        return max(setup.run.drives) * setup.needs_drives
     return max(setup.drives_for_store(), 1 if search.targets.minimize == "hbm" else _MOST_CHOSEN)
 
 
@@ -27,7 +27,7 @@ def is_allowed(search: Search, trial: Trial) -> bool:
 
 def survey(search: Search, start: Setup) -> list[Lead]:
     """A lead for each device, L2 and number of drives that is worth having."""
-    devices = search.sweep.devices if start.stack.has_drive else [start.device]
+    devices = search.sweep.devices if start.needs_drives else [start.device]
     series = search.scout.pursue(
         _with_ever_more_drives(search, search.sweep.changed(start, l2=l2, device=device))
         for device in devices
@@ -105,8 +105,8 @@ def l2_units(setup: Setup, budget: int | None) -> int:
 def _l2_sizes(search: Search, setup: Setup) -> list[Size]:
     """L2 spares the drive, but changes nothing about L1's hit rate."""
     budget, targets = setup.job.dram_budget, search.targets
-    helps = targets.minimize == "cost" or (
-        budget is not None and targets.least.keys() != {"hit_rate"}
+    helps = setup.needs_drives and (
+        targets.minimize == "cost" or (budget is not None and targets.least.keys() != {"hit_rate"})
     )
     units = {int(l2_units(setup, budget) * share * helps) for share in _L2_SHARES}
     return [l2_size(setup, count) for count in sorted(units)]

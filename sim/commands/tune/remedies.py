@@ -1,5 +1,6 @@
 """Where nothing meets the targets: the least change, of each kind, that would."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -10,9 +11,8 @@ from sim.commands.tune.search import Search
 from sim.commands.tune.targets import Trial
 from sim.config.setup import Setup
 from ssdcache.errors import InputError
-from ssdcache.store.settings import MAX_SHARDS
 
-_MOST_DRIVES, _MOST_IN_FLIGHT = 256, 1024
+_MOST_DRIVES = 256
 
 
 def remedies(search: Search, closest: Trial) -> list[Change]:
@@ -30,9 +30,9 @@ def remedies(search: Search, closest: Trial) -> list[Change]:
 
 def _more_io(search: Search, setup: Setup) -> list[tuple[str, Trial | None]]:
     """Drives or reads in flight or, if neither will do, both. No counter changes with them."""
-    if not setup.stack.has_drive:
+    if not setup.needs_drives:
         return []
-    name, most = ("shards", MAX_SHARDS) if setup.stack.kernel else ("queue_depth", _MOST_IN_FLIGHT)
+    name, most = setup.stack.depth_option
     flag = setup.run.declared[name].flag
 
     def varied(drives: int, amount: int | None) -> Setup:
@@ -40,13 +40,9 @@ def _more_io(search: Search, setup: Setup) -> list[tuple[str, Trial | None]]:
         return replace(setup, drives=drives, run=run)
 
     def least(most: int, vary: Callable[[int], Setup]) -> int | None:
-        too_few, enough = 0, most + 1
-        while enough - too_few > 1:
-            middle = (too_few + enough) // 2
-            too_few, enough = (
-                (too_few, middle) if search.judge.trial(vary(middle)).met else (middle, enough)
-            )
-        return enough if enough <= most else None
+        amounts = range(1, most + 1)
+        too_few = bisect_left(amounts, True, key=lambda n: search.judge.trial(vary(n)).met)
+        return too_few + 1 if too_few < most else None
 
     found = []
     if drives := least(_MOST_DRIVES, lambda n: varied(n, None)):

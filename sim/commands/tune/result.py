@@ -43,6 +43,7 @@ class Tuning:
     simulations: int
     """How many it took to find the recommendation, without the alternatives."""
     placement_map: list[dict[str, Any]]
+    _scope: str = field(repr=False)
     _setup: Setup = field(repr=False)
     _tried: HitRates = field(repr=False)
     _curves: Callable[[], HitRates] = field(repr=False)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from sim.commands.tune import alternatives, curves, hardware, settings, verdicts
@@ -59,7 +60,7 @@ def _tune(sweep: Sweep, options: Tune, executor: Executor) -> Tuning:
     changes = list(alternatives.listed(search, best, bests))
     changes += alternatives.improvements(search, best) if best.met else []
     cures = [] if best.met else remedies(search, best)
-    ssd_needed, without_ssd = verdicts.ssd_needed(sweep, best)
+    ssd_needed, without_ssd = verdicts.ssd_needed(search, best)
     point = partial(_point, search, best)
     return Tuning(
         trace=sweep.trace,
@@ -78,10 +79,11 @@ def _tune(sweep: Sweep, options: Tune, executor: Executor) -> Tuning:
         trade_off=[point(t) | {"chosen": t is best} for t in hardware.trade_off(others, best)],
         alternatives=[{"change": change} | point(trial) for change, trial in changes],
         remedies=[{"change": change} | point(trial) for change, trial in cures],
-        warnings=list(verdicts.warnings(search, best)),
+        warnings=list(verdicts.warnings(search, best, chain(*surveys))),
         ssd_needed=ssd_needed,
         simulations=simulations,
         placement_map=sweep.scores(best.setup).resolved(),
+        _scope=verdicts.opening(search, best),
         _setup=best.setup,
         _tried=curves.already_known(search, best.setup),
         _curves=partial(curves.simulated, sweep, best.setup, options.only(ExecutorOptions)),

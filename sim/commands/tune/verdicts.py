@@ -1,29 +1,43 @@
 """The outcome of tuning, in words."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from sim.commands.tune.alternatives import Change
-from sim.commands.tune.search import Search
+from sim.commands.tune.search import Lead, Search
 from sim.commands.tune.targets import SPOKEN, Targets, Trial, cautious, wear_unknown
-from sim.config.sweep import Sweep
-from sim.model.scope import range_of, scope
+from sim.model.scope import forecast_hint, range_of, scope
 from sim.model.sums import MIN_STEADY_STEPS
+from sim.model.verdict import WAITING_FOR
 from sim.model.wear import DAYS_PER_YEAR
 from sim.support.ratios import complement
-from sim.support.units import counted, show_bytes, show_days, show_money, show_share
+from sim.support.units import counted, in_words, show_bytes, show_days, show_money, show_share
 from sim.totals import show
+
+
+def opening(search: Search, best: Trial) -> str:
+    setup, run, targets, rungs = best.setup, best.run, search.targets, search.rungs(best.setup)
+    words = scope(run.totals, run.details, setup.step_time_ms)
+    budget_binds = setup.job.hbm_budget is not None and rungs.rung_of(setup) == len(rungs) - 1
+    if "ssd_life_days" in targets.short(run) and not (
+        setup.job_steps or run.totals.too_short or budget_binds
+    ):
+        hint = forecast_hint(run.details)
+        return f"The trace is too short to show the wear of larger caches. {hint} {words}".rstrip()
+    return words
 
 
 def verdict(search: Search, best: Trial, remedies: Sequence[Change]) -> str:
     setup, run, targets = best.setup, best.run, search.targets
-    opening = scope(run.totals, run.details, setup.step_time_ms)
     goal = (
         f"{targets}{', at the cautious end of the range' * bool(range_of(run.details, 'hit_rate'))}"
     )
     if best.met:
-        return f"{opening} For {goal}: {_recommendation(search, best)}".lstrip()
-    sentences = [opening, f"Nothing reaches {goal}: {'; '.join(_reasons(best, targets))}."]
+        return f"{opening(search, best)} For {goal}, use {_recommendation(search, best)}".lstrip()
+    sentences = [
+        opening(search, best),
+        f"Nothing reaches {goal}: {'; '.join(_reasons(best, targets))}.",
+    ]
     if remedies:
         sentences.append(f"It would with {', or with '.join(change for change, _ in remedies)}.")
     elif (short := targets.short(run)) and not targets.obstacles(setup, run):
@@ -34,11 +48,11 @@ def verdict(search: Search, best: Trial, remedies: Sequence[Change]) -> str:
     return " ".join(filter(None, sentences))
 
 
-def warnings(search: Search, best: Trial) -> Iterator[str]:
+def warnings(search: Search, best: Trial, leads: Iterable[Lead]) -> Iterator[str]:
     setup, run, targets = best.setup, best.run, search.targets
     yield from run.warnings
     rungs, life = search.rungs(setup), cautious(run, "ssd_life_days")
-    if best.met and rungs.sampling_binds and rungs.rung_of(setup) == 0:
+    if rungs.sampling_binds and rungs.rung_of(setup) == 0:
         yield "A smaller L1 may do, but is too small for this sample. Raise --sample to see."
     warranty = (setup.device.warranty_years or 0) * DAYS_PER_YEAR
     if (
@@ -50,11 +64,25 @@ def warnings(search: Search, best: Trial) -> Iterator[str]:
         yield f"Wear was no target, and the drives may last only {show_days(life)}; see --ssd-life."
     if targets.prices and wear_unknown(setup, run):
         yield "The cost has no replacements, since the drives' life is not known."
+    elif targets.minimize == "cost" and best.met and not setup.job_steps:
+        yield from _cheaper_but_for_wear(targets, best, [lead.trial for lead in leads])
 
 
-def ssd_needed(sweep: Sweep, best: Trial) -> tuple[bool, str]:
+def _cheaper_but_for_wear(targets: Targets, best: Trial, trials: Sequence[Trial]) -> Iterator[str]:
+    def total(trial: Trial) -> float:
+        return float((targets.cost(trial) or {})["total"])
+
+    unknown = [trial for trial in trials if trial.met and wear_unknown(trial.setup, trial.run)]
+    if unknown and total(other := min(unknown, key=total)) < total(best):
+        yield (
+            f"An L1 of {other.setup.cache_rows:,} rows with an L2 of {other.setup.l2_rows:,} may "
+            f"be cheaper, but this trace is too short to show its wear. {forecast_hint({})}"
+        )
+
+
+def ssd_needed(search: Search, best: Trial) -> tuple[bool, str]:
     """Whether the tables have to be offloaded to drives at all and, if not, why not."""
-    setup = best.setup
+    setup, trace = best.setup, search.sweep.trace
     by_rank: Counter[int] = Counter()
     by_host: Counter[int] = Counter()
     for cache in (*setup.caches, *setup.resident):
@@ -66,7 +94,7 @@ def ssd_needed(sweep: Sweep, best: Trial) -> tuple[bool, str]:
     hbm, dram = max(by_rank.values()), max(by_host.values())
     tables = (
         "the tables"
-        if sweep.trace.declared_rows
+        if trace.declared_rows
         else f"the rows of this {'job' if setup.job_steps else 'trace'}"
     )
     if not any(tier.on_drive for tier in setup.tiers):
@@ -76,23 +104,32 @@ def ssd_needed(sweep: Sweep, best: Trial) -> tuple[bool, str]:
     instead = "No SSD is needed if, instead, you keep"
     if hbm <= max(setup.job.hbm_budget or 0, best.met * best.run.totals.hbm_bytes):
         return False, f"{instead} {tables} in {show_bytes(hbm)} of HBM (--place hbm:inf)."
+    way = "--stack torchrec-uvm" if setup.stack.kernel else "--place dram:inf"
+    in_dram = f"{instead} {tables} in {show_bytes(dram)} of DRAM ({way})."
     if dram <= (setup.job.dram_budget or 0):
-        way = "--stack torchrec-uvm" if setup.stack.kernel else "--place dram:inf"
-        return False, f"{instead} {tables} in {show_bytes(dram)} of DRAM ({way})."
+        return False, in_dram
+    prices, cost = search.targets.prices, search.targets.cost(best)
+    if prices and cost and setup.job.dram_budget is None:
+        price = by_host.total() / 2**30 * prices.dram_per_gib
+        if price < cost["total"] - cost["hbm"]:
+            money = show_money(price, cost["currency"])
+            return False, f"{in_dram} That DRAM costs {money}, which is less than the drives do."
     return True, ""
 
 
 def _recommendation(search: Search, best: Trial) -> str:
     setup, totals = best.setup, best.run.totals
     caches = setup.most_on_a_rank(lambda cache: 1)
+    if not caches:
+        return f"no cache: the tables take {show_bytes(totals.hbm_bytes)} of HBM."
     parts = [f"an L1 of {counted(setup.cache_rows, 'row')}" + f" in {caches} caches" * (caches > 1)]
     parts += [f"an L2 of {setup.l2_rows:,} rows"] * bool(setup.l2_rows)
     parts += [counted(setup.drives, f"{setup.device.name} drive")] * bool(setup.drives)
-    hardware = " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
+    hardware = in_words(parts)
     named = f"{setup.stack.name} with " if "stack" in setup.run.given() else ""
     per_rank = " a rank" if setup.ranks > 1 else ""
     words = (
-        f"{named}{hardware}, {'using' if named else 'with'} {setup.policy} and "
+        f"{named}{hardware}, {'running' if named else 'with'} {setup.policy} and "
         f"{setup.prefetch.name}. That takes {show_bytes(totals.hbm_bytes)} of HBM{per_rank} in "
         f"all, and {show_bytes(totals.dram_bytes)} of DRAM."
     )
@@ -143,9 +180,4 @@ def _bottleneck(trial: Trial) -> str:
     busy_ms = totals.prefetch_duration_ms + totals.write_duration_ms
     if busy_ms <= totals.steps * setup.step_time_ms:
         return "steps wait for reads that the lookahead does not hide"
-    return {
-        "queue depth": "too few reads are in flight",
-        "shard threads": "the shards' threads are saturated",
-        "link": "the link is saturated",
-        "host CPU": "the host CPU is saturated",
-    }.get(totals.limited_by, f"the drive is saturated ({totals.limited_by})")
+    return f"steps wait for {WAITING_FOR[totals.limited_by]}"

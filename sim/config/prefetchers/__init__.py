@@ -52,10 +52,22 @@ class Kind:
 PREFETCHERS = {
     kind.name: kind
     for kind in (
-        Kind("none", "fetches a step's rows when it starts", depth=0),
-        Kind("lookahead", "fetches them N steps early", "N"),
-        Kind("window", "also keeps the rows of the next N steps", "N", 1, variant=("lru", WINDOW)),
-        Kind("history", "guesses up to K rows a step from past steps", "K", 0, predicts=True),
+        Kind("none", "fetches them when the step starts, so the step waits", depth=0),
+        Kind("lookahead", "fetches them N steps early, while earlier steps compute", "N"),
+        Kind(
+            "window",
+            "is lookahead:1 that also keeps the rows which the next N steps use",
+            "N",
+            1,
+            variant=("lru", WINDOW),
+        ),
+        Kind(
+            "history",
+            "sees no later batch, and guesses up to K rows a step from past ones",
+            "K",
+            0,
+            predicts=True,
+        ),
     )
 }
 _CUSTOM = Kind("custom", "a user's own", predicts=True)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Hashable, Iterator, Sequence
 from decimal import Decimal
-from types import MappingProxyType
 from typing import Any
 
 from sim.config.cache import Cache, Part
@@ -27,9 +26,8 @@ _SPACE = 2
 
 class Ssdcache(Stack):
     name = "ssdcache"
-    basis = "Counters are exact; memory is computed, and write amplification measured on our store."
+    basis = "Memory is computed, and write amplification was measured on our store."
     ignores = ("io_uring", "backward_time")
-    remedies = MappingProxyType({"queue depth": "a larger --queue-depth"})
 
     def row_bytes(self, shape: TableShape, optimizer: str) -> int:
         return shape.bytes_with_state(optimizer)

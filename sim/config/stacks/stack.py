@@ -88,8 +88,8 @@ class Stack(ABC):
     waits_in_backward = False
     """Each embedding backward waits for the next step's prefetch."""
     l2_granule_bytes = 0  # L2's size is a multiple of this; 0 if any will do
-    remedies: Mapping[str, str] = {}
-    """For each limit that a setting lifts, that setting."""
+    depth_option = "queue_depth", 1024
+    """The option that puts more reads in flight, and the most that it can be."""
     fbgemm_class = "SSDTableBatchedEmbeddingBags"
     kernel: str | None = None  # TorchRec's name for it
 

@@ -9,7 +9,7 @@ from sim.config.device import Device
 from sim.config.sharing import WAYS
 from sim.config.stacks.stack import Choices, Components, Io, Peaks, by_size
 from sim.config.stacks.torchrec import TRAINED_DTYPES, TorchRec, state_bytes, tag_bytes
-from ssdcache.store.settings import FbgemmStoreSettings, StoreSettings
+from ssdcache.store.settings import MAX_SHARDS, FbgemmStoreSettings, StoreSettings
 
 _OPTIMIZERS = ("rowwise_adagrad", "partial_rowwise_adam", "adam")
 _MEMTABLES_BYTES = 2**31  # four of them, of which a flush merges two
@@ -34,7 +34,7 @@ class TorchRecSsd(TorchRec):
     optimizer = "rowwise_adagrad"
     tiers = ("ssd", "hbm")
     l2_granule_bytes = 2**30
-    remedies = dict.fromkeys(("queue depth", "shard threads"), "more --shards")
+    depth_option = "shards", MAX_SHARDS
     kernel = "key_value"
 
     def rows_at(self, factor: Decimal, cache: Cache, job: Sequence[Cache]) -> int:

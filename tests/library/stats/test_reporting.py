@@ -19,6 +19,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import sim
 from ssdcache import EmbeddingCache, InputError, LoggingReporter, PrometheusReporter
+from ssdcache.runtime.sampler import Sampler
 from tests.support.traces import drifting_steps, trace_of
 
 
@@ -165,3 +166,17 @@ def test_statistics_can_be_pickled(tmp_path):
     stats = train(tmp_path, [])[-1]
     copy = pickle.loads(pickle.dumps(stats))
     assert dict(copy) == dict(stats) and copy.rows_written == stats.rows_written > 0
+
+
+def test_steps_that_only_hit_share_samples_and_no_count_is_lost(tmp_path, monkeypatch):
+    samples, real = [], Sampler.sample
+    monkeypatch.setattr(Sampler, "sample", lambda self: samples.append(1) or real(self))
+    monkeypatch.setattr("ssdcache.runtime.sampler._IDLE_INTERVAL_MS", 10**9)
+    with EmbeddingCache(tmp_path, dim=4, cache_rows=1, policy="lru") as cache:
+        taken = []
+        for step in cache.steps([[key] for key in (1, 2, 2, 2, 2, 2, 1, 1)], lookahead=0):
+            step.update(np.ones_like(step.lookup()), lr=0.1)
+            taken.append(step)
+    assert len(samples) == 3
+    assert [step.stats.memtable_hits for step in taken] == [0, 0, 0, 0, 0, 0, 1, 0]
+    assert all(step.stats.rss_bytes > 0 for step in taken)

@@ -84,7 +84,10 @@ def test_the_steps_file_agrees_with_the_totals(cli, trace, command, suffix):
             "Predicted (drive rating, best case) against measured",
         ),
         ("simulate --ranks 2 --l2 1000 --place hbm:0-1MiB:inf --details", "hbm (inf), ssd (10)"),
-        ("simulate --policy all --cache 2000 --prefetch none,lookahead:1,history:9", "The knee"),
+        (
+            "simulate --policy all --cache 2000 --prefetch none,lookahead:1,history:9 --details",
+            "The knee",
+        ),
         ("mrc --sample 0.5", "An estimate"),
         ("tune --efficiency 0.9 --step-time 4ms --dram-budget 12MiB", "cache_sets="),
         ("inspect", "took 0, 1"),
@@ -96,8 +99,10 @@ def test_each_report_prints(cli, trace, arguments, words):
 
 
 def test_the_demo_fits_a_screen_and_leads_with_its_verdict(cli):
-    assert cli("demo", "--step-time", "1ms", "--page-cache", "--dim", 8).startswith("Keeps ")
-    assert "Try next" in cli.out and len(cli.out.splitlines()) < 45
+    assert cli("demo", "--step-time", "1ms", "--page-cache", "--dim", 8).startswith(
+        "Your 1 ms step"
+    )
+    assert "Try next" in cli.out and len(cli.out.splitlines()) <= 30
 
 
 @pytest.mark.parametrize(

@@ -125,7 +125,7 @@ def test_slow_writes_stall_and_are_blamed(monkeypatch):
         fresh_rows(10, 10), policy="lru", cache=20, dim=4, step_time="50ms", warmup=4
     ).runs
     assert run.totals.late_steps and run.totals.limited_by == "writes"
-    assert "limited by writes" in run.verdict
+    assert "waiting for writes" in run.verdict
 
 
 def test_an_overrun_falls_back_on_the_timeline(monkeypatch):

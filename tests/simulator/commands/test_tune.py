@@ -67,7 +67,7 @@ def test_dram_and_drives_buy_hbm_and_are_not_wasted(trace, slow):
     [
         ({"hit_rate": 0.99}, "cold misses cap the hit rate"),
         ({"hit_rate": 0.8, "hbm_budget": "1MiB"}, "best hit rate within the budget"),
-        ({"efficiency": 0.99, "step_time": "100us"}, "drive is saturated"),
+        ({"efficiency": 0.99, "step_time": "100us"}, "more than the drives can serve"),
         ({"ssd_life": "500y"}, "this trace can fill and turn over"),
         ({"hit_rate": 0.01, "hbm_budget": "64KiB"}, "over the budget"),
     ],

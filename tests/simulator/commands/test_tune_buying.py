@@ -74,14 +74,14 @@ def test_each_line_of_the_trade_off_meets_the_target_and_buys_something(trace, j
     ("flags", "cause", "remedy"),
     [
         ("--hit-rate 0.8 --hbm-budget 1MiB", "best hit rate", "--hbm-budget"),
-        ("--efficiency 0.95 --step-time 1ms --hbm-budget 1MiB", "in flight", "--queue-depth"),
+        ("--efficiency 0.95 --step-time 0.3ms --hbm-budget 1MiB", "in flight", "--queue-depth"),
         ("--ssd-life 5y --step-time 5ms --hbm-budget 1MiB", "drive lasts", "--drives"),
-        ("--efficiency 0.99 --step-time 20ms --prefetch none", "lookahead", "--prefetch"),
+        ("--efficiency 0.99 --step-time 5ms --prefetch none", "lookahead", "--prefetch"),
         ("--hit-rate 0.5 --stack torchrec-uvm --dram-budget 1MiB", "need an SSD", "--dram-budget"),
         (
             "--efficiency 0.95 --step-time 1ms --hbm-budget 1MiB --device optane "
             "--stack torchrec-ssd",
-            "threads are saturated",
+            "one thread for each shard",
             "--shards",
         ),
     ],
@@ -133,3 +133,28 @@ def test_bad_prices(trace, tmp_path, old, new, words):
     (tmp_path / "p.toml").write_text(EXAMPLE.read_text().replace(old, new))
     with pytest.raises(InputError, match=words):
         sim.tune(trace, hit_rate=0.5, step_time="9ms", prices=tmp_path / "p.toml")
+
+
+@pytest.mark.parametrize("tier", ["dram", "hbm"])
+def test_no_drive_is_bought_for_tables_in_memory(trace, tier):
+    options = {"place": f"{tier}:inf", "prices": "example", "minimize": "cost"}
+    tuning = sim.tune(trace, efficiency=0.9, step_time="5ms", **options)
+    assert tuning.recommendation.config.drives == tuning.cost["drives"] == 0
+    assert "drive" not in tuning.verdict and "0 rows" not in tuning.verdict.replace("00 rows", "")
+
+
+def test_a_life_beyond_the_trace_asks_for_the_length_of_the_job(trace):
+    tuning = sim.tune(trace, ssd_life="1000y", step_time="0.1ms")
+    assert not tuning.recommendation
+    assert tuning.verdict.startswith("The trace is too short") and "--job-length" in tuning.verdict
+
+
+def test_dram_is_named_where_it_is_cheaper_than_a_drive(trace):
+    tuning = sim.tune(trace, efficiency=0.9, step_time="5ms", minimize="cost", prices="example")
+    assert not tuning.ssd_needed and "less than the drives" in tuning.verdict
+
+
+def test_a_sample_that_is_too_thin_for_the_budget_is_named():
+    sample = sim.read_trace(zipf_ids(0, 120_000, HEIGHTS), batch_size=100, sample="1/16")
+    tuning = sim.tune(sample, hit_rate=0.3, hbm_budget="1MiB")
+    assert not tuning.recommendation and "Raise --sample" in " ".join(tuning.warnings)

@@ -127,7 +127,7 @@ def test_the_miss_curve_of_the_job(whole, start, cli, tmp_path):
         assert rates == pytest.approx([point["hit_rate"] for point in curve], abs=0.04)
     sim.convert(start, tmp_path / "t")
     assert cli("mrc", tmp_path / "t", "--cache", 40_000).startswith("The trace is too short")
-    assert "Backtest" in cli("mrc", tmp_path / "t", "--job-length", "1h", "--step-time", "1s")
+    assert "Self-test" in cli("mrc", tmp_path / "t", "--job-length", "1h", "--step-time", "1s")
 
 
 def test_tune_meets_its_target_on_the_whole_job(whole, start):
@@ -178,3 +178,14 @@ def test_odd_traces_give_figures_that_are_possible(steps, job_steps):
         assert totals.steps == job_steps - 1
         assert 0 <= forecast["unique_misses_low"] <= totals.unique_misses
         assert totals.unique_misses <= forecast["unique_misses_high"] <= totals.unique_indices
+
+
+def test_a_cache_of_all_the_declared_rows_misses_each_once_at_most(start):
+    [run] = sim.simulate(start, policy="lru", cache=sum(HEIGHTS), job_steps=10**7, warmup=0).runs
+    assert run.totals.cold_misses <= run.details.forecast["unique_misses_high"] <= sum(HEIGHTS)
+
+
+def test_a_small_table_alone_on_a_rank_does_not_make_a_trace_too_short():
+    ids = np.random.default_rng(0).integers(0, [50_000, 40], (100_000, 2))
+    [run] = sim.simulate(ids, batch_size=100, ranks=2, cache=2000).runs
+    assert not run.totals.too_short and run.totals.ssd_life_days

@@ -49,11 +49,11 @@ def shown(browser, cli, tmp_path):
         ),
         (
             "simulate --policy lru,belady --cache 500,2000 --prefetch none,lookahead:1 --ranks 2",
-            ["Miss curves", "Latency", "by rank", "by table"],
+            ["Misses against lru", "Step time", "by rank", "by table"],
         ),
         ("mrc", ["miss curve", "largest tables"]),
         (
-            "tune --efficiency 0.9 --step-time 1ms --dram-budget 20MiB --job-steps 5000",
+            "tune --efficiency 0.9 --step-time 0.25ms --dram-budget 20MiB --job-steps 5000",
             ["Miss curves", "least HBM", "whole job"],
         ),
         ("inspect", ["by table", "Skew"]),
@@ -66,7 +66,8 @@ def test_each_page_draws_its_charts_and_keeps_names_as_text(
     pd.DataFrame(zipf_ids(0, 10_000, [9000, 4000, 700, 50, 3]), columns=NAMES).to_parquet(trace)
     command, *flags = arguments.split()
     page = shown(command, trace, "--columns", "*", "--batch-size", 200, *flags)
-    assert " ".join(cli.out.split()).startswith(page.inner_text("h1"))
+    assert page.inner_text("h1") in " ".join(cli.out.split("\n\n")[0].split())
+    assert not page.inner_text("h1").startswith(("Forecast", "The trace is too short"))
     captions = " ".join(page.locator("figcaption").all_inner_texts())
     assert [title for title in titles if title not in captions] == []
     for chart in page.locator("figure svg").all():

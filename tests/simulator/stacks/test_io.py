@@ -21,8 +21,8 @@ def run_on(trace, **options):
 @pytest.mark.parametrize(
     ("options", "read_us"),
     [
-        ({"stack": "ssdcache"}, 80 / 8),
-        ({"stack": "ssdcache", "queue_depth": 32}, 80 / 32),
+        ({"stack": "ssdcache"}, 80 / 32),
+        ({"stack": "ssdcache", "queue_depth": 8}, 80 / 8),
         ({}, 80 / 5),
         ({"io_uring": False}, 80),
         ({"io_uring": False, "shards": 4}, 80 / 4),

@@ -1,0 +1,142 @@
+"""The figures of a run that only `--details` and the page show."""
+
+from collections.abc import Iterator
+
+from sim.report.estimate_facts import is_forecast
+from sim.report.outline import Fact
+from sim.results import Run, distribution
+from sim.support.units import (
+    counted,
+    show_bytes,
+    show_ms,
+    show_number,
+    show_rate,
+    show_share,
+)
+from sim.totals import show
+
+_COMPONENTS = {
+    "l1_bytes": "L1",
+    "tags_bytes": "tags",
+    "pad_bytes": "overflow rows",
+    "hbm_tables_bytes": "resident tables",
+    "eviction_buffers_bytes": "eviction buffers",
+    "l2_bytes": "L2",
+    "dram_tables_bytes": "tables",
+    "memtables_bytes": "memtables",
+    "optimizer_state_bytes": "optimizer state",
+    "table_map_bytes": "row-to-table map",
+    "lfu_counts_bytes": "LFU counts",
+    "index_and_filter_bytes": "index and filters",
+}
+_MEMORIES = {"hbm": "HBM", "dram": "DRAM", "fbgemm": "If in FBGEMM"}
+
+
+def is_replay(run: Run) -> bool:
+    return "store" in run.details
+
+
+def typical(run: Run, name: str) -> str:
+    """The median step's. A forecast has no steps of its own, so there it is the mean."""
+    if is_forecast(run):
+        return show(name, run.totals[name] / run.totals.steps)
+    return show(name, distribution(run.steps[name])["median"])
+
+
+def components(parts: dict[str, int]) -> dict[str, int]:
+    return {_COMPONENTS[name]: size for name, size in parts.items() if size}
+
+
+def detail_facts(run: Run) -> Iterator[Fact]:
+    totals, kind = run.totals, "Mean" if is_forecast(run) else "Median"
+    causes = {
+        "first uses of a row": totals.cold_misses,
+        "found no room in L1": totals.conflict_unique_misses,
+        "kept out by --admit-after": totals.bypassed,
+    }
+    if listed := [f"{count:,} {cause}" for cause, count in causes.items() if count]:
+        yield "Of the misses", ", ".join(listed)
+    times = ["prefetch", "read", "write"] if run.config.drives else ["prefetch"]
+    yield f"{kind} time", ", ".join(f"{t} {typical(run, f'{t}_duration_ms')}" for t in times)
+    stall = f"{kind.lower()} {typical(run, 'stall_ms')}, {show_ms(totals.stall_ms)} in all"
+    if totals.get("timeline_stall_ms") is not None:
+        stall += f" ({show_ms(totals.timeline_stall_ms)} if no step had overrun)"
+    yield "Waiting", stall
+    if totals.get("memtable_hits") and not is_replay(run):
+        share = show_share(totals.memtable_hits / totals.rows_read)
+        yield "Memtables", f"serve {share} of the reads, which spares the drive"
+    yield from _drive_facts(run)
+    yield from _drives_needed(run)
+    yield from _store_facts(run) if is_replay(run) else _memory_facts(run)
+
+
+def _drive_facts(run: Run) -> Iterator[Fact]:
+    totals = run.totals
+
+    def demand(name: str) -> str:
+        return f"{show(name, totals[name])} (p99 {show(name, totals[f'{name}_p99'])})"
+
+    if totals.reads_per_second is not None:
+        yield "Reads a second", f"{demand('reads_per_second')}, {demand('read_bytes_per_second')}"
+        yield "Written", demand("written_bytes_per_second")
+    if totals.ssd_life_days is not None:
+        factor = totals.wear_factors["write_amplification"]
+        yield (
+            "Endurance",
+            f"{show_number(totals.dwpd)} drive writes a day, at a write amplification of "
+            f"{show_number(factor['value'])} ({factor['basis']}); the rating is assumed",
+        )
+
+
+def _drives_needed(run: Run) -> Iterator[Fact]:
+    totals = run.totals
+    needs = {need: totals[f"drives_for_{need}"] for need in ("speed", "endurance", "capacity")}
+    if any(needs.values()):
+        yield (
+            "Drives needed",
+            ", ".join(f"{count:,} for {need}" for need, count in needs.items() if count),
+        )
+
+
+def _memory_facts(run: Run) -> Iterator[Fact]:
+    for name, sizes in run.details.memory.items():
+        label, parts = _MEMORIES[name], components(sizes)
+        listed = ", ".join(f"{part} {show_bytes(size)}" for part, size in parts.items())
+        each = " a rank" if run.config.ranks > 1 else ""
+        yield label, f"{show_bytes(sum(parts.values()))}{each}: {listed or 'none'}"
+    if run.details.fbgemm_lacks:
+        yield "FBGEMM lacks", ", ".join(run.details.fbgemm_lacks)
+
+
+def _store_facts(run: Run) -> Iterator[Fact]:
+    totals, closing = run.totals, run.details.closing_flush
+    for label, verb in (("Reads", "read"), ("Writes", "write")):
+        if (per_row := totals[f"{verb}_us_per_row"]) is not None:
+            amplification = totals[f"{verb}_amplification"]
+            fact = (
+                f"{show_number(per_row)} us a row, "
+                f"{show_rate(totals[f'{verb}_bandwidth_bytes_per_second'])}, "
+                f"{show_number(amplification)}x amplification"
+            )
+            if verb == "read":
+                yield label, f"{fact}; {show_share(totals.memtable_hit_rate)} from memtables"
+            else:
+                yield (
+                    label,
+                    f"{fact}{'' if totals.store_rewritten else ' so far'}; stalled "
+                    f"{show_ms(totals.write_stall_ms)}",
+                )
+    yield (
+        "Memory",
+        (
+            f"cache {show_bytes(totals.cache_bytes)}, memtables "
+            f"{show_bytes(totals.memtable_bytes)}; "
+            f"peak {show_bytes(totals.peak_memory_bytes)}, {show_share(totals.peak_memory_share)} "
+            "of this host's"
+        ),
+    )
+    elapsed = (
+        f"{show_ms(totals.elapsed_ms)}, with {show_ms(closing['duration_ms'])} to flush "
+        f"{counted(closing['rows_written'], 'row')} at the end"
+    )
+    yield "Elapsed", elapsed

@@ -1,0 +1,28 @@
+"""A run of tiny steps keeps each kind of record once, and must give what a plain run does."""
+
+import pytest
+
+import sim
+from tests.support.traces import zipf_ids
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"policy": "lru", "prefetch": "none", "warmup": 500},
+        {"policy": "fbgemm", "prefetch": "lookahead:3", "l2": 300},
+        {"policy": "s3fifo", "warm_start": 100, "details": True, "cache": 3},
+        {"stack": "torchrec-uvm", "backward_time": "10us"},
+    ],
+)
+def test_folding_changes_no_figure(monkeypatch, options):
+    trace = sim.read_trace(zipf_ids(0, 18_000, [3000]), batch_size=3, table_rows=[3000])
+    options = {"cache": 200, "step_time": "50us"} | options
+    [folded] = sim.simulate(trace, **options).runs
+    assert callable(vars(folded)["steps"])
+    monkeypatch.setattr("sim.commands.simulate._FOLDED_FROM_STEPS", 10**9)
+    [plain] = sim.simulate(trace, **options).runs
+    assert not callable(vars(plain)["steps"])
+    assert folded.steps.tolist() == plain.steps.tolist()
+    ours, theirs = (run.totals.without("wear_factors") for run in (folded, plain))
+    assert ours == pytest.approx(theirs) and folded.verdict == plain.verdict

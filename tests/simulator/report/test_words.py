@@ -1,0 +1,137 @@
+"""What the reports say, held against what a run of their advice gives."""
+
+import pickle
+import re
+import shlex
+
+import numpy as np
+import pytest
+
+import sim
+from sim.cli.demo import TRY_NEXT
+from sim.cli.parser import _COMMANDS
+from sim.report.outline import Grid, Outline
+from sim.report.terminal import print_outline
+
+
+@pytest.fixture(scope="module")
+def trace(tmp_path_factory):
+    path = tmp_path_factory.mktemp("words") / "trace.parquet"
+    sim.generate(path, table_rows="200000,20000,500", steps=150)
+    return path
+
+
+def headline(cli):
+    return " ".join(cli.out.split("\n\n")[0].split())
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause", "remedy"),
+    [
+        ("--stack torchrec-ssd --step-time 3ms", "too few are in flight", "--shards"),
+        ("--device sata --step-time 5ms", "more than the drives can serve", "--drives"),
+        ("--prefetch none --step-time 9ms", "waiting for reads", "--prefetch"),
+        ("--step-time 1ms --job-steps 9000", "too few are in flight", "--queue-depth"),
+    ],
+)
+def test_the_remedy_works_and_less_would_not(cli, trace, flags, cause, remedy):
+    def run(*more):
+        return cli.json("simulate", trace, "--cache", 6000, *flags.split(), *more)["runs"][0]
+
+    slow = run()
+    step_ms = slow["config"]["step_time_ms"]
+    becomes = re.search(rf"Your {step_ms:g} ms step becomes ([\d.]+) ms", slow["verdict"])
+    waited_ms = slow["totals"]["stall_ms"] / slow["totals"]["steps"]
+    assert float(becomes[1]) == pytest.approx(step_ms + waited_ms, rel=0.01)
+    advice = re.search(r"keep its speed \((.*?)\)", slow["verdict"])[1].split()
+    assert cause in slow["verdict"] and remedy in advice
+    assert "keeps its speed" in run(*advice)["verdict"]
+    at = advice.index(remedy) + 1
+    advice[at] = int(advice[at]) // 2 if advice[at].isdigit() else "none"
+    assert run(*advice)["totals"]["offload_efficiency"] < 0.99
+
+
+def test_no_remedy_is_promised_where_io_cannot_help(trace):
+    [run] = sim.simulate(trace, stack="torchrec-uvm", cache=3000, step_time="5us").runs
+    assert "cross the link" in run.verdict and "It has to miss less" in run.verdict
+    assert pickle.loads(pickle.dumps(run)).verdict == run.verdict
+
+
+@pytest.mark.parametrize(
+    "flags", ["", "--stack torchrec-ssd --ranks 8 --l2 1GiB --job-length 24h --cache 2000"]
+)
+def test_one_setup_takes_about_thirty_lines_with_its_warnings_on_top(cli, trace, flags):
+    cli("simulate", trace, "--prefetch", "lookahead:9", *flags.split())
+    lines = cli.out.splitlines()
+    assert len(lines) <= 36 and max(map(len, lines)) <= 100
+    assert cli.out.count("Warning") == headline(cli).count("Warning") >= bool(flags)
+    detailed = cli("simulate", trace, *flags.split(), "--details")
+    assert "Drives needed" in detailed and "Left out for width" not in detailed
+
+
+def test_a_sweep_names_the_best_policy_at_each_size(cli, trace):
+    flags = "simulate", trace, "--policy", "fbgemm,fifo,s3fifo,belady", "--cache", "3010,9010"
+    result = cli.json(*flags)
+    misses = np.reshape([run["totals"]["unique_misses"] for run in result["runs"]], (4, 2))
+    gains = 1 - misses[2] / misses[0]
+    assert [(c["best"], c["against"]) for c in result["comparisons"]] == [(4, 0), (5, 1)]
+    assert [c["gain"] for c in result["comparisons"]] == pytest.approx(gains)
+    cli(*flags)
+    low, high = sorted(gains)
+    assert f"s3fifo wins in both cases, with {low:.1%} to {high:.1%} fewer misses than fbgemm" in (
+        headline(cli)
+    )
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("--prefetch lookahead:4,none,lookahead:1", "lookahead:1 wins, with steps"),
+        ("--stack torchrec-ssd,torchrec-uvm --drives 1,2", "torchrec-uvm wins"),
+        ("--drives 1,2", "1 drive and 2 drives are equally fast"),
+        ("--policy lru,belady", "belady, which knows the future, wins"),
+        ("--policy lru,fifo --cache 200%", "lru and fifo miss equally often"),
+        ("--cache 3000,9000 --step-time 0ms", "From 2,976 to 8,992 rows, the hit rate goes"),
+        ("--cache 3000,4000 --step-time 1ms", "None keeps up. In the best, run 1"),
+    ],
+)
+def test_a_sweep_compares_like_with_like(cli, trace, flags, words):
+    cli("simulate", trace, "--step-time", "3ms", *flags.split())
+    assert words in headline(cli)
+
+
+def test_jobs_of_different_lengths_are_compared_by_the_step(trace):
+    result = sim.simulate(trace, policy="lru,fbgemm", step_time="10ms,40ms", job_length="1h")
+    assert [contest["runs"] for contest in result.details.comparisons] == [[0, 2], [1, 3]]
+
+
+def test_a_wide_table_neither_wraps_nor_splits(capsys):
+    headers = ["Name", *(f"Column {number}" for number in range(12))]
+    rows = [[f"{'long' * 30}_{end}", *["1,000,000"] * 12] for end in "ab"]
+    print_outline(Outline("Wide.", [Grid("", headers, rows)]))
+    _, _, header, first, second, *note = capsys.readouterr().out.splitlines()
+    assert len(header) == len(first) == len(second) <= 100
+    assert "_a " in first and "_b " in second and "Column 11" in " ".join(note)
+
+
+def test_the_demo_is_a_setup_worth_having_and_its_suggestions_answer(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    [run] = cli.json("demo", "--page-cache", "--dim", 8, "--step-time", "1ms")["runs"]
+    assert run["totals"]["lookup_hit_rate"] > 0.9 and not run["totals"]["too_short"]
+    assert run["totals"]["full_memory_share"] < 0.01
+    for line, answer in zip(
+        TRY_NEXT, ["Wrote", " wins ", "use an L1 of", "Long enough"], strict=True
+    ):
+        cli(*shlex.split(line.replace("YOUR_TRACE", "trace.parquet"), comments=True)[1:])
+        assert answer in headline(cli) and "Warning" not in cli.out
+
+
+@pytest.mark.parametrize("name", sorted(_COMMANDS.keys() - {"calibrate", "demo"}))
+def test_the_examples_in_the_help_run(cli, capsys, tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    sim.generate("trace.parquet", table_rows="200000,20000,500", steps=40)
+    with pytest.raises(SystemExit):
+        cli(name, "--help")
+    opening = capsys.readouterr().out.partition("what most people need")[0]
+    first, second = re.findall(r"^  ssdcache (.*)", opening, re.MULTILINE)
+    assert cli(*first.split()) and cli(*second.split())
