@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint docs bench bench-long
+.PHONY: demo test lint docs bench bench-quick bench-long
 
 demo: $(VENV)/base
 	$(BIN)/ssdcache demo
@@ -20,6 +20,9 @@ docs: $(VENV)/dev
 
 bench: $(VENV)/dev
 	$(BIN)/pytest bench -q -m "not long" --benchmark-quiet
+
+bench-quick: $(VENV)/dev
+	$(BIN)/pytest bench -q -m quick --benchmark-quiet
 
 bench-long: $(VENV)/dev
 	$(BIN)/pytest bench -q -m long --benchmark-quiet

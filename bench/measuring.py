@@ -49,7 +49,11 @@ def command(*arguments, **options):
 def warm_seconds(source, setup, statement):
     """A contestant: the second run of `statement`, in a process that imports from that folder."""
     twice = f"timeit.repeat(lambda: {statement}, number=1, repeat=2)"
-    program = f"import sim, timeit; {setup}; print({twice}[1])"
+    return printed_by(source, f"import sim, timeit; {setup}; print({twice}[1])")
+
+
+def printed_by(source, program):
+    """A contestant: the number that a program prints, when it imports from that folder."""
 
     def run():
         ran = subprocess.run(

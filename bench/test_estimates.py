@@ -56,7 +56,7 @@ def test_forecast_accuracy(report, public_data):
         ("the range covers the truth, real only", real[:, 2].mean(), {}),
         ("the range's median width", np.median(both[:, 3]), {"at_most": 2}),
     ):
-        report(f"forecast, {what}", None, None, value, **target)
+        report(f"forecast, {what}", None, None, value, noise=0, **target)
 
 
 @pytest.fixture(scope="module")
@@ -105,8 +105,8 @@ def test_sample_accuracy(report, minutes):
     )
     reads = max(abs(run.totals.rows_read / truth.totals.rows_read - 1) for truth, run in pairs)
     hits = max(abs(run.totals.hit_rate - truth.totals.hit_rate) for truth, run in pairs)
-    report("a sample of 1/64: worst error of rows read", None, None, reads, at_most=0.02)
-    report("a sample of 1/64: worst error of the hit rate", None, None, hits, at_most=0.01)
+    report("a sample of 1/64: worst error of rows read", None, None, reads, at_most=0.02, noise=0)
+    report("a sample of 1/64: worst error of the hit rate", None, None, hits, at_most=0.01, noise=0)
 
 
 @pytest.mark.long
@@ -135,7 +135,7 @@ def test_sample_speed(benchmark, report, minutes, tmp_path):
 
 @pytest.mark.parametrize("target", ["hit_rate=0.45", "efficiency=0.6", "ssd_life='150d'"])
 def test_tune_against_the_release(benchmark, report, release, big_parquet, tmp_path, target):
-    """A profile, since the release took 32 reads in flight for a class of drive."""
+    """With a profile, since the release models a class of drive differently."""
     (tmp_path / "drive.toml").write_text(
         'read_iops = 400_000\ncapacity = "7.68TB"\ndwpd = 1\nwarranty_years = 5\n'
         "write_amplification = 3\n"

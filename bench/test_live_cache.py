@@ -162,3 +162,27 @@ def test_recorder_overhead(benchmark, report, workload, tmp_path):
         ms["ours"] / ms["copy"],
         unit="ms",
     )
+
+
+@pytest.mark.quick
+def test_statistics_on_a_small_step_that_only_hits(benchmark, report, tmp_path):
+    keys, steps = np.arange(64), 2000
+
+    def microseconds(cache):
+        def run():
+            started = time.perf_counter()
+            for step in cache.steps([keys] * steps):
+                step.lookup()
+            assert step.stats.unique_misses == 0
+            return 1e6 * (time.perf_counter() - started) / steps
+
+        run()
+        return run
+
+    with (
+        EmbeddingCache(tmp_path / "on", dim=16, cache_rows=4096) as on,
+        EmbeddingCache(tmp_path / "off", dim=16, cache_rows=4096, store_metrics=False) as off,
+    ):
+        us = interleaved(benchmark, 9, on=microseconds(on), off=microseconds(off))
+    what = "a step of 64 hits, with statistics against without"
+    report(what, *us.values(), us["on"] / us["off"], at_most=1.3, unit="us")

@@ -7,7 +7,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import sim
-from bench.measuring import dlrm_ids, interleaved, timed
+from bench.conftest import ROOT
+from bench.measuring import dlrm_ids, interleaved, timed, warm_seconds
 
 NAMES = [f"C{number}" for number in range(1, 27)]
 
@@ -55,3 +56,11 @@ def test_reading(benchmark, report, files, name, scan):
     allowed = 2 * seconds["scan"] + seconds["preparing"]
     what = f"reading {name}, against twice a scan of {seconds['scan']:.2f} s plus preparing"
     report(what, seconds["ours"], allowed, seconds["ours"] / allowed, at_most=1)
+
+
+def test_raw_text_against_the_release(benchmark, report, release, files):
+    statement = f"sim.read_trace({str(files[0] / 'day_0')!r})"
+    ours, theirs = (warm_seconds(source, "pass", statement) for source in (ROOT, release))
+    seconds = interleaved(benchmark, 3, ours=ours, release=theirs)
+    what = f"Criteo text, prepared ({files[1].size / seconds['ours'] / 1e6:.1f}M lookups/s)"
+    report(what, *seconds.values(), seconds["release"] / seconds["ours"], at_least=2)

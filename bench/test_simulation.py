@@ -1,6 +1,7 @@
 """`simulate` and `mrc` against libCacheSim, which gets the deduplicated stream: its best case."""
 
 import statistics
+from functools import partial
 
 import libcachesim
 import numpy as np
@@ -29,51 +30,74 @@ PEERS = {
 SHARES = (2.5, 4, 6, 10, 15, 25, 40, 60)
 
 
-@pytest.fixture(scope="module")
-def peer(big_trace, tmp_path_factory):
-    path = tmp_path_factory.mktemp("peer") / "trace.oracleGeneral"
-    sim.convert(big_trace, path, to="oracle-general")
-
-    def run(policy, rows):
-        parameters = libcachesim.ReaderInitParam(ignore_obj_size=True)
-        kind = libcachesim.TraceType.ORACLE_GENERAL_TRACE
-        reader = libcachesim.TraceReader(str(path), kind, parameters)
-        # A hash table that never has to grow, and is no larger than that takes.
-        cache = getattr(libcachesim, PEERS[policy])(rows, hashpower=rows.bit_length() + 1)
-        assert 0 < cache.process_trace(reader)[0] <= 1
-
-    return run
+def peer(path, policy, rows):
+    """libCacheSim's miss ratio, from the file."""
+    parameters = libcachesim.ReaderInitParam(ignore_obj_size=True)
+    kind = libcachesim.TraceType.ORACLE_GENERAL_TRACE
+    reader = libcachesim.TraceReader(str(path), kind, parameters)
+    # A hash table that never has to grow, and is no larger than that takes.
+    cache = getattr(libcachesim, PEERS[policy])(rows, hashpower=rows.bit_length() + 1)
+    return cache.process_trace(reader)[0]
 
 
-def test_each_policy(benchmark, report, big_trace, peer):
+@pytest.mark.quick
+def test_from_the_file_to_a_miss_count(benchmark, report, big_trace, big_stream):
+    """The file has no steps, so it is cut into ones of the mean size."""
     rows = big_trace.distinct_rows // 10
-
-    def ours(policy, prefetch):
-        return timed(
-            lambda: sim.simulate(big_trace, policy=policy, cache=rows, prefetch=prefetch, jobs=1)
+    options = {"cache": rows, "prefetch": "none", "warmup": 0, "jobs": 1}
+    step = {"batch_size": big_trace.unique_indices() // big_trace.steps}
+    ours = {
+        "the file to a miss count, lru": (6, big_stream, step | {"policy": "lru"}),
+        "the file to a miss count, fbgemm": (5, big_stream, step),
+        "counting a prepared trace, fbgemm": (12, big_trace, {}),
+    }
+    theirs, contestants = peer(big_stream, "lru", rows), {}
+    for name, (_, source, more) in ours.items():
+        run = partial(sim.simulate, source, **options, **more)
+        misses = run().runs[0].totals.unique_misses
+        assert misses / big_trace.unique_indices() == pytest.approx(theirs, rel=0.1)
+        contestants[name] = timed(run)
+    seconds = interleaved(
+        benchmark, 7, peer=timed(lambda: peer(big_stream, "lru", rows)), **contestants
+    )
+    for name, (target, _, _) in ours.items():
+        report(
+            name, seconds[name], seconds["peer"], seconds["peer"] / seconds[name], at_least=target
         )
 
-    contestants = {}
-    for policy in [*PEERS, "fbgemm"]:
-        ours(policy, "none")()
-        contestants |= {
-            policy: ours(policy, "none"),
-            f"{policy} ahead": ours(policy, "lookahead:1"),
-        }
-        if policy in PEERS:
-            contestants[f"{policy} peer"] = timed(lambda policy=policy: peer(policy, rows))
+
+@pytest.mark.quick
+def test_one_lookup_a_step(benchmark, report, big_trace, tmp_path):
+    """The only setting in which both count the same misses."""
+    ids, path = big_trace.keys[big_trace.rows[:2_000_000]], tmp_path / "trace.oracleGeneral"
+    rows = sim.convert(ids, path, to="oracle-general", batch_size=1).distinct_rows // 10
+    options = {"batch_size": 1, "policy": "lru", "prefetch": "none", "warmup": 0, "jobs": 1}
+    ours = partial(sim.simulate, path, cache=rows, **options)
+    assert ours().runs[0].totals.unique_misses == round(peer(path, "lru", rows) * len(ids))
+    seconds = interleaved(
+        benchmark, 5, ours=timed(ours), peer=timed(lambda: peer(path, "lru", rows))
+    )
+    ratio = seconds["peer"] / seconds["ours"]
+    report(
+        "the file to a miss count, 2M steps of one lookup", *seconds.values(), ratio, at_least=0.3
+    )
+
+
+def test_counting_with_each_policy(benchmark, report, big_trace, big_stream):
+    """Not like with like: our trace is already read and numbered, and the peer's is a file."""
+    rows, contestants = big_trace.distinct_rows // 10, {}
+    for policy in PEERS:
+        ours = partial(sim.simulate, big_trace, policy=policy, cache=rows, prefetch="none", jobs=1)
+        ours()
+        contestants[policy] = timed(ours)
+        contestants[f"{policy} peer"] = timed(partial(peer, big_stream, policy, rows))
     seconds = interleaved(benchmark, 3, **contestants)
-    ratios = {}
-    for policy in [*PEERS, "fbgemm"]:
-        theirs = seconds.get(f"{policy} peer", seconds["lru peer"])
-        ratios[policy] = theirs / seconds[policy]
-        what = f"simulate {policy} (with lookahead:1, {seconds[f'{policy} ahead']:.3f} s)"
-        report(what, seconds[policy], theirs, ratios[policy], at_least=5 if policy in PEERS else 6)
-    mean = statistics.geometric_mean(ratios[policy] for policy in PEERS)
-    report("geometric mean of the eight that libCacheSim has", None, None, mean, at_least=15)
+    for policy in PEERS:
+        ours, theirs = seconds[policy], seconds[f"{policy} peer"]
+        report(f"counting a prepared trace, {policy}", ours, theirs, theirs / ours, at_least=5)
 
 
-def test_whole_sweep(benchmark, report, big_parquet, big_trace, peer):
+def test_whole_sweep(benchmark, report, big_parquet, big_trace, big_stream):
     sizes = [int(big_trace.distinct_rows * share / 100) for share in SHARES]
     arguments = [
         "--policy",
@@ -88,14 +112,14 @@ def test_whole_sweep(benchmark, report, big_parquet, big_trace, peer):
     seconds = interleaved(
         benchmark,
         1,
-        ours=lambda: statistics.median(ours() for _ in range(3)),
-        peer=timed(lambda: [peer(policy, rows) for policy in PEERS for rows in sizes]),
+        ours=lambda: statistics.median(ours() for _ in range(5)),
+        peer=timed(lambda: [peer(big_stream, policy, rows) for policy in PEERS for rows in sizes]),
     )
     report(
         "whole command, 8 policies x 8 sizes",
         *seconds.values(),
         seconds["peer"] / seconds["ours"],
-        at_least=20,
+        at_least=30,
     )
 
 
@@ -118,11 +142,14 @@ def test_preparing(benchmark, report):
     )
 
 
-def test_exact_curve(benchmark, report, big_trace, peer):
+def test_exact_curve(benchmark, report, big_trace, big_stream):
     ours = timed(lambda: miss_curves(big_trace, 1, by_table=False))
     ours()
     seconds = interleaved(
-        benchmark, 3, ours=ours, peer=timed(lambda: peer("lru", big_trace.distinct_rows // 10))
+        benchmark,
+        3,
+        ours=ours,
+        peer=timed(lambda: peer(big_stream, "lru", big_trace.distinct_rows // 10)),
     )
     report(
         "exact curve, against one LRU run",
@@ -154,7 +181,7 @@ def test_timeline(benchmark, report, big_trace):
 
 def test_tuning(benchmark, report, big_trace):
     def simulations(**target):
-        tuning = sim.tune(big_trace, step_time="60ms", queue_depth=32, **target)
+        tuning = sim.tune(big_trace, step_time="60ms", **target)
         assert tuning.recommendation
         return tuning.simulations
 
@@ -171,6 +198,7 @@ def test_tuning(benchmark, report, big_trace):
         )
 
 
+@pytest.mark.quick
 def test_help(benchmark, report):
     seconds = interleaved(benchmark, 9, help=timed(lambda: command("simulate", "--help")))["help"]
     report("--help", seconds, 0.3, seconds / 0.3, at_most=1)

@@ -39,7 +39,9 @@ class _Arrivals:
 
     def __init__(self, footprint: Footprint, side: Side, tables: tuple[int, ...] | None) -> None:
         self._ages, by_table = footprint.ages, footprint.arrivals(side)
-        self._rates = (by_table if tables is None else by_table[list(tables)]).sum(axis=0)
+        chosen = slice(None) if tables is None else list(tables)
+        self.most_rows = footprint.most_rows[chosen].sum()
+        self._rates = by_table[chosen].sum(axis=0)
         self._rows = footprint.rows_within(self._rates)
 
     def rate(self, age: Array) -> Array:
@@ -65,7 +67,7 @@ def flows(footprint: Footprint, side: Side, caches: Caches, times: Array) -> dic
         for tables in (caches.served, caches.stored, caches.trained)
     )
     ages, sizes = footprint.ages, caches.cache_rows * _loads(caches.set_rows)[:, None]
-    in_l1 = _age_at(sizes, every.rows(ages), ages)
+    in_l1 = np.where(sizes < every.most_rows, _age_at(sizes, every.rows(ages), ages), _NEVER)
     in_l2, twice = _time_in_l2(stored, in_l1, ages, caches.l2_rows)
     in_memory = in_l1 + in_l2
 
@@ -149,4 +151,5 @@ def _time_in_l2(stored: _Arrivals, in_l1: Array, ages: Array, l2_rows: int) -> t
     copies = entering * (np.minimum(ages, stay) + stay * reused * beyond / (1 + beyond))
     held = stored.rows(in_l1 + ages) - stored.rows(in_l1) + copies
     in_l2 = np.array([_age_at(np.array([l2_rows]), line, ages) for line in held])
+    in_l2[:] = in_l2 if l2_rows < stored.most_rows else _NEVER
     return in_l2, np.where(in_l2 < stay, 1, reused * (stay / np.maximum(in_l2, stay)) ** 2)

@@ -24,6 +24,7 @@ class Footprint:
     new_rows: Array
     """By side, table and age: a step's rows that so many steps before it did not use."""
     recorded_rows: Array  # by table
+    most_rows: Array  # likewise: its height, or infinity if that is not declared
     drift: float
 
     def arrivals(self, side: Side) -> Array:
@@ -65,7 +66,10 @@ def fit_footprint(trace: Trace, recorded_steps: int, job_steps: int) -> Footprin
         new_rows[:, tables, known:] = measured[tables, -1:] * shares[:, None, 1:]
     seen = reuse.edges.sum(axis=1)
     _stop_when_full(reuse, ages, new_rows, np.where(declared, heights - seen, np.inf))
-    return Footprint(recorded_steps, ages, new_rows / trace.rate, seen / trace.rate, reuse.drift)
+    most_rows = np.where(declared, [table.height for table in trace.tables], np.inf)
+    return Footprint(
+        recorded_steps, ages, new_rows / trace.rate, seen / trace.rate, most_rows, reuse.drift
+    )
 
 
 def at_ages(ages: Array, values: Array, wanted: Array) -> Array:
