@@ -75,7 +75,8 @@ def _deduplicate(
         step_start = np.uint64(out.bounds[step])
         for lookup in range(max(cursor["lookup"], bounds[step]), bounds[step + 1]):
             later = ids[np.uint64(min(lookup + FAR_AHEAD, len(ids) - 1))]
-            prefetch(entries, home_bucket(later, len(entries)))
+            for probed in (0, 2):  # a probe often runs on into the next cache line
+                prefetch(entries, home_bucket(later, len(entries)) + probed)
             wanted = ids[np.uint64(lookup)]
             bucket = np.uint64(home_bucket(wanted, len(entries)))
             while (entries[bucket].id != wanted) & (entries[bucket].row != 0):
@@ -92,8 +93,8 @@ def _deduplicate(
             next_row += is_new
             rows[written], counts[written] = row, 0
             # `seen_at` may be left from any earlier step. It holds only if the row is there.
-            seen_at = min(np.uint64(entry.seen_at), written)
-            place = seen_at if (seen_at >= step_start) & (rows[seen_at] == row) else written
+            seen_at = min(max(np.uint64(entry.seen_at), step_start), written)
+            place = seen_at if rows[seen_at] == row else written
             counts[place] += 1
             written += np.uint64(place == written)
             entry.id, entry.row, entry.seen_at = wanted, row + 1, place
