@@ -1,5 +1,6 @@
 """The entry point: exit statuses, errors and signals."""
 
+import gc
 import io
 import os
 import signal
@@ -29,7 +30,11 @@ def main() -> None:
     }
     signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
     threading.Thread(target=_stop_on_signal, args=(wanted,), daemon=True).start()
+    # Importing and compiling make millions of objects that last, which the collector would visit
+    # over and over, and once more at exit.
+    gc.set_threshold(100_000)
     status = run(sys.argv[1:])
+    gc.freeze()
     with _ending:
         sys.exit(status)
 
