@@ -84,6 +84,9 @@ class Device:
 
 _SIZES = {f.name for f in fields(Device) if f.name.endswith(("bandwidth", "size", "capacity"))}
 _MAY_BE_ZERO = {f.name for f in fields(Device) if f.name.endswith("_us")}
+_LIMITS = {"read_iops", "read_latency_us", "capacity"} | {
+    f.name for f in fields(Device) if f.name.endswith("bandwidth") or f.name.startswith("host_")
+}
 
 
 def _rated(
@@ -128,9 +131,13 @@ def find_device(name: str | os.PathLike[str]) -> Device:
         entries = tomllib.loads(read_settings(path))
         if entries.pop("format", _FORMAT) != _FORMAT:
             raise InputError(f"this ssdcache reads format {_FORMAT} only; upgrade ssdcache")
-        return Device(
-            name=str(name), **{k.lower(): _checked(k.lower(), v) for k, v in entries.items()}
-        )
+        given = {key.lower(): _checked(key.lower(), value) for key, value in entries.items()}
+        if not any(given.get(key) for key in _LIMITS):
+            raise InputError(
+                "it sets no limit, so the drive would be infinitely fast; add a line such as "
+                f"`read_iops = 500_000`, or give one of {', '.join(CLASSES)}"
+            )
+        return Device(name=str(name), **given)
     except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"device profile {path}: {error}") from error
 

@@ -128,7 +128,7 @@ def test_rows_from_l2_cost_the_link(predict):
 
 
 def test_memory_by_component(predict):
-    run = predict("", cache=4000, l2=1000, mode="train")
+    run = predict("read_iops = 1e6", cache=4000, l2=1000, mode="train")
     memory = run.details.memory
     assert list(memory["hbm"].values()) == [4000 * 512, 20_000 * 20, 16_000 * 512, 0]
     assert run.totals.hbm_bytes == 20_000 * 532 and run.totals.dram_bytes == sum(
