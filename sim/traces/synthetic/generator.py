@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,7 +35,8 @@ class FeatureModel:
     heavy_hitters: tuple[float, ...] = ()
     pooling: float = 1
     pooling_spread: float = 0
-    uniform_lengths: bool = False
+    draw_lengths: Callable[[np.random.Generator, int], Array] | None = None
+    """Another law for the bags' lengths than a normal one, whose mean is about `pooling`."""
     dim: int | None = None
 
 
@@ -82,7 +83,7 @@ class Workload:
     def _draw(
         self, feature: FeatureModel, random: np.random.Generator, steps: Array
     ) -> Array | Jagged:
-        one_hot = feature.pooling == 1 and not feature.pooling_spread
+        one_hot = feature.pooling == 1 and not (feature.pooling_spread or feature.draw_lengths)
         lengths = None if one_hot else _lengths(feature, random, len(steps))
         steps = steps if lengths is None else np.repeat(steps, lengths)
         ids = _ranks(feature, random, len(steps)) - (steps * self.drift).astype(np.int64)
@@ -118,12 +119,9 @@ def save_parquet(workload: Workload, path: Path, progress: Progress = silent) ->
 
 
 def _lengths(feature: FeatureModel, random: np.random.Generator, samples: int) -> Array:
-    if feature.uniform_lengths:
-        drawn = feature.pooling + feature.pooling_spread * math.sqrt(3) * random.uniform(
-            -1, 1, samples
-        )
-    else:
-        drawn = random.normal(feature.pooling, feature.pooling_spread, samples)
+    if feature.draw_lengths:
+        return feature.draw_lengths(random, samples)
+    drawn = random.normal(feature.pooling, feature.pooling_spread, samples)
     # Rounded at random, so that a fractional pooling factor holds on average.
     return np.maximum(np.floor(drawn + random.random(samples)), 0).astype(np.int64)
 

@@ -4,12 +4,15 @@ import json
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from sim.options import DEFAULT_BATCH_SIZE, MAX_POOLING, MAX_SKEW, GenerateOptions
 from sim.support.files import read_settings
 from sim.support.parsers import number
 from sim.tables import MAX_HEIGHT, MAX_TABLES
 from sim.traces.prepare import mlperf
 from sim.traces.synthetic.generator import FeatureModel, Workload
+from ssdcache.arrays import Array
 from ssdcache.checks import one_of, whole_number
 from ssdcache.errors import InputError
 from ssdcache.rows.shape import MAX_DIM
@@ -110,12 +113,35 @@ def _config_features(config: dict[str, Any]) -> list[FeatureModel]:
                 skew=_number("zipf_s", law["zipf_s"], MAX_SKEW),
                 offset=offset,
                 heavy_hitters=heavy,
-                pooling=sum(_number("L", poolings[feature], MAX_POOLING) for feature in own),
-                pooling_spread=_number("sigma_L", lengths.get("sigma_L") or 0, MAX_POOLING),
-                uniform_lengths=lengths.get("length_distribution") == "uniform",
+                **_pooling(lengths, [poolings[feature] for feature in own]),
             )
         )
     return models
+
+
+def _pooling(lengths: dict[str, Any], factors: list[Any]) -> dict[str, Any]:
+    """The lengths of a table's bags as FBGEMM draws them, summed over the table's features."""
+    factors = [_number("L", factor, MAX_POOLING) for factor in factors]
+    if lengths.get("Ls") or lengths.get("sigma_L") is None:
+        return {"pooling": sum(map(int, factors))}
+    length, sigma = factors[0], _number("sigma_L", lengths["sigma_L"], MAX_POOLING)
+    uniform = lengths.get("length_distribution") == "uniform"
+    if uniform and sigma < length:
+        raise InputError(
+            f"uniform lengths run from L up to sigma_L, so sigma_L must be at least {length:g}"
+        )
+
+    def draw(random: np.random.Generator, samples: int) -> Array:
+        shape = len(factors), samples
+        drawn = (
+            random.integers(int(length), int(sigma), shape, endpoint=True)
+            if uniform
+            else random.normal(length, sigma, shape).astype(np.int64)
+        )
+        return np.asarray(drawn.clip(0).sum(0))
+
+    mean = (length + sigma) / 2 if uniform else length
+    return {"pooling": len(factors) * mean, "draw_lengths": draw}
 
 
 def _each(name: str, values: list[Any], count: int) -> list[Any]:

@@ -132,14 +132,34 @@ def test_generation_from_a_tbe_data_config(generated, tmp_path):
     path = generated(config=tmp_path / "tbe.json", steps=40)
     tables = sim.inspect(path).tables
     assert [(t["height"], t["dim"], round(t["pooling_factor"], 1)) for t in tables] == [
-        (1000, 32, 4),
-        (70, 32, 4),
+        (1000, 32, 3.5),
+        (70, 32, 3.5),
     ]
     ids = pq.read_table(path)["T0"].combine_chunks().flatten().to_numpy()
     tail = (np.arange(2, 1000) + 0.5) ** -1.1
     assert np.bincount(ids)[:3] / len(ids) == pytest.approx(
         [0.3, 0.1, 0.6 * tail[0] / tail.sum()], abs=0.005
     )
+
+
+@pytest.mark.parametrize(
+    ("pooling", "lengths"),
+    [
+        ({"L": 2, "sigma_L": 5, "length_distribution": "uniform"}, {2, 3, 4, 5}),
+        ({"L": 1, "sigma_L": 1, "length_distribution": "uniform"}, {1}),
+        ({"L": 3, "sigma_L": None, "length_distribution": "uniform"}, {3}),
+        ({"L": 9, "sigma_L": 4, "length_distribution": "normal", "Ls": [2.9]}, {2}),
+        ({"L": 5, "sigma_L": 0.01, "length_distribution": "normal"}, {4, 5}),
+    ],
+)
+def test_a_tbe_data_config_gives_the_lengths_that_fbgemm_draws(
+    generated, tmp_path, pooling, lengths
+):
+    config = {"T": 1, "E": 100, "D": 4, "batch_params": {"B": 200}, "pooling_params": pooling}
+    config["indices_params"] = {"heavy_hitters": [], "zipf_q": 1, "zipf_s": 1}
+    (tmp_path / "tbe.json").write_text(json.dumps(config))
+    bags = pq.read_table(generated(config=tmp_path / "tbe.json", steps=1))["T0"].to_pylist()
+    assert set(map(len, bags)) == lengths
 
 
 class Jagged:
