@@ -66,6 +66,12 @@ class ReadOptions(Options):
     step_column: Option[str, str | None] = Option(
         text, "NAME", "the column whose equal values form a step"
     )
+    table_column: Option[str, str | None] = Option(
+        text, "NAME", "in a log with a line for each lookup: the column that names its table"
+    )
+    id_column: Option[str, str | None] = Option(
+        text, "NAME", "in such a log: the column that holds the ID"
+    )
     order_by: Option[str, str | None] = Option(
         text, "NAME", "replay the samples in the order of this column of numbers or times"
     )
@@ -103,6 +109,9 @@ class ReadOptions(Options):
     )
     list_separator: Option[str, str | None] = Option(
         parsers.separator(1), "TEXT", "what separates IDs within a cell: a character, space or none"
+    )
+    drop_suffix: Option[bool, bool | None] = Option(
+        switch, "", "whether to drop a weight or label that follows each ID, as in 5:0.25 or N3-1"
     )
 
 

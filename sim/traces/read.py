@@ -1,34 +1,46 @@
 """Reads a trace: files or arrays, to sheets, to blocks, to steps, to a prepared `Trace`."""
 
 import os
-from collections.abc import Generator, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Generator
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sim.options import DEFAULT_BATCH_SIZE, ReadOptions, SampleOptions
 from sim.support.progress import Progress, silent
-from sim.support.units import counted, show_share
+from sim.support.units import counted, listing
 from sim.traces.formats import Input, inputs_of
-from sim.traces.formats.files import DAMAGE, find_files
+from sim.traces.formats.files import blaming, find_files, natural_key, side_files
 from sim.traces.formats.memory import memory_sheet
+from sim.traces.formats.partitions import with_partitions
+from sim.traces.formats.sheet import Sheet
 from sim.traces.merging import steps_in_batch, with_batch_size
 from sim.traces.prepare import mlperf
 from sim.traces.prepare.ahead import one_ahead
 from sim.traces.prepare.batching import StepCutter
 from sim.traces.prepare.block import Block
 from sim.traces.prepare.builder import TraceBuilder
-from sim.traces.prepare.extraction import Extractor
+from sim.traces.prepare.extraction import Extractor, UnfitColumnsError
 from sim.traces.prepare.ordering import sort_blocks
+from sim.traces.prepare.remarks import notes_on, warnings_on
+from sim.traces.prepare.selection import Selection
 from sim.traces.sampling import sampled
 from sim.traces.saved import is_prepared, open_prepared
 from sim.traces.trace import Reading, Trace
 from ssdcache.checks import one_of
 from ssdcache.errors import InputError
+
+
+class _Source(NamedTuple):
+    inputs: list[Input]
+    files: list[Path]
+    aside: list[Path]  # files that were named, or lie in a named folder, but are no data
+    progress: Progress
 
 
 def read_trace(source: Any, options: ReadOptions, progress: Progress = silent) -> Trace:
@@ -42,8 +54,10 @@ def read_trace(source: Any, options: ReadOptions, progress: Progress = silent) -
     if options.model:
         one_of("--model", options.model, [mlperf.NAME])
     files = files_of(source)
+    aside = side_files(files)
+    files = sorted(set(files) - set(aside), key=lambda file: natural_key(str(file)))
     for file in files:
-        with _blaming(str(file)):
+        with blaming(file):
             if not file.stat().st_size and len(files) == 1:
                 raise InputError("the file is empty")
             if is_prepared(file):
@@ -51,7 +65,9 @@ def read_trace(source: Any, options: ReadOptions, progress: Progress = silent) -
                     raise InputError("a prepared trace cannot be joined with other files")
                 return _from_prepared(open_prepared(file), options, rate)
     inputs = [Input("arrays", "the arrays", lambda: memory_sheet(source))]
-    read = partial(_read, inputs_of(files, options, _blaming) if files else inputs, files, progress)
+    if files:
+        inputs = with_partitions(inputs_of(files, options), _paths_of(source))
+    read = partial(_read_fit_columns, _Source(inputs, files, aside, progress))
     trace = read(options, None if rate == 1 else rate)
     together = steps_in_batch(trace, options.batch_size)
     # Only now is the recorded size known. Steps must be merged before they are counted or sampled.
@@ -64,26 +80,40 @@ def read_trace(source: Any, options: ReadOptions, progress: Progress = silent) -
 
 def files_of(source: Any) -> list[Path]:
     """The files that `source` names. Arrays name none."""
+    return find_files(_paths_of(source))
+
+
+def _paths_of(source: Any) -> list[Any]:
     paths = [source] if isinstance(source, str | os.PathLike) else source
     named = isinstance(paths, list | tuple) and all(isinstance(p, str | os.PathLike) for p in paths)
-    return find_files(paths) if named else []
+    return list(paths) if named else []
+
+
+def _read_fit_columns(source: _Source, options: ReadOptions, rate: float | None) -> Trace:
+    """A column that was wrongly guessed to hold IDs costs a fresh start, and not the run."""
+    unfit: dict[str, str] = {}
+    while True:
+        try:
+            return _read(source, options, rate, unfit)
+        except UnfitColumnsError as error:
+            unfit |= error.faults
 
 
 def _read(
-    inputs: list[Input],
-    files: list[Path],
-    progress: Progress,
-    options: ReadOptions,
-    rate: float | None,
+    source: _Source, options: ReadOptions, rate: float | None, unfit: dict[str, str]
 ) -> Trace:
-    with _blaming(inputs[0].name):
+    inputs = source.inputs
+    with blaming(inputs[0].name):
         first = inputs[0].open()
-        extractor = Extractor(first, options)
+        extractor = Extractor(first, options, unfit)
     chosen = extractor.selection
+    apart = len(inputs) > 1 and not options.order_by and _lies_apart(first, chosen)
+    if apart and chosen.step and (chosen.step in first.partitions or not options.step_column):
+        return _read(source, options.changed(order_by=chosen.step), rate, unfit)
 
     def blocks() -> Generator[Block, None, None]:
         for number, each in enumerate(inputs):
-            with _blaming(each.name):
+            with blaming(each.name):
                 yield from extractor.blocks(each.open() if number else first)
 
     batch_size = options.batch_size or (mlperf.BATCH_SIZE if options.model else DEFAULT_BATCH_SIZE)
@@ -92,9 +122,9 @@ def _read(
         ordered = sort_blocks(ahead, extractor.sort_keys) if extractor.sort_keys else ahead
         for chunk in cutter.chunks(ordered):
             builder.add(chunk, extractor.tables)
-            progress("Reading steps", builder.steps, options.max_steps)
+            source.progress("Reading steps", builder.steps, options.max_steps)
 
-    with _blaming(
+    with blaming(
         inputs[0].name if len(inputs) == 1 else f"{inputs[0].name} and the files after it"
     ):
         if chosen.step and _out_of_order(cutter.labels, named_step=not options.step_column):
@@ -103,13 +133,20 @@ def _read(
                     f"the values of {chosen.step!r} come back or go down, so the steps are not "
                     f"in order; --order-by {chosen.step} merges and sorts them"
                 )
-            return _read(inputs, files, progress, options.changed(order_by=chosen.step), rate)
-        for parser in extractor.parsers.values():
-            parser.check_lists()
+            return _read(source, options.changed(order_by=chosen.step), rate, unfit)
+        extractor.finish()
         prepared = builder.finish(extractor.tables)
         if not len(prepared["rows"]):
             raise InputError("there are no lookups")
-    notes = [*first.notes, *_notes(extractor, options)]
+    notes = [*first.notes, *notes_on(extractor, options)]
+    if source.aside:
+        notes.append(f"passed over {listing((file.name for file in source.aside), 3)}")
+    warnings = [*first.warnings, *warnings_on(extractor, options)]
+    if apart and not chosen.step and first.partitions[0] != "rank":
+        warnings.append(
+            f"The folders of {first.partitions[0]!r} were read one after another, which is hardly "
+            "the order of a job's lookups. To interleave them, give --step-column or --order-by."
+        )
     notes.append(
         f"a step for each value of {chosen.step!r}"
         if chosen.step
@@ -117,13 +154,13 @@ def _read(
     )
     reading = Reading(
         format=inputs[0].format,
-        files=list(map(str, files)),
+        files=list(map(str, source.files)),
         options=_as_json(options)
         | ({} if chosen.step else {"batch_size": batch_size})
         | ({"sample": rate} if rate else {}),
         left_out=chosen.left_out,
         notes=notes,
-        warnings=[*first.warnings, *_warnings(extractor)],
+        warnings=warnings,
     )
     return Trace(
         **prepared,
@@ -180,46 +217,8 @@ def _out_of_order(labels: list[Any], named_step: bool) -> bool:
     return len(np.unique(steps)) < len(steps)
 
 
-def _notes(extractor: Extractor, options: ReadOptions) -> Iterator[str]:
-    for parser in extractor.parsers.values():
-        if parser.lists:
-            yield f"{counted(parser.lists, 'cell')} of {parser.column!r} split as lists"
-    if options.order_by:
-        yield f"sorted by {extractor.selection.order!r}"
-
-
-def _warnings(extractor: Extractor) -> Iterator[str]:
-    if extractor.expanded:
-        yield (
-            f"Synthetic: --model expanded each sample from 26 lookups to MLPerf's "
-            f"{sum(mlperf.MULTI_HOT_SIZES)}. The added rows are a hash of the real ones."
-        )
-    for parser in extractor.parsers.values():
-        if parser.has_stray_text():
-            yield (
-                f"Column {parser.column!r} holds integers, but for "
-                f"{counted(parser.others, 'cell')} read as "
-                "other IDs. Check for a row of totals or units."
-            )
-        if padding := parser.likely_padding():
-            yield (
-                f"ID {padding[0]} is {show_share(padding[1])} of the lookups in {parser.column!r}. "
-                f"If it is padding, drop it with --padding-id={padding[0]}."
-            )
-
-
-@contextmanager
-def _blaming(name: str) -> Iterator[None]:
-    """Put the file's name on whatever goes wrong in reading it."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from error
-    except UnicodeError as error:
-        raise InputError(
-            f"{name}: it is not text in the expected encoding ({error}); "
-            "give --encoding, such as cp1252 or utf-16, or --format"
-        ) from error
-    except DAMAGE as error:
-        cause = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
-        raise InputError(f"{name}: {cause}") from error
+def _lies_apart(sheet: Sheet, chosen: Selection) -> bool:
+    """Whether folders cut the trace by table, feature or rank, so that a step lies in several."""
+    outer = takewhile(lambda name: name != chosen.step, sheet.partitions)
+    apart = [name in (chosen.table, *chosen.features, "rank") for name in outer]
+    return bool(apart) and all(apart)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
@@ -37,33 +36,45 @@ FORMATS = {
         Format("parquet", "parquet", rb"PAR1", r"\.parquet"),
         Format("npy", "npy", rb"\x93NUMPY", r"\.npy"),
         Format("recording", "recording", rb"\xff{4}", r"\.arrows", True),
+        Format("arrow", "arrow", rb"(?s)ARROW1\0|FEA1.*\0", r"\.(arrow|feather)$"),
+        Format("orc", "orc", rb"(?s)ORC.*[\0-\x08]", r"\.orc$"),
         Format(
-            "torch", "torch", rb"(?s)\x80\x02\x8a\x0a|PK.{28}[^.]*/data\.pkl", r"\.pth?\b", True
+            "torch", "torch", rb"(?s)\x80\x02\x8a\x0a|PK.{28}[^/]*/data\.pkl", r"\.pth?\b", True
         ),
         Format("npz", "npz", rb"PK\x03\x04", r"\.npz"),
         Format("oracle-general", "oracle_general", named=r"\.(oracle.?general|bin\b)"),
-        Format("jsonl", "text.jsonl", rb"(\xef\xbb\xbf)?\s*\{", r"\.(jsonl?|ndjson)\b"),
+        Format("jsonl", "text.jsonl", rb"(\xef\xbb\xbf)?\s*(\[\s*)?\{", r"\.(jsonl?|ndjson)\b"),
         Format("csv", "text.delimited", named=""),
         Format("criteo", "text.criteo"),
         Format("movielens", "text.movielens"),
+        *(Format(name, "text.keyed", together=True) for name in ("libsvm", "libffm", "slots")),
+        Format("user-items", "text.user_items"),
     )
 }
-_ALIASES = {"tsv": "csv", "text": "csv", "recbole": "csv", "pt": "torch", "json": "jsonl"}
+_ALIASES = {
+    "tsv": "csv",
+    "text": "csv",
+    "recbole": "csv",
+    "pt": "torch",
+    "json": "jsonl",
+    "feather": "arrow",
+}
 
 
 class Input(NamedTuple):
     format: str
     name: str  # for messages
     open: "Callable[[], Sheet]"
+    path: Path | None = None  # of its file, or of one of them if they lie in one folder
 
 
-def inputs_of(
-    files: list[Path], options: ReadOptions, blaming: Callable[[str], AbstractContextManager[None]]
-) -> list[Input]:
+def inputs_of(files: list[Path], options: ReadOptions) -> list[Input]:
+    from sim.traces.formats.files import blaming
+
     found = []
     for file in files:
-        with blaming(str(file)):
-            found.append(_chosen(options.format) if options.format else _detect(file))
+        with blaming(file):
+            found.append(_format_of(file, options))
     for file, spec in zip(files, found, strict=True):
         if spec != found[0]:
             raise InputError(
@@ -71,12 +82,18 @@ def inputs_of(
                 "name only the trace's own files, for instance with a glob"
             )
     spec = found[0]
+    if spec.name == "csv" and not options.format:
+        from sim.traces.formats.text.words import word_format
+
+        with blaming(files[0]):
+            spec = FORMATS[word_format(files[0], options) or "csv"]
     module = import_module(f"{__name__}.{spec.module}")
     if spec.together:
         inputs: list[Input] = module.open_sheets(files, options)
         return inputs
     return [
-        Input(spec.name, str(file), partial(module.open_sheet, file, options)) for file in files
+        Input(spec.name, str(file), partial(module.open_sheet, file, options), file)
+        for file in files
     ]
 
 
@@ -85,11 +102,26 @@ def _chosen(name: str) -> Format:
     return FORMATS[_ALIASES.get(name, name)]
 
 
-def _detect(path: Path) -> Format:
+def _format_of(path: Path, options: ReadOptions) -> Format:
+    from sim.traces.formats import unread
     from sim.traces.formats.files import open_bytes
 
+    unread.refuse_pointer(path)
     with open_bytes(path) as file:
         head = file.read(_HEAD_BYTES)
+    spec = _chosen(options.format) if options.format else _detect(path, head)
+    unread.refuse_foreign(head)
+    if spec.module.startswith("text."):
+        unread.refuse_binary(path, head, options.encoding)
+    return spec
+
+
+def _detect(path: Path, head: bytes) -> Format:
     by_content = (spec for spec in FORMATS.values() if re.match(spec.starts, head))
     by_name = (spec for spec in FORMATS.values() if re.search(spec.named, path.name.lower()))
-    return next(by_content, None) or next(by_name)
+    spec = next(by_content, None) or next(by_name)
+    if spec.name == "recording":
+        from sim.traces.formats.recording import is_other_stream
+
+        return FORMATS["arrow"] if is_other_stream(path) else spec
+    return spec

@@ -21,6 +21,10 @@ from ssdcache.errors import InputError
 _LOCAL_HEADER_BYTES = 30
 
 
+class PickledError(InputError):
+    """An array of Python objects, which only running a pickle could read."""
+
+
 def open_seekable(path: Path) -> IO[bytes]:
     """The file itself or, if it is compressed, a temporary copy of its contents."""
     if not is_compressed(path):
@@ -61,7 +65,7 @@ def parse_npy(raw: Array) -> Array:
     except (ValueError, SyntaxError, TokenError) as error:
         raise InputError(f"it is not a .npy array ({error})") from error
     if dtype.hasobject:
-        raise InputError("it holds pickled objects; save ragged lists as indices and offsets")
+        raise PickledError("it holds pickled objects; save ragged lists as indices and offsets")
     size = math.prod(shape) * dtype.itemsize
     body = raw[header.tell() :]
     if size != len(body) or min(shape, default=0) < 0 or not dtype.itemsize:

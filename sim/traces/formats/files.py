@@ -9,7 +9,8 @@ import os
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -21,8 +22,24 @@ from ssdcache.errors import InputError
 MAX_EXPANSION = 2000
 ALWAYS_ALLOWED_BYTES = 2**28
 # What reading a damaged file raises, in all the libraries that read them.
-DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
+_DAMAGE = (
+    OSError,
+    EOFError,
+    UnicodeError,
+    zlib.error,
+    lzma.LZMAError,
+    zipfile.BadZipFile,
+    pa.ArrowException,
+)
 _NOT_DATA = re.compile(r"[._]|readme|license", re.IGNORECASE)
+# What Spark, NVTabular, Hugging Face and people leave beside their data.
+_SIDE_FILE = re.compile(
+    r".*\.(pbtxt|crc|md5|sha\d*|md|rst|ya?ml|toml|ini|cfg|xml|html|pdf|png|py|sh|ipynb|lock|avsc)"
+    r"|_(success|(common_)?metadata|(started|committed)_\d+)|(readme|license)(\.txt)?|\w+sums"
+    r"|_?(schema|meta(data)?|manifest|config|state|stats|info|dataset_\w+|file_?list)\.(json|txt)",
+    re.IGNORECASE,
+)
+_TYPED_FILE = re.compile(r"\.(parquet|orc|arrows?|feather|np[yz]|pth?)(\.\w+)?$", re.IGNORECASE)
 
 
 def find_files(patterns: Iterable[str | os.PathLike[str]]) -> list[Path]:
@@ -41,6 +58,31 @@ def find_files(patterns: Iterable[str | os.PathLike[str]]) -> list[Path]:
                 raise InputError(f"{file} is not a regular file; save the trace to one first")
             files.setdefault(file.resolve(), file)
     return sorted(files.values(), key=lambda file: natural_key(str(file)))
+
+
+def side_files(files: list[Path]) -> list[Path]:
+    """Those that only describe the others, or are empty parts. One file alone is always data."""
+    typed = any(_TYPED_FILE.search(file.name) for file in files)
+    found = [
+        file
+        for file in files
+        if _SIDE_FILE.fullmatch(file.name)
+        or (typed and file.suffix.lower() in (".json", ".txt", ".log"))
+        or not (file.stat().st_size or _TYPED_FILE.search(file.name))
+    ]
+    return found if len(found) < len(files) else []
+
+
+@contextmanager
+def blaming(name: object) -> Iterator[None]:
+    """Put the file's name on whatever goes wrong in reading it."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from error
+    except _DAMAGE as error:
+        cause = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
+        raise InputError(f"{name}: {cause}") from error
 
 
 def natural_key(name: str) -> list[Any]:

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from sim.traces.formats.nested import batch_of, leaf_names, leaves
+from sim.support.units import listing
+from sim.traces.formats.nested import arrow_sheet
 from sim.traces.formats.sheet import Batch, Sheet, batch_slices
 from ssdcache.arrays import Array
 from ssdcache.errors import InputError
@@ -18,7 +19,7 @@ def memory_sheet(source: Any) -> Sheet:
     if isinstance(source, Mapping):
         return features_sheet({str(name): _column(values) for name, values in source.items()})
     if hasattr(source, "__arrow_c_stream__") and hasattr(source, "columns"):
-        return _table_sheet(pa.table(source))
+        return table_sheet(pa.table(source))
     try:
         return matrix_sheet(np.asarray(source))
     except ValueError as error:
@@ -40,20 +41,25 @@ def matrix_sheet(matrix: Array) -> Sheet:
 
 def features_sheet(features: Mapping[str, Any]) -> Sheet:
     """Each feature has a sample to a row. Further dimensions, or lists, make it multi-hot."""
+    if not features:
+        raise InputError("it holds no arrays that can be read")
     columns = list(features.values())
-    lengths = {name: len(column) for name, column in features.items()}
-    if len(set(lengths.values())) != 1:
-        found = ", ".join(f"{name} has {length:,}" for name, length in list(lengths.items())[:30])
-        raise InputError(f"every feature needs the same number of samples: {found or 'none'}")
-    samples = len(columns[0])
+    names = list(features)
 
     def read(positions: list[int]) -> Generator[Batch, None, None]:
         chosen = [columns[position] for position in positions]
+        samples = len(chosen[0])
+        if any(len(column) != samples for column in chosen):
+            found = listing(f"{names[at]} has {len(columns[at]):,}" for at in positions)
+            raise InputError(
+                f"every feature needs the same number of samples, but {found}; "
+                "choose the features with --columns"
+            )
         cells = sum(getattr(column, "size", samples) for column in chosen)
         for part in batch_slices(samples, cells / max(samples, 1)):
             yield Batch(part.stop - part.start, [column[part] for column in chosen])
 
-    return Sheet(names=list(features), read=read)
+    return Sheet(names=names, read=read)
 
 
 def _column(values: Any) -> Any:
@@ -66,12 +72,5 @@ def _column(values: Any) -> Any:
     return np.atleast_1d(np.asarray(values))
 
 
-def _table_sheet(table: Any) -> Sheet:
-    paths = leaves(table.schema)
-
-    def read(positions: list[int]) -> Generator[Batch, None, None]:
-        for part in batch_slices(table.num_rows, table.num_columns):
-            for batch in table[part].to_batches():
-                yield batch_of(batch, [paths[position] for position in positions])
-
-    return Sheet(names=leaf_names(paths), read=read)
+def table_sheet(table: Any) -> Sheet:
+    return arrow_sheet(table.schema, lambda _: table.to_batches())

@@ -5,6 +5,7 @@ import statistics
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Generator, Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -17,6 +18,7 @@ from sim.options import ReadOptions
 from sim.support.units import counted, listing
 from sim.tables import TableSpec, table_spec
 from sim.traces.formats import Input
+from sim.traces.formats.files import open_bytes
 from sim.traces.formats.sheet import Batch, Jagged, Sheet
 from ssdcache.errors import InputError
 from ssdcache.recorder import FORMAT, METADATA_KEY, SCHEMA
@@ -27,6 +29,13 @@ _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 def open_sheets(paths: list[Path], options: ReadOptions) -> list[Input]:
     name = str(paths[0] if len(paths) == 1 else paths[0].parent)
     return [Input("recording", name, partial(_merged, paths))]
+
+
+def is_other_stream(path: Path) -> bool:
+    """Whether it is a sound Arrow stream that something else wrote."""
+    with suppress(OSError, pa.ArrowException), open_bytes(path) as file:
+        return METADATA_KEY not in (pa.ipc.open_stream(file).schema.metadata or {})
+    return False
 
 
 class _Rank:
@@ -93,7 +102,7 @@ def _merged(paths: list[Path]) -> Sheet:
                 columns.append(Jagged(values, np.minimum(np.arange(samples + 1), 1) * len(values)))
             yield Batch(samples, [columns[position] for position in positions])
 
-    sheet = Sheet(names=["step", *sources], read=read, all_ids=True, pruned_id="-1", tables=tables)
+    sheet = Sheet(names=["step", *sources], read=read, all_ids=True, prunes=True, tables=tables)
     sheet.not_ids = dict.fromkeys(unused if tables else (), "in no table")
     for rank in ranks:
         sheet.heights |= rank.description["heights"]

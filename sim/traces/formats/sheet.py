@@ -38,8 +38,14 @@ class Sheet:
     """The other columns hold IDs, whatever their names and values suggest."""
 
     list_separators: dict[str, str] = field(default_factory=dict)
-    pruned_id: str | None = None
-    """An ID that stands for no lookup."""
+    prunes: bool = False
+    """An ID of -1 stands for no lookup, as in FBGEMM."""
+
+    headless: bool = False
+    """The names are only positions, so they say nothing of what the columns hold."""
+
+    partitions: list[str] = field(default_factory=list)
+    """The columns that come from the names of the file's folders, outermost first."""
 
     heights: dict[str, int] = field(default_factory=dict)
     dims: dict[str, int] = field(default_factory=dict)

@@ -8,7 +8,7 @@ import numpy as np
 
 from sim.options import ReadOptions
 from sim.traces.formats import Input
-from sim.traces.formats.jagged import is_jagged, jagged_sheet
+from sim.traces.formats.jagged import STRIDES, is_jagged, jagged_sheet
 from sim.traces.formats.memory import features_sheet, matrix_sheet
 from sim.traces.formats.sheet import Sheet
 from sim.traces.formats.torch_file import load_torch_file
@@ -16,6 +16,7 @@ from ssdcache.arrays import Array
 from ssdcache.errors import InputError
 
 _PARTS = ("indices", "offsets", "lengths")
+_MOST_STRIDES = 2**22
 
 
 def open_sheets(paths: list[Path], options: ReadOptions) -> list[Input]:
@@ -26,8 +27,8 @@ def open_sheets(paths: list[Path], options: ReadOptions) -> list[Input]:
         common = path.with_name(path.name.lower().replace(part, "*")) if part else path
         groups.setdefault(common, {})[part] = path
     return [
-        Input("torch", " and ".join(map(str, group.values())), partial(_open, group, options))
-        for group in groups.values()
+        Input("torch", " and ".join(map(str, group.values())), partial(_open, group, options), path)
+        for path, group in groups.items()
     ]
 
 
@@ -45,8 +46,9 @@ def _open(files: dict[str, Path], options: ReadOptions) -> Sheet:
         has_lengths = len(content) > 2 and np.ndim(content[2]) == 2
         content = dict(zip(_PARTS[: 2 + has_lengths], content, strict=False))
     arrays = _arrays(content)
-    if is_jagged(arrays):
-        return jagged_sheet(arrays, options)
+    # A KeyedJaggedTensor's own attributes begin with an underscore.
+    if is_jagged(fields := {name.lstrip("_"): array for name, array in arrays.items()}):
+        return jagged_sheet(fields, options)
     if arrays and not arrays.keys() & set(_PARTS):
         return features_sheet(arrays)
     raise InputError("it must hold indices with offsets or lengths, or a tensor for each feature")
@@ -56,10 +58,23 @@ def _arrays(content: Any) -> dict[str, Array]:
     """The tensors of a dict, and what a KeyedJaggedTensor has beside them."""
     arrays = {}
     for name, value in content.items() if isinstance(content, dict) else ():
-        is_keys = (
-            name == "keys" and isinstance(value, list) and all(isinstance(v, str) for v in value)
-        )
-        is_stride = name == "stride" and isinstance(value, int) and 0 < value < 2**63
-        if isinstance(name, str) and (isinstance(value, np.ndarray) or is_keys or is_stride):
-            arrays[name] = np.atleast_1d(value)
+        if isinstance(name, str) and (
+            isinstance(value, np.ndarray) or _describes_batch(name.lstrip("_"), value)
+        ):
+            try:
+                arrays[name] = np.atleast_1d(value)
+            except ValueError as error:
+                raise InputError(f"the lists in {name} differ in length") from error
     return arrays
+
+
+def _describes_batch(name: str, value: Any) -> bool:
+    if not isinstance(value, list | tuple):
+        return name == "stride" and isinstance(value, int) and 0 < value < 2**63
+    if name == "keys":
+        return all(isinstance(key, str) for key in value)
+    rows = [row if isinstance(row, list | tuple) else [row] for row in value if name in STRIDES]
+    # Rows may all be one shared list, so their sizes are bounded before they are walked.
+    return 0 < sum(map(len, rows)) <= _MOST_STRIDES and all(
+        isinstance(size, int) for row in rows for size in row
+    )

@@ -28,7 +28,17 @@ _STORAGES = {
     "DoubleStorage": "f8",
     "FloatStorage": "f4",
     "HalfStorage": "f2",
+    # numpy has no bfloat16. Its bits are read as integers, which no other storage holds.
+    "BFloat16Storage": "u2",
+    "UntypedStorage": "u1",
 }
+# Newer types have no storage of their own: the tensor names them, over untyped bytes.
+_DTYPES = {"uint16": "u2", "uint32": "u4", "uint64": "u8"}
+_BFLOAT16 = np.dtype(np.float32, metadata={"exact_up_to": 2**8})
+_SAVE_PLAINLY = (
+    "only plain tensors are read, and no code is run. Save a dict of tensors, such as the keys, "
+    "values and lengths of a KeyedJaggedTensor"
+)
 
 
 class _Storage(NamedTuple):
@@ -42,6 +52,7 @@ class _Tensor(NamedTuple):
     offset: int
     shape: tuple[int, ...]
     strides: tuple[int, ...]
+    element: str | None = None  # where it is not the storage's
 
 
 def load_torch_file(path: Path) -> Any:
@@ -113,7 +124,7 @@ def _first_pickle(raw: Array) -> bytes:
                 break
             # Shared references can make a small pickle a huge tuple, which hashing would walk.
             if opcode.name in ("BUILD", "DUP", "ADDITEMS", "FROZENSET") or opcode.proto > 4:
-                raise InputError("it holds more than plain tensors, which is all that is read")
+                raise InputError(f"it holds objects; {_SAVE_PLAINLY}")
             if opcode.name == "STOP":
                 return data[: (position or 0) + 1]
     except ValueError as error:
@@ -134,11 +145,11 @@ class _Unpickler(pickle.Unpickler):
             return lambda *fields: _Tensor(*fields[:4])
         if (module, name) == ("collections", "OrderedDict"):
             return lambda: {}
-        if module == "torch" and name in _STORAGES:
-            return _STORAGES[name]
-        raise InputError(
-            f"it refers to {module}.{name}; only plain tensors are read, and no code is run"
-        )
+        if (module, name) == ("torch._utils", "_rebuild_tensor_v3"):
+            return lambda *fields: _Tensor(*fields[:4])._replace(element=fields[6])
+        if module in ("torch", "torch.storage") and name in _STORAGES | _DTYPES:
+            return (_STORAGES | _DTYPES)[name]
+        raise InputError(f"it refers to {module}.{name}; {_SAVE_PLAINLY}")
 
     def persistent_load(self, pid: Any) -> _Storage:
         _, element, key, _, elements = pid[:5]
@@ -150,20 +161,27 @@ class _Unpickler(pickle.Unpickler):
 
 
 def _view(tensor: _Tensor, raw: Array, order: str) -> Array:
-    element = np.dtype(order + tensor.storage.element)
-    numbers = (tensor.storage.elements, tensor.offset, *tensor.shape, *tensor.strides)
+    storage = tensor.storage
+    if tensor.element not in (None, *_DTYPES.values()):
+        raise InputError("a tensor has elements of an unknown type")
+    element = np.dtype(order + (tensor.element or storage.element))
+    numbers = (storage.elements, tensor.offset, *tensor.shape, *tensor.strides)
     if not all(isinstance(number, int) and number >= 0 for number in numbers):
         raise InputError("a tensor has a negative size, offset or stride")
-    if len(raw) != tensor.storage.elements * element.itemsize:
-        raise InputError(f"storage {tensor.storage.key} is not the size that the file states")
+    if len(raw) != storage.elements * np.dtype(storage.element).itemsize:
+        raise InputError(f"storage {storage.key} is not the size that the file states")
+    elements = raw.view(element)
     # A stride of 0 could otherwise make a few bytes into any number of elements.
-    if math.prod(tensor.shape) > max(tensor.storage.elements, 2**20):
+    if math.prod(tensor.shape) > max(len(elements), 2**20):
         raise InputError("a tensor has more elements than its storage")
     strides = [stride * element.itemsize for stride in tensor.strides]
     reach = sum(
         (size - 1) * stride for size, stride in zip(tensor.shape, tensor.strides, strict=True)
     )
-    if math.prod(tensor.shape) and tensor.offset + reach >= tensor.storage.elements:
+    if math.prod(tensor.shape) and tensor.offset + reach >= len(elements):
         raise InputError("a tensor reaches outside its storage")
-    first = raw.view(element)[tensor.offset :]
-    return np.lib.stride_tricks.as_strided(first, tensor.shape, strides, writeable=False)
+    first = elements[tensor.offset :]
+    view = np.lib.stride_tricks.as_strided(first, tensor.shape, strides, writeable=False)
+    if storage.element == _STORAGES["BFloat16Storage"]:
+        return np.asarray(np.left_shift(view, 16, dtype=np.uint32)).view(_BFLOAT16)
+    return view

@@ -41,6 +41,8 @@ class Rules(NamedTuple):
     hexadecimal: bool
     has_padding: bool
     padding: int
+    prunes: bool  # -1 is no lookup either
+    suffix_mark: int  # the byte before a weight or label that follows each ID, or 0
 
 
 @kernel
@@ -51,7 +53,7 @@ def parse_cells(
 
     On a fault it stops, and says in `tally` which one, and in which cell.
     """
-    count = 0
+    count = folded = 0
     plain_will_do = not (rules.has_padding or rules.separator >= _ZERO)
     for cell in range(len(offsets) - 1):
         start, end = offsets[cell], offsets[cell + 1]
@@ -61,7 +63,9 @@ def parse_cells(
             _parse_hex(data, start, end) if rules.hexadecimal else _parse_plain(data, start, end)
         )
         if kind < MISSING and plain_will_do and count < len(ids):
-            ids[np.uint64(count)] = value % rules.height if rules.height else value
+            if rules.height and not 0 <= value < rules.height:
+                value, folded = value % rules.height, folded + 1
+            ids[np.uint64(count)] = value
             sample_of[np.uint64(count)] = cell
             count += 1
             continue
@@ -70,6 +74,8 @@ def parse_cells(
             stop = end if separator == NO_SEPARATOR else _find(data, start, end, separator)
             first, last = _trim(data, start, stop, separator != NO_SEPARATOR)
             start = stop + 1
+            if rules.suffix_mark:
+                last = _before_suffix(data, first, last, rules.suffix_mark)
             if rules.hexadecimal:
                 kind, value = _parse_hex(data, first, last)
             else:
@@ -79,15 +85,19 @@ def parse_cells(
                 return count
             if kind == MISSING:
                 continue
-            if rules.has_padding and value == rules.padding:
+            if (rules.has_padding and value == rules.padding) or (rules.prunes and value == -1):
                 tally.skipped += 1
                 continue
             if count == len(ids):
                 return -1
-            if rules.height:
-                value = _fold(data, first, last, kind, value, rules.height)
+            if kind == INTEGER and value < 0:
+                tally.negatives += 1
+                tally.minus_ones += value == -1
+            if rules.height and not 0 <= value < rules.height:
+                value, folded = _fold(data, first, last, kind, value, rules.height), folded + 1
             ids[count], sample_of[count] = value, cell
             count += 1
+    tally.folded = folded
     return count
 
 
@@ -104,6 +114,18 @@ def _parse_plain(data: Array, start: int, end: int) -> Any:
     if classes < _OTHER and end - start > 4 and (classes > _DIGIT or data[start] == _ZERO):
         return TEXT, _hash_word(word, end - start) if end - start <= 8 else _hash(data, start, end)
     return MISSING, 0
+
+
+@inline
+def _before_suffix(data: Array, start: int, end: int, mark: int) -> int:
+    """Where the ID ends. IDs have dashes of their own, so only `-0` and `-1` are labels."""
+    if mark == _MINUS:
+        is_label = end - start > 2 and data[end - 2] == mark and data[end - 1] | 1 == _ZERO + 1
+        return end - 2 if is_label else end
+    for at in range(end - 1, start, -1):
+        if data[at] == mark:
+            return at
+    return end
 
 
 @inline

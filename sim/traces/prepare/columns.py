@@ -1,11 +1,13 @@
 """From a reader's column, however it is nested or encoded, to flat values and their samples."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sim.traces.formats.nested import as_numpy
 from sim.traces.formats.sheet import Jagged
 from ssdcache.arrays import Array
 from ssdcache.recorder import as_arrow
@@ -20,6 +22,9 @@ class Text(NamedTuple):
     def cell(self, index: int) -> str:
         raw = self.data[self.offsets[index] : self.offsets[index + 1]].tobytes()
         return raw.decode(errors="replace")
+
+    def filled_cells(self) -> Iterator[str]:
+        return (self.cell(int(at)) for at in np.flatnonzero(np.diff(self.offsets)))
 
 
 class Flat(NamedTuple):
@@ -63,25 +68,25 @@ def _flatten_arrow(column: Any) -> Flat:
         if pa.types.is_dictionary(column.type):
             column = column.dictionary_decode()
         if column.null_count:
-            present = np.flatnonzero(_as_numpy(column.is_valid().cast(pa.uint8())))
+            present = np.flatnonzero(as_numpy(column.is_valid().cast(pa.uint8())))
             sample_of = present if sample_of is None else sample_of[present]
             column = column.drop_null()
         if not hasattr(column, "value_lengths"):
             return Flat(_leaf_values(column), sample_of, nested)
         parents = np.arange(len(column)) if sample_of is None else sample_of
-        sample_of = np.repeat(parents, _as_numpy(pc.list_value_length(column)))
+        sample_of = np.repeat(parents, as_numpy(pc.list_value_length(column)))
         column, nested = column.flatten(), True
 
 
 def _leaf_values(column: Any) -> Array | Text:
     kind = column.type
     if pa.types.is_integer(kind) or pa.types.is_floating(kind):
-        return _as_numpy(column)
+        return as_numpy(column)
     if pa.types.is_boolean(kind):
-        return _as_numpy(column.cast(pa.uint8())).view(bool)
+        return as_numpy(column.cast(pa.uint8())).view(bool)
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
         stamps = column if pa.types.is_timestamp(kind) else column.cast(pa.timestamp("s"))
-        return _as_numpy(stamps.view(pa.int64())).view(f"datetime64[{stamps.type.unit}]")
+        return as_numpy(stamps.view(pa.int64())).view(f"datetime64[{stamps.type.unit}]")
     if pa.types.is_decimal(kind) or pa.types.is_temporal(kind) or pa.types.is_null(kind):
         column = column.cast(pa.large_string())
     return _as_text(getattr(column, "storage", column))
@@ -96,8 +101,3 @@ def _as_text(column: Any) -> Text:
     bytes_view.flags.writeable = False  # one array type, so one compilation
     bounds = np.frombuffer(offsets or bytes(8), width, column.offset + len(column) + 1)
     return Text(bytes_view, bounds[column.offset :].astype(np.int64))
-
-
-def _as_numpy(numbers: Any) -> Array:
-    # Arrow's own conversions import pandas, which takes longer than reading most traces.
-    return np.from_dlpack(numbers)

@@ -1,6 +1,6 @@
 """Turns the chosen columns of each sheet into blocks of IDs, and learns the trace's tables."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
 from itertools import cycle
@@ -13,7 +13,7 @@ from sim.tables import TableSpec
 from sim.traces.formats.sheet import Batch, Sheet, batch_slices
 from sim.traces.prepare import mlperf
 from sim.traces.prepare.ahead import one_ahead
-from sim.traces.prepare.block import Block
+from sim.traces.prepare.block import Block, Feature
 from sim.traces.prepare.ids import BadCellError, IdParser, labels_of
 from sim.traces.prepare.long_log import LongLog
 from sim.traces.prepare.ordering import SortKeys
@@ -21,14 +21,22 @@ from sim.traces.prepare.selection import select
 from ssdcache.errors import InputError
 
 
+class UnfitColumnsError(Exception):
+    """Columns that were only guessed to hold IDs do not. The trace can be read without them."""
+
+    def __init__(self, faults: dict[str, str]) -> None:
+        super().__init__(faults)
+        self.faults = faults
+
+
 class Extractor:
     """The first sheet settles the columns, and every later one must have them too."""
 
-    def __init__(self, first: Sheet, options: ReadOptions) -> None:
+    def __init__(self, first: Sheet, options: ReadOptions, unfit: Mapping[str, str]) -> None:
         self._options = options
         self._first = first
         declared = options.tables
-        self.selection = select(first, options, options.columns or (declared and declared.features))
+        self.selection = select(first, options, unfit)
         self.sort_keys = None
         if self.selection.order:
             self.sort_keys = SortKeys(self.selection.order, options.date_format)
@@ -67,6 +75,16 @@ class Extractor:
                     raise InputError(f"data row {samples + error.sample + 1:,}, {error}") from error
                 samples += batch.samples
 
+    def finish(self) -> None:
+        """Some faults show only once a whole column has been read."""
+        faults = {}
+        for name, parser in self.parsers.items():
+            try:
+                parser.check_lists()
+            except InputError as error:
+                faults[name] = error
+        self._raise_any(faults)
+
     def _convert(self, batch: Batch, columns: dict[str, Any]) -> Iterator[Block]:
         chosen = self.selection
         if self.sort_keys and chosen.order:
@@ -76,17 +94,40 @@ class Extractor:
             ids = columns[chosen.features[0]]
             features = self._log.split(columns[self._log.column], ids, batch.samples, self._parser)
         else:
-            features = {
-                name: self._parser(name, spec.height).parse(columns[name])
-                for spec in self._tables
-                for name in spec.features
-            }
+            features = self._features(columns)
         block = Block(batch.samples, features, steps)
         if self._options.model and not any(parser.multi_hot for parser in self.parsers.values()):
             self.expanded = True
             yield from _expand(block)
         else:
             yield block
+
+    def _features(self, columns: dict[str, Any]) -> dict[str, Feature]:
+        features = {}
+        faults: dict[str, InputError] = {}
+        for spec in self._tables:
+            for name in spec.features:
+                try:
+                    features[name] = self._parser(name, spec.height).parse(columns[name])
+                except BadCellError as error:
+                    faults[name] = error
+        self._raise_any(faults)
+        return features
+
+    def _raise_any(self, faults: dict[str, InputError]) -> None:
+        chosen = self.selection
+        for name, error in faults.items():
+            if name not in chosen.dispensable or len(faults) == len(chosen.features):
+                if chosen.guessed and len(chosen.features) > 1:
+                    error.args = (f"{error}; to leave the column out, choose with --columns",)
+                raise error
+        if faults:
+            raise UnfitColumnsError(
+                {
+                    name: str(error).removeprefix(f"column {name!r}: ")
+                    for name, error in faults.items()
+                }
+            )
 
     def _parser(self, feature: str, height: int | None) -> IdParser:
         if feature not in self.parsers:
@@ -95,7 +136,9 @@ class Extractor:
             self.parsers[feature] = IdParser(
                 feature,
                 height=height,
-                padding_id=options.padding_id or sheet.pruned_id,
+                padding_id=options.padding_id,
+                prunes=sheet.prunes or self._log is not None,
+                drop_suffix=options.drop_suffix,
                 separator=sheet.list_separators.get(feature) if separator is None else separator,
                 hexadecimal=options.model is not None,
             )

@@ -3,10 +3,12 @@
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from sim.traces.prepare import cells
 from sim.traces.prepare.block import Feature
 from sim.traces.prepare.columns import Text, digits_of, flatten
+from sim.traces.prepare.suffixes import Suffix, find_suffix
 from ssdcache.arrays import Array
 from ssdcache.errors import InputError
 from ssdcache.jit.scalars import scalars
@@ -19,6 +21,16 @@ _FAULTS = {
 # Text is hashed to a negative number, which is all but certain to be this low.
 _HASHED_BELOW = -(2**32)
 _PADDING_SUSPECTS = (0, -1)
+_TALLY = (
+    "fault",
+    "cell",
+    "skipped",
+    "lists",
+    "doubtful_lists",
+    "folded",
+    "negatives",
+    "minus_ones",
+)
 
 
 class BadCellError(InputError):
@@ -31,7 +43,8 @@ class IdParser:
     """Converts a column batch by batch, and remembers what is worth telling its owner.
 
     With a height, IDs are folded into it. `separator` splits cells: None detects lists, and ""
-    never splits. Empty cells, nulls and `padding_id` give no lookup.
+    never splits. Likewise, a `drop_suffix` of None detects weights and labels after the IDs. Empty
+    cells, nulls and `padding_id` give no lookup, nor does -1 if it `prunes`.
     """
 
     def __init__(
@@ -42,13 +55,17 @@ class IdParser:
         padding_id: str | None = None,
         separator: str | None = None,
         hexadecimal: bool = False,
+        prunes: bool = False,
+        drop_suffix: bool | None = False,
     ) -> None:
         self.column = column
-        self.lookups = self.skipped = self.lists = self.others = 0
-        self._doubtful_lists = 0
+        self.lookups = self.skipped = self.lists = self.others = self.folded = 0
+        self._doubtful_lists = self._negatives = self._minus_ones = 0
+        self.suffix: Suffix | None = None
+        self._drop_suffix = drop_suffix
         self.multi_hot = False
         self._suspects = dict.fromkeys(_PADDING_SUSPECTS, 0)
-        self._padding_id = padding_id
+        self._knows_padding = prunes or padding_id is not None
         padding = [] if padding_id is None else _id_of(padding_id)
         self._rules = cells.Rules(
             height=height or 0,
@@ -57,10 +74,15 @@ class IdParser:
             hexadecimal=hexadecimal,
             has_padding=bool(padding),
             padding=padding[0] if padding else 0,
+            prunes=prunes,
+            suffix_mark=0,
         )
 
     def parse(self, column: Any) -> Feature:
-        values, sample_of, nested = flatten(column)
+        try:
+            values, sample_of, nested = flatten(column)
+        except pa.ArrowNotImplementedError as error:
+            raise BadCellError(0, self.column, column.type, "is no type of IDs") from error
         try:
             if isinstance(values, Text):
                 feature = self._from_text(values, nested)
@@ -85,7 +107,7 @@ class IdParser:
         """Call at the end: only the whole column can show that its commas separate IDs."""
         if self.lists and self._doubtful_lists == self.lists:
             raise InputError(
-                f"column {self.column!r} has cells such as 1,234, which may be numbers or lists; "
+                f"column {self.column!r}: cells such as 1,234 may be numbers or lists; "
                 "give --list-separator, or --list-separator none to keep cells whole"
             )
 
@@ -95,26 +117,37 @@ class IdParser:
     def likely_padding(self) -> tuple[int, float] | None:
         """An ID that fills lists as padding would, and its share of the lookups."""
         suspect, count = max(self._suspects.items(), key=lambda item: item[1])
-        if self._padding_id is None and count > max(0.3 * self.lookups, 1):
+        if not self._knows_padding and count > max(0.3 * self.lookups, 1):
             return suspect, count / self.lookups
         return None
 
+    def may_be_pruned(self) -> bool:
+        """Hashed IDs have all kinds of negative values; a mark for no lookup is the only one."""
+        return not self._knows_padding and 0 < self._minus_ones == self._negatives
+
     def _from_text(self, text: Text, nested: bool) -> Feature:
+        if not self.lookups and self._drop_suffix is not False:
+            self.suffix = find_suffix(text, nested, self._drop_suffix)
+            mark = ord(self.suffix.mark) if self.suffix and self.suffix.dropped else 0
+            self._rules = self._rules._replace(suffix_mark=mark)
         rules = self._rules
         if nested and rules.separator == cells.DETECT:
             rules = rules._replace(separator=cells.NO_SEPARATOR)
         cell_count = len(text.offsets) - 1
         for room in (cell_count, int(text.offsets[-1] - text.offsets[0])):
             ids, sample_of = np.empty(room, np.int64), np.empty(room, np.int64)
-            tally = scalars("fault", "cell", "skipped", "lists", "doubtful_lists")[0]
+            tally = scalars(*_TALLY)[0]
             count = cells.parse_cells(text.data, text.offsets, rules, ids, sample_of, tally)
             if count >= 0:
                 break
-        fault, cell, skipped, lists, doubtful_lists, _ = tally.item()
+        fault, cell, skipped, lists, doubtful_lists, folded, negatives, minus_ones, _ = tally.item()
         if fault:
             raise BadCellError(cell, self.column, text.cell(cell), _FAULTS[fault])
         self.skipped += skipped
         self.lists += lists
+        self.folded += folded
+        self._negatives += negatives
+        self._minus_ones += minus_ones
         self._doubtful_lists += doubtful_lists
         self.others += int(np.count_nonzero(ids[:count] < _HASHED_BELOW))
         one_each = count == cell_count and not lists and rules.separator < 0
@@ -128,14 +161,24 @@ class IdParser:
             # Through text, so that such an ID is the same row in every format.
             return self._from_text(digits_of(feature.ids), False)
         feature = Feature(feature.ids.astype(np.int64), feature.sample_of)
-        if self._rules.has_padding:
-            kept = feature.where(feature.ids != self._rules.padding)
-            self.skipped += len(feature.ids) - len(kept.ids)
-            feature = kept
-        if self._rules.height:
-            outside = feature.ids.view(np.uint64) >= self._rules.height
-            feature.ids[outside] %= self._rules.height
+        rules = self._rules
+        if rules.has_padding:
+            feature = self._without(feature, rules.padding)
+        if (lowest := feature.ids.min(initial=0)) < 0 and rules.prunes:
+            feature = self._without(feature, -1)
+        elif lowest < 0:
+            self._negatives += int(np.count_nonzero(feature.ids < 0))
+            self._minus_ones += int(np.count_nonzero(feature.ids == -1))
+        if rules.height:
+            outside = feature.ids.view(np.uint64) >= rules.height
+            self.folded += int(np.count_nonzero(outside))
+            feature.ids[outside] %= rules.height
         return feature
+
+    def _without(self, feature: Feature, unwanted: int) -> Feature:
+        kept = feature.where(feature.ids != unwanted)
+        self.skipped += len(feature.ids) - len(kept.ids)
+        return kept
 
     def _from_floats(self, values: Array) -> Feature:
         present = ~np.isnan(values)

@@ -1,37 +1,21 @@
 """Which columns of a sheet are tables, and which say how samples form steps."""
 
-import re
-from collections.abc import Sequence
-from contextlib import closing
-from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
+import shlex
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 
 from sim.options import ReadOptions
 from sim.support.names import Names, words_of
 from sim.support.units import listing
 from sim.tables import check_table_count
 from sim.traces.formats.sheet import Sheet
-from sim.traces.prepare.columns import Text, flatten
-from sim.traces.prepare.ids import BadCellError, IdParser
-from ssdcache.arrays import Array
+from sim.traces.prepare import mlperf
+from sim.traces.prepare.column_names import STEP_NAME, promises_ids
+from sim.traces.prepare.guessing import Guess, guess_columns
+from sim.traces.prepare.log_columns import find_log, suspect_log
 from ssdcache.errors import InputError
 
-# Matched against a name's words, in lower case and joined by `_`. The first match decides.
-_BY_NAME = {
-    r"|unnamed_\d+|index(_level_\d+)?|level_0|idx|row(_id|_?num(ber)?|_no)?": "row numbers",
-    r".*(_ids?|user_?id|item_?id|code|key|token|bucket|type|cat(egory)?)|cat_\d+": "",
-    r"(.*_)?(labels?|target|y|click(ed)?|is_click|clk|nonclk|conversion|ctr)(_\d+)?": "labels",
-    r"(.*_)?(ratings?|scores?|stars|overall)": "ratings",
-    r"(.*_)?(ts|time|timestamps?|time_stamp|datetime|date|at|time_ms|hour|day)": "times",
-    r"i_\d+|int_\d+|(.*_)?dense(_.*)?": "dense features",
-    r"(.*_)?(price|quantity|qty|amount|count|cnt|weights?|duration|ratio|rate)": "dense features",
-}
-_DATE = re.compile(r"\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2}(\d\d)?)([ T].*)?")
-_FRACTION = re.compile(r"\.\d*[1-9]\d*(?![\deE])|[eE]-\d")
-_SAMPLE_CELLS = 1000
-_LOG_IDS = ("id", "ids", "row_id", "index", "key")
+_MOST_DOUBTS_SHOWN = 6
 
 
 @dataclass(frozen=True)
@@ -41,85 +25,107 @@ class Selection:
     step: str | None
     order: str | None
     table: str | None  # in a long log: the column that names each lookup's table
+    guessed: bool = False
+    dispensable: frozenset[str] = frozenset()  # taken on no one's word, so a fault only drops them
+    warnings: list[str] = field(default_factory=list)
 
 
-def select(sheet: Sheet, options: ReadOptions, wanted: Sequence[str | int] | None) -> Selection:
-    """`wanted` is names, globs or positions. Without it, take the columns that can be IDs."""
+def select(sheet: Sheet, options: ReadOptions, unfit: Mapping[str, str]) -> Selection:
+    """`unfit` has the columns that an earlier try guessed wrongly, and what it found in them."""
     names, index = sheet.names, Names(sheet.names)
     step = index.match_one(options.step_column) if options.step_column else index.find("step")
     order = index.match_one(options.order_by) if options.order_by else None
-    table = index.find("table") or index.find("table_id")
-    log_ids = [found for name in _LOG_IDS if (found := index.find(name))]
-    table = table if log_ids else None
-    if table and (options.tables or not wanted):
-        wanted = log_ids[:1]
+    log = find_log(sheet, options, [name for name in names if name != step])
+    wanted = [log.ids] if log else options.columns or (options.tables and options.tables.features)
+    features = index.match_all(wanted or ())
+    if not (step or options.batch_size):
+        # Elsewhere, such a name is too often that of a feature.
+        own = (name for name in (names if log else sheet.partitions) if name not in features)
+        step = next((name for name in own if STEP_NAME.fullmatch(words_of(name))), None)
+    table = log.table if log else None
     roles = {order: "the order of samples", step: "steps", table: "table names"}
-    left_out = {name: roles[name] for name in names if name in roles}
-    if wanted:
-        features = index.match_all(wanted)
-        chosen = set(features)
-        if table in chosen or len(features) > 1:
-            table = None
-        left_out = {n: left_out.get(n, "not asked for") for n in names if n not in chosen}
-    else:
-        left_out |= _not_ids(sheet, [name for name in names if name not in left_out])
-        left_out = {name: left_out[name] for name in names if name in left_out}
-        features = [name for name in names if name not in left_out]
-        if not features:
-            seen = listing(f"{name} ({reason})" for name, reason in left_out.items())
-            raise InputError(f"no column looks like IDs: {seen}; choose with --columns")
+    if not wanted:
+        return _guessed(sheet, options, Selection([], {}, step, order, None), roles, unfit)
     check_table_count(len(features))
-    return Selection(features, left_out, step, order, table)
+    chosen = set(features)
+    left_out = {name: roles.get(name, "not asked for") for name in names if name not in chosen}
+    selection = Selection(features, left_out, step, order, table)
+    if log and not log.sure:
+        selection.warnings.append(
+            f"This was read as a log with a line for each lookup, which is a guess. Confirm it "
+            f"with {log.flags} or, if each line is a sample, give "
+            f"{_columns_flag([log.table, log.ids], names)}."
+        )
+    return selection
 
 
-def _not_ids(sheet: Sheet, candidates: list[str]) -> dict[str, str]:
-    reasons = {name: sheet.not_ids[name] for name in candidates if name in sheet.not_ids}
-    if sheet.all_ids:
-        return reasons
-    hints = {name: _by_name(name) for name in candidates if name not in reasons}
-    reasons |= {name: hint for name, hint in hints.items() if hint}
-    rest = [name for name in candidates if name not in reasons]
-    if len(sheet.names) == 1 or not rest:
-        return reasons
-    check_table_count(len(rest))
-    with closing(sheet.read(list(map(Names(sheet.names).position, rest)))) as batches:
-        first = next(batches, None)
-    for name, column in zip(rest, first.columns if first else (), strict=False):
-        # A column named as IDs stays: a fault in it is an error, not a reason to drop a table.
-        if hints[name] is None and (reason := _by_values(name, column, len(rest) > 1)):
-            reasons[name] = reason
-    return reasons
+def _guessed(
+    sheet: Sheet,
+    options: ReadOptions,
+    frame: Selection,
+    roles: dict[str | None, str],
+    unfit: Mapping[str, str],
+) -> Selection:
+    free = [name for name in sheet.names if name not in roles]
+    guesses, heads = guess_columns(sheet, free)
+    guesses = _with_doubts_settled(guesses, options)
+    guesses |= {
+        name: Guess("not all IDs", f"is not all IDs ({why})") for name, why in unfit.items()
+    }
+    features = [name for name in free if not guesses[name].reason]
+    reasons = {name: roles.get(name) or guesses[name].reason for name in sheet.names}
+    left_out = {name: reason for name, reason in reasons.items() if reason}
+    if not features:
+        seen = listing(f"{name} ({reason})" for name, reason in left_out.items())
+        raise InputError(f"no column looks like IDs: {seen}; choose with --columns")
+    check_table_count(len(features))
+    warnings = list(_doubts(guesses, sheet.names))
+    if log := suspect_log(sheet, free, features, heads, has_steps=frame.step is not None):
+        warnings.insert(
+            0,
+            "Each line was read as a sample, but this may be a log with a line for each lookup. "
+            f"If so, give {log.flags}; if not, give {_columns_flag(features, sheet.names)}.",
+        )
+    vouched = sheet.all_ids or _tables_counted(options) is not None
+    dispensable = frozenset(name for name in features if not (vouched or promises_ids(name)))
+    return Selection(features, left_out, frame.step, frame.order, None, True, dispensable, warnings)
 
 
-def _by_name(name: str) -> str | None:
-    """Why the name rules IDs out; "" if it promises IDs; None if it says nothing."""
-    words = words_of(name)
-    # Upper- and lower-case headers have lost their word breaks, as in UNITPRICE.
-    words = re.sub(r"(?<=[a-z]{4})(price|date|timestamp|rating|id)$", r"_\1", words)
-    return next((why for pattern, why in _BY_NAME.items() if re.fullmatch(pattern, words)), None)
+def _tables_counted(options: ReadOptions) -> int | None:
+    """How many tables the user expects, if their flags say."""
+    heights = mlperf.HEIGHTS if options.model else options.table_rows or ()
+    return len(heights) if len(heights) > 1 else None
 
 
-def _by_values(name: str, column: Any, has_company: bool) -> str | None:
-    values = flatten(column).values
-    if isinstance(values, Text):
-        head = filter(None, map(values.cell, range(min(len(values.offsets) - 1, _SAMPLE_CELLS))))
-        if _DATE.fullmatch(next(head, "")) and all(map(_DATE.fullmatch, head)):
-            return "times"
-    elif values.dtype.kind in "Mmb":
-        return "labels" if values.dtype.kind == "b" else "times"
-    try:
-        ids = IdParser(name).parse(column).ids
-    except BadCellError:
-        return "dense features" if _mostly_fractional(values) else None
-    counts_up = len(ids) > 2 and (np.diff(ids) == 1).all()
-    return "row numbers" if has_company and counts_up and name.lower() == "id" else None
+def _with_doubts_settled(guesses: dict[str, Guess], options: ReadOptions) -> dict[str, Guess]:
+    """Doubtful columns are taken after all if no other is left, or if the heights count them."""
+    taken = sum(not guess.reason for guess in guesses.values())
+    doubtful = {name: Guess("", g.doubt) for name, g in guesses.items() if g.reason and g.doubt}
+    if not taken or _tables_counted(options) == taken + len(doubtful):
+        return guesses | doubtful
+    return guesses
 
 
-def _mostly_fractional(values: Array | Text) -> bool:
-    """A lone fraction among whole numbers is more likely a damaged ID, and must be reported."""
-    if isinstance(values, Text):
-        cells = [values.cell(at) for at in range(min(len(values.offsets) - 1, _SAMPLE_CELLS))]
-        fractions = [bool(_FRACTION.search(cell)) for cell in cells if cell]
-    else:
-        fractions = list(values[:_SAMPLE_CELLS] % 1 > 0)
-    return sum(fractions) > max(len(fractions) // 20, len(fractions) > 2)
+def _doubts(guesses: dict[str, Guess], names: list[str]) -> Iterator[str]:
+    doubts = [
+        f"{name!r} {guess.doubt}, {'so it was left out' if guess.reason else 'but was taken'}"
+        for name, guess in guesses.items()
+        if guess.doubt
+    ]
+    if not doubts:
+        return
+    if len(doubts) > _MOST_DOUBTS_SHOWN:
+        doubts[_MOST_DOUBTS_SHOWN:] = [f"{len(doubts) - _MOST_DOUBTS_SHOWN:,} more are in doubt"]
+    taken = [name for name, guess in guesses.items() if not guess.reason]
+    sure = [name for name in taken if not guesses[name].doubt]
+    yield (
+        f"Check which columns hold IDs: {'; '.join(doubts)}. To use only the likely ones, give "
+        f"{_columns_flag(sure or taken, names)}, and add any other that is a table."
+    )
+
+
+def _columns_flag(chosen: list[str], names: list[str]) -> str:
+    """Ready to paste. A name that a comma list cannot hold is given by its position."""
+    index = Names(names)
+    spelled = (str(index.position(n)) if "," in n or n != n.strip() else n for n in chosen)
+    return f"--columns {shlex.quote(','.join(spelled))}"

@@ -319,7 +319,7 @@ def test_json_lines(read):
         ("user_id\n1.23457E+11\n", {}, "scientific"),
         ('user_id\n"17,850"\n"1,234"\n5\n', {}, "--list-separator"),
         (CLEAN + "3,b", {}, "row 6 has fewer than 3 fields"),
-        (CLEAN + "3,b,c,d\n", {}, "Line: 7"),
+        (CLEAN + "3,b,c,d\n", {}, "line 7 has more than the 3 fields"),
         (CLEAN + '3,b,"c\n4,b,c\n', {}, "quote"),
         (gzip.compress(CLEAN.encode() * 5000)[:-20], {}, "cut short"),
         ("alice,apple\nbob,pear\n", {}, "--header or --no-header"),

@@ -1,1 +1,1 @@
-"""Text: its layout is found here, and DuckDB parses it."""
+"""Text: its layout is found here, and DuckDB or Arrow parses it."""

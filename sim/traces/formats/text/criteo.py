@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sim.options import ReadOptions
 from sim.traces.formats.sheet import Sheet
-from sim.traces.formats.text.sniffing import head_lines
+from sim.traces.formats.text.lines import head_lines
 from sim.traces.formats.text.streaming import known_sheet
 from sim.traces.formats.text.unquoted import read_unquoted
 from ssdcache.errors import InputError

@@ -1,14 +1,18 @@
 """Delimited text: CSV, TSV, a bare list of IDs, and RecBole's files with their typed headers."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import cast
 
 from sim.options import ReadOptions
 from sim.traces.formats.sheet import Sheet
 from sim.traces.formats.text import criteo, movielens
-from sim.traces.formats.text.sniffing import TextLayout, find_layout, head_lines
+from sim.traces.formats.text.headers import may_be_numbered_header
+from sim.traces.formats.text.lines import head_lines
+from sim.traces.formats.text.sniffing import TextLayout, find_layout
 from sim.traces.formats.text.streaming import text_sheet
+from sim.traces.formats.text.words import may_start_with_users
 from ssdcache.errors import InputError
 
 _RECBOLE_NAME = re.compile(r"(.+):(token|float)(_seq)?", re.IGNORECASE)
@@ -16,6 +20,7 @@ _RECBOLE_NAME = re.compile(r"(.+):(token|float)(_seq)?", re.IGNORECASE)
 
 def open_sheet(path: Path, options: ReadOptions) -> Sheet:
     asked = [*map(str, options.columns or ()), options.step_column or "", options.order_by or ""]
+    asked += [options.table_column or "", options.id_column or ""]
     asked += options.tables.features if options.tables else []
     lines = head_lines(path, options.encoding)
     for known in () if options.header or options.format else (criteo, movielens):
@@ -30,6 +35,7 @@ def open_sheet(path: Path, options: ReadOptions) -> Sheet:
     used = min(max(filled) + 1, len(names)) if layout.header else len(names)
     sheet = text_sheet(path, options, layout, names, least_fields=used)
     sheet.not_ids = dict.fromkeys(names[used:], "empty")
+    sheet.warnings += _doubts(lines, layout, options)
     typed = [_RECBOLE_NAME.fullmatch(name) for name in names]
     if typed and all(typed):
         sheet.names, sheet.all_ids = [match[1] for match in typed if match], True
@@ -38,6 +44,22 @@ def open_sheet(path: Path, options: ReadOptions) -> Sheet:
             if match[2].lower() == "float":
                 sheet.not_ids[match[1]] = "typed as float"
     return sheet
+
+
+def _doubts(lines: list[str], layout: TextLayout, options: ReadOptions) -> Iterator[str]:
+    if layout.header:
+        return
+    if options.header is None and may_be_numbered_header(layout.rows):
+        yield (
+            "The first row counts up, as a header of numbers does, but it was read as a sample. "
+            "Give --header or --no-header to settle that."
+        )
+    chosen = options.format or options.delimiter is not None
+    if not (chosen or layout.delimiter) and may_start_with_users(lines):
+        yield (
+            "Each line was read as one list of IDs, but no two begin alike. If the first word is "
+            "a user, give --format user-items; if it is not, give --delimiter none."
+        )
 
 
 def _names(layout: TextLayout) -> list[str]:

@@ -4,7 +4,6 @@ Python opens the file, so every compression, encoding and line end that it knows
 a file's name never reaches a query.
 """
 
-import io
 import os
 import re
 from collections.abc import Iterator
@@ -13,16 +12,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from sim.traces.formats.files import open_bytes
+from sim.traces.formats.text.lines import open_text
 from ssdcache.errors import InputError
 
-MAX_LINE_BYTES = 2**24
 _PIPED_CHARACTERS = 2**18
-
-
-def open_text(path: Path, encoding: str | None) -> io.TextIOWrapper:
-    utf8 = encoding in (None, "utf-8")
-    return io.TextIOWrapper(open_bytes(path), "utf-8-sig" if utf8 else encoding)
 
 
 def literal(text: str) -> str:

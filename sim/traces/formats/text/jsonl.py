@@ -1,7 +1,8 @@
-"""JSON Lines: an object for each sample. Every value is read as text, so no ID becomes a float."""
+"""JSON Lines, or one array, with an object for each sample. Values are read as text, not floats."""
 
 import json
 from collections.abc import Generator, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +10,26 @@ from sim.options import ReadOptions
 from sim.tables import MAX_TABLES
 from sim.traces.formats.nested import MAX_DEPTH, FieldPath, batch_of, leaf_names
 from sim.traces.formats.sheet import Batch, Sheet
-from sim.traces.formats.text.duck import MAX_LINE_BYTES, connect, literal, piped
+from sim.traces.formats.text.duck import connect, literal, piped
+from sim.traces.formats.text.lines import MAX_LINE_BYTES, open_text
 from ssdcache.errors import InputError
 
 # Lines can hold long lists, so batches are kept short.
 _BATCH_LINES = 2**14
-_LIMITS = f"format = 'newline_delimited', maximum_object_size = {MAX_LINE_BYTES}"
+_START_CHARACTERS = 2**12
 
 
 def open_sheet(path: Path, options: ReadOptions) -> Sheet:
-    structure = _structure(path, options)
+    with open_text(path, options.encoding) as text:
+        is_array = text.read(_START_CHARACTERS).lstrip().startswith("[")
+    form = "array" if is_array else "newline_delimited"
+    settings = f"format = '{form}', maximum_object_size = {MAX_LINE_BYTES}"
+    try:
+        structure = _structure(path, options, settings)
+    except InputError as error:
+        if "Malformed JSON" in str(error) and not is_array:
+            _blame_a_line(path, options)
+        raise
     paths = list(_leaves(structure, (), 0))
     if len(paths) > MAX_TABLES:
         raise InputError(f"it has more than {MAX_TABLES:,} distinct keys")
@@ -28,24 +39,42 @@ def open_sheet(path: Path, options: ReadOptions) -> Sheet:
         keys = dict.fromkeys(path[0] for path in wanted)
         columns = ", ".join(f"{literal(key)}: {literal(_sql_type(structure[key]))}" for key in keys)
         with piped(path, options.encoding) as pipe, connect() as duck:
-            query = f"FROM read_json({pipe}, {_LIMITS}, records = true, columns = {{{columns}}})"
+            query = f"FROM read_json({pipe}, {settings}, records = true, columns = {{{columns}}})"
             for batch in duck.sql(query).to_arrow_reader(_BATCH_LINES):
                 yield batch_of(batch, wanted)
 
     return Sheet(names=leaf_names(paths), read=read)
 
 
-def _structure(path: Path, options: ReadOptions) -> dict[str, Any]:
+def _blame_a_line(path: Path, options: ReadOptions) -> None:
+    """DuckDB's own count of lines can be off, so the faulty one is looked for again."""
+    with open_text(path, options.encoding) as text:
+        for number, line in enumerate(iter(partial(text.readline, MAX_LINE_BYTES), ""), 1):
+            try:
+                json.loads(line.strip() or "{}")
+            except RecursionError:
+                return
+            except ValueError as error:
+                raise InputError(
+                    f"Malformed JSON in line {number:,} ({getattr(error, 'msg', error)}); each "
+                    "line must hold one whole object, or else the file one array of objects"
+                ) from error
+
+
+def _structure(path: Path, options: ReadOptions, settings: str) -> dict[str, Any]:
     """From the whole file: a key that first appears late must not be lost."""
     with piped(path, options.encoding) as pipe, connect() as duck:
-        query = f"SELECT json_group_structure(json) FROM read_json_objects({pipe}, {_LIMITS})"
+        query = f"SELECT json_group_structure(json) FROM read_json_objects({pipe}, {settings})"
         [(described,)] = duck.sql(query).fetchall()
     try:
         structure = json.loads(described or "{}")
     except RecursionError as error:
         raise InputError(f"it is nested more than {MAX_DEPTH} levels deep") from error
     if not structure or not isinstance(structure, dict):
-        raise InputError("every line must be a JSON object with some keys")
+        raise InputError(
+            "it must hold a JSON object with some keys for each sample, such as "
+            '{"item_id": [4, 9]}: one on each line, or all in one JSON array'
+        )
     return structure
 
 

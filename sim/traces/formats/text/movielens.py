@@ -5,7 +5,7 @@ from pathlib import Path
 
 from sim.options import ReadOptions
 from sim.traces.formats.sheet import Sheet
-from sim.traces.formats.text.sniffing import head_lines
+from sim.traces.formats.text.lines import head_lines
 from sim.traces.formats.text.streaming import known_sheet
 from ssdcache.errors import InputError
 

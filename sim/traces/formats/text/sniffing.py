@@ -1,36 +1,27 @@
-"""What the first lines of a delimited file show: its separator, any title, and its header."""
+"""What the first lines of a delimited file show: its separator, and where its table starts."""
 
 import csv
 import re
 from collections import Counter
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 
 from sim.options import ReadOptions
-from sim.support.names import words_of
-from sim.traces.formats.text.duck import MAX_LINE_BYTES, open_text
+from sim.traces.formats.text.headers import NUMBER, count_header_words, is_header, read_header
 from ssdcache.errors import InputError
 
-_HEAD_LINES = 200
-# Fewer lines will do where they are very long.
-_HEAD_CHARACTERS, _FEWEST_LINES = 2**20, 5
 _MOST_TITLE_ROWS = 20
 # Where two fit equally well the earlier wins: the later ones also separate lists within cells.
 _DELIMITERS = ("\t", "::", ";", ",", "|", " ")
-_NUMBER = re.compile(r"[\[\s]*-?\d[\d\s.,;|^:/+\-eE\]]*")
-_HEADER_WORDS = re.compile(
-    r"(.*_)?(ids?|step|table|label|key|index|name|type|code|time|timestamp|date|rating|token"
-    r"|users?|items?|product|customer|country|category|genres?|tags?|feature|(user|item|movie)id)"
-)
 
 
 @dataclass(frozen=True)
 class TextLayout:
     delimiter: str  # empty for a single column
-    skipped_lines: int
-    titles: int
-    header: list[str] | None
-    rows: list[list[str]]  # the first of the data
+    skipped_lines: int = 0
+    titles: int = 0
+    header: list[str] | None = None  # the columns' names
+    header_rows: list[list[str]] = field(default_factory=list)  # as they are written
+    rows: list[list[str]] = field(default_factory=list)  # the first of the data
 
     @property
     def width(self) -> int:
@@ -41,7 +32,7 @@ def find_layout(lines: list[str], options: ReadOptions, names_asked_for: list[st
     delimiter = _delimiter(lines) if options.delimiter is None else options.delimiter
     numbered = _rows(lines, delimiter)
     if not numbered:
-        return TextLayout(delimiter, len(lines), 0, None, [])
+        return TextLayout(delimiter, len(lines))
     rows = [cells for _, cells in numbered]
     words = {len(row[0].split()) for row in rows}
     if (
@@ -55,39 +46,24 @@ def find_layout(lines: list[str], options: ReadOptions, names_asked_for: list[st
             "fields or, if each line is one list, give --delimiter none"
         )
     titles = _titles(rows)
-    first, body = rows[titles], rows[titles + 1 :]
+    asked = {name.lower() for name in names_asked_for if not name.isdigit()}
     has_header = options.header
     if has_header is None:
-        has_header = _is_header(first, body, names_asked_for)
+        has_header = is_header(rows[titles], rows[titles + 1 :], asked)
     if has_header:
-        return TextLayout(delimiter, numbered[titles][0], titles, first, body)
+        names, count = read_header(rows[titles:], asked)
+        end = titles + count
+        return TextLayout(
+            delimiter, numbered[end - 1][0], titles, names, rows[titles:end], rows[end:]
+        )
     if (
-        any(_NUMBER.fullmatch(cell) for row in rows[:titles] for cell in row)
+        any(NUMBER.fullmatch(cell) for row in rows[:titles] for cell in row)
         or options.header is False
     ):
         titles = 0
     return TextLayout(
-        delimiter, numbered[titles - 1][0] if titles else 0, titles, None, rows[titles:]
+        delimiter, numbered[titles - 1][0] if titles else 0, titles, rows=rows[titles:]
     )
-
-
-def head_lines(path: Path, encoding: str | None) -> list[str]:
-    lines: list[str] = []
-    characters = 0
-    with open_text(path, encoding) as text:
-        while len(lines) < _HEAD_LINES and (
-            characters < _HEAD_CHARACTERS or len(lines) < _FEWEST_LINES
-        ):
-            line = text.readline(MAX_LINE_BYTES + 1)
-            if len(line) > MAX_LINE_BYTES:
-                raise InputError(f"line {len(lines) + 1} is longer than {MAX_LINE_BYTES:,} bytes")
-            if "\0" in line:
-                raise InputError("it is not UTF-8 text; give --format, or --encoding utf-16")
-            if not line:
-                break
-            lines.append(line)
-            characters += len(line)
-    return lines
 
 
 def _rows(lines: list[str], delimiter: str) -> list[tuple[int, list[str]]]:
@@ -141,7 +117,7 @@ def _is_one_column(rows: list[list[str]], above: int, delimiter: str) -> bool:
     """Whether the unsplit rows at the top head one column of lists or phrases, and are no title."""
     if delimiter in " \t":
         return delimiter == " "
-    return _is_name(rows[above - 1][0]) and any(map(_NUMBER.fullmatch, rows[above]))
+    return _is_name(rows[above - 1][0]) and any(map(NUMBER.fullmatch, rows[above]))
 
 
 def _is_name(cell: str) -> bool:
@@ -154,7 +130,7 @@ def _titles(rows: list[list[str]]) -> int:
 
     def is_title(at: int) -> bool:
         row, below = top[at], top[at + 1 : at + 6]
-        if _NUMBER.fullmatch(row[0]) or not below:
+        if NUMBER.fullmatch(row[0]) or not below:
             return False
         if width == 1:
             phrases = sum(" " in cells[0] for cells in rows)
@@ -165,45 +141,9 @@ def _titles(rows: list[list[str]]) -> int:
         sparse = len(row) < width or (bool(row[0]) and not any(row[1:]))
         return sparse and any(
             sum(map(bool, cells)) > 1
-            and _has_header_words(cells)
-            and not any(map(_NUMBER.fullmatch, cells))
+            and count_header_words(cells) > 0
+            and not any(map(NUMBER.fullmatch, cells))
             for cells in below
         )
 
     return next(at for at in range(len(top)) if not is_title(at))
-
-
-def _has_header_words(cells: list[str]) -> bool:
-    return any(_HEADER_WORDS.fullmatch(words_of(cell)) for cell in cells)
-
-
-def _is_header(first: list[str], body: list[list[str]], names_asked_for: list[str]) -> bool:
-    asked = {name.lower() for name in names_asked_for if not name.isdigit()}
-    if any(cell.lower() in asked for cell in first):
-        return True
-    named = [cell for cell in first if cell]
-    # pandas names the columns of a bare matrix 0, 1, 2, after a blank for its index.
-    if first == ["", *map(str, range(len(first) - 1))]:
-        return True
-    if any(map(_NUMBER.fullmatch, named)):
-        return False
-    # Files that were joined end to end repeat their header.
-    others = [row[-len(first) :] for row in body if len(row) >= len(first) and row != first]
-    columns = dict(zip(first, zip(*others, strict=True), strict=False))
-    recurring = {name for name, cells in columns.items() if name and name in cells}
-    for name, cells in columns.items():
-        values = [cell for cell in cells if not _is_missing_or_hex(cell) or cell.isdigit()]
-        numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in values)
-        if name not in recurring and not _is_missing_or_hex(name) and numbers > 0.9 * len(values):
-            return True
-    if _has_header_words(named) and not recurring:
-        return True
-    if all(map(_is_missing_or_hex, named)):
-        return False
-    raise InputError(
-        f"the first row ({', '.join(named)[:80]}) may be names or IDs; give --header or --no-header"
-    )
-
-
-def _is_missing_or_hex(cell: str) -> bool:
-    return bool(re.fullmatch(r"|NA|NaN|nan|NULL|null|None|(?=.*\d)[0-9a-f]{8,}|[a-f]{8}", cell))

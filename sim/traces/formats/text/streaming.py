@@ -1,18 +1,22 @@
 """Streams the rows of delimited text, once its layout is known."""
 
-from collections.abc import Generator
+import re
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from sim.options import ReadOptions
 from sim.support.units import counted
 from sim.traces.formats.sheet import BATCH_CELLS, Batch, Sheet
-from sim.traces.formats.text.duck import MAX_LINE_BYTES, connect, literal, piped
+from sim.traces.formats.text.duck import connect, literal, piped
+from sim.traces.formats.text.lines import MAX_LINE_BYTES
 from sim.traces.formats.text.sniffing import TextLayout
 from ssdcache.errors import InputError
 
 _DELIMITER_NAMES = {"\t": "tabs", " ": "spaces", ",": "commas", "": "nothing"}
 # Neither appears in text. With the second as null, only a field that a short row lacks is NULL.
 _NO_DELIMITER, _NULL = "\x1f", "\x1e"
+_LONG_ROW = re.compile(r"Line: (\d+).*Expected Number of Columns: (\d+)")
 
 
 def text_sheet(
@@ -31,18 +35,19 @@ def text_sheet(
     # The first test settles nearly every row, and spares joining its fields.
     joined = f"trim(concat({', '.join(fields)}), ' \t')"
     filled = f"CASE WHEN c0 > '!' THEN true ELSE {joined} <> '' END"
-    if layout.header:
+    for header in layout.header_rows:
         # Files that were joined end to end repeat their header.
         same = (
-            f"{field} = {literal(name)}"
-            for field, name in zip(fields, layout.header[:8], strict=False)
+            f"{field} = {literal(name)}" for field, name in zip(fields, header[:8], strict=False)
         )
         filled += f" AND ({' AND '.join(same)}) IS NOT TRUE"
+
+    advice = _advice_on_uneven_rows(layout)
 
     def read(positions: list[int]) -> Generator[Batch, None, None]:
         chosen = ", ".join(fields[position] for position in positions)
         rows = 0
-        with piped(path, options.encoding) as pipe, connect() as duck:
+        with _long_rows_explained(advice), piped(path, options.encoding) as pipe, connect() as duck:
             query = (
                 f"SELECT {fields[required - 1]}, {chosen} FROM read_csv({pipe}, "
                 f"{source}) WHERE {filled}"
@@ -53,17 +58,42 @@ def text_sheet(
                     row = rows + last.to_pylist().index(None) + 1
                     raise InputError(
                         f"data row {row:,} has fewer than {required} fields; look for a file "
-                        "cut short or an unclosed quote, or check --delimiter"
+                        f"cut short or an unclosed quote, or check --delimiter{advice}"
                     )
                 rows += batch.num_rows
                 yield Batch(batch.num_rows, columns)
 
     delimiter = _DELIMITER_NAMES.get(layout.delimiter, repr(layout.delimiter))
     notes = [f"separated by {delimiter}" if layout.delimiter else "one column"]
-    notes.append("a header" if layout.header else "no header")
+    notes.append(
+        ("no header", "a header", "a header of several rows")[min(len(layout.header_rows), 2)]
+    )
     if layout.titles:
         notes.append(f"{counted(layout.titles, 'title row')} skipped")
-    return Sheet(names=names, read=read, notes=notes)
+    return Sheet(names=names, read=read, notes=notes, headless=not layout.header)
+
+
+def _advice_on_uneven_rows(layout: TextLayout) -> str:
+    if layout.header or len(layout.delimiter) != 1:
+        return ""
+    word = {"\t": "tab", " ": "space", ",": "comma"}.get(layout.delimiter, repr(layout.delimiter))
+    return (
+        f". If each line is one list of IDs, give --delimiter none --list-separator {word}; "
+        "if it is a user and then their items, give --format user-items"
+    )
+
+
+@contextmanager
+def _long_rows_explained(advice: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        if not (found := _LONG_ROW.search(str(error))):
+            raise
+        raise InputError(
+            f"line {found[1]} has more than the {found[2]} fields of the other lines; look for a "
+            f"separator in a cell without quotes, or check --delimiter{advice}"
+        ) from error
 
 
 def known_sheet(
@@ -75,7 +105,7 @@ def known_sheet(
     not_ids: dict[str, str],
 ) -> Sheet:
     """A data set without a header, whose format says what each column holds."""
-    layout = TextLayout(delimiter, 0, 0, None, [])
+    layout = TextLayout(delimiter)
     sheet = text_sheet(path, options, layout, names)
     sheet.not_ids, sheet.all_ids = not_ids, True
     sheet.notes.insert(0, label)

@@ -1,6 +1,6 @@
 """Splits text that has no quotes, as Criteo's has none, several times as fast as DuckDB does."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from pathlib import Path
 
 import numpy as np
@@ -8,13 +8,12 @@ import pyarrow as pa
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from sim.traces.formats.sheet import Batch
-from sim.traces.formats.text.duck import MAX_LINE_BYTES, open_text
+from sim.traces.formats.text.lines import whole_lines
 from ssdcache.arrays import Array
 from ssdcache.errors import InputError
 from ssdcache.jit.decorators import kernel
 from ssdcache.jit.text import BLOCK_BYTES, copy_block, places_of
 
-_PIECE_CHARACTERS = 2**22
 _NEWLINE, _SPACE = b"\n "
 
 
@@ -23,7 +22,9 @@ def read_unquoted(
 ) -> Generator[Batch, None, None]:
     """A row has a count of `fields`, and the last ones are empty if it lacks them."""
     rows = 0
-    for piece in _whole_lines(path, encoding):
+    for text in whole_lines(path, encoding):
+        # With room after the lines, so that a block can be read from anywhere within them.
+        piece = b"".join([*map(str.encode, text), b"\n", bytes(2 * BLOCK_BYTES)])
         if b'"' in piece:
             raise InputError(f"there is a quote after data row {rows:,}; give --format csv")
         data = np.frombuffer(piece, np.uint8)
@@ -43,16 +44,6 @@ def read_unquoted(
         yield Batch(
             samples, [pa.Array.from_buffers(pa.string(), samples, each) for each in buffers]
         )
-
-
-def _whole_lines(path: Path, encoding: str | None) -> Iterator[bytes]:
-    """With room after them, so that a block can be read from anywhere within."""
-    with open_text(path, encoding) as text:
-        while piece := text.read(_PIECE_CHARACTERS):
-            rest = "" if piece[-1] == "\n" else text.readline(MAX_LINE_BYTES)
-            if len(rest) == MAX_LINE_BYTES:
-                raise InputError(f"a line is longer than {MAX_LINE_BYTES:,} characters")
-            yield b"".join([piece.encode(), rest.encode(), b"\n", bytes(2 * BLOCK_BYTES)])
 
 
 @kernel

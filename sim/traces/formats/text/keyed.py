@@ -1,0 +1,166 @@
+"""Labels and then words with colons: `index:value`, `field:index:value` or `slot:id`.
+
+libsvm's indices are one table. In the other two, the part before the first colon names the table.
+"""
+
+from collections.abc import Generator, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sim.options import ReadOptions
+from sim.tables import check_table_count
+from sim.traces.formats import Input
+from sim.traces.formats.files import blaming, natural_key
+from sim.traces.formats.nested import as_numpy
+from sim.traces.formats.sheet import Batch, Sheet, batch_slices
+from sim.traces.formats.text import words
+from sim.traces.formats.text.lines import head_lines
+from sim.traces.formats.text.pairs import DECIMAL
+from ssdcache.arrays import Array
+from ssdcache.errors import InputError
+from ssdcache.recorder import as_arrow
+
+_READ_AS = {"libsvm": "index:value", "libffm": "field:index:value", "slots": "slot:id"}
+_MOST_CLASSES = 20
+
+
+class _Layout(NamedTuple):
+    form: str
+    leading: list[str]  # the columns of the plain words that begin a line
+    fields: list[str]
+
+
+class _Words(NamedTuple):
+    """The words of some lines, cut at their colons. Word i begins with `parts[firsts[i]]`."""
+
+    parts: Any
+    firsts: Array
+    colons: Array
+    line_of: Array
+
+
+def open_sheets(paths: list[Path], options: ReadOptions) -> list[Input]:
+    """Fields are gathered from every line of every file, so that a rare one is not lost."""
+    with blaming(paths[0]):
+        lines = words.split_head(head_lines(paths[0], options.encoding))[1]
+    form = (options.format or words.keyed_format(lines)).strip().lower()
+    fields = {"index"} if form == "libsvm" else set()
+    for path in () if fields else paths:
+        with blaming(path):
+            for split in map(_split, _lines(path, options)):
+                keys = split.parts.take(as_arrow(split.firsts[split.colons > 0]))
+                fields.update(pc.unique(keys).to_pylist())
+                check_table_count(len(fields))
+    starts = [words.leading_words(line) for line in lines if ":" in line[-1]]
+    leading = [f"word_{at + 1}" for at in range(max(map(len, starts), default=1))]
+    labels = {}
+    warnings = [] if options.format or words.is_clearly(form, lines) else [_doubt(form)]
+    for at in range(len(leading)):
+        values = [start[at] for start in starts if len(start) > at]
+        if not _are_labels(values):
+            continue
+        if leading == ["word_1"] and "label" not in fields:
+            leading = ["label"]
+        labels[leading[at]] = "labels"
+        if not options.columns and len(set(filter(str.isdigit, values))) > _MOST_CLASSES:
+            warnings.append(
+                f"Word {at + 1} of each line was left out as a label, though it has many values. "
+                f"If it is an ID, give --columns '*'."
+            )
+    layout = _Layout(form, leading, sorted(fields - set(words.QUERY_KEYS), key=natural_key))
+
+    def sheet_of(path: Path) -> Sheet:
+        return Sheet(
+            names=[*layout.leading, *layout.fields],
+            read=partial(_read, path, options, layout),
+            not_ids=labels,
+            all_ids=form != "slots",
+            list_separators=dict.fromkeys(layout.fields if form == "slots" else (), ","),
+            notes=[f"words as {_READ_AS[form]}"],
+            warnings=warnings,
+        )
+
+    return [Input(form, str(path), partial(sheet_of, path), path) for path in paths]
+
+
+def _are_labels(values: list[str]) -> bool:
+    """Numbers are, unless they count the lines as users do."""
+    numbers = all(DECIMAL.fullmatch(part) for value in values for part in value.split(","))
+    return numbers and not (len(values) >= words.ENOUGH_LINES // 2 and words.counts_up(values))
+
+
+def _doubt(form: str) -> str:
+    return (
+        f"Words such as 3:17 were read as {_READ_AS[form]}, which is a guess. Give --format libsvm "
+        "if the ID is before the colon, or --format slots if it is after."
+    )
+
+
+def _lines(path: Path, options: ReadOptions) -> Iterator[Any]:
+    titles, lines = words.split_head(head_lines(path, options.encoding))
+    # Some collections begin with a line of counts, which is longer than a lone label.
+    is_counts = (
+        len(lines) > 1
+        and len(lines[0])
+        == len(words.leading_words(lines[0]))
+        > max(len(words.leading_words(line)) for line in lines[1:])
+        > 0
+    )
+    return words.split_lines(path, options.encoding, len(titles) + is_counts)
+
+
+def _split(lines: Any) -> _Words:
+    pieces = pc.split_pattern(lines.flatten(), ":")
+    bounds = as_numpy(pieces.offsets)
+    line_of = np.repeat(np.arange(len(lines)), as_numpy(pc.list_value_length(lines)))
+    return _Words(pieces.values, bounds[:-1], np.diff(bounds) - 1, line_of)
+
+
+def _read(
+    path: Path, options: ReadOptions, layout: _Layout, positions: list[int]
+) -> Generator[Batch, None, None]:
+    before = 0
+    for piece in _lines(path, options):
+        for part in batch_slices(len(piece), len(positions)):
+            lines = piece[part]
+            yield Batch(len(lines), _columns(lines, layout, positions, before))
+            before += len(lines)
+
+
+def _columns(lines: Any, layout: _Layout, positions: list[int], before: int) -> list[Any]:
+    parts, firsts, colons, line_of = _split(lines)
+    bounds, leading = as_numpy(lines.offsets), len(layout.leading)
+    # A plain word's column is its place in the line.
+    column_of = np.arange(len(firsts)) + bounds[0] - bounds[line_of]
+    keyed, is_libsvm = colons > 0, layout.form == "libsvm"
+    if (wrong := np.where(keyed, colons > (1 if is_libsvm else 2), column_of >= leading)).any():
+        at = int(wrong.argmax())
+        word = lines.flatten()[at].as_py()
+        raise InputError(
+            f"data row {before + line_of[at] + 1:,} has the word {word[:40]!r}, "
+            f"which is not {_READ_AS[layout.form]}; mend the line, or give another --format"
+        )
+    keys = parts.take(as_arrow(firsts[keyed]))
+    if is_libsvm:
+        is_query = pc.match_substring_regex(keys, f"^({'|'.join(words.QUERY_KEYS)})$")
+        column_of[keyed] = np.where(as_numpy(is_query.cast(pa.uint8())), -1, leading)
+    else:
+        coded = keys.dictionary_encode()
+        known = {field: leading + at for at, field in enumerate(layout.fields)}
+        places = np.array([known.get(key, -1) for key in coded.dictionary.to_pylist()], np.int64)
+        column_of[keyed] = places[as_numpy(coded.indices)]
+    id_at = firsts if is_libsvm else firsts + keyed
+    order = np.argsort(column_of, kind="stable")
+    cuts = np.searchsorted(column_of[order], np.arange(leading + len(layout.fields) + 1))
+    columns = []
+    for position in positions:
+        own = order[cuts[position] : cuts[position + 1]]
+        offsets = np.searchsorted(line_of[own], np.arange(len(lines) + 1))
+        ids = parts.take(as_arrow(id_at[own]))
+        columns.append(pa.LargeListArray.from_arrays(as_arrow(offsets), ids))
+    return columns

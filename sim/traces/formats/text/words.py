@@ -1,0 +1,164 @@
+"""Text whose lines are any number of words, and no columns: its forms, and its splitting."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import pairwise, takewhile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from sim.options import ReadOptions
+from sim.traces.formats.files import natural_key
+from sim.traces.formats.nested import as_numpy, strings_of
+from sim.traces.formats.text.lines import head_lines, whole_lines
+from sim.traces.formats.text.pairs import CLOCK, DECIMAL, id_share, seconds_are_ids
+from ssdcache.recorder import as_arrow
+
+# Keys of libsvm that are no index.
+QUERY_KEYS = ("qid", "cost")
+# In fewer lines, first words could rise or differ by chance.
+ENOUGH_LINES = 8
+_COMMENT = re.compile(r"(?<!\S)#.*")
+_KEYED = re.compile(rf"[\w.+/-]+:[\w.,+-]*(:{DECIMAL.pattern})?")
+_PLAIN = re.compile(r"[\w-]+:?")
+_MOST_TITLES = 3
+
+Lines = list[list[str]]
+
+
+def word_format(path: Path, options: ReadOptions) -> str | None:
+    """The format that the first lines show, if it is one of words."""
+    if options.header or options.delimiter == "":
+        return None
+    head = head_lines(path, options.encoding)
+    titles, lines = split_head(head)
+    asked = {str(name).lower() for name in options.columns or () if not str(name).isdigit()}
+    # Such a line heads the columns of a table, or its only column.
+    if any(len(title) == 1 or asked & set(map(str.lower, title)) for title in titles[-1:]) or (
+        titles and "\t" in head[0]
+    ):
+        return None
+    if options.delimiter in (None, " ", "\t") and _is_keyed(lines):
+        return keyed_format(lines)
+    return "user-items" if _is_user_items(head, options) else None
+
+
+def split_head(head: list[str], blanks: str = "") -> tuple[Lines, Lines]:
+    """The words of any titles or header, and of the lines below. `blanks` also separate words."""
+    lines = [words for line in head if (words := _cleaned(line, blanks).split())]
+    titles = list(takewhile(_is_title, lines))
+    if len(titles) > _MOST_TITLES or any(map(_is_title, lines[len(titles) :])):
+        titles = []
+    return titles, lines[len(titles) :]
+
+
+def split_lines(path: Path, encoding: str | None, titles: int, blanks: str = "") -> Iterator[Any]:
+    """Arrow lists of each line's words. Comments and empty lines are dropped."""
+    for piece in whole_lines(path, encoding):
+        text = strings_of(_cleaned("".join(piece), blanks))
+        lines = pc.ascii_trim_whitespace(pc.split_pattern(text, "\n").values)
+        filled = np.flatnonzero(as_numpy(pc.binary_length(lines)))
+        if len(filled) > titles:
+            yield pc.ascii_split_whitespace(lines.take(as_arrow(filled[titles:])))
+        titles = max(titles - len(filled), 0)
+
+
+def keyed_format(lines: Lines) -> str:
+    pairs = pairs_of(lines)
+    if all(len(pair) == 3 for pair in pairs):
+        return "libffm"
+    names = Counter(
+        key for line in lines for key in {pair[0] for pair in pairs_of([line])} if not key.isdigit()
+    )
+    has_slot = max(names.values(), default=0) > 0.9 * len(lines)
+    if has_slot or any(len(pair) == 3 for pair in pairs) or seconds_are_ids(pairs):
+        return "slots"
+    return "libsvm"
+
+
+def is_clearly(form: str, lines: Lines) -> bool:
+    """`3:17` may be an index with its value, or a slot with its ID."""
+    pairs = pairs_of(lines)
+    if form == "slots":
+        return not all(
+            len(pair) == 2 and "".join(pair).replace(".", "").isdigit() for pair in pairs
+        )
+    return form == "libffm" or id_share(pairs) <= 0.5
+
+
+def pairs_of(lines: Lines) -> Lines:
+    split = (word.split(":") for line in lines for word in line if ":" in word)
+    return [parts for parts in split if parts[0] not in QUERY_KEYS]
+
+
+def leading_words(line: list[str]) -> list[str]:
+    return list(takewhile(lambda word: ":" not in word, line))
+
+
+def counts_up(words: list[str]) -> bool:
+    """By one or, over enough lines, by any steps."""
+    keys = list(map(natural_key, words))
+    if len(keys) < 3 or not all(len(key) == 3 for key in keys):
+        return False
+    rises = [later[1] - earlier[1] for earlier, later in pairwise(keys)]
+    return min(rises) > 0 and (max(rises) == 1 or len(keys) >= ENOUGH_LINES)
+
+
+def may_start_with_users(head: list[str]) -> bool:
+    lines = split_head(head)[1]
+    firsts = [line[0] for line in lines]
+    return (
+        len(set(firsts)) == len(firsts) > 2
+        and 2 * sum(len(line) > 1 and bool(re.search(r"\d", line[1])) for line in lines)
+        > len(lines)
+        and (len(firsts) >= ENOUGH_LINES or firsts == sorted(firsts, key=natural_key))
+    )
+
+
+def _is_title(words: list[str]) -> bool:
+    return not re.search(r"\d", words[0]) and not any(map(_KEYED.fullmatch, words))
+
+
+def _cleaned(text: str, blanks: str) -> str:
+    for blank in blanks:
+        text = text.replace(blank, " ")
+    return _COMMENT.sub("", text) if "#" in text else text
+
+
+def _is_keyed(lines: Lines) -> bool:
+    """Whether lines have any plain words first, and then words such as `3:1`."""
+    tails = [line[len(leading_words(line)) :] for line in lines]
+    words = [word for tail in tails for word in tail]
+    if 2 * sum(map(bool, tails)) <= len(lines) or all(map(CLOCK.fullmatch, words)):
+        return False
+    # A few faulty words must not turn the file into a table: the reader will point them out.
+    if sum(bool(_KEYED.fullmatch(word)) for word in words) < 0.9 * len(words):
+        return False
+    # One such word to a line is more often an ID with a prefix, such as user:17.
+    return max(map(len, tails)) > 1 or (
+        all(len(line) == 2 for line in lines) and all(word[0].isdigit() for word in words)
+    )
+
+
+def _is_user_items(head: list[str], options: ReadOptions) -> bool:
+    lines = split_head(head, ",;")[1]
+    if not all(_PLAIN.fullmatch(word) for line in lines for word in line[:100]):
+        return False
+    written = [line.strip(" \n") for line in head if _cleaned(line, ",;").strip()][-len(lines) :]
+    marks = [mark for mark in " \t,;" if any(mark in line for line in written)]
+    if len(marks) != 1 or options.delimiter not in (None, *marks):
+        return False
+    widths = {len(line) for line in lines}
+    # Other marks than spaces make tables too, in which a cell may be empty or a row damaged.
+    if marks != [" "] and (len(widths) < 3 or len({line.count(marks[0]) for line in written}) < 3):
+        return False
+    firsts = [line[0] for line in lines]
+    prefixes = {natural_key(word)[0] for word in firsts}
+    stand_apart = len(prefixes) == 1 and not any(
+        natural_key(word)[0] in prefixes for line in lines for word in line[1:3]
+    )
+    has_digits = all(re.search(r"\d", line[-1]) for line in lines)
+    return len(widths) > 1 and has_digits and (counts_up(firsts) or stand_apart)

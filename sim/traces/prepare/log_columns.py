@@ -1,0 +1,144 @@
+"""Finds the two columns that make a sheet a long log: one names the table, and one has the ID."""
+
+import re
+import shlex
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from sim.options import ReadOptions
+from sim.support.names import Names, words_of
+from sim.support.units import listing
+from sim.traces.formats.sheet import Sheet
+from sim.traces.prepare.column_names import hint_of, promises_ids
+from sim.traces.prepare.heads import Head, read_heads
+from ssdcache.errors import InputError
+
+_ENDING = r"(_?(name|id|idx|index|no|num(ber)?|key))?"
+_TABLE = re.compile(rf"(emb(edding)?_)?(table|tbl){_ENDING}")
+# These name a log's tables too, but as often a feature of a sample.
+_MAYBE_TABLE = re.compile(rf"(sparse_)?(feature|feat|field|slot|emb(edding)?){_ENDING}|tid")
+# The likeliest come first. Beside `table` or `table_id`, the plain ones always make a log.
+_PLAIN_IDS = ("id", "ids", "row_id", "index", "key")
+_OTHER_IDS = re.compile(
+    r"((emb(edding)?|row|lookup|sparse|feature|hash(ed)?)_)?(ids?|ind(ex|ices)|idx|keys?|rows?)"
+    r"|(fea)?sign|lookups?"
+)
+_VALUES = re.compile(r"(feature_)?values?")
+_MOST_TABLES = 1000
+
+
+class LogColumns(NamedTuple):
+    table: str
+    ids: str
+    sure: bool
+
+    @property
+    def flags(self) -> str:
+        return shlex.join(["--table-column", self.table, "--id-column", self.ids])
+
+
+def find_log(sheet: Sheet, options: ReadOptions, free: list[str]) -> LogColumns | None:
+    """`free` is the columns that have no other part."""
+    index = Names(sheet.names)
+    if options.table_column or options.id_column:
+        return _as_given(index, options, free)
+    table = _table_by_name(free)
+    if table is None:
+        return None
+    asked = index.match_all(options.columns or ())
+    declared = options.tables.features if options.tables else []
+    if table in asked or len(asked) > 1 or (declared and all(map(index.find, declared))):
+        return None
+    rest = [name for name in free if name != table and name not in sheet.not_ids]
+    named = _ids_by_name(rest)
+    if table.lower() in ("table", "table_id") and named and named[0].lower() in _PLAIN_IDS:
+        return LogColumns(table, [*asked, *named][0], sure=len(asked or named) == 1)
+    others = [name for name in _unexplained(rest, sheet) if name not in named]
+    if _TABLE.fullmatch(words_of(table)):
+        if named and not any(map(promises_ids, others)):
+            return LogColumns(table, [*asked, *named][0], sure=len(asked or named) == 1)
+        if not named and len(others) == 1 and asked in ([], others):
+            return LogColumns(table, others[0], sure=table in sheet.partitions)
+    elif named and not (others or sheet.all_ids) and asked in ([], named[:1]):
+        heads = read_heads(sheet, [table, named[0]])
+        if _could_name_tables(heads[table]) and len(heads[named[0]].ids):
+            return LogColumns(table, named[0], sure=False)
+    return None
+
+
+def suspect_log(
+    sheet: Sheet, free: list[str], taken: list[str], heads: Mapping[str, Head], has_steps: bool
+) -> LogColumns | None:
+    """How a sheet that was read as samples would be a log, if that is likely."""
+    if sheet.all_ids:
+        return None
+    named, table = _ids_by_name(free), _table_by_name(free)
+    if table and (named or len(taken) < 3 or _TABLE.fullmatch(words_of(table))):
+        ids = next((name for name in [*named, *taken] if name != table), None)
+        return LogColumns(table, ids, sure=False) if ids else None
+    shown = [name for name in free if name in heads and (name in taken or name in named)]
+    if len(shown) == 3 and _could_be_steps(heads[shown[0]]):
+        shown, has_steps = shown[1:], True
+    if len(shown) != 2 or promises_ids(shown[0]) or not (has_steps or shown[1] in named):
+        return None
+    tables, rows = (heads[name] for name in shown)
+    is_likely = _could_name_tables(tables) and 1 < tables.distinct <= rows.distinct
+    return LogColumns(shown[0], shown[1], sure=False) if is_likely else None
+
+
+def _as_given(index: Names, options: ReadOptions, free: list[str]) -> LogColumns:
+    asked = index.match_all(options.columns or ())
+    ids = index.match_one(options.id_column) if options.id_column else None
+    if asked and asked != [ids or asked[0]]:
+        raise InputError("a long log has one column of IDs; name it with --id-column alone")
+    table = (
+        index.match_one(options.table_column)
+        if options.table_column
+        else _table_by_name([name for name in free if name != ids])
+    )
+    if table is None:
+        raise InputError(
+            "--id-column is for a log with a column that names each lookup's table; name that "
+            "with --table-column or, if there is one table, give --columns instead"
+        )
+    rest = [name for name in free if name != table]
+    found = [ids] if ids else asked or _ids_by_name(rest) or _unexplained(rest)
+    if len(found) != 1 or found == [table]:
+        raise InputError(f"say with --id-column which of these holds the IDs: {listing(rest)}")
+    return LogColumns(table, found[0], sure=True)
+
+
+def _table_by_name(names: list[str]) -> str | None:
+    ranked = sorted(
+        names,
+        key=lambda name: (name.lower() != "table", name.lower() != "table_id", promises_ids(name)),
+    )
+    found = (
+        name for form in (_TABLE, _MAYBE_TABLE) for name in ranked if form.fullmatch(words_of(name))
+    )
+    return next(found, None)
+
+
+def _ids_by_name(names: list[str]) -> list[str]:
+    plain = [name for wanted in _PLAIN_IDS for name in names if name.lower() == wanted]
+    others = [name for name in names if name not in plain and _OTHER_IDS.fullmatch(words_of(name))]
+    return plain + others or [name for name in names if _VALUES.fullmatch(words_of(name))]
+
+
+def _unexplained(names: list[str], sheet: Sheet | None = None) -> list[str]:
+    """Those whose names do not rule IDs out."""
+    partitions = sheet.partitions if sheet else []
+    hints = {name: hint_of(name) for name in names if name not in partitions and name != "rank"}
+    return [name for name, hint in hints.items() if not (hint and hint.reason)]
+
+
+def _could_name_tables(head: Head) -> bool:
+    few = 0 < head.distinct <= min(max(len(head.ids) // 2, 4), _MOST_TABLES)
+    return few and not head.multi_hot
+
+
+def _could_be_steps(head: Head) -> bool:
+    rises = np.diff(head.ids)
+    return head.lies_within(0, 2**62) and bool((rises >= 0).all() and (rises == 0).any())
