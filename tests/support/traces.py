@@ -43,6 +43,11 @@ def contents(trace):
     return keys_by_step(trace), trace.counts.tolist(), [table.lookups for table in trace.tables]
 
 
+def counts_by_table(trace):
+    """Each table's lookups and distinct rows."""
+    return {table.name: (table.lookups, table.distinct_rows) for table in trace.tables}
+
+
 def zipf_ids(seed, samples, heights):
     random = np.random.default_rng(seed)
     return np.stack([(height ** random.random(samples)).astype(int) - 1 for height in heights], 1)

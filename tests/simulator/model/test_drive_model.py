@@ -165,6 +165,12 @@ def test_a_bad_profile_is_refused_by_name(predict, line):
         predict(line)
 
 
+@pytest.mark.parametrize("profile", ["", "format = 1\nblock_size = '4KiB'", "read_latency_us = 0"])
+def test_a_profile_that_sets_no_limit_is_refused(predict, profile):
+    with pytest.raises(InputError, match="sets no limit"):
+        predict(profile)
+
+
 @pytest.mark.parametrize("name", CLASSES)
 def test_a_profile_survives_being_saved(name, tmp_path):
     (tmp_path / "saved.toml").write_text(CLASSES[name].to_toml())
