@@ -39,6 +39,8 @@ _SIDE_FILE = re.compile(
     r"|_?(schema|meta(data)?|manifest|config|state|stats|info|dataset_\w+|file_?list)\.(json|txt)",
     re.IGNORECASE,
 )
+# Beside files with typed columns, text this short is a note on them.
+_NOTE_BYTES = 2**16
 _TYPED_FILE = re.compile(r"\.(parquet|orc|arrows?|feather|np[yz]|pth?)(\.\w+)?$", re.IGNORECASE)
 
 
@@ -67,7 +69,11 @@ def side_files(files: list[Path]) -> list[Path]:
         file
         for file in files
         if _SIDE_FILE.fullmatch(file.name)
-        or (typed and file.suffix.lower() in (".json", ".txt", ".log"))
+        or (
+            typed
+            and file.suffix.lower() in (".json", ".txt", ".log")
+            and file.stat().st_size < _NOTE_BYTES
+        )
         or not (file.stat().st_size or _TYPED_FILE.search(file.name))
     ]
     return found if len(found) < len(files) else []

@@ -27,7 +27,7 @@ _BINARY = {
     rb".{3}\0{5}.{4}[\n\x12]": _TFRECORD,
     rb"\x80[\x02-\x05]": _PICKLE,
 }
-_CONTROL = re.compile(rb"[\0\x02-\x08\x0e-\x19]")
+_CONTROL = re.compile(rb"[\x01-\x08\x0e-\x19]")
 _WIDE_TEXT = {
     "utf-32": rb"\xff\xfe\0\0|\0\0\xfe\xff",
     "utf-16": rb"\xff\xfe|\xfe\xff",
@@ -52,7 +52,9 @@ def refuse_foreign(head: bytes) -> None:
 def refuse_binary(path: Path, head: bytes, encoding: str | None) -> None:
     """For a file that would be read as text."""
     is_wide = (encoding or "").replace("_", "-").startswith(("utf-16", "utf-32"))
-    if is_wide or not _CONTROL.search(head):
+    # Hive separates fields with control characters, so those alone do not make a file binary.
+    is_garbled = _CONTROL.search(head) and "\ufffd" in head.decode(errors="replace")[:-1]
+    if is_wide or not (b"\0" in head or (is_garbled and not encoding)):
         return
     if ".tfrec" in path.name.lower():
         raise _refusal(*_TFRECORD)

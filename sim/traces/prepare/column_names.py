@@ -18,7 +18,8 @@ class Hint(NamedTuple):
 _HINTS = {
     r"|unnamed_\d+|index(_level_\d+)?|level_0|idx|row(_id|_?num(ber)?|_no)?": Hint(ROW_NUMBERS),
     STEP_NAME.pattern: Hint("step numbers", sure=False),
-    r".*(_ids?|user_?id|item_?id|code|key|token|bucket|type|cat(egory)?)|cat_\d+|[aiu]id": Hint(""),
+    r".*(_ids?|user_?id|item_?id|code|key|token|bucket|type|cat(egory)?)|cat_\d+": Hint(""),
+    r"[aiu]id|user|items?|movie|product|customer|sku": Hint(""),
     r"(.*_)?(labels?|target|y|click(ed)?|is_click|clk|nonclk|conversion|ctr)(_\d+)?": Hint(LABELS),
     r"(.*_)?(ratings?|scores?|stars|overall)": Hint("ratings"),
     r"(.*_)?(durations?(_.*)?|dwell|elapsed|latency|(play|watch|stay)_?time(_ms)?)": Hint(

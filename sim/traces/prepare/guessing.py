@@ -147,7 +147,8 @@ def _by_place(head: Head, at: int, last: int) -> Guess:
         is_label = enough and at in (0, last)
         return Guess(LABELS if is_label else "", "has only values such as labels have")
     if at == 0 and head.counts_up:
-        return Guess(doubt="counts up, as row numbers do")
+        users = " (as do users before their items, for --format user-items)" * (last > 2)
+        return Guess(doubt=f"counts up as row numbers do{users}")
     if at > 1 and not head.multi_hot and head.lies_within(0, 5):
         return Guess(doubt="has only values such as ratings have")
     return _by_spelling(head)
@@ -166,6 +167,8 @@ def _by_spelling(head: Head) -> Guess:
         cells = list(islice(head.values.filled_cells(), 20))
         if 2 * sum(bool(_PROSE.search(cell[:200])) for cell in cells) > len(cells):
             return Guess(doubt="looks like prose")
+        if any(re.search(r"[\x01-\x08]", cell) for cell in cells):
+            return Guess(doubt="has control characters, which may be a --list-separator")
         is_float = bool(cells) and all(re.fullmatch(r"-?\d+\.0+", cell) for cell in cells)
     else:
         is_float = head.values.dtype.kind == "f"

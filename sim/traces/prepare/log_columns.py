@@ -75,7 +75,10 @@ def suspect_log(
     if sheet.all_ids:
         return None
     named, table = _ids_by_name(free), _table_by_name(free)
-    if table and (named or len(taken) < 3 or _TABLE.fullmatch(words_of(table))):
+    if table and (
+        _TABLE.fullmatch(words_of(table))
+        or ((named or len(taken) < 3) and _could_name_tables(heads.get(table, Head())))
+    ):
         ids = next((name for name in [*named, *taken] if name != table), None)
         return LogColumns(table, ids, sure=False) if ids else None
     shown = [name for name in free if name in heads and (name in taken or name in named)]

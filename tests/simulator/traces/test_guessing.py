@@ -121,7 +121,7 @@ def test_a_fault_in_a_column_named_as_ids_names_the_way_round(read):
 )
 def test_a_header_of_two_rows(read, top):
     trace = read(top + BODY)
-    assert counts_by_table(trace) == {"user": (24, 3), "item": (24, 5)}
+    assert counts_by_table(trace) == {"user_id": (24, 3), "item_id": (24, 5)}
     assert trace.reading.warnings == []
 
 
@@ -129,6 +129,10 @@ def test_the_grouped_columns_of_pandas(read):
     frame = FRAME.set_axis(pd.MultiIndex.from_tuples([("user", "id"), ("item", "id")]), axis=1)
     for written in (frame, frame.rename_axis("row")):
         assert counts_by_table(read(written.to_csv())) == {"user": (24, 3), "item": (24, 5)}
+
+
+def test_one_odd_id_is_no_header(read):
+    assert read("guest\tU1\tN7\n2\tU13\tN8\n3\tU1\tN9\n").samples == 3
 
 
 def test_one_odd_id_is_no_second_header(read):
@@ -144,6 +148,9 @@ def test_a_header_with_numbers_among_its_names(read, top):
 def test_a_header_of_nothing_but_numbers(read):
     assert read("0,1\nab12,60\nab13,60\n").samples == 2
     assert read("0,1,2\n0.5,60,80\n0.25,60,81\n").samples == 2
+    numbered = read("0,1,2\n40,60,80\n41,60,81\n")
+    assert numbered.samples == 2 and "--no-header" in numbered.reading.warnings[0]
+    assert read("0,1,2\n3,4,5\n").samples == 2
     doubtful = read("0,1\n" + BODY)
     assert doubtful.samples == 25 and "--header" in doubtful.reading.warnings[0]
     for header, samples in ((True, 24), (False, 25)):

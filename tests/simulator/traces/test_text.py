@@ -57,6 +57,8 @@ SAME = {
     "trailing separators": each_line(lambda _, line: line + ","),
     "trailing separators in rows": each_line(lambda at, line: line + "," * bool(at)),
     "no header": BODY,
+    "no header, below a padded title": "Orders for 2011,,\n" + BODY,
+    "Hive's separator": CLEAN.replace(",", "\x01"),
     "joined files": CLEAN.replace("7,b2", "user_id,item_id,country\n7,b2"),
     "gzip": gzip.compress(CLEAN.encode()),
     "bzip2": bz2.compress(CLEAN.encode()),
@@ -68,7 +70,7 @@ SAME = {
 def test_another_form_gives_the_same_trace(read, form):
     expected = contents(read(CLEAN))
     assert contents(read(SAME[form])) == expected
-    if form != "no header":
+    if not form.startswith("no header"):
         assert contents(read(SAME[form], columns="user_id,item_id,country")) == expected
 
 
@@ -213,6 +215,7 @@ def test_criteo_in_all_its_forms(read):
         read("\n".join("\t".join(row) for row in rows), "day_0"),
         read("\n".join("\t".join(row[1:]) for row in rows), "test.txt"),
         read("\n".join("\t".join(row).rstrip("\t") for row in rows), "day_1"),
+        read("# Day 2\n" + "\n".join(",".join(f'"{c}"' for c in row) + "," for row in rows)),
         read(
             "\r\n".join(
                 ",".join(row) for row in [header, *([str(n), *row] for n, row in enumerate(rows))]

@@ -109,6 +109,19 @@ def test_a_doubtful_suffix_is_settled_by_its_flag(read):
     assert "not used" in read("key\n1\n", drop_suffix=True).reading.warnings[0]
 
 
+@pytest.mark.parametrize("separator", [",", "\t"])
+def test_a_table_with_long_weighted_lists_is_still_a_table(read, separator):
+    tags = " ".join(f"{tag}:0.5" for tag in range(40))
+    trace = read("".join(separator.join([user, "9", tags]) + "\n" for user in "757"))
+    assert counts_by_table(trace) == {"0": (3, 2), "1": (3, 1), "2": (120, 40)}
+
+
+def test_a_label_before_a_list_of_ids_gets_a_warning(read):
+    text = "1 30 31\n0 31\n1 32 30 33\n"
+    assert "--columns items" in read(text).reading.warnings[0]
+    assert counts_by_table(read(text, format="user-items", columns="items")) == {"items": (6, 4)}
+
+
 def test_times_of_day_are_no_keyed_words(read):
     trace = read("7 31 10:15:00\n8 31 10:15:09\n")
     assert counts_by_table(trace) == {"0": (2, 2), "1": (2, 1)}

@@ -29,13 +29,35 @@ def recognise(path: Path, head: list[str], options: ReadOptions) -> Sheet | None
     if shape is None:
         return None
     delimiter, labelled = shape
-    not_ids = {"label": "labels"} if labelled else {}
-    not_ids |= dict.fromkeys(_DENSE, "dense features")
+    not_ids = _not_ids(labelled)
     names = [*not_ids, *_SPARSE]
     sheet = known_sheet(path, options, "raw Criteo", delimiter, names, not_ids)
     fields = range(len(not_ids), len(names) + 1)
     sheet.read = partial(read_unquoted, path, options.encoding, delimiter, fields)
     return sheet
+
+
+def name_columns(sheet: Sheet, rows: list[list[str]]) -> None:
+    """For Criteo that was saved again, with quotes, a title or some odd cells."""
+    width = len(sheet.names) - (not any(row[-1] for row in rows) and len(sheet.names) > 40)
+    dense = width - len(_SPARSE)
+    if dense not in (len(_DENSE), len(_DENSE) + 1):
+        return
+    alike = sum(
+        all(map(_INTEGER.fullmatch, row[:dense]))
+        and all(map(_ID.fullmatch, row[dense:]))
+        and bool(re.search("[a-fA-F]", "".join(row)))
+        for row in rows
+    )
+    if alike > 0.8 * len(rows):
+        not_ids = _not_ids(dense > len(_DENSE))
+        sheet.names = [*not_ids, *_SPARSE]
+        sheet.not_ids, sheet.all_ids = not_ids, True
+        sheet.notes.insert(0, "raw Criteo")
+
+
+def _not_ids(labelled: bool) -> dict[str, str]:
+    return ({"label": "labels"} if labelled else {}) | dict.fromkeys(_DENSE, "dense features")
 
 
 def _shape(head: list[str], options: ReadOptions) -> tuple[str, bool] | None:

@@ -12,7 +12,7 @@ from sim.traces.formats.text.headers import may_be_numbered_header
 from sim.traces.formats.text.lines import head_lines
 from sim.traces.formats.text.sniffing import TextLayout, find_layout
 from sim.traces.formats.text.streaming import text_sheet
-from sim.traces.formats.text.words import may_start_with_users
+from sim.traces.formats.text.words import first_words_stand_out
 from ssdcache.errors import InputError
 
 _RECBOLE_NAME = re.compile(r"(.+):(token|float)(_seq)?", re.IGNORECASE)
@@ -36,6 +36,8 @@ def open_sheet(path: Path, options: ReadOptions) -> Sheet:
     sheet = text_sheet(path, options, layout, names, least_fields=used)
     sheet.not_ids = dict.fromkeys(names[used:], "empty")
     sheet.warnings += _doubts(lines, layout, options)
+    if not (layout.header or options.format or options.columns or options.tables):
+        criteo.name_columns(sheet, layout.rows)
     typed = [_RECBOLE_NAME.fullmatch(name) for name in names]
     if typed and all(typed):
         sheet.names, sheet.all_ids = [match[1] for match in typed if match], True
@@ -47,18 +49,17 @@ def open_sheet(path: Path, options: ReadOptions) -> Sheet:
 
 
 def _doubts(lines: list[str], layout: TextLayout, options: ReadOptions) -> Iterator[str]:
-    if layout.header:
-        return
-    if options.header is None and may_be_numbered_header(layout.rows):
+    if options.header is None and may_be_numbered_header([*layout.header_rows, *layout.rows]):
         yield (
-            "The first row counts up, as a header of numbers does, but it was read as a sample. "
-            "Give --header or --no-header to settle that."
+            "The first row counts up, so it may be a header of numbers or a sample. It was read as "
+            f"{'a header' if layout.header else 'a sample'}; give --header or --no-header."
         )
     chosen = options.format or options.delimiter is not None
-    if not (chosen or layout.delimiter) and may_start_with_users(lines):
+    if not (chosen or layout.header or layout.delimiter) and first_words_stand_out(lines):
         yield (
-            "Each line was read as one list of IDs, but no two begin alike. If the first word is "
-            "a user, give --format user-items; if it is not, give --delimiter none."
+            "Each line was read as one list of IDs, but the first words are unlike the rest. If "
+            "they are users, give --format user-items; if they are labels, add --columns items; "
+            "and if they are IDs like the rest, give --delimiter none."
         )
 
 

@@ -13,6 +13,7 @@ _HEADER_WORDS = re.compile(
     r"|users?|items?|product|customer|country|category|genres?|tags?|feature|(user|item|movie)id)"
 )
 _TYPE = re.compile(r"(u?int(eger)?|bigint|long|float|double|str(ing)?|text|object|bool)\d*|\(.*\)")
+_DIGITS = re.compile(r"\d+")
 
 Row = list[str]
 
@@ -30,8 +31,12 @@ def is_header(first: Row, body: list[Row], asked: set[str]) -> bool:
         return True
     named = [cell for cell in first if cell]
     columns = _columns(first, body)
+    if _is_numbered(first) and _could_not_continue(first, body) and not _recurs(first, columns):
+        return True
     if numbers := [cell for cell in named if NUMBER.fullmatch(cell)]:
         return _is_header_with_numbers(first, numbers, columns)
+    if _count_like_their_columns(first, columns) > 1 and not count_header_words(named):
+        return False
     if _names_over_numbers(first, columns) or _is_second_header(body, first):
         return True
     if count_header_words(named) and not _recurs(first, columns):
@@ -42,11 +47,11 @@ def is_header(first: Row, body: list[Row], asked: set[str]) -> bool:
 
 
 def may_be_numbered_header(rows: list[Row]) -> bool:
-    """Whether a first row that was taken for data could as well number the columns."""
+    """Whether the first row could number the columns, and could be data."""
     first = rows[0]
     if len(first) == 2:  # a list of edges often begins with 0,1 too
         return first == ["0", "1"] and not _recurs(first, _columns(first, rows[1:]))
-    return len(first) > 2 and _counts_up(first) and (first[0] == "0" or len(first) > 3)
+    return _is_numbered(first) or (len(first) > 3 and _counts_up(first))
 
 
 def read_header(rows: list[Row], asked: set[str]) -> tuple[Row, int]:
@@ -115,11 +120,21 @@ def _is_header_with_numbers(first: Row, numbers: Row, columns: list[Row]) -> boo
         and any(
             name in numbers
             and len(cells) > 1
-            and all(c and not c.isdigit() for c in cells)
+            and all(c and not c.lstrip("-").isdigit() for c in cells)
             and not all(re.search(r"[\s,;|^]|\.0+$", cell) for cell in cells)
             for name, cells in zip(first, columns, strict=False)
         )
     )
+
+
+def _is_numbered(row: Row) -> bool:
+    return len(row) > 2 and row[0] == "0" and _counts_up(row)
+
+
+def _could_not_continue(first: Row, body: list[Row]) -> bool:
+    """IDs that were numbered as they appeared begin 0, 1, 2 too, but then go on from there."""
+    second = body[0] if body else []
+    return any(cell.isdecimal() and float(cell) >= 2 * len(first) for cell in second)
 
 
 def _counts_up(cells: Row) -> bool:
@@ -146,8 +161,19 @@ def _names_over_numbers(first: Row, columns: list[Row]) -> Row:
     return names
 
 
+def _count_like_their_columns(first: Row, columns: list[Row]) -> int:
+    """Cells such as U17 above U4: they differ from the one below only in their digits."""
+    return sum(
+        _DIGITS.sub("0", cell) == _DIGITS.sub("0", cells[0])
+        for cell, cells in zip(first, columns, strict=False)
+        if _DIGITS.search(cell)
+    )
+
+
 def _is_missing_or_hex(cell: str) -> bool:
-    return bool(re.fullmatch(r"|NA|NaN|nan|NULL|null|None|(?=.*\d)[0-9a-f]{8,}|[a-f]{8}", cell))
+    return bool(
+        re.fullmatch(r"|NA|N/A|n/a|NaN|nan|NULL|null|None|(?=.*\d)[0-9a-f]{8,}|[a-f]{8}", cell)
+    )
 
 
 def _undecided(first: Row) -> InputError:

@@ -111,7 +111,8 @@ def _lines(path: Path, options: ReadOptions) -> Iterator[Any]:
         > max(len(words.leading_words(line)) for line in lines[1:])
         > 0
     )
-    return words.split_lines(path, options.encoding, len(titles) + is_counts)
+    skipped = len(titles) + is_counts if options.header is None else int(options.header)
+    return words.split_lines(path, options.encoding, skipped)
 
 
 def _split(lines: Any) -> _Words:

@@ -11,7 +11,7 @@ from ssdcache.errors import InputError
 
 _MOST_TITLE_ROWS = 20
 # Where two fit equally well the earlier wins: the later ones also separate lists within cells.
-_DELIMITERS = ("\t", "::", ";", ",", "|", " ")
+_DELIMITERS = ("\t", "::", ";", ",", "|", " ", "\x01")
 
 
 @dataclass(frozen=True)
@@ -137,7 +137,9 @@ def _titles(rows: list[list[str]]) -> int:
             return " " in row[0] and phrases <= 3 and any(" " not in cells[0] for cells in below)
         if len(row) < max(width - 1, 2):
             return True
-        # A row padded to the full width, or one field short, is a title only above a header.
+        if " " in row[0] and not any(row[1:]) and not any(" " in cells[0] for cells in below):
+            return True
+        # Any other padded row, or one that is a field short, is a title only above a header.
         sparse = len(row) < width or (bool(row[0]) and not any(row[1:]))
         return sparse and any(
             sum(map(bool, cells)) > 1

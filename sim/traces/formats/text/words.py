@@ -41,7 +41,9 @@ def word_format(path: Path, options: ReadOptions) -> str | None:
         titles and "\t" in head[0]
     ):
         return None
-    if options.delimiter in (None, " ", "\t") and _is_keyed(lines):
+    # Tabs between several plain words and spaces between the rest make a table with lists.
+    is_table = any(re.search(r"\t[^:]*\t.*\S \S", line[:1000]) for line in head[:5])
+    if options.delimiter in (None, " ", "\t") and not is_table and _is_keyed(lines):
         return keyed_format(lines)
     return "user-items" if _is_user_items(head, options) else None
 
@@ -50,7 +52,7 @@ def split_head(head: list[str], blanks: str = "") -> tuple[Lines, Lines]:
     """The words of any titles or header, and of the lines below. `blanks` also separate words."""
     lines = [words for line in head if (words := _cleaned(line, blanks).split())]
     titles = list(takewhile(_is_title, lines))
-    if len(titles) > _MOST_TITLES or any(map(_is_title, lines[len(titles) :])):
+    if len(titles) > min(_MOST_TITLES, len(lines) - 1) or any(map(_is_title, lines[len(titles) :])):
         titles = []
     return titles, lines[len(titles) :]
 
@@ -107,19 +109,25 @@ def counts_up(words: list[str]) -> bool:
     return min(rises) > 0 and (max(rises) == 1 or len(keys) >= ENOUGH_LINES)
 
 
-def may_start_with_users(head: list[str]) -> bool:
+def first_words_stand_out(head: list[str]) -> bool:
+    """Whether they are in order, never repeat, or are only zeros and ones."""
     lines = split_head(head)[1]
+    if 2 * sum(len(line) > 1 and _has_digit(line[1]) for line in lines) <= len(lines):
+        return False
     firsts = [line[0] for line in lines]
-    return (
-        len(set(firsts)) == len(firsts) > 2
-        and 2 * sum(len(line) > 1 and bool(re.search(r"\d", line[1])) for line in lines)
-        > len(lines)
-        and (len(firsts) >= ENOUGH_LINES or firsts == sorted(firsts, key=natural_key))
-    )
+    in_order, distinct = firsts == sorted(firsts, key=natural_key), len(set(firsts)) == len(firsts)
+    if len(firsts) < ENOUGH_LINES:
+        return len(firsts) > 2 and ((in_order and distinct) or set(firsts) == {"0", "1"})
+    return in_order or distinct or set(firsts) <= {"0", "1", "-1", "+1"}
+
+
+def _has_digit(word: str) -> bool:
+    return bool(re.search(r"\d", word))
 
 
 def _is_title(words: list[str]) -> bool:
-    return not re.search(r"\d", words[0]) and not any(map(_KEYED.fullmatch, words))
+    wordy = not _has_digit(words[0]) and 2 * sum(map(_has_digit, words)) < len(words)
+    return wordy and not any(map(_KEYED.fullmatch, words))
 
 
 def _cleaned(text: str, blanks: str) -> str:
@@ -135,8 +143,9 @@ def _is_keyed(lines: Lines) -> bool:
     if 2 * sum(map(bool, tails)) <= len(lines) or all(map(CLOCK.fullmatch, words)):
         return False
     # A few faulty words must not turn the file into a table: the reader will point them out.
-    if sum(bool(_KEYED.fullmatch(word)) for word in words) < 0.9 * len(words):
-        return False
+    for some in (words, [word for tail in tails for word in tail[:1] + tail[-1:]]):
+        if sum(bool(_KEYED.fullmatch(word)) for word in some) < 0.9 * len(some):
+            return False
     # One such word to a line is more often an ID with a prefix, such as user:17.
     return max(map(len, tails)) > 1 or (
         all(len(line) == 2 for line in lines) and all(word[0].isdigit() for word in words)
@@ -160,5 +169,5 @@ def _is_user_items(head: list[str], options: ReadOptions) -> bool:
     stand_apart = len(prefixes) == 1 and not any(
         natural_key(word)[0] in prefixes for line in lines for word in line[1:3]
     )
-    has_digits = all(re.search(r"\d", line[-1]) for line in lines)
+    has_digits = all(_has_digit(line[-1]) for line in lines)
     return len(widths) > 1 and has_digits and (counts_up(firsts) or stand_apart)
