@@ -14,11 +14,11 @@ import numpy as np
 from sim.options import DEFAULT_BATCH_SIZE, ReadOptions, SampleOptions
 from sim.support.progress import Progress, silent
 from sim.support.units import counted, listing
-from sim.traces.formats import Input, inputs_of
+from sim.traces.formats import inputs_of
 from sim.traces.formats.files import blaming, find_files, natural_key, side_files
 from sim.traces.formats.memory import memory_sheet
 from sim.traces.formats.partitions import with_partitions
-from sim.traces.formats.sheet import Sheet
+from sim.traces.formats.sheet import Input, Sheet
 from sim.traces.merging import steps_in_batch, with_batch_size
 from sim.traces.prepare import mlperf
 from sim.traces.prepare.ahead import one_ahead

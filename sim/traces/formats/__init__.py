@@ -13,7 +13,7 @@ from ssdcache.checks import one_of
 from ssdcache.errors import InputError
 
 if TYPE_CHECKING:
-    from sim.traces.formats.sheet import Sheet
+    from sim.traces.formats.sheet import Input
 
 _HEAD_BYTES = 512
 
@@ -61,15 +61,9 @@ _ALIASES = {
 }
 
 
-class Input(NamedTuple):
-    format: str
-    name: str  # for messages
-    open: "Callable[[], Sheet]"
-    path: Path | None = None  # of its file, or of one of them if they lie in one folder
-
-
-def inputs_of(files: list[Path], options: ReadOptions) -> list[Input]:
+def inputs_of(files: list[Path], options: ReadOptions) -> "list[Input]":
     from sim.traces.formats.files import blaming
+    from sim.traces.formats.sheet import Input
 
     found = []
     for file in files:

@@ -12,9 +12,8 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from sim.traces.formats import Input
 from sim.traces.formats.nested import strings_of
-from sim.traces.formats.sheet import Batch, Sheet
+from sim.traces.formats.sheet import Batch, Input, Sheet
 from ssdcache.recorder import as_arrow
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"

@@ -17,9 +17,8 @@ import pyarrow as pa
 from sim.options import ReadOptions
 from sim.support.units import counted, listing
 from sim.tables import TableSpec, table_spec
-from sim.traces.formats import Input
 from sim.traces.formats.files import open_bytes
-from sim.traces.formats.sheet import Batch, Jagged, Sheet
+from sim.traces.formats.sheet import Batch, Input, Jagged, Sheet
 from ssdcache.errors import InputError
 from ssdcache.recorder import FORMAT, METADATA_KEY, SCHEMA
 

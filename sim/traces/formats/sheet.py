@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from sim.tables import TableSpec
@@ -55,6 +56,13 @@ class Sheet:
     step_time_ms: float | None = None
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+
+
+class Input(NamedTuple):
+    format: str
+    name: str  # for messages
+    open: Callable[[], Sheet]
+    path: Path | None = None  # of its file, or of one of them if they lie in one folder
 
 
 def batch_slices(samples: int, cells_per_sample: float) -> Iterator[slice]:

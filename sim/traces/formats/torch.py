@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from sim.options import ReadOptions
-from sim.traces.formats import Input
 from sim.traces.formats.jagged import STRIDES, is_jagged, jagged_sheet
 from sim.traces.formats.memory import features_sheet, matrix_sheet
-from sim.traces.formats.sheet import Sheet
+from sim.traces.formats.sheet import Input, Sheet
 from sim.traces.formats.torch_file import load_torch_file
 from ssdcache.arrays import Array
 from ssdcache.errors import InputError

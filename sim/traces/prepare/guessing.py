@@ -147,7 +147,7 @@ def _by_place(head: Head, at: int, last: int) -> Guess:
         is_label = enough and at in (0, last)
         return Guess(LABELS if is_label else "", "has only values such as labels have")
     if at == 0 and head.counts_up:
-        users = " (as do users before their items, for --format user-items)" * (last > 2)
+        users = " (as do users before their items, for --format user-items)" * (last > 4)
         return Guess(doubt=f"counts up as row numbers do{users}")
     if at > 1 and not head.multi_hot and head.lies_within(0, 5):
         return Guess(doubt="has only values such as ratings have")
@@ -158,7 +158,7 @@ def _by_company(name: str, head: Head, columns: int) -> Guess:
     if name.lower() == "id" and head.counts_up:
         return Guess(ROW_NUMBERS)
     if name.lower() == "id" and columns > 2 and head.distinct == len(head.ids) > 2 * _ENOUGH_VALUES:
-        return Guess(ROW_NUMBERS, "never repeats, so it may only number the samples")
+        return Guess(ROW_NUMBERS, "never repeats, as if it numbered the samples")
     return _by_spelling(head)
 
 

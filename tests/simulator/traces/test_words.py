@@ -15,6 +15,7 @@ LIBSVM = "1 4:1 21:0.5\n-1 4:0.75 22:1\n+1 5:1 21:3\n"
     [
         LIBSVM,
         LIBSVM.replace(" ", "\t"),
+        LIBSVM.replace(" 4:1", " qid:1 4:1").replace(" ", ","),
         LIBSVM.replace("\n", " \r\n\r\n"),
         LIBSVM.replace("\n", " # docid = 9:9\n"),
         "# Made by dump_svmlight_file\n" + LIBSVM,
@@ -53,6 +54,18 @@ def test_numbered_slots_are_told_from_libsvm_with_a_warning(read):
     assert "--format libsvm" in guessed.reading.warnings[0]
     assert read(text, format="slots").reading.warnings == []
     assert counts_by_table(read(text, format="libsvm")) == {"index": (6, 2)}
+
+
+@pytest.mark.parametrize("separator", [" ", ","])
+def test_a_key_that_repeats_in_a_line_is_a_slot(read, separator):
+    trace = read("1 0:8 0:0 0:1 1:1 1:0\n0 0:9 0:0 1:0\n".replace(" ", separator))
+    assert counts_by_table(trace) == {"0": (5, 4), "1": (3, 2)}
+    assert "--format" not in str(trace.reading.warnings)
+
+
+def test_an_index_of_zero_in_a_one_hot_field_is_no_padding(read):
+    trace = read("1 0:0:0.5 1:7:1\n0 1:8:1\n0 0:0:0.25 1:7:1\n", batch_size=1)
+    assert (keys_by_step(trace), trace.reading.warnings) == ([[0, 8], [9], [0, 8]], [])
 
 
 def test_a_field_that_appears_late_is_not_lost(tmp_path, monkeypatch):

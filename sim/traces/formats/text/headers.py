@@ -9,7 +9,7 @@ from ssdcache.errors import InputError
 
 NUMBER = re.compile(r"[\[\s]*-?\d[\d\s.,;|^:/+\-eE\]]*")
 _HEADER_WORDS = re.compile(
-    r"(.*_)?(ids?|step|table|label|key|index|name|type|code|time|timestamp|date|rating|token"
+    r"(.*_)?(ids?|step|table|label|click|key|index|name|type|code|time|timestamp|date|rating|token"
     r"|users?|items?|product|customer|country|category|genres?|tags?|feature|(user|item|movie)id)"
 )
 _TYPE = re.compile(r"(u?int(eger)?|bigint|long|float|double|str(ing)?|text|object|bool)\d*|\(.*\)")

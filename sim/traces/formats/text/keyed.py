@@ -14,10 +14,9 @@ import pyarrow.compute as pc
 
 from sim.options import ReadOptions
 from sim.tables import check_table_count
-from sim.traces.formats import Input
 from sim.traces.formats.files import blaming, natural_key
 from sim.traces.formats.nested import as_numpy
-from sim.traces.formats.sheet import Batch, Sheet, batch_slices
+from sim.traces.formats.sheet import Batch, Input, Sheet, batch_slices
 from sim.traces.formats.text import words
 from sim.traces.formats.text.lines import head_lines
 from sim.traces.formats.text.pairs import DECIMAL
@@ -47,7 +46,8 @@ class _Words(NamedTuple):
 def open_sheets(paths: list[Path], options: ReadOptions) -> list[Input]:
     """Fields are gathered from every line of every file, so that a rare one is not lost."""
     with blaming(paths[0]):
-        lines = words.split_head(head_lines(paths[0], options.encoding))[1]
+        head = head_lines(paths[0], options.encoding)
+    lines = words.split_head(head, words.keyed_blanks(head, options))[1]
     form = (options.format or words.keyed_format(lines)).strip().lower()
     fields = {"index"} if form == "libsvm" else set()
     for path in () if fields else paths:
@@ -102,7 +102,9 @@ def _doubt(form: str) -> str:
 
 
 def _lines(path: Path, options: ReadOptions) -> Iterator[Any]:
-    titles, lines = words.split_head(head_lines(path, options.encoding))
+    head = head_lines(path, options.encoding)
+    blanks = words.keyed_blanks(head, options)
+    titles, lines = words.split_head(head, blanks)
     # Some collections begin with a line of counts, which is longer than a lone label.
     is_counts = (
         len(lines) > 1
@@ -112,7 +114,7 @@ def _lines(path: Path, options: ReadOptions) -> Iterator[Any]:
         > 0
     )
     skipped = len(titles) + is_counts if options.header is None else int(options.header)
-    return words.split_lines(path, options.encoding, skipped)
+    return words.split_lines(path, options.encoding, skipped, blanks)
 
 
 def _split(lines: Any) -> _Words:
@@ -161,7 +163,15 @@ def _columns(lines: Any, layout: _Layout, positions: list[int], before: int) -> 
     columns = []
     for position in positions:
         own = order[cuts[position] : cuts[position + 1]]
-        offsets = np.searchsorted(line_of[own], np.arange(len(lines) + 1))
-        ids = parts.take(as_arrow(id_at[own]))
-        columns.append(pa.LargeListArray.from_arrays(as_arrow(offsets), ids))
+        columns.append(_by_line(parts.take(as_arrow(id_at[own])), line_of[own], len(lines)))
     return columns
+
+
+def _by_line(ids: Any, line_of: Array, lines: int) -> Any:
+    """A list for each line or, where none has two IDs, a plain column with gaps."""
+    offsets = np.searchsorted(line_of, np.arange(lines + 1))
+    lengths = np.diff(offsets)
+    if lengths.max() > 1:
+        return pa.LargeListArray.from_arrays(as_arrow(offsets), ids)
+    buffers = [np.packbits(lengths > 0, bitorder="little"), offsets]
+    return ids.take(pa.Array.from_buffers(pa.int64(), lines, list(map(pa.py_buffer, buffers))))

@@ -45,7 +45,19 @@ def word_format(path: Path, options: ReadOptions) -> str | None:
     is_table = any(re.search(r"\t[^:]*\t.*\S \S", line[:1000]) for line in head[:5])
     if options.delimiter in (None, " ", "\t") and not is_table and _is_keyed(lines):
         return keyed_format(lines)
+    if blanks := keyed_blanks(head, options):
+        titles, lines = split_head(head, blanks)
+        # With as many in each line, they are the cells of a table.
+        if not titles and len(set(map(len, lines))) > 1 and _is_keyed(lines):
+            return keyed_format(lines)
     return "user-items" if _is_user_items(head, options) else None
+
+
+def keyed_blanks(head: list[str], options: ReadOptions) -> str:
+    """What separates words with colons, besides spaces. Among spaces, a comma makes a list."""
+    if options.delimiter is not None:
+        return options.delimiter.strip()
+    return "" if any(len(line.split(maxsplit=1)) > 1 for line in head) else ","
 
 
 def split_head(head: list[str], blanks: str = "") -> tuple[Lines, Lines]:
@@ -76,7 +88,8 @@ def keyed_format(lines: Lines) -> str:
         key for line in lines for key in {pair[0] for pair in pairs_of([line])} if not key.isdigit()
     )
     has_slot = max(names.values(), default=0) > 0.9 * len(lines)
-    if has_slot or any(len(pair) == 3 for pair in pairs) or seconds_are_ids(pairs):
+    has_weights = any(len(pair) == 3 for pair in pairs)
+    if has_slot or has_weights or _repeats_keys(lines) or seconds_are_ids(pairs):
         return "slots"
     return "libsvm"
 
@@ -85,10 +98,11 @@ def is_clearly(form: str, lines: Lines) -> bool:
     """`3:17` may be an index with its value, or a slot with its ID."""
     pairs = pairs_of(lines)
     if form == "slots":
-        return not all(
+        return _repeats_keys(lines) or not all(
             len(pair) == 2 and "".join(pair).replace(".", "").isdigit() for pair in pairs
         )
-    return form == "libffm" or id_share(pairs) <= 0.5
+    keys, numbers = {pair[0] for pair in pairs}, {pair[1] for pair in pairs if pair[1].isdigit()}
+    return form == "libffm" or (id_share(pairs) <= 0.5 and len(numbers) <= len(keys))
 
 
 def pairs_of(lines: Lines) -> Lines:
@@ -119,6 +133,12 @@ def first_words_stand_out(head: list[str]) -> bool:
     if len(firsts) < ENOUGH_LINES:
         return len(firsts) > 2 and ((in_order and distinct) or set(firsts) == {"0", "1"})
     return in_order or distinct or set(firsts) <= {"0", "1", "-1", "+1"}
+
+
+def _repeats_keys(lines: Lines) -> bool:
+    """A slot may have many IDs in a line, but an index has one value."""
+    own = [{(pair[0], pair[1]) for pair in pairs_of([line])} for line in lines]
+    return sum(len(dict(pairs)) for pairs in own) < 0.8 * sum(map(len, own))
 
 
 def _has_digit(word: str) -> bool:
