@@ -1,12 +1,11 @@
 """The registry of trace formats. A reader's module is imported when it is first used."""
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from sim.options import ReadOptions
 from ssdcache.checks import one_of
@@ -77,7 +76,7 @@ def inputs_of(files: list[Path], options: ReadOptions) -> "list[Input]":
             )
     spec = found[0]
     if spec.name == "csv" and not options.format:
-        from sim.traces.formats.text.words import word_format
+        from sim.traces.formats.text.word_forms import word_format
 
         with blaming(files[0]):
             spec = FORMATS[word_format(files[0], options) or "csv"]

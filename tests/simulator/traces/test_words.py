@@ -135,8 +135,11 @@ def test_a_label_before_a_list_of_ids_gets_a_warning(read):
     assert counts_by_table(read(text, format="user-items", columns="items")) == {"items": (6, 4)}
 
 
-def test_times_of_day_are_no_keyed_words(read):
-    trace = read("7 31 10:15:00\n8 31 10:15:09\n")
+@pytest.mark.parametrize(
+    "line", ["{} 31 10:15:00", "{},31,2031-01-02 10:15,2031-01-02 10:20", "{},31,1/2/2031 10:15"]
+)
+def test_times_of_day_are_no_keyed_words(read, line):
+    trace = read("\n".join(map(line.format, (7, 8))))
     assert counts_by_table(trace) == {"0": (2, 2), "1": (2, 1)}
 
 

@@ -12,7 +12,7 @@ from sim.traces.formats.text.headers import may_be_numbered_header
 from sim.traces.formats.text.lines import head_lines
 from sim.traces.formats.text.sniffing import TextLayout, find_layout
 from sim.traces.formats.text.streaming import text_sheet
-from sim.traces.formats.text.words import first_words_stand_out
+from sim.traces.formats.text.word_forms import first_words_stand_out
 from ssdcache.errors import InputError
 
 _RECBOLE_NAME = re.compile(r"(.+):(token|float)(_seq)?", re.IGNORECASE)

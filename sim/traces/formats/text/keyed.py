@@ -17,7 +17,7 @@ from sim.tables import check_table_count
 from sim.traces.formats.files import blaming, natural_key
 from sim.traces.formats.nested import as_numpy
 from sim.traces.formats.sheet import Batch, Input, Sheet, batch_slices
-from sim.traces.formats.text import words
+from sim.traces.formats.text import word_forms, words
 from sim.traces.formats.text.lines import head_lines
 from sim.traces.formats.text.pairs import DECIMAL
 from ssdcache.arrays import Array
@@ -48,7 +48,7 @@ def open_sheets(paths: list[Path], options: ReadOptions) -> list[Input]:
     with blaming(paths[0]):
         head = head_lines(paths[0], options.encoding)
     lines = words.split_head(head, words.keyed_blanks(head, options))[1]
-    form = (options.format or words.keyed_format(lines)).strip().lower()
+    form = (options.format or word_forms.keyed_format(lines)).strip().lower()
     fields = {"index"} if form == "libsvm" else set()
     for path in () if fields else paths:
         with blaming(path):
@@ -59,7 +59,7 @@ def open_sheets(paths: list[Path], options: ReadOptions) -> list[Input]:
     starts = [words.leading_words(line) for line in lines if ":" in line[-1]]
     leading = [f"word_{at + 1}" for at in range(max(map(len, starts), default=1))]
     labels = {}
-    warnings = [] if options.format or words.is_clearly(form, lines) else [_doubt(form)]
+    warnings = [] if options.format or word_forms.is_clearly(form, lines) else [_doubt(form)]
     for at in range(len(leading)):
         values = [start[at] for start in starts if len(start) > at]
         if not _are_labels(values):
@@ -91,7 +91,9 @@ def open_sheets(paths: list[Path], options: ReadOptions) -> list[Input]:
 def _are_labels(values: list[str]) -> bool:
     """Numbers are, unless they count the lines as users do."""
     numbers = all(DECIMAL.fullmatch(part) for value in values for part in value.split(","))
-    return numbers and not (len(values) >= words.ENOUGH_LINES // 2 and words.counts_up(values))
+    return numbers and not (
+        len(values) >= word_forms.ENOUGH_LINES // 2 and word_forms.counts_up(values)
+    )
 
 
 def _doubt(form: str) -> str:

@@ -10,7 +10,8 @@ from sim.support.units import counted
 from sim.traces.formats.nested import as_numpy
 from sim.traces.formats.sheet import Batch, Sheet
 from sim.traces.formats.text.lines import head_lines
-from sim.traces.formats.text.words import ENOUGH_LINES, split_head, split_lines
+from sim.traces.formats.text.word_forms import ENOUGH_LINES
+from sim.traces.formats.text.words import split_head, split_lines
 from ssdcache.recorder import as_arrow
 
 

@@ -1,9 +1,8 @@
-"""Text whose lines are any number of words, and no columns: its forms, and its splitting."""
+"""Splits text whose lines are any number of words, and have no columns."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator
-from itertools import pairwise, takewhile
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -11,46 +10,18 @@ import numpy as np
 import pyarrow.compute as pc
 
 from sim.options import ReadOptions
-from sim.traces.formats.files import natural_key
 from sim.traces.formats.nested import as_numpy, strings_of
-from sim.traces.formats.text.lines import head_lines, whole_lines
-from sim.traces.formats.text.pairs import CLOCK, DECIMAL, id_share, seconds_are_ids
+from sim.traces.formats.text.lines import whole_lines
+from sim.traces.formats.text.pairs import DECIMAL
 from ssdcache.recorder import as_arrow
 
+KEYED = re.compile(rf"[\w.+/-]+:[\w.,+-]*(:{DECIMAL.pattern})?")
 # Keys of libsvm that are no index.
 QUERY_KEYS = ("qid", "cost")
-# In fewer lines, first words could rise or differ by chance.
-ENOUGH_LINES = 8
 _COMMENT = re.compile(r"(?<!\S)#.*")
-_KEYED = re.compile(rf"[\w.+/-]+:[\w.,+-]*(:{DECIMAL.pattern})?")
-_PLAIN = re.compile(r"[\w-]+:?")
 _MOST_TITLES = 3
 
 Lines = list[list[str]]
-
-
-def word_format(path: Path, options: ReadOptions) -> str | None:
-    """The format that the first lines show, if it is one of words."""
-    if options.header or options.delimiter == "":
-        return None
-    head = head_lines(path, options.encoding)
-    titles, lines = split_head(head)
-    asked = {str(name).lower() for name in options.columns or () if not str(name).isdigit()}
-    # Such a line heads the columns of a table, or its only column.
-    if any(len(title) == 1 or asked & set(map(str.lower, title)) for title in titles[-1:]) or (
-        titles and "\t" in head[0]
-    ):
-        return None
-    # Tabs between several plain words and spaces between the rest make a table with lists.
-    is_table = any(re.search(r"\t[^:]*\t.*\S \S", line[:1000]) for line in head[:5])
-    if options.delimiter in (None, " ", "\t") and not is_table and _is_keyed(lines):
-        return keyed_format(lines)
-    if blanks := keyed_blanks(head, options):
-        titles, lines = split_head(head, blanks)
-        # With as many in each line, they are the cells of a table.
-        if not titles and len(set(map(len, lines))) > 1 and _is_keyed(lines):
-            return keyed_format(lines)
-    return "user-items" if _is_user_items(head, options) else None
 
 
 def keyed_blanks(head: list[str], options: ReadOptions) -> str:
@@ -62,7 +33,7 @@ def keyed_blanks(head: list[str], options: ReadOptions) -> str:
 
 def split_head(head: list[str], blanks: str = "") -> tuple[Lines, Lines]:
     """The words of any titles or header, and of the lines below. `blanks` also separate words."""
-    lines = [words for line in head if (words := _cleaned(line, blanks).split())]
+    lines = [words for line in head if (words := cleaned(line, blanks).split())]
     titles = list(takewhile(_is_title, lines))
     if len(titles) > min(_MOST_TITLES, len(lines) - 1) or any(map(_is_title, lines[len(titles) :])):
         titles = []
@@ -72,7 +43,7 @@ def split_head(head: list[str], blanks: str = "") -> tuple[Lines, Lines]:
 def split_lines(path: Path, encoding: str | None, titles: int, blanks: str = "") -> Iterator[Any]:
     """Arrow lists of each line's words. Comments and empty lines are dropped."""
     for piece in whole_lines(path, encoding):
-        text = strings_of(_cleaned("".join(piece), blanks))
+        text = strings_of(cleaned("".join(piece), blanks))
         lines = pc.ascii_trim_whitespace(pc.split_pattern(text, "\n").values)
         filled = np.flatnonzero(as_numpy(pc.binary_length(lines)))
         if len(filled) > titles:
@@ -80,114 +51,20 @@ def split_lines(path: Path, encoding: str | None, titles: int, blanks: str = "")
         titles = max(titles - len(filled), 0)
 
 
-def keyed_format(lines: Lines) -> str:
-    pairs = pairs_of(lines)
-    if all(len(pair) == 3 for pair in pairs):
-        return "libffm"
-    names = Counter(
-        key for line in lines for key in {pair[0] for pair in pairs_of([line])} if not key.isdigit()
-    )
-    has_slot = max(names.values(), default=0) > 0.9 * len(lines)
-    has_weights = any(len(pair) == 3 for pair in pairs)
-    if has_slot or has_weights or _repeats_keys(lines) or seconds_are_ids(pairs):
-        return "slots"
-    return "libsvm"
-
-
-def is_clearly(form: str, lines: Lines) -> bool:
-    """`3:17` may be an index with its value, or a slot with its ID."""
-    pairs = pairs_of(lines)
-    if form == "slots":
-        return _repeats_keys(lines) or not all(
-            len(pair) == 2 and "".join(pair).replace(".", "").isdigit() for pair in pairs
-        )
-    keys, numbers = {pair[0] for pair in pairs}, {pair[1] for pair in pairs if pair[1].isdigit()}
-    return form == "libffm" or (id_share(pairs) <= 0.5 and len(numbers) <= len(keys))
-
-
-def pairs_of(lines: Lines) -> Lines:
-    split = (word.split(":") for line in lines for word in line if ":" in word)
-    return [parts for parts in split if parts[0] not in QUERY_KEYS]
-
-
 def leading_words(line: list[str]) -> list[str]:
     return list(takewhile(lambda word: ":" not in word, line))
 
 
-def counts_up(words: list[str]) -> bool:
-    """By one or, over enough lines, by any steps."""
-    keys = list(map(natural_key, words))
-    if len(keys) < 3 or not all(len(key) == 3 for key in keys):
-        return False
-    rises = [later[1] - earlier[1] for earlier, later in pairwise(keys)]
-    return min(rises) > 0 and (max(rises) == 1 or len(keys) >= ENOUGH_LINES)
-
-
-def first_words_stand_out(head: list[str]) -> bool:
-    """Whether they are in order, never repeat, or are only zeros and ones."""
-    lines = split_head(head)[1]
-    if 2 * sum(len(line) > 1 and _has_digit(line[1]) for line in lines) <= len(lines):
-        return False
-    firsts = [line[0] for line in lines]
-    in_order, distinct = firsts == sorted(firsts, key=natural_key), len(set(firsts)) == len(firsts)
-    if len(firsts) < ENOUGH_LINES:
-        return len(firsts) > 2 and ((in_order and distinct) or set(firsts) == {"0", "1"})
-    return in_order or distinct or set(firsts) <= {"0", "1", "-1", "+1"}
-
-
-def _repeats_keys(lines: Lines) -> bool:
-    """A slot may have many IDs in a line, but an index has one value."""
-    own = [{(pair[0], pair[1]) for pair in pairs_of([line])} for line in lines]
-    return sum(len(dict(pairs)) for pairs in own) < 0.8 * sum(map(len, own))
-
-
-def _has_digit(word: str) -> bool:
+def has_digit(word: str) -> bool:
     return bool(re.search(r"\d", word))
 
 
-def _is_title(words: list[str]) -> bool:
-    wordy = not _has_digit(words[0]) and 2 * sum(map(_has_digit, words)) < len(words)
-    return wordy and not any(map(_KEYED.fullmatch, words))
-
-
-def _cleaned(text: str, blanks: str) -> str:
+def cleaned(text: str, blanks: str) -> str:
     for blank in blanks:
         text = text.replace(blank, " ")
     return _COMMENT.sub("", text) if "#" in text else text
 
 
-def _is_keyed(lines: Lines) -> bool:
-    """Whether lines have any plain words first, and then words such as `3:1`."""
-    tails = [line[len(leading_words(line)) :] for line in lines]
-    words = [word for tail in tails for word in tail]
-    if 2 * sum(map(bool, tails)) <= len(lines) or all(map(CLOCK.fullmatch, words)):
-        return False
-    # A few faulty words must not turn the file into a table: the reader will point them out.
-    for some in (words, [word for tail in tails for word in tail[:1] + tail[-1:]]):
-        if sum(bool(_KEYED.fullmatch(word)) for word in some) < 0.9 * len(some):
-            return False
-    # One such word to a line is more often an ID with a prefix, such as user:17.
-    return max(map(len, tails)) > 1 or (
-        all(len(line) == 2 for line in lines) and all(word[0].isdigit() for word in words)
-    )
-
-
-def _is_user_items(head: list[str], options: ReadOptions) -> bool:
-    lines = split_head(head, ",;")[1]
-    if not all(_PLAIN.fullmatch(word) for line in lines for word in line[:100]):
-        return False
-    written = [line.strip(" \n") for line in head if _cleaned(line, ",;").strip()][-len(lines) :]
-    marks = [mark for mark in " \t,;" if any(mark in line for line in written)]
-    if len(marks) != 1 or options.delimiter not in (None, *marks):
-        return False
-    widths = {len(line) for line in lines}
-    # Other marks than spaces make tables too, in which a cell may be empty or a row damaged.
-    if marks != [" "] and (len(widths) < 3 or len({line.count(marks[0]) for line in written}) < 3):
-        return False
-    firsts = [line[0] for line in lines]
-    prefixes = {natural_key(word)[0] for word in firsts}
-    stand_apart = len(prefixes) == 1 and not any(
-        natural_key(word)[0] in prefixes for line in lines for word in line[1:3]
-    )
-    has_digits = all(_has_digit(line[-1]) for line in lines)
-    return len(widths) > 1 and has_digits and (counts_up(firsts) or stand_apart)
+def _is_title(words: list[str]) -> bool:
+    wordy = not has_digit(words[0]) and 2 * sum(map(has_digit, words)) < len(words)
+    return wordy and not any(map(KEYED.fullmatch, words))
