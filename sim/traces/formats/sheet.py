@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from sim.tables import TableSpec
@@ -38,8 +39,14 @@ class Sheet:
     """The other columns hold IDs, whatever their names and values suggest."""
 
     list_separators: dict[str, str] = field(default_factory=dict)
-    pruned_id: str | None = None
-    """An ID that stands for no lookup."""
+    prunes: bool = False
+    """An ID of -1 stands for no lookup, as in FBGEMM."""
+
+    headless: bool = False
+    """The names are only positions, so they say nothing of what the columns hold."""
+
+    partitions: list[str] = field(default_factory=list)
+    """The columns that come from the names of the file's folders, outermost first."""
 
     heights: dict[str, int] = field(default_factory=dict)
     dims: dict[str, int] = field(default_factory=dict)
@@ -49,6 +56,13 @@ class Sheet:
     step_time_ms: float | None = None
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+
+
+class Input(NamedTuple):
+    format: str
+    name: str  # for messages
+    open: Callable[[], Sheet]
+    path: Path | None = None  # of its file, or of one of them if they lie in one folder
 
 
 def batch_slices(samples: int, cells_per_sample: float) -> Iterator[slice]:

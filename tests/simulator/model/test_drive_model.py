@@ -128,7 +128,7 @@ def test_rows_from_l2_cost_the_link(predict):
 
 
 def test_memory_by_component(predict):
-    run = predict("", cache=4000, l2=1000, mode="train")
+    run = predict("read_iops = 1e6", cache=4000, l2=1000, mode="train")
     memory = run.details.memory
     assert list(memory["hbm"].values()) == [4000 * 512, 20_000 * 20, 16_000 * 512, 0]
     assert run.totals.hbm_bytes == 20_000 * 532 and run.totals.dram_bytes == sum(
@@ -163,6 +163,12 @@ def test_the_knee_is_where_depth_stops_helping(tmp_path):
 def test_a_bad_profile_is_refused_by_name(predict, line):
     with pytest.raises(InputError, match=line.split()[0]):
         predict(line)
+
+
+@pytest.mark.parametrize("profile", ["", "format = 1\nblock_size = '4KiB'", "read_latency_us = 0"])
+def test_a_profile_that_sets_no_limit_is_refused(predict, profile):
+    with pytest.raises(InputError, match="sets no limit"):
+        predict(profile)
 
 
 @pytest.mark.parametrize("name", CLASSES)

@@ -18,15 +18,6 @@ CLEAN = (
 BODY = CLEAN.partition("\n")[2]
 
 
-@pytest.fixture
-def read(tmp_path):
-    def run(content, name="trace.csv", **options):
-        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return sim.read_trace(tmp_path / name, **{"batch_size": 2} | options)
-
-    return run
-
-
 def each_line(change):
     return "".join(change(at, line) + "\n" for at, line in enumerate(CLEAN.splitlines()))
 
@@ -66,6 +57,8 @@ SAME = {
     "trailing separators": each_line(lambda _, line: line + ","),
     "trailing separators in rows": each_line(lambda at, line: line + "," * bool(at)),
     "no header": BODY,
+    "no header, below a padded title": "Orders for 2011,,\n" + BODY,
+    "Hive's separator": CLEAN.replace(",", "\x01"),
     "joined files": CLEAN.replace("7,b2", "user_id,item_id,country\n7,b2"),
     "gzip": gzip.compress(CLEAN.encode()),
     "bzip2": bz2.compress(CLEAN.encode()),
@@ -77,7 +70,7 @@ SAME = {
 def test_another_form_gives_the_same_trace(read, form):
     expected = contents(read(CLEAN))
     assert contents(read(SAME[form])) == expected
-    if form != "no header":
+    if not form.startswith("no header"):
         assert contents(read(SAME[form], columns="user_id,item_id,country")) == expected
 
 
@@ -222,6 +215,7 @@ def test_criteo_in_all_its_forms(read):
         read("\n".join("\t".join(row) for row in rows), "day_0"),
         read("\n".join("\t".join(row[1:]) for row in rows), "test.txt"),
         read("\n".join("\t".join(row).rstrip("\t") for row in rows), "day_1"),
+        read("# Day 2\n" + "\n".join(",".join(f'"{c}"' for c in row) + "," for row in rows)),
         read(
             "\r\n".join(
                 ",".join(row) for row in [header, *([str(n), *row] for n, row in enumerate(rows))]
@@ -319,7 +313,7 @@ def test_json_lines(read):
         ("user_id\n1.23457E+11\n", {}, "scientific"),
         ('user_id\n"17,850"\n"1,234"\n5\n', {}, "--list-separator"),
         (CLEAN + "3,b", {}, "row 6 has fewer than 3 fields"),
-        (CLEAN + "3,b,c,d\n", {}, "Line: 7"),
+        (CLEAN + "3,b,c,d\n", {}, "line 7 has more than the 3 fields"),
         (CLEAN + '3,b,"c\n4,b,c\n', {}, "quote"),
         (gzip.compress(CLEAN.encode() * 5000)[:-20], {}, "cut short"),
         ("alice,apple\nbob,pear\n", {}, "--header or --no-header"),

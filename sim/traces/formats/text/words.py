@@ -1,0 +1,70 @@
+"""Splits text whose lines are any number of words, and have no columns."""
+
+import re
+from collections.abc import Iterator
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from sim.options import ReadOptions
+from sim.traces.formats.nested import as_numpy, strings_of
+from sim.traces.formats.text.lines import whole_lines
+from sim.traces.formats.text.pairs import DECIMAL
+from ssdcache.recorder import as_arrow
+
+KEYED = re.compile(rf"[\w.+/-]+:[\w.,+-]*(:{DECIMAL.pattern})?")
+# Keys of libsvm that are no index.
+QUERY_KEYS = ("qid", "cost")
+_COMMENT = re.compile(r"(?<!\S)#.*")
+_MOST_TITLES = 3
+
+Lines = list[list[str]]
+
+
+def keyed_blanks(head: list[str], options: ReadOptions) -> str:
+    """What separates words with colons, besides spaces. Among spaces, a comma makes a list."""
+    if options.delimiter is not None:
+        return options.delimiter.strip()
+    return "" if any(len(line.split(maxsplit=1)) > 1 for line in head) else ","
+
+
+def split_head(head: list[str], blanks: str = "") -> tuple[Lines, Lines]:
+    """The words of any titles or header, and of the lines below. `blanks` also separate words."""
+    lines = [words for line in head if (words := cleaned(line, blanks).split())]
+    titles = list(takewhile(_is_title, lines))
+    if len(titles) > min(_MOST_TITLES, len(lines) - 1) or any(map(_is_title, lines[len(titles) :])):
+        titles = []
+    return titles, lines[len(titles) :]
+
+
+def split_lines(path: Path, encoding: str | None, titles: int, blanks: str = "") -> Iterator[Any]:
+    """Arrow lists of each line's words. Comments and empty lines are dropped."""
+    for piece in whole_lines(path, encoding):
+        text = strings_of(cleaned("".join(piece), blanks))
+        lines = pc.ascii_trim_whitespace(pc.split_pattern(text, "\n").values)
+        filled = np.flatnonzero(as_numpy(pc.binary_length(lines)))
+        if len(filled) > titles:
+            yield pc.ascii_split_whitespace(lines.take(as_arrow(filled[titles:])))
+        titles = max(titles - len(filled), 0)
+
+
+def leading_words(line: list[str]) -> list[str]:
+    return list(takewhile(lambda word: ":" not in word, line))
+
+
+def has_digit(word: str) -> bool:
+    return bool(re.search(r"\d", word))
+
+
+def cleaned(text: str, blanks: str) -> str:
+    for blank in blanks:
+        text = text.replace(blank, " ")
+    return _COMMENT.sub("", text) if "#" in text else text
+
+
+def _is_title(words: list[str]) -> bool:
+    wordy = not has_digit(words[0]) and 2 * sum(map(has_digit, words)) < len(words)
+    return wordy and not any(map(KEYED.fullmatch, words))
