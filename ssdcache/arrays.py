@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from ssdcache.errors import InputError
 
 Array = NDArray[Any]
+LINE_BYTES = 64  # of the processor's caches
 
 
 def as_integers(name: str, values: ArrayLike) -> Array:
@@ -55,5 +56,5 @@ def _as_array(name: str, values: ArrayLike) -> Array:
 def aligned_zeros(shape: tuple[int, ...], dtype: type) -> Array:
     """Starting on a line of the processor's caches, so that no vector spans two."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.zeros(size + 64, np.uint8)
-    return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+    memory = np.zeros(size + LINE_BYTES, np.uint8)
+    return memory[-memory.ctypes.data % LINE_BYTES :][:size].view(dtype).reshape(shape)

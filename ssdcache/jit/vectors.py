@@ -9,25 +9,17 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from ssdcache.arrays import Array
+from ssdcache.arrays import LINE_BYTES
 from ssdcache.jit.intrinsics import emit_prefetch, in_every_lane
 
-_LINE_BYTES = 64  # of the processor's caches
 _FLOAT = ir.FloatType()
-_VECTOR = ir.VectorType(_FLOAT, _LINE_BYTES // 4)
+_VECTOR = ir.VectorType(_FLOAT, LINE_BYTES // 4)
 _index = cgutils.intp_t
-
-
-def aligned_floats(count: int) -> Array:
-    """Uninitialised, and starting on a line, since a vector that spans two is slow to reload."""
-    memory = np.empty(count + _VECTOR.count, np.float32)
-    return memory[-memory.ctypes.data % _LINE_BYTES // 4 :][:count]
 
 
 class _Pair:
@@ -95,9 +87,7 @@ def _prefetch_first(_: Any, array: Any, count: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         data = context.make_array(array)(context, builder, args[0]).data
         start, stop = (builder.ptrtoint(at, _index) for at in (data, builder.gep(data, [args[1]])))
-        with _plain_loop(
-            builder, builder.and_(start, _index(-_LINE_BYTES)), stop, _LINE_BYTES
-        ) as at:
+        with _plain_loop(builder, builder.and_(start, _index(-LINE_BYTES)), stop, LINE_BYTES) as at:
             emit_prefetch(builder, builder.inttoptr(at, cgutils.voidptr_t))
 
     return types.void(array, types.intp), generate

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import psutil
 
-from ssdcache.arrays import Array
+from ssdcache.arrays import Array, aligned_zeros
 from ssdcache.errors import InputError
 from ssdcache.jit.decorators import inline, kernel
 from ssdcache.jit.intrinsics import AHEAD, view_at
 from ssdcache.jit.methods import inline_methods
-from ssdcache.jit.vectors import aligned_floats, prefetch_first
+from ssdcache.jit.vectors import prefetch_first
 from ssdcache.rows.half import widen
 from ssdcache.rows.shape import RowShape
 
@@ -98,7 +98,7 @@ class Buffers:
         shift = self.slots.shift
         blocks = (max(rows, len(self._free) // 8) >> shift) + 1
         block_bytes = self.shape.row_bytes << shift
-        memory = aligned_floats(blocks * block_bytes // 4)
+        memory = aligned_zeros((blocks, block_bytes), np.uint8)
         self._memory.append(memory)
         added = memory.ctypes.data + np.arange(blocks) * block_bytes
         self.slots = self.slots._replace(blocks=np.concatenate([self.slots.blocks, added]))

@@ -6,7 +6,7 @@ import numpy as np
 
 from ssdcache.arrays import Array
 from ssdcache.jit.decorators import inline, kernel
-from ssdcache.jit.intrinsics import FAR_AHEAD
+from ssdcache.jit.intrinsics import AHEAD
 from ssdcache.jit.vectors import add_scaled, dot, set_scaled
 from ssdcache.rows.bags import Bags
 from ssdcache.rows.buffers import Slots
@@ -16,7 +16,7 @@ from ssdcache.rows.buffers import Slots
 def pool(
     memory: Slots, slots: Array, positions: Array, bags: Bags, wide: Array, out: Array
 ) -> None:
-    """An empty bag gives zeros. `wide` is scratch for one row."""
+    """`out` must be zeros, which an empty bag stays. `wide` is scratch for one row."""
     for feature in range(len(bags.means)):
         for sample in range(bags.samples):
             bag = feature * bags.samples + sample
@@ -28,9 +28,7 @@ def pool(
                     set_scaled(target, bags.weight(lookup), row)
                 else:
                     add_scaled(target, bags.weight(lookup), row)
-            if first == stop:
-                target[:] = 0
-            elif bags.means[feature]:
+            if bags.means[feature] and first < stop:
                 for column in range(len(target)):
                     target[column] /= np.float32(stop - first)
 
@@ -52,5 +50,5 @@ def weight_gradients(
 @inline
 def _slot(memory: Slots, slots: Array, positions: Array, lookup: int, dim: int) -> Any:
     """It also asks for the row of a later lookup. Unsigned, an index needs no test of its sign."""
-    memory.expect(slots[positions[np.uint64(min(lookup + FAR_AHEAD, len(positions) - 1))]], dim)
+    memory.expect(slots[positions[np.uint64(min(lookup + AHEAD, len(positions) - 1))]], dim)
     return slots[positions[np.uint64(lookup)]]

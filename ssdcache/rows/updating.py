@@ -98,7 +98,7 @@ def apply_gradients(
     record.of_store[0] += 1
     seed ^= record.of_store[0] << 24
     for at in range(len(slots)):
-        memory.expect(slots[min(at + 2 * AHEAD, len(slots) - 1)], len(memory.any_row))
+        memory.expect(slots[min(at + AHEAD, len(slots) - 1)], len(memory.any_row))
         if not gradients.rows[at].first:
             continue
         row, total = memory.slot(slots[at]), scratch[: gradients.rows[at].dim]

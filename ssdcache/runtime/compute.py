@@ -4,16 +4,14 @@ A signal handler may displace a step at any moment. Each function then changes n
 and its caller fetches the rows again.
 """
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from ssdcache.arrays import Array
+from ssdcache.arrays import Array, aligned_zeros
 from ssdcache.clock import now_ms
 from ssdcache.errors import StateError
-from ssdcache.jit.vectors import aligned_floats
 from ssdcache.rows import pooling
 from ssdcache.rows.bags import Bags
 from ssdcache.rows.optimizers import OPTIMIZERS
@@ -32,7 +30,7 @@ class Held(NamedTuple):
 
 
 def pooled(engine: Engine, held: Held, bags: Bags) -> Array | None:
-    out = aligned_floats(math.prod(bags.shape)).reshape(bags.shape)
+    out = aligned_zeros(bags.shape, np.float32)
     pooling.pool(engine.buffers.slots, held.rows.slots, held.positions, bags, _scratch(engine), out)
     return out if _used(held.ticket) else None
 
@@ -98,4 +96,4 @@ def _used(ticket: Ticket) -> bool:
 
 
 def _scratch(engine: Engine) -> Array:
-    return aligned_floats(engine.store.shape.dim)
+    return aligned_zeros((engine.store.shape.dim,), np.float32)
