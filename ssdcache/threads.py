@@ -28,14 +28,21 @@ class _Background(threading.Thread):
 class Threads:
     """They start at once, since Python may refuse to start one while it shuts down."""
 
-    def __init__(self, count: int, name: str) -> None:
+    def __init__(self, count: int, name: str, stack_bytes: int = 0) -> None:
+        """Without `stack_bytes`, each gets the process's usual stack."""
         self.stopped = False
         self._tasks: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._threads = [
             _Background(target=self._serve, name=name, daemon=True) for _ in range(count)
         ]
-        for thread in self._threads:
-            thread.start()
+        with _starting:
+            usual = threading.stack_size()
+            try:
+                threading.stack_size(stack_bytes or usual)
+                for thread in self._threads:
+                    thread.start()
+            finally:
+                threading.stack_size(usual)
 
     def backlog(self) -> int:
         return self._tasks.qsize()
@@ -123,5 +130,6 @@ def _await_threads() -> None:
 
 _awaited_at_exit: set[Any] = set()
 _exiting = threading.Event()
+_starting = threading.RLock()  # the size of new stacks is one setting for the whole process
 atexit.register(_await_threads)
 os.register_at_fork(after_in_child=_awaited_at_exit.clear)

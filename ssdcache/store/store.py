@@ -43,6 +43,8 @@ from ssdcache.threads import Threads
 
 # A batch get holds a block for each key until it returns, and a tiny one is not worth a thread.
 _READ_CHUNK_KEYS = range(16, 1025)
+# A limit on the process's memory counts whole stacks, which are usually 8 MiB each.
+_READ_STACK_BYTES = 2**20
 _PIECE_BYTES = 32 * 2**20
 
 # What is left of a scan of the whole store.
@@ -104,7 +106,7 @@ class Store:
                 held.callback(self._record_revision)
                 for shard in self.shards:
                     held.callback(shard.close)
-                self._readers = Threads(settings.read_threads, "ssdcache-read")
+                self._readers = Threads(settings.read_threads, "ssdcache-read", _READ_STACK_BYTES)
                 held.callback(self._readers.stop)
                 self._held = held.pop_all()
         except OSError as error:

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import numpy as np
+import psutil
 import pytest
 
 from ssdcache import Error, StateError, StoreSettings
@@ -110,3 +111,10 @@ def test_two_caches_in_a_process_keep_their_own_rows(tmp_path):
             first.update(np.ones((1, 4)), lr=1)
             second.update(np.ones((1, 4)), lr=2)
         assert np.array_equal(one.export_rows([7]), two.export_rows([7]) + 3)
+
+
+def test_reader_threads_take_little_of_a_limit_on_memory(tmp_path):
+    usual, before = threading.stack_size(), psutil.Process().memory_info().data
+    with opened(tmp_path, store=StoreSettings(read_threads=256)):
+        assert psutil.Process().memory_info().data - before < 256 * 2 * 2**20
+    assert threading.stack_size() == usual
