@@ -12,8 +12,8 @@ LAYERS = {
     "": "sim ssdcache",
     "ssdcache": "torch cache keys recorder batches runtime store planner stats rows jit "
     "threads arrays checks imports clock errors",
-    "ssdcache.torch": "collection embedding module state autograd optimizer tables recording "
-    "tensors",
+    "ssdcache.torch": "collection embedding module options state weights prefetching autograd "
+    "optimizer tables recording tensors",
     "sim": "__main__ cli report api commands model counting config forecast results totals traces "
     "options tables support",
     "sim.traces": "read synthetic prepare saved formats merging sampling miss_curve depths subset "

@@ -21,8 +21,10 @@ class Region(NamedTuple):
     dim: int = 0  # the table's
 
     def __str__(self) -> str:
-        table = f"{self.table!r} of dim {self.dim} from key {self.first_key} with "
-        return f"{table * bool(self.table)}init_range=({self.low!r}, {self.high!r})"
+        bounds = f"init_range=({self.low!r}, {self.high!r})"
+        if not self.table:
+            return bounds
+        return f"{self.table!r} of dim {self.dim} from key {self.first_key} with {bounds}"
 
 
 Regions = Sequence[Region]

@@ -79,9 +79,10 @@ def _distinct_rows(steps: dict[Ticket, Prefetched]) -> tuple[Array, Array, dict[
     (_, first), *others = steps.items()
     keys, slots, places = first.keys, first.slots, {}
     for ticket, rows in others:
-        place = places[ticket] = positions_among(keys, rows.keys).astype(np.uint32)
-        new = place >= len(keys)  # as -1 now is
+        place = positions_among(keys, rows.keys)
+        new = place < 0
         place[new] = len(keys) + np.arange(np.count_nonzero(new))
+        places[ticket] = place.astype(np.uint32)
         keys = np.concatenate([keys, rows.keys[new]])
         slots = np.concatenate([slots, rows.slots[new]])
     return keys, slots, places

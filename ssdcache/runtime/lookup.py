@@ -78,10 +78,10 @@ class Lookup:
 
 
 def update_together(source: Source, gradients: Mapping[Lookup, ArrayLike], lr: float) -> None:
-    if not isinstance(gradients, Mapping) or not all(
-        isinstance(lookup, Lookup) and lookup._source is source for lookup in gradients
-    ):
-        raise InputError("give a dict from lookups of this cache to their gradients")
+    if not isinstance(gradients, Mapping) or not all(isinstance(key, Lookup) for key in gradients):
+        raise InputError("give a dict from lookups to their gradients")
+    if any(lookup._source is not source for lookup in gradients):
+        raise InputError("these gradients are for a lookup of another cache, or before a restore")
     lookups, rate = list(gradients), finite_number("lr", lr)
     bags = [lookup._bags for lookup in lookups]
     grads = [as_floats("grads", gradients[lookup], lookup._bags.shape) for lookup in lookups]

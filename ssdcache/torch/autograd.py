@@ -37,15 +37,15 @@ class _Rows(torch.autograd.Function):
     def forward(
         ctx: Any, anchor: torch.Tensor, lookup: Lookup, optimizer: FusedOptimizer | None
     ) -> torch.Tensor:
-        ctx.lookup, ctx.optimizer = optimizer and lookup, optimizer
-        ctx.empty = torch.empty_like(anchor)
+        ctx.lookup, ctx.optimizer = lookup if optimizer else None, optimizer
+        ctx.anchor_grad = torch.empty_like(anchor)
         return torch.from_numpy(lookup.values)
 
     @staticmethod
     def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor, None, None]:
         if ctx.optimizer:
             ctx.optimizer.receive(_saved_lookup(ctx), host_floats("a gradient", grad))
-        return ctx.empty, None, None
+        return ctx.anchor_grad, None, None
 
 
 class _Weights(torch.autograd.Function):

@@ -13,8 +13,10 @@ from ssdcache.batches import Recorded, Table, copy_batch, describe_tables
 from ssdcache.errors import InputError
 from ssdcache.rows.regions import checked_range
 from ssdcache.rows.shape import ELEMENT_BYTES
-from ssdcache.torch.module import CachedModule, Options, eager, row_dtype
+from ssdcache.torch.module import CachedModule, eager
+from ssdcache.torch.options import Options, row_dtype
 from ssdcache.torch.tables import Ids
+from ssdcache.torch.weights import export_tables, import_tables
 
 # Fields of a table's config that must be left unset.
 _UNSUPPORTED = (
@@ -56,6 +58,9 @@ class EmbeddingBagCollection(CachedModule):
         ranges = [_init_range(config, options.get("init_range")) for config in configs]
         held = [table._replace(dtype=held_as) for table in described]
         super().__init__(held, ranges, path, device, dtype, options)
+        for config, table in zip(configs, described, strict=True):
+            # As TorchRec's collection does. Its models read the features from the configs.
+            config.feature_names = config.feature_names or list(table.features)
         self._configs, self._is_weighted, self._keyed_tensor = configs, is_weighted, KeyedTensor
         uses = [(table, feature) for table in held for feature in table.features]
         self._features = [feature for _, feature in uses]
@@ -80,11 +85,11 @@ class EmbeddingBagCollection(CachedModule):
 
     def import_weights(self, weights: Mapping[str, Any]) -> None:
         """Stream whole tables in, by name, from tensors, arrays or memory maps."""
-        self.cache.import_tables(weights)
+        import_tables(self.cache, weights)
 
     def export_weights(self, out: Mapping[str, Any] | None = None) -> Mapping[str, Any]:
         """Every table by name, as a new float32 tensor. Or fill those that `out` has."""
-        return self.cache.export_tables(out)
+        return export_tables(self.cache, out)
 
     def embedding_bag_configs(self) -> list[Any]:
         return self._configs
@@ -155,7 +160,8 @@ def _init_range(config: Any, given: object) -> tuple[float, float]:
         return checked_range("init_range", given)
     # TorchRec turns `weight_init_min` and `weight_init_max` into such a function.
     bounds = getattr(config.init_fn, "keywords", {})
-    if getattr(config.init_fn, "func", None) is not torch.nn.init.uniform_ or {*bounds} != {*"ab"}:
+    uniform = getattr(config.init_fn, "func", None) is torch.nn.init.uniform_
+    if not uniform or bounds.keys() != {"a", "b"}:
         raise InputError(
             f"the init_fn of the table {config.name!r} is not supported, since rows are made one "
             "at a time; give weight_init_min and weight_init_max, or init_range"

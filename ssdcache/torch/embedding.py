@@ -10,9 +10,11 @@ from ssdcache.arrays import Array, as_offsets
 from ssdcache.batches import Table
 from ssdcache.checks import one_of, whole_number
 from ssdcache.errors import InputError
-from ssdcache.torch.module import DTYPES, CachedModule, Options, eager, row_dtype
+from ssdcache.torch.module import CachedModule, eager
+from ssdcache.torch.options import DTYPES, Options, row_dtype
 from ssdcache.torch.tables import Ids
 from ssdcache.torch.tensors import host_integers
+from ssdcache.torch.weights import export_tables, import_tables, zero_unless_stored
 
 _NAME = "embedding"  # of the table, and of its feature
 # PyTorch's arguments that can have one value only.
@@ -42,8 +44,9 @@ class _OneTable(CachedModule):
         table = Table(_NAME, [_NAME], height, dim, row_dtype(dtype), pooling)
         super().__init__([table], (), path, device, dtype, options)
         self.num_embeddings, self.embedding_dim, self.padding_idx = height, dim, padding_idx
+        vars(self).update(_FIXED)  # PyTorch's modules have them as attributes
         if padding_idx is not None:
-            self.cache.zero_unless_stored(padding_idx)
+            zero_unless_stored(self.cache, padding_idx)
 
     @classmethod
     def from_pretrained(cls, embeddings: Any, freeze: bool | None = None, **keywords: Any) -> Self:
@@ -63,16 +66,17 @@ class _OneTable(CachedModule):
                     f"{module.cache.folder} holds trained rows. To go on with them, open it with "
                     f"{cls.__name__}(); to start again, choose another path"
                 )
-            module.cache.import_tables({_NAME: embeddings})
+            import_tables(module.cache, {_NAME: embeddings})
         except BaseException:
             module.cache.abandon()
             raise
-        trains = keywords.keys() & {"optimizer", "lr"} if freeze is None else not freeze
-        return module.requires_grad_(bool(trains))
+        if freeze is None:
+            freeze = "optimizer" not in keywords and "lr" not in keywords
+        return module.requires_grad_(not freeze)
 
     def export_weights(self, out: Any = None) -> Any:
         """The whole table, as a new float32 tensor or in `out`, which may be a memory map."""
-        return self.cache.export_tables(None if out is None else {_NAME: out})[_NAME]
+        return export_tables(self.cache, None if out is None else {_NAME: out})[_NAME]
 
     def __getattr__(self, name: str) -> Any:
         if name == "weight":
@@ -183,16 +187,21 @@ class EmbeddingBag(_OneTable):
 
     def _bounds(self, ids: Array, offsets: torch.Tensor | None) -> Array:
         """Where each bag starts, and where the last ends."""
-        if (ids.ndim, offsets is None) not in ((1, False), (2, True)):
+        if ids.ndim != (2 if offsets is None else 1):
             raise InputError(
                 "input must have one dimension with offsets, or two without; "
-                f"it has {ids.ndim}, with{'out' * (offsets is None)} offsets"
+                f"it has {ids.ndim}, {'without' if offsets is None else 'with'} offsets"
             )
         if offsets is None:
             return np.arange(len(ids) + 1) * int(ids.shape[1])
         starts = host_integers("offsets", offsets)
-        if self.include_last_offset or starts.ndim != 1:
-            return as_offsets(starts, len(ids))
-        if (starts[0] if len(starts) else len(ids)) != 0 or starts.max(initial=0) > len(ids):
+        if starts.ndim != 1:
+            raise InputError(f"offsets must have one dimension, not the shape {starts.shape}")
+        bounds = starts if self.include_last_offset else np.append(starts, len(ids))
+        if not len(bounds) or bounds[0] != 0 or bounds.max() > len(ids):
             raise InputError(f"offsets must start at 0, and not pass the input's end ({len(ids)})")
-        return as_offsets(np.append(starts, len(ids)), len(ids))
+        if bounds[-1] != len(ids):
+            raise InputError(
+                f"with include_last_offset, the last offset must be the input's length, {len(ids)}"
+            )
+        return as_offsets(bounds, len(ids))

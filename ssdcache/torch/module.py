@@ -1,57 +1,37 @@
-"""What the modules share: their keywords, prefetching, updating, saving and closing."""
+"""What the modules share: prefetching, updating, saving and closing."""
 
+import gc
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, Literal, NoReturn, Self, TypedDict, TypeVar, cast
+from typing import Any, NoReturn, Self, TypeVar, cast
 
 import numpy as np
 import torch
 
 from ssdcache.arrays import Array
 from ssdcache.batches import Table
-from ssdcache.checks import finite_number, one_of
 from ssdcache.errors import InputError, StateError
-from ssdcache.rows.shape import ELEMENT_BYTES, RowShape
-from ssdcache.stats.delivery import Reporter
-from ssdcache.store.settings import StoreSettings
 from ssdcache.torch import state
 from ssdcache.torch.autograd import attached
 from ssdcache.torch.optimizer import FusedOptimizer
+from ssdcache.torch.options import Options, check_device, checked_lr, with_defaults
+from ssdcache.torch.prefetching import Prefetched
 from ssdcache.torch.tables import Ids, TableCache
 from ssdcache.torch.tensors import host_floats
+from ssdcache.torch.weights import import_tables
 
 _Batch = TypeVar("_Batch")
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-DTYPES = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
-_DEFAULT_CACHE_BYTES = 2**28
 _STATE_KEY = "rows"
+_owners: weakref.WeakKeyDictionary[TableCache, weakref.ref[Any]] = weakref.WeakKeyDictionary()
 
 
 def eager(forward: _Function) -> _Function:
     """`torch.compile` runs it as it is, and compiles the model around it."""
     return cast(_Function, torch.compiler.disable(forward))  # type: ignore[no-untyped-call]
-
-
-class Options(TypedDict, total=False):
-    """Every module's keywords. docs/pytorch.md describes them."""
-
-    cache_rows: int
-    optimizer: str
-    lr: float
-    update_on: Literal["backward", "step"]
-    grad_scaler: torch.amp.GradScaler | None
-    record: str | os.PathLike[str] | None
-    init_range: tuple[float, float] | None
-    read_only: bool
-    l2_rows: int
-    policy: str
-    seed: int
-    store: StoreSettings | None
-    reporters: Sequence[Reporter]
-    report_every: int
-    store_metrics: bool
 
 
 class CachedModule(torch.nn.Module):
@@ -67,24 +47,12 @@ class CachedModule(torch.nn.Module):
         options: Options,
     ) -> None:
         super().__init__()
-        if unknown := options.keys() - Options.__annotations__.keys():
-            known = ", ".join(Options.__annotations__)
-            raise InputError(
-                f"unknown keyword {min(unknown)!r}; beside PyTorch's there are {known}"
-            )
-        if device is not None and torch.device(device).type != "cpu":
-            raise InputError(
-                f"device={device!r} is not supported: rows stay in host memory, "
-                "and the output lands on the input's device"
-            )
-        rest: dict[str, Any] = dict(options)
-        lr, scaler = _checked_lr(rest.pop("lr", 0.01)), rest.pop("grad_scaler", None)
-        update_on = one_of("update_on", rest.pop("update_on", "backward"), ("backward", "step"))
-        if not isinstance(scaler, torch.amp.GradScaler | None):
-            raise InputError(f"grad_scaler must be a torch.amp.GradScaler, not {scaler!r}")
-        rest.setdefault("cache_rows", _default_cache_rows(tables, rest.get("optimizer", "sgd")))
-        rest.setdefault("store_metrics", bool(rest.get("reporters")))
-        self.cache = TableCache(path, tables, ranges, rest.pop("record", None), **rest)
+        check_device(device)
+        rest: dict[str, Any] = dict(with_defaults(options, tables))
+        lr, update_on, scaler = rest.pop("lr"), rest.pop("update_on"), rest.pop("grad_scaler")
+        _close_if_dropped(Path(path))
+        self.cache = TableCache(path, tables, ranges, **rest)
+        _owners[self.cache] = weakref.ref(self)
         out_dtype = dtype if isinstance(dtype, torch.dtype) else torch.float32
         self.anchor = torch.nn.Parameter(torch.empty(0, dtype=out_dtype, device="cpu"))
         self.fused_optimizer = FusedOptimizer(
@@ -99,27 +67,34 @@ class CachedModule(torch.nn.Module):
 
     @lr.setter
     def lr(self, lr: float) -> None:
-        self.fused_optimizer.param_groups[0]["lr"] = _checked_lr(lr)
+        self.fused_optimizer.param_groups[0]["lr"] = checked_lr(lr)
 
     def prefetched(
         self,
         loader: Iterable[_Batch],
         ids: Callable[[_Batch], Any] = lambda batch: batch,
         lookahead: int = 1,
-    ) -> Iterator[_Batch]:
+    ) -> Prefetched[_Batch]:
         """Yield the loader's batches, while the rows of `lookahead` more are being fetched.
 
         `ids` picks the module's input out of a batch, or a tuple if it is called several times.
         """
+        if not callable(ids):
+            raise InputError(f"ids must be a function from a batch to its IDs, not {ids!r}")
 
         def ids_of(batch: _Batch) -> Ids:
-            inputs = ids(batch)
-            if not (isinstance(inputs, tuple | list) and inputs):
-                return self._ids(inputs)
-            parts = [self._ids(each) for each in inputs]
+            picked = ids(batch)
+            inputs = picked if isinstance(picked, tuple | list) and picked else [picked]
+            try:
+                parts = [self._ids(each) for each in inputs]
+            except InputError as error:
+                raise InputError(
+                    f"{error}; prefetched() takes a function that picks the module's input out of "
+                    "a batch, such as `lambda batch: batch[0]`"
+                ) from None
             return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
-        return self.cache.prefetched(loader, ids_of, lookahead)
+        return Prefetched(self.cache, loader, ids_of, lookahead)
 
     def flush(self) -> None:
         """Make every update so far durable."""
@@ -132,6 +107,7 @@ class CachedModule(torch.nn.Module):
 
     def restore(self, folder: str | os.PathLike[str]) -> None:
         """Replace the rows and their optimizer's state by a checkpoint's, which stays as it is."""
+        self.cache.release_steps()
         self.cache.restore(folder)
         self.fused_optimizer.zero_grad()
         self._checkpoints[self.cache.revision()] = Path(folder).absolute()
@@ -181,7 +157,7 @@ class CachedModule(torch.nn.Module):
                 "until they change. Call checkpoint(folder) first to refer to a lasting copy.",
                 stacklevel=3,
             )
-        destination[prefix + _STATE_KEY] = state.reference(folder, revision)
+        destination[prefix + _STATE_KEY] = state.reference(self.cache, folder, revision)
 
     def _load_from_state_dict(
         self,
@@ -196,7 +172,7 @@ class CachedModule(torch.nn.Module):
         own = {key.removeprefix(prefix): v for key, v in entries.items() if key.startswith(prefix)}
         weights = {name: own.pop(key) for name, key in self._weight_keys().items() if key in own}
         if weights:
-            self.cache.import_tables(weights)
+            import_tables(self.cache, weights)
             missing += [
                 prefix + k for name, k in self._weight_keys().items() if name not in weights
             ]
@@ -207,20 +183,13 @@ class CachedModule(torch.nn.Module):
         unexpected += [prefix + key for key in own]
 
 
-def row_dtype(dtype: torch.dtype | str | None) -> str:
-    if isinstance(dtype, torch.dtype) and dtype not in DTYPES:
-        raise InputError(f"dtype={dtype} is not supported; rows are float32, float16 or bfloat16")
-    name = DTYPES[dtype] if isinstance(dtype, torch.dtype) else dtype or "fp32"
-    return one_of("dtype", name, ELEMENT_BYTES)
+def _close_if_dropped(path: Path) -> None:
+    """A module that was dropped without `close` still holds its store.
 
-
-def _checked_lr(lr: object) -> float:
-    if (rate := finite_number("lr", lr)) < 0:
-        raise InputError(f"lr must not be negative, and is {lr}")
-    return rate
-
-
-def _default_cache_rows(tables: Sequence[Table], optimizer: str) -> int:
-    shape = RowShape(max(table.dim for table in tables), tables[0].dtype, optimizer)
-    # Sets fill unevenly, so it takes twice a table's rows to hold them all.
-    return min(_DEFAULT_CACHE_BYTES // shape.row_bytes, 2 * sum(table.height for table in tables))
+    The collector cannot close it, since it may run on the very thread that closing waits for.
+    """
+    for cache, owner in list(_owners.items()):
+        if not cache.closed and cache.folder.resolve() == path.resolve():
+            gc.collect()
+            if owner() is None:
+                cache.close()

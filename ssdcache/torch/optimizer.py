@@ -1,5 +1,6 @@
 """Gathers the gradients of a backward pass, and updates the rows with them."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,6 +12,7 @@ import torch
 
 from ssdcache.arrays import Array
 from ssdcache.cache import EmbeddingCache
+from ssdcache.errors import InputError
 from ssdcache.runtime.lookup import Lookup
 
 
@@ -22,6 +24,9 @@ class _Pass:
 
 class FusedOptimizer(torch.optim.Optimizer):
     """What a learning-rate scheduler takes. Its one parameter is empty, and stands for the rows."""
+
+    # So `GradScaler.step` calls `step` without looking for gradients, and sets `found_inf` for it.
+    _step_supports_amp_scaling = True
 
     def __init__(
         self,
@@ -43,6 +48,12 @@ class FusedOptimizer(torch.optim.Optimizer):
         if anchor is not self._watched:
             anchor.register_post_accumulate_grad_hook(self._reached)  # type: ignore[no-untyped-call]
             self._watched = anchor
+            if hasattr(anchor, "_optimizer_classes"):
+                warnings.warn(
+                    "apply_optimizer_in_backward does not reach rows that are in a store; "
+                    "give their module optimizer= and lr= instead",
+                    stacklevel=2,
+                )
 
     def receive(self, lookup: Lookup, grads: Array) -> None:
         """During a backward pass."""
@@ -50,6 +61,8 @@ class FusedOptimizer(torch.optim.Optimizer):
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update the rows with the gradients that wait, if any do."""
+        if hasattr(self, "found_inf") and self._scaler is None:
+            raise InputError("to step through a GradScaler, give it to the module as grad_scaler=")
         with torch.enable_grad():
             loss = closure() if closure else None
         self._update()
@@ -70,11 +83,13 @@ class FusedOptimizer(torch.optim.Optimizer):
         self._current_pass().trains = True
 
     def _end(self, ended: _Pass) -> None:
-        for lookup, grads in ended.gradients.items() if ended.trains else ():
-            if self._scaler is not None or not self._on_backward:
-                # Also a copy: the buffer may have become some parameter's `grad`.
-                grads = grads / np.float32(self._scaler.get_scale() if self._scaler else 1)
-            self.waiting[lookup] = self.waiting[lookup] + grads if lookup in self.waiting else grads
+        if not ended.trains:
+            return
+        scale = np.float32(self._scaler.get_scale() if self._scaler else 1)
+        for lookup, grads in ended.gradients.items():
+            # What has to wait is copied: its buffer may have become some parameter's `grad`.
+            own = grads if self._on_backward and scale == 1 else grads / scale
+            self.waiting[lookup] = self.waiting[lookup] + own if lookup in self.waiting else own
         if self._on_backward:
             self._update()
 

@@ -3,6 +3,7 @@
 import pytest
 import torch
 import torchrec
+from torch.distributed.optim import _apply_optimizer_in_backward
 from torchrec import DataType, EmbeddingBagConfig, KeyedJaggedTensor, PoolingType
 from torchrec.models.dlrm import DLRM
 
@@ -91,8 +92,9 @@ def test_each_table_starts_in_its_own_range_and_the_store_knows_its_tables(tmp_p
 def test_it_serves_in_torchrecs_own_dlrm(tmp_path):
     tables = [config(name, 8, 100) for name in ("user", "item")]
     with EmbeddingBagCollection(tables, path=tmp_path) as ours:
-        theirs = torchrec.EmbeddingBagCollection(tables)
-        models = [DLRM(each, 3, [8], [4, 1]) for each in (ours, theirs)]
+        # Ours first, since TorchRec's fills in the configs' features.
+        models = [DLRM(ours, 3, [8], [4, 1])]
+        models.append(DLRM(torchrec.EmbeddingBagCollection(tables), 3, [8], [4, 1]))
         models[0].load_state_dict(models[1].state_dict())
         inputs = torch.rand(6, 3), next(batches(1))
         assert_close(models[0](*inputs), models[1](*inputs))
@@ -114,6 +116,13 @@ def test_the_rest_is_refused_by_name(tmp_path, words, tables, weighted):
     with pytest.raises(InputError, match=words):
         EmbeddingBagCollection(tables, weighted, path=tmp_path / "rows")
     assert not list(tmp_path.iterdir())
+
+
+def test_torchrecs_way_to_choose_an_optimizer_is_warned_of(tmp_path):
+    with EmbeddingBagCollection(configs(), path=tmp_path) as ours:
+        _apply_optimizer_in_backward(torch.optim.SGD, ours.parameters(), {"lr": 1})
+        with pytest.warns(UserWarning, match="optimizer= and lr="):
+            ours(next(batches(1)))
 
 
 def test_mixed_types_are_warned_of(tmp_path):

@@ -185,6 +185,11 @@ def test_bad_input_changes_nothing(tmp_path):
             with pytest.raises(InputError, match=words):
                 twins.ours(*arguments)
         twins.train_on(next(batches(1)))
+        twins.ours.include_last_offset = True
+        with pytest.raises(InputError, match="the last offset"):
+            twins.ours(T([1, 2, 3]), T([0, 2]))
+        for name in ("max_norm", "norm_type", "scale_grad_by_freq", "sparse", "padding_idx"):
+            assert getattr(twins.ours, name) == getattr(twins.theirs, name)
         with pytest.raises(AttributeError, match="export_weights"):
             twins.ours.weight  # noqa: B018
 

@@ -8,9 +8,9 @@ import torch
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 
-from ssdcache import StateError
+from ssdcache import InputError, StateError
 from ssdcache.runtime.line import OPEN_LOOKUPS
-from tests.support.twins import DIM, Twins, Windows, assert_close, batches, loss_of
+from tests.support.twins import DIM, HEIGHT, Twins, Windows, assert_close, batches, loss_of
 
 
 def ids_of(batch):
@@ -127,6 +127,33 @@ def test_break(tmp_path, held):
             twins.train_on(next(batches(1, seed=7)))
 
 
+def test_a_prefetched_loader_has_a_length_and_epochs_as_its_loader_has(tmp_path):
+    def firsts(loader, count=None):
+        return [int(ids) for ids in itertools.islice(loader, count)]
+
+    data = [torch.tensor([[row]]) for row in range(5)]
+    with Twins(tmp_path) as twins:
+        loader = twins.ours.prefetched(data)
+        assert len(loader) == 5 and firsts(loader, 2) == [0, 1]
+        assert firsts(loader) == firsts(loader) == [0, 1, 2, 3, 4]
+        assert next(loader) == 0 and firsts(loader, 2) == [1, 2]
+        loader.close()
+        once = twins.ours.prefetched(iter(data), lookahead=2)
+        assert once and firsts(once, 2) + firsts(once) == [0, 1, 2, 3, 4] and not list(once)
+
+
+def test_prefetching_the_wrong_thing_is_explained(tmp_path):
+    with Twins(tmp_path) as twins:
+        with pytest.raises(InputError, match="must be a function"):
+            twins.ours.prefetched(batches(1), 2)
+        with pytest.raises(InputError, match=r"not dict.*picks the module's input"):
+            next(twins.ours.prefetched([{"ids": torch.tensor([1])}]))
+        with pytest.warns(UserWarning, match="were not used") as caught:
+            for ids, offsets in twins.ours.prefetched(batches(25), ids_of):
+                twins.ours(ids + 1 - (ids == HEIGHT - 1).long(), offsets)
+        assert len(caught) == 1
+
+
 def test_outputs_that_never_go_backward_pin_few_rows(tmp_path):
     twins, windows = watched(tmp_path)
     with twins:
@@ -200,20 +227,32 @@ def test_a_learning_rate_schedule(tmp_path, by):
         assert twins.ours.lr == pytest.approx(0.05 * 0.7**8)
 
 
-def test_loss_scaling_is_undone_and_an_overflow_is_skipped(tmp_path):
+@pytest.mark.parametrize("update_on", ["backward", "step"])
+def test_loss_scaling_is_undone_and_an_overflow_is_skipped(tmp_path, update_on):
     scaler = torch.amp.GradScaler("cpu", growth_interval=2)
     gain = torch.nn.Parameter(torch.ones(()))
     dense = torch.optim.SGD([gain], lr=0)
-    with Twins(tmp_path, optimizer="adam", ours={"grad_scaler": scaler}) as twins:
+    ours = {"grad_scaler": scaler, "update_on": update_on}
+    with Twins(tmp_path, optimizer="adam", ours=ours) as twins:
         for number, batch in enumerate(batches(8)):
             loss = loss_of(twins.ours(*batch) * gain)
             dense.zero_grad()
             scaler.scale(loss * 1e38 if number == 3 else loss).backward()
             scaler.step(dense)
+            scaler.step(twins.ours.fused_optimizer)
             scaler.update()
             if number != 3:
                 loss_of(twins.theirs(*batch)).backward()
                 twins.step_theirs()
+
+
+def test_a_scaler_that_the_module_does_not_know_cannot_step_it(tmp_path):
+    scaler = torch.amp.GradScaler("cpu")
+    with Twins(tmp_path, ours={"update_on": "step"}) as twins:
+        scaler.scale(twins.ours(*next(batches(1))).sum()).backward()
+        with pytest.raises(InputError, match="grad_scaler="):
+            scaler.step(twins.ours.fused_optimizer)
+        twins.ours.fused_optimizer.zero_grad()
 
 
 def test_a_hook_clips_and_dense_tools_pass_the_module_by(tmp_path):

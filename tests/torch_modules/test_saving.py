@@ -7,10 +7,11 @@ import sys
 import tracemalloc
 
 import numpy as np
+import psutil
 import pytest
 import torch
 
-from ssdcache import InputError, StateError
+from ssdcache import InputError, StateError, StoreError
 from ssdcache.torch import EmbeddingBag
 from tests.support.twins import DIM, HEIGHT, Twins, batches, loss_of, table
 
@@ -49,6 +50,39 @@ def test_a_checkpoint_resumes_bit_for_bit(tmp_path, optimizer, dtype):
             assert finished(bag) == unbroken
     with opened(tmp_path / "saved", **options) as bag:
         assert finished(bag) == unbroken
+
+
+@pytest.mark.parametrize("kind", ["checkpoint", "weights"])
+def test_going_back_in_the_middle_of_a_prefetched_loop(tmp_path, kind):
+    with Twins(tmp_path / "rows") as twins:
+        twins.ours.checkpoint(tmp_path / "saved")
+        start = {"weight": table()}
+        state = twins.ours.state_dict() if kind == "checkpoint" else start
+        seen = []
+        for batch in twins.ours.prefetched(batches(9), lambda batch: batch.ids, lookahead=2):
+            twins.train_on(batch)
+            seen.append(batch.ids.tolist())
+            if len(seen) in (2, 3, 8):
+                twins.ours.load_state_dict(state)
+                twins.theirs.load_state_dict(start)
+        assert seen == [batch.ids.tolist() for batch in batches(9)]
+
+
+def test_a_gradient_from_before_a_restore_is_refused(tmp_path):
+    with Twins(tmp_path / "rows") as twins:
+        twins.ours.checkpoint(tmp_path / "saved")
+        out = twins.ours(*next(batches(1)))
+        twins.ours.restore(tmp_path / "saved")
+        with pytest.raises(InputError, match="before a restore"):
+            out.sum().backward()
+
+
+def test_a_state_dict_survives_a_cast_and_fits_only_a_table_of_its_shape(tmp_path):
+    with opened(tmp_path / "rows") as bag, EmbeddingBag(9, DIM, path=tmp_path / "short") as short:
+        bag.checkpoint(tmp_path / "saved")
+        bag.load_state_dict({key: value.bfloat16() for key, value in bag.state_dict().items()})
+        with pytest.raises(InputError, match="shape"):
+            short.load_state_dict(bag.state_dict())
 
 
 def test_a_state_dict_without_a_checkpoint_says_so_and_loads_only_beside_its_rows(tmp_path):
@@ -121,6 +155,36 @@ def test_a_program_that_never_closes_its_module_keeps_its_updates(tmp_path):
     subprocess.run([sys.executable, "-c", code, tmp_path], check=True)
     with opened(tmp_path) as bag:
         assert bag.export_weights().sum(1).tolist() == [-DIM * (row == 5) for row in range(HEIGHT)]
+
+
+def test_a_dropped_module_gives_its_store_to_the_next(tmp_path):
+    bag = opened(tmp_path)
+    train(bag, slice(3))
+    trained = bag(torch.arange(HEIGHT)[:, None]).detach()
+    with pytest.raises(StoreError, match="already open"):
+        opened(tmp_path)
+    del bag
+    with opened(tmp_path) as bag:
+        assert torch.equal(bag.export_weights(), trained)
+
+
+@pytest.mark.parametrize("mode", ["r+", "c"])
+def test_only_a_private_memory_map_stays_in_memory(tmp_path, mode):
+    def resident_bytes():
+        maps = psutil.Process().memory_maps()
+        return sum(each.rss for each in maps if each.path == str(tmp_path / "table.npy"))
+
+    np.save(tmp_path / "table.npy", table())
+    mapped = np.load(tmp_path / "table.npy", mmap_mode=mode)[1:]
+    mapped += 1
+    with EmbeddingBag.from_pretrained(mapped, path=tmp_path / "rows") as bag:
+        assert (resident_bytes() > 0) == (mode == "c")
+        mapped[:] = 0
+        bag.export_weights(mapped)
+        assert (resident_bytes() > 0) == (mode == "c")
+        assert np.array_equal(mapped, table()[1:] + 1)
+        with pytest.raises(InputError, match="read-only"):
+            bag.export_weights(np.load(tmp_path / "table.npy", mmap_mode="r")[1:])
 
 
 def test_a_memory_map_streams_in_and_out(tmp_path, monkeypatch):

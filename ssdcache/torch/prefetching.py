@@ -1,0 +1,72 @@
+"""What `prefetched` returns: a loader whose batches find their rows in memory."""
+
+import warnings
+from collections.abc import Callable, Generator, Iterable, Iterator, Sized
+from contextlib import closing
+from functools import partial
+from typing import Generic, TypeVar, cast
+
+from ssdcache.checks import whole_number
+from ssdcache.torch.tables import Ids, TableCache
+
+_Batch = TypeVar("_Batch")
+# Validation displaces a batch's rows now and then. So many batches in a row are a mistake.
+_WASTED_BATCHES = 10
+
+
+class Prefetched(Generic[_Batch]):
+    """It has its loader's length, and each loop over it is a new epoch if that is so of the loader.
+
+    `next` takes batches from one pass, which later loops then continue until `close`.
+    """
+
+    def __init__(
+        self,
+        cache: TableCache,
+        loader: Iterable[_Batch],
+        ids_of: Callable[[_Batch], Ids],
+        lookahead: int,
+    ) -> None:
+        self._loader = loader
+        depth = whole_number("lookahead", lookahead, 0)
+        # Not a method: a pass that referred to this object would outlive a `break`.
+        self._new_pass = partial(_one_pass, cache, loader, ids_of, depth)
+        self._pass = self._new_pass() if isinstance(loader, Iterator) else None
+
+    def __iter__(self) -> Iterator[_Batch]:
+        return self._pass or self._new_pass()
+
+    def __next__(self) -> _Batch:
+        self._pass = self._pass or self._new_pass()
+        return next(self._pass)
+
+    def __len__(self) -> int:
+        return len(cast(Sized, self._loader))
+
+    def __bool__(self) -> bool:
+        return bool(self._loader)
+
+    def close(self) -> None:
+        """End the pass that `next` began, and unpin its rows."""
+        if self._pass:
+            self._pass.close()
+            self._pass = None
+
+
+def _one_pass(
+    cache: TableCache, loader: Iterable[_Batch], ids_of: Callable[[_Batch], Ids], lookahead: int
+) -> Generator[_Batch, None, None]:
+    """Warns if the module is called with other IDs than were prefetched, batch after batch."""
+    wasted = 0
+    with closing(cache.prefetched(loader, ids_of, lookahead)) as batches:
+        for batch in batches:
+            served, fetched = cache.served_lookups, cache.fetched_lookups
+            yield batch
+            in_vain = cache.served_lookups == served and cache.fetched_lookups > fetched
+            wasted = wasted + 1 if in_vain else 0
+            if wasted == _WASTED_BATCHES:
+                warnings.warn(
+                    f"the rows prefetched for {wasted} batches in a row were not used, so each "
+                    "call waited for its own; `ids` must give what the module is called with",
+                    stacklevel=2,
+                )

@@ -1,0 +1,92 @@
+"""Whole tables on their way into a store and out of it, in pieces so that memory stays bounded."""
+
+import mmap
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from ssdcache.arrays import Array
+from ssdcache.errors import InputError
+from ssdcache.rows.buffers import check_fits_in_memory
+from ssdcache.torch.tables import TableCache
+from ssdcache.torch.tensors import host_floats
+
+
+def import_tables(cache: TableCache, sources: Mapping[str, Any]) -> None:
+    """From whatever has a shape and can be sliced. The rows' optimizer state starts again."""
+    _check_shapes(cache, sources)
+    cache.release_steps()
+    for name, source in sources.items():
+        padding = cache.dim - cache.tables[name].dim
+        for rows, keys in cache.pieces(name):
+            piece = source[rows]
+            values = host_floats("weights", piece) if torch.is_tensor(piece) else np.asarray(piece)
+            cache.import_rows(keys, np.pad(values, ((0, 0), (0, padding))) if padding else values)
+            _unmap_pages(source)
+
+
+def export_tables(cache: TableCache, outs: Mapping[str, Any] | None) -> Mapping[str, Any]:
+    """Initial rows first, and the stored ones over them: a scan is far faster than many reads."""
+    outs = _new_tables(cache) if outs is None else outs
+    _check_shapes(cache, outs)
+    for name, out in outs.items():
+        if isinstance(out, np.ndarray) and not out.flags.writeable:
+            raise InputError(f"the array for the table {name!r} is read-only")
+    for name, out in outs.items():
+        for rows, keys in cache.pieces(name):
+            _assign(out, rows, cache.initial_rows(keys)[:, : cache.tables[name].dim])
+    for keys, values in cache.export_all():
+        for name, out in outs.items():
+            ids, table = keys - cache.first_keys[name], cache.tables[name]
+            own = (ids >= 0) & (ids < table.height)
+            _assign(out, ids[own], values[own, : table.dim])
+    return outs
+
+
+def zero_unless_stored(cache: TableCache, key: int) -> None:
+    """A padding row starts at zero, but keeps a value that it was given."""
+    keys = np.array([key])
+    initial = cache.initial_rows(keys)
+    if not cache.read_only and initial.any() and np.array_equal(cache.export_rows(keys), initial):
+        cache.import_rows(keys, np.zeros_like(initial))
+
+
+def _new_tables(cache: TableCache) -> dict[str, torch.Tensor]:
+    tables = cache.tables.values()
+    height = sum(table.height for table in tables)
+    size = sum(4 * table.height * table.dim for table in tables)
+    check_fits_in_memory(height, size // height, "without a memory map as `out`, an export")
+    return {t.name: torch.empty(t.height, t.dim, dtype=torch.float32, device="cpu") for t in tables}
+
+
+def _check_shapes(cache: TableCache, arrays: Mapping[str, Any]) -> None:
+    if not isinstance(arrays, Mapping):
+        raise InputError("give a dict with an array for each table that you mean")
+    for name, array in arrays.items():
+        if name not in cache.tables:
+            raise InputError(f"unknown table {name!r}; there are {', '.join(cache.tables)}")
+        wanted = cache.tables[name].height, cache.tables[name].dim
+        shape, dtype = tuple(getattr(array, "shape", ())), getattr(array, "dtype", type(array))
+        if shape != wanted or "float" not in str(dtype):
+            raise InputError(
+                f"the table {name!r} needs floats of shape {wanted}, not {dtype} of shape {shape}"
+            )
+
+
+def _assign(out: Any, rows: slice | Array, values: Array) -> None:
+    with torch.no_grad():
+        out[rows] = torch.from_numpy(values).to(out) if torch.is_tensor(out) else values
+    _unmap_pages(out)
+
+
+def _unmap_pages(array: object) -> None:
+    """Or the pieces of a memory map would count as this process's, until the system ran short."""
+    # A copy-on-write map's changes are in its pages alone, and would be lost.
+    if isinstance(array, np.memmap) and array.mode != "c":
+        base = array.base
+        while isinstance(base, np.ndarray):
+            base = base.base
+        if isinstance(base, mmap.mmap):
+            base.madvise(mmap.MADV_DONTNEED)
