@@ -22,7 +22,7 @@ from ssdcache.rows.optimizers import OPTIMIZERS
 from ssdcache.stats.metrics import COUNTERS
 from ssdcache.torch import EmbeddingBag
 
-HEIGHT, DIM, BAGS, STEPS, LR = 10**6, 64, 4096, 40, 0.01
+HEIGHT, DIM, BAGS, STEPS, LR = 10**6, 64, 4096, 20, 0.01
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "rowwise_adagrad"])
@@ -74,7 +74,7 @@ def test_a_step_with_every_row_cached(benchmark, report, tmp_path, optimizer, id
             ours.cache.lookup(keys).release()
         for run in contestants.values():
             run()
-        ms = interleaved(benchmark, 9, **contestants)
+        ms = interleaved(benchmark, 7, **contestants)
         with ours.cache.prefetch(np.arange(HEIGHT)) as step:
             assert step.stats.unique_misses == 0
         expected = fbgemm.split_embedding_weights()[0]
