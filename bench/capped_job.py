@@ -11,11 +11,12 @@ import torch
 from ssdcache import StoreSettings
 from ssdcache.torch import EmbeddingBag
 
-CAP_BYTES, DIM, CACHE_ROWS = 2**30, 64, 2**19
+# Importing PyTorch and numba takes a third of the cap, and the dense model some more.
+CAP_BYTES, DIM, CACHE_ROWS = 2**30, 64, 2**18
 HEIGHT = 4 * CAP_BYTES // (4 * DIM)
-BAGS, WARM_STEPS, TIMED_STEPS = 1024, 100, 30
+BAGS, WARM_STEPS, TIMED_STEPS = 1024, 60, 30
 # The dense model's hidden widths.
-MODELS = {"no dense layers": (), "a 2 x 2,048 MLP": (2048, 2048)}
+MODELS = {"no dense layers": (), "a 4 x 1,024 MLP": (1024,) * 4}
 
 
 def zipf_bags(random, height, bags, exponent=1.05):
@@ -23,9 +24,8 @@ def zipf_bags(random, height, bags, exponent=1.05):
     offsets = np.concatenate([[0], np.cumsum(random.integers(10, 31, bags))])
     power = 1 - exponent
     ranks = (1 + random.random(offsets[-1]) * ((height + 1) ** power - 1)) ** (1 / power)
-    return torch.tensor((ranks.astype(np.int64) - 1) * 2_654_435_761 % height), torch.tensor(
-        offsets
-    )
+    ids = (ranks.astype(np.int64) - 1) * 2_654_435_761 % height
+    return torch.tensor(ids), torch.tensor(offsets)
 
 
 def cap_memory():
@@ -42,6 +42,12 @@ class _Pattern:
         return np.sin(ids)[:, None] * np.linspace(-0.01, 0.01, DIM, dtype=np.float32)
 
 
+class _Windows(list):
+    """A reporter."""
+
+    report = list.append
+
+
 def create(folder):
     cap_memory()
     with EmbeddingBag.from_pretrained(_Pattern(), path=folder / "rows", cache_rows=32) as bag:
@@ -56,7 +62,7 @@ def in_memory():
 
 def capped(folder, prefetch):
     cap_memory()
-    windows = type("Windows", (list,), {"report": list.append})()
+    windows = _Windows()
     with EmbeddingBag(
         HEIGHT,
         DIM,
