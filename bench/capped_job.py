@@ -83,6 +83,7 @@ def capped(folder, prefetch):
 
 def _train(bag, loop):
     """Seconds for a step of each model, and the last losses."""
+    torch.set_num_threads(1)  # which leaves a core for the reads, as a model on a GPU would
     torch.manual_seed(0)
     random, seconds, losses = np.random.default_rng(0), {}, []
     schedule = [(None, WARM_STEPS), *((name, TIMED_STEPS) for name in MODELS)]
