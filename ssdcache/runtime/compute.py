@@ -4,16 +4,14 @@ A signal handler may displace a step at any moment. Each function then changes n
 and its caller fetches the rows again.
 """
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from ssdcache.arrays import Array
+from ssdcache.arrays import Array, aligned_zeros
 from ssdcache.clock import now_ms
 from ssdcache.errors import StateError
-from ssdcache.jit.vectors import aligned_floats
 from ssdcache.rows import pooling
 from ssdcache.rows.bags import Bags
 from ssdcache.rows.optimizers import OPTIMIZERS
@@ -32,7 +30,7 @@ class Held(NamedTuple):
 
 
 def pooled(engine: Engine, held: Held, bags: Bags) -> Array | None:
-    out = aligned_floats(math.prod(bags.shape)).reshape(bags.shape)
+    out = aligned_zeros(bags.shape, np.float32)
     pooling.pool(engine.buffers.slots, held.rows.slots, held.positions, bags, _scratch(engine), out)
     return out if _used(held.ticket) else None
 
@@ -81,9 +79,10 @@ def _distinct_rows(steps: dict[Ticket, Prefetched]) -> tuple[Array, Array, dict[
     (_, first), *others = steps.items()
     keys, slots, places = first.keys, first.slots, {}
     for ticket, rows in others:
-        place = places[ticket] = positions_among(keys, rows.keys).astype(np.uint32)
-        new = place >= len(keys)  # as -1 now is
+        place = positions_among(keys, rows.keys)
+        new = place < 0
         place[new] = len(keys) + np.arange(np.count_nonzero(new))
+        places[ticket] = place.astype(np.uint32)
         keys = np.concatenate([keys, rows.keys[new]])
         slots = np.concatenate([slots, rows.slots[new]])
     return keys, slots, places
@@ -98,4 +97,4 @@ def _used(ticket: Ticket) -> bool:
 
 
 def _scratch(engine: Engine) -> Array:
-    return aligned_floats(engine.store.shape.dim)
+    return aligned_zeros((engine.store.shape.dim,), np.float32)
