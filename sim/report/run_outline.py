@@ -1,6 +1,6 @@
 """The outline of one run: about thirty lines, unless the details are asked for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from sim.model.ranking import step_ms
 from sim.model.scope import scope, with_range
@@ -30,11 +30,12 @@ _COUNTERS = {
 
 def run_outline(trace: Trace, run: Run, details: bool) -> Outline:
     sections: list[Section] = [
-        Facts("", [*trace_facts(trace), *setup_facts(trace, run)]),
+        Facts("", [*trace_facts(trace, brief=not details), *setup_facts(trace, run)]),
         Facts("", list(result_facts(run))),
         *further_sections(run, details),
     ]
-    return Outline(run.verdict, sections, run.warnings, basis_of(run, details), scope=scope_of(run))
+    basis = basis_of([run], details)
+    return Outline(run.verdict, sections, run.warnings, basis, scope=scope_of(run))
 
 
 def further_sections(run: Run, details: bool) -> Iterator[Section]:
@@ -53,21 +54,29 @@ def scope_of(run: Run) -> str:
     return scope(run.totals, run.details, run.config.step_time_ms)
 
 
-def basis_of(run: Run, details: bool) -> str:
+def basis_of(runs: Sequence[Run], details: bool) -> str:
+    run = runs[0]
     config, basis = run.config, run.details.basis
     if is_replay(run):
         sentences = ["Counters and times are measured on this host."]
         sentences += ["The times include the checks of --verify."] * config.verify
     else:
+        sources = dict.fromkeys(r.details.basis["times"].removeprefix("predicted: ") for r in runs)
         sentences = [
-            f"{_COUNTERS[basis['counters']]}. Times are {basis['times']}; "
-            "they are not validated against FBGEMM on a GPU."
+            f"{_COUNTERS[basis['counters']]}. Times are predicted ({'; '.join(sources)}), "
+            "and not validated against FBGEMM on a GPU."
         ]
-        sentences += [f"For a whole trace on {config.stack}: {basis['stack']}"] * details
+        sentences += map(_stack_basis, {run.config.stack: run for run in runs}.values())
     if config.step_time_basis != "given":
         hint = "; set yours with --step-time" * (config.step_time_basis == "assumed")
         sentences.append(f"The step time is {config.step_time_basis}{hint}.")
     return " ".join(sentences + ["--details shows more."] * (not details))
+
+
+def _stack_basis(run: Run) -> str:
+    basis = run.details.basis
+    when = "" if basis["counters"] == "exact" else ", for a whole trace"
+    return f"On {run.config.stack}{when}: {basis['stack'][0].lower()}{basis['stack'][1:]}"
 
 
 def setup_facts(trace: Trace, run: Run) -> Iterator[Fact]:

@@ -65,7 +65,8 @@ def placement_grid(resolved: list[dict[str, Any]]) -> Grid:
 def _sweep_outline(result: Result, details: bool, each_run: bool) -> Outline:
     done = [(number, run) for number, run in enumerate(result.runs) if not run.error]
     settings, first = varied(result.runs) or [SETTINGS["policy"]], done[0][1]
-    facts = [*trace_facts(result.trace), _in_common(done, settings), *placement_facts(first)]
+    facts = trace_facts(result.trace, brief=not details)
+    facts += [_in_common(done, settings), *placement_facts(first)]
     sections: list[Section] = [Facts("", facts), _runs(done, settings)]
     if any(range_of(run.details, "hit_rate") for _, run in done):
         sections.append(_ranges(done))
@@ -80,10 +81,8 @@ def _sweep_outline(result: Result, details: bool, each_run: bool) -> Outline:
         for n, run in enumerate(result.runs)
         if run.error
     ]
-    stacks = {run.config.stack: run.details.basis.get("stack") for _, run in done}
-    others = [f"On {name}: {basis}" for name, basis in list(stacks.items())[1:] if basis]
-    basis = " ".join([basis_of(first, details), *others * details])
-    opening = sweep_scope([run for _, run in done])
+    runs = [run for _, run in done]
+    basis, opening = basis_of(runs, details), sweep_scope(runs)
     verdict = " ".join([opening, *sweep_verdict(result)]).lstrip()
     return Outline(verdict, sections, failures + _warnings(done), basis, scope=opening)
 
@@ -188,7 +187,6 @@ def _warnings(done: _Done) -> list[str]:
         elif len(cases) == 1:
             lines.append(f"Run {number}: {warning}")
         else:
-            lines.append(
-                f"Runs {listing((str(n) for n, _ in cases), 6)}. In run {number}: {warning}"
-            )
+            others = listing((str(n) for n, _ in cases[1:]), 5)
+            lines.append(f"Run {number}, and likewise {others}: {warning}")
     return lines

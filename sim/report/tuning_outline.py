@@ -44,7 +44,7 @@ def tuning_outline(tuning: Tuning, details: bool) -> Outline:
     ]
     facts = [*setup_facts(tuning.trace, run), *result_facts(run), *_cost(tuning.cost), *margins]
     sections: list[Section] = [
-        Facts("", trace_facts(tuning.trace)),
+        Facts("", trace_facts(tuning.trace, brief=not details)),
         Facts("Recommended" if tuning.recommendation else "The closest", facts),
         *further_sections(run, details),
     ]
@@ -68,7 +68,7 @@ def tuning_outline(tuning: Tuning, details: bool) -> Outline:
     if details:
         sections.append(placement_grid(tuning.placement_map))
     return Outline(
-        tuning.verdict, sections, tuning.warnings, basis_of(run, details), scope=tuning._scope
+        tuning.verdict, sections, tuning.warnings, basis_of([run], details), scope=tuning._scope
     )
 
 

@@ -140,7 +140,7 @@ def _recommendation(search: Search, best: Trial) -> str:
         )
     rungs = search.rungs(setup)
     if setup.caches and rungs.rung_of(setup) == 0 and rungs.holds_just_the_steps:
-        words += " That L1 just holds the steps in flight, which is all that it takes."
+        words += " That is the smallest L1 that holds the steps in flight."
     return words
 
 
