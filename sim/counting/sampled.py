@@ -69,6 +69,7 @@ def _miniature(task: Task, rate: float) -> Task:
         cache_rows=max(round(task.cache_rows * rate / spec.set_rows), 1) * spec.set_rows,
         l2_rows=shrunk(task.l2_rows),
         memtable_rows=shrunk(task.memtable_rows),
+        folds=False,  # its records are scaled up step by step
     )
 
 
