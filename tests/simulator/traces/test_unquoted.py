@@ -52,6 +52,17 @@ def test_it_reads_criteo_as_duckdb_does(read, monkeypatch):
     assert contents(own) == contents(duck)
 
 
+@pytest.mark.parametrize("delimiter", "§→")
+def test_criteo_may_have_a_delimiter_of_several_bytes(read, delimiter):
+    rows = (
+        ["1", *["5"] * 13, *(f"ab{n * at % 11:06x}" * ((n + at) % 7 > 0) for at in range(26))]
+        for n in range(50)
+    )
+    text = "\n".join("\t".join(row).rstrip() for row in rows)
+    other = read(text.replace("\t", delimiter), delimiter=delimiter)
+    assert "raw Criteo" in other.reading.notes and contents(other) == contents(read(text))
+
+
 @pytest.mark.parametrize(
     ("last", "words"),
     [

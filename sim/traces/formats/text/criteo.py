@@ -31,9 +31,10 @@ def recognise(path: Path, head: list[str], options: ReadOptions) -> Sheet | None
     delimiter, labelled = shape
     not_ids = _not_ids(labelled)
     names = [*not_ids, *_SPARSE]
-    sheet = known_sheet(path, options, "raw Criteo", delimiter, names, not_ids)
     fields = range(len(not_ids), len(names) + 1)
-    sheet.read = partial(read_unquoted, path, options.encoding, delimiter, fields)
+    sheet = known_sheet(path, options, "raw Criteo", delimiter, names, not_ids, fields[0])
+    if delimiter.isascii():
+        sheet.read = partial(read_unquoted, path, options.encoding, delimiter, fields)
     return sheet
 
 

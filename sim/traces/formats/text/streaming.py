@@ -103,10 +103,10 @@ def known_sheet(
     delimiter: str,
     names: list[str],
     not_ids: dict[str, str],
+    least_fields: int = 0,
 ) -> Sheet:
     """A data set without a header, whose format says what each column holds."""
-    layout = TextLayout(delimiter)
-    sheet = text_sheet(path, options, layout, names)
+    sheet = text_sheet(path, options, TextLayout(delimiter), names, least_fields=least_fields)
     sheet.not_ids, sheet.all_ids = not_ids, True
     sheet.notes.insert(0, label)
     return sheet

@@ -5,14 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from sim.traces.formats.sheet import Batch
 from sim.traces.formats.text.lines import whole_lines
 from ssdcache.arrays import Array
 from ssdcache.errors import InputError
 from ssdcache.jit.decorators import kernel
-from ssdcache.jit.text import BLOCK_BYTES, copy_block, places_of
+from ssdcache.jit.text import BLOCK_BYTES, copy_block, places_of, trailing_zeros
 
 _NEWLINE, _SPACE = b"\n "
 
@@ -20,7 +19,7 @@ _NEWLINE, _SPACE = b"\n "
 def read_unquoted(
     path: Path, encoding: str | None, delimiter: str, fields: range, positions: list[int]
 ) -> Generator[Batch, None, None]:
-    """A row has a count of `fields`, and the last ones are empty if it lacks them."""
+    """`delimiter` is one byte. A row has a count of `fields`, and any that it lacks are empty."""
     rows = 0
     for text in whole_lines(path, encoding):
         # With room after the lines, so that a block can be read from anywhere within them.
