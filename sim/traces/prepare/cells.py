@@ -15,15 +15,11 @@ from ssdcache.jit.hashing import mix
 # What a piece of text turned out to be. The last three stop the kernel.
 INTEGER, TEXT, MISSING, FRACTION, SCIENTIFIC, NOT_HEX = range(6)
 DETECT, NO_SEPARATOR = -1, -2
+MISSING_WORDS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", r"\N")
 
 _SPACE, _COMMA, _DOT, _MINUS, _PLUS, _ZERO, _SEMICOLON = b" ,.-+0;"
 _OPEN, _CLOSE, _BAR, _CARET, _QUOTE, _APOSTROPHE, _E = b"[]|^\"'e"
-_MISSING_WORDS = np.array(
-    [
-        int.from_bytes(word, "big")
-        for word in b"NA N/A n/a #N/A <NA> NaN nan NULL null None \\N".split()
-    ]
-)
+_MISSING_CODES = np.array([int.from_bytes(word.encode(), "big") for word in MISSING_WORDS])
 _INT64_MAX_DIGITS = np.frombuffer(b"9223372036854775807", np.uint8)
 _HEX = np.array([int(c, 16) if c in "0123456789abcdefABCDEF" else -1 for c in map(chr, range(256))])
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
@@ -246,7 +242,7 @@ def _is_missing_word(data: Array, start: int, end: int) -> Any:
     for at in range(start, end):
         word = word << 8 | data[at]
     found = False
-    for missing in _MISSING_WORDS:
+    for missing in _MISSING_CODES:
         found |= word == missing
     return found
 

@@ -5,6 +5,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from sim.traces.formats.text.pairs import CLOCK, DECIMAL, id_share, is_fraction, seconds_are_ids
+from sim.traces.prepare.cells import MISSING_WORDS
 from sim.traces.prepare.columns import Text
 
 _CELLS, _CELL_CHARACTERS = 200, 2**11
@@ -12,7 +13,6 @@ _SUFFIXED = {
     ":": re.compile(rf"(.+):({DECIMAL.pattern})"),
     "-": re.compile(r"(.+)-([01])"),
 }
-_NO_IDS = {"NA", "N/A", "NaN", "nan", "NULL", "null", "None"}
 _WORD = re.compile(r"[^\s,;|^\[\]'\"]+")
 
 
@@ -34,7 +34,7 @@ def find_suffix(text: Text, nested: bool, drop: bool | None) -> Suffix | None:
         # Most columns have no suffix, and are seen through at once.
         if len(words) > 10 and not any(mark in word for word in words[:10] for mark in _SUFFIXED):
             return None
-    words = [word for word in words if word not in _NO_IDS and not CLOCK.fullmatch(word)]
+    words = [word for word in words if word not in MISSING_WORDS and not CLOCK.fullmatch(word)]
     for mark, pattern in _SUFFIXED.items():
         pairs = [list(found.groups()) for word in words if (found := pattern.fullmatch(word))]
         if len(pairs) > (0 if drop else 0.9 * len(words)):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import sim
+from sim.traces.prepare.cells import MISSING_WORDS
 from ssdcache import InputError
 from tests.support.traces import contents, counts_by_table, keys_by_step
 
@@ -180,3 +181,15 @@ def test_uneven_rows_get_the_flags_that_read_them(read, text):
     with pytest.raises(InputError, match="--delimiter none --list-separator tab"):
         read(text)
     assert read(text, delimiter="none", list_separator="tab").lookups == len(text.split())
+
+
+@pytest.mark.parametrize("missing", MISSING_WORDS)
+def test_missing_values_do_not_hide_weights(read, missing):
+    cells = (f"{n % 7}:0.{n}1" if n % 3 else missing for n in range(60))
+    trace = read("user_id,item_ids\n" + "".join(f"1,{cell}\n" for cell in cells))
+    assert counts_by_table(trace)["item_ids"] == (40, 7)
+
+
+@pytest.mark.parametrize("missing", MISSING_WORDS)
+def test_a_missing_value_in_the_first_row_is_no_header(read, missing):
+    assert read(f"{missing}\n" + "3\n4\n" * 30).samples == 61

@@ -14,6 +14,8 @@ _HEADER_WORDS = re.compile(
 )
 _TYPE = re.compile(r"(u?int(eger)?|bigint|long|float|double|str(ing)?|text|object|bool)\d*|\(.*\)")
 _DIGITS = re.compile(r"\d+")
+_MISSING = re.compile(r"|NA|#?N/A|n/a|<NA>|NaN|nan|NULL|null|None|\\N")
+_HEX = re.compile(r"(?=.*\d)[0-9a-f]{8,}|[a-f]{8}")
 
 Row = list[str]
 
@@ -171,9 +173,7 @@ def _count_like_their_columns(first: Row, columns: list[Row]) -> int:
 
 
 def _is_missing_or_hex(cell: str) -> bool:
-    return bool(
-        re.fullmatch(r"|NA|N/A|n/a|NaN|nan|NULL|null|None|(?=.*\d)[0-9a-f]{8,}|[a-f]{8}", cell)
-    )
+    return bool(_MISSING.fullmatch(cell) or _HEX.fullmatch(cell))
 
 
 def _undecided(first: Row) -> InputError:
