@@ -91,6 +91,19 @@ def test_cells(text, number):
     ]
 
 
+@settings(max_examples=300)
+@given(
+    st.text("0123456789", max_size=21) | st.text("019aeNA_é", max_size=19),
+    st.sampled_from([None, 997]),
+)
+def test_the_quick_look_at_a_cell_agrees_with_the_close_one(text, height):
+    """With a padding ID, every cell gets the close look."""
+    quick, close = (IdParser("c", height=height, padding_id=unused) for unused in (None, "unused"))
+    cells = np.array([text])
+    assert quick.parse(cells).ids.tolist() == close.parse(cells).ids.tolist()
+    assert quick.folded == close.folded
+
+
 @pytest.mark.parametrize("name", ["extra_legacy.pt", "tiny_t3_bs4.pt"])
 @settings(max_examples=300)
 @given(edits, st.booleans())
