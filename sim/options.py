@@ -27,7 +27,7 @@ from sim.tables import MAX_HEIGHT, TablesFile, read_tables_file
 from ssdcache.planner.policies import SIMULATED
 from ssdcache.rows.optimizers import OPTIMIZERS
 from ssdcache.rows.shape import MAX_DIM, TABLE_DTYPES
-from ssdcache.store.settings import MAX_SHARDS
+from ssdcache.store.settings import MAX_READ_THREADS, MAX_SHARDS
 
 DEFAULT_BATCH_SIZE = 1024
 DEFAULT_DIM = 128
@@ -301,7 +301,7 @@ class StoreOptions(ShardOptions):
         switch, "", "allow the page cache instead of direct IO", False
     )
     read_threads: Option[int, int | None] = Option(
-        whole(1, 1024), "N", "reads in flight (default: 32, or the stack's)"
+        whole(1, MAX_READ_THREADS), "N", "reads in flight (default: 32, or the stack's)"
     )
     write_buffer: Option[str, int | None] = Option(
         parse_bytes, "BYTES", "one memtable (default: 1/32 of the store, from 256KiB to 64MiB)"

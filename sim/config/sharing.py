@@ -10,8 +10,9 @@ import numpy as np
 from sim.config.cache import Cache
 from sim.forecast.curve import Curve
 from sim.support.units import Size
+from ssdcache.planner.policies import POLICIES
 
-WAYS = 32
+WAYS = POLICIES["fbgemm"].set_rows
 _SIZES_TRIED = 48
 # Rows fall unevenly on sets, so a cache behaves as a blend of smaller and larger ones.
 _UNEVENNESS = (0.75, 1.0, 1.25)

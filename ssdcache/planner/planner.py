@@ -14,7 +14,7 @@ from ssdcache.planner.l2 import L2, L2Plan, new_l2, new_l2_plan, plan_l2
 from ssdcache.planner.ledger import DIRTY, L2_DIRTY, Ledger, new_ledger
 from ssdcache.planner.plan import Plan, new_plan
 from ssdcache.planner.policies import PolicySpec
-from ssdcache.planner.policies.protocol import NextUses, Sizes
+from ssdcache.planner.policies.protocol import ENDLESS_STEPS, NextUses, Sizes
 
 
 class Planner:
@@ -33,7 +33,7 @@ class Planner:
         l2_writes_clean: bool = False,
         admit_after: int = 1,
         next_uses: NextUses | None = None,
-        steps: int = 2**52,
+        steps: int = ENDLESS_STEPS,
     ) -> None:
         self.spec = spec
         self.lends_rows = keys is None

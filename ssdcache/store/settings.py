@@ -7,9 +7,10 @@ from ssdcache.checks import whole_number
 
 MIN_WRITE_BUFFER_BYTES = 2**16
 MAX_SHARDS = 256
+MAX_READ_THREADS = 1024
 _LIMITS = {
     "shards": (1, MAX_SHARDS),
-    "read_threads": (1, 1024),
+    "read_threads": (1, MAX_READ_THREADS),
     "write_buffer_bytes": (MIN_WRITE_BUFFER_BYTES, 2**63 - 1),
     "block_cache_bytes": (0, 2**63 - 1),
     "block_bytes": (1, 2**30),

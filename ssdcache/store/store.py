@@ -84,7 +84,6 @@ class Store:
                 if read_only and not found:
                     raise StoreError(f"{folder} is not a store: it has no {NAME}")
                 self._description = found or replace(wanted, regions=regions or DEFAULT_REGIONS)
-                self.created = not found
                 self.revision = self._description.revision or _new_revision()
                 """A name for the stored rows as they are now. Every write changes it."""
                 self.updates = np.array([self._description.updates], np.int64)

@@ -10,6 +10,7 @@ from sim.config.device import Device
 from sim.config.sharing import WAYS
 from sim.config.sizes import TableShape
 from sim.config.stacks.stack import Choices, Components, Io, Peaks, Stack, by_size
+from sim.config.stacks.torchrec import MEMTABLES_BYTES, tag_bytes
 from ssdcache.rows.shape import ELEMENT_BYTES, TAG_BYTES
 from ssdcache.store.settings import StoreSettings
 
@@ -86,11 +87,11 @@ class Ssdcache(Stack):
             # What FBGEMM's SSD class would allocate for this one cache, in either memory.
             "fbgemm": {
                 "l1_bytes": rows * size,
-                "tags_bytes": rows * (TAG_BYTES if depth else TAG_BYTES - 4),
+                "tags_bytes": rows * tag_bytes(choices),
                 "pad_bytes": (depth + 1) * peaks.lookups * size,
                 "eviction_buffers_bytes": 2 * rows * size,
                 "l2_bytes": -(-cache.l2_bytes // 2**30) * 2**30,
-                "memtables_bytes": 2**31,
+                "memtables_bytes": MEMTABLES_BYTES,
             },
         }
 

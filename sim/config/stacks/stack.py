@@ -14,7 +14,7 @@ from sim.config.prefetchers import Prefetch
 from sim.config.sizes import TableShape
 from sim.options import JobOptions, RunOptions
 from ssdcache.planner.policies import POLICIES, PolicySpec
-from ssdcache.store.settings import StoreSettings
+from ssdcache.store.settings import MAX_READ_THREADS, StoreSettings
 
 Components = dict[str, int]
 
@@ -88,7 +88,7 @@ class Stack(ABC):
     waits_in_backward = False
     """Each embedding backward waits for the next step's prefetch."""
     l2_granule_bytes = 0  # L2's size is a multiple of this; 0 if any will do
-    depth_option = "queue_depth", 1024
+    depth_option = "queue_depth", MAX_READ_THREADS
     """The option that puts more reads in flight, and the most that it can be."""
     fbgemm_class = "SSDTableBatchedEmbeddingBags"
     kernel: str | None = None  # TorchRec's name for it

@@ -8,8 +8,10 @@ from sim.config.sharing import WAYS
 from sim.config.sizes import TableShape
 from sim.config.stacks.stack import Choices, Components, Stack
 from ssdcache.rows.optimizers import OPTIMIZERS
+from ssdcache.rows.shape import TAG_BYTES
 
 TRAINED_DTYPES = ("fp32", "fp16")
+MEMTABLES_BYTES = 2**31  # of FBGEMM's store: four of them, of which a flush merges two
 
 
 class TorchRec(Stack):
@@ -63,4 +65,4 @@ def state_bytes(cache: Cache, choices: Choices) -> tuple[int, int]:
 
 def tag_bytes(choices: Choices) -> int:
     """For each row of an LRU: its key, its stamp and, with the pipeline, a lock."""
-    return 8 + 8 + (4 if choices.prefetch.depth else 0)
+    return TAG_BYTES if choices.prefetch.depth else TAG_BYTES - 4

@@ -8,11 +8,16 @@ from sim.config.cache import Cache, Part
 from sim.config.device import Device
 from sim.config.sharing import WAYS
 from sim.config.stacks.stack import Choices, Components, Io, Peaks, by_size
-from sim.config.stacks.torchrec import TRAINED_DTYPES, TorchRec, state_bytes, tag_bytes
-from ssdcache.store.settings import MAX_SHARDS, FbgemmStoreSettings, StoreSettings
+from sim.config.stacks.torchrec import (
+    MEMTABLES_BYTES,
+    TRAINED_DTYPES,
+    TorchRec,
+    state_bytes,
+    tag_bytes,
+)
+from ssdcache.store.settings import MAX_READ_THREADS, MAX_SHARDS, FbgemmStoreSettings, StoreSettings
 
 _OPTIMIZERS = ("rowwise_adagrad", "partial_rowwise_adam", "adam")
-_MEMTABLES_BYTES = 2**31  # four of them, of which a flush merges two
 # Measured on FBGEMM's own store. With io_uring RocksDB still waits for each file in turn.
 _READS_IN_FLIGHT_WITH_IO_URING = 5
 _READ_CPU_US, _WRITE_CPU_US = 4.2, 5.1
@@ -93,7 +98,7 @@ class TorchRecSsd(TorchRec):
                 "pad_bytes": (choices.prefetch.depth + 1) * peaks.lookups * size,
                 "eviction_buffers_bytes": 2 * rows * (size + 8 + 4),
                 "l2_bytes": cache.l2_bytes,
-                "memtables_bytes": _MEMTABLES_BYTES * (cache.writes_to_drive or cache.l2_rows > 0),
+                "memtables_bytes": MEMTABLES_BYTES * (cache.writes_to_drive or cache.l2_rows > 0),
                 "index_and_filter_bytes": choices.store_bytes(cache)
                 // size
                 * _INDEX_AND_FILTER_BYTES,
@@ -121,8 +126,8 @@ class TorchRecSsd(TorchRec):
         """rocksdict has no io_uring, so threads stand in for its reads in flight."""
         return FbgemmStoreSettings(
             shards=choices.run.shards,
-            read_threads=min(self._reads_in_flight(choices), 1024),
-            write_buffer_bytes=choices.store.write_buffer_bytes or _MEMTABLES_BYTES // 4,
+            read_threads=min(self._reads_in_flight(choices), MAX_READ_THREADS),
+            write_buffer_bytes=choices.store.write_buffer_bytes or MEMTABLES_BYTES // 4,
         )
 
     def settings(self, cache: Cache, unit: Sequence[Cache], choices: Choices) -> dict[str, Any]:

@@ -20,6 +20,7 @@ from ssdcache.planner.plan import Plan
 _Class = TypeVar("_Class", bound=type)
 
 NO_ROW = 2**32 - 1
+ENDLESS_STEPS = 2**52  # more than any live cache comes to
 
 
 class NextUses(NamedTuple):
@@ -40,7 +41,7 @@ class Sizes(NamedTuple):
     capacity: int
     rows: int
     next_uses: NextUses | None
-    steps: int = 2**52  # that there can be at most
+    steps: int = ENDLESS_STEPS  # that there can be at most
 
     @property
     def most_resident(self) -> int:
