@@ -106,7 +106,7 @@ def _l2_sizes(search: Search, setup: Setup) -> list[Size]:
     """L2 spares the drive, but changes nothing about L1's hit rate."""
     budget, targets = setup.job.dram_budget, search.targets
     helps = setup.needs_drives and (
-        targets.minimize == "cost" or (budget is not None and targets.least.keys() != {"hit_rate"})
+        targets.minimize == "cost" or (budget is not None and not targets.only_hit_rate)
     )
     units = {int(l2_units(setup, budget) * share * helps) for share in _L2_SHARES}
     return [l2_size(setup, count) for count in sorted(units)]
@@ -131,15 +131,11 @@ def _with_ever_more_drives(search: Search, setup: Setup) -> Inquiry[list[Lead]]:
 def _drive_counts(search: Search, setup: Setup) -> Iterator[int]:
     most = most_drives(search, setup)
     drives = min(max(setup.drives_for_store(), 1), most)
-    if search.targets.least.keys() == {"hit_rate"}:
+    if search.targets.only_hit_rate:
         most = drives
     while drives < most:
         yield drives
         drives += max(drives // 8, 1)
     yield most
-    if (
-        most == 1
-        and "drives" not in setup.run.given()
-        and search.targets.least.keys() != {"hit_rate"}
-    ):
+    if most == 1 and "drives" not in setup.run.given() and not search.targets.only_hit_rate:
         yield from _SHOWN

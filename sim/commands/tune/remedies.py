@@ -61,7 +61,7 @@ def _more_memory(search: Search, setup: Setup) -> Iterator[tuple[str, Trial | No
 
     if setup.job.hbm_budget is not None and (trial := _sized(search, unlimited(hbm_budget=None))):
         yield f"--hbm-budget {_rounded_up(trial.run.totals.hbm_bytes)}", trial
-    if setup.job.dram_budget is not None or search.targets.least.keys() != {"hit_rate"}:
+    if setup.job.dram_budget is not None or not search.targets.only_hit_rate:
         roomy = unlimited(dram_budget=None)
         for units in dict.fromkeys([0, l2_units(roomy, None)]):
             if trial := _sized(search, search.sweep.changed(roomy, l2=l2_size(roomy, units))):

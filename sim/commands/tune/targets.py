@@ -39,6 +39,11 @@ class Targets:
     minimize: str = "hbm"
     prices: Prices | None = None
 
+    @property
+    def only_hit_rate(self) -> bool:
+        """If so, nothing behind L1 can help or hinder."""
+        return self.least.keys() == {"hit_rate"}
+
     def short(self, run: Run) -> list[str]:
         """The targets that the run is known to miss."""
         return [name for name, margin in self.margins(run).items() if (margin or 0) < 0]
