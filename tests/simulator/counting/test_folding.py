@@ -29,8 +29,8 @@ def test_folding_changes_no_figure(monkeypatch, options):
 
 
 def test_tune_can_scout_tiny_steps_on_a_sample(monkeypatch):
-    monkeypatch.setattr("sim.traces.sampling._GUIDING_ROWS", 500)
-    trace = sim.read_trace(zipf_ids(0, 18_000, [100_000]), batch_size=3)
+    monkeypatch.setattr("sim.traces.sampling._GUIDING_ROWS", 2000)
+    trace = sim.read_trace(zipf_ids(0, 80_000, [100_000]), batch_size=2)
     folded = sim.tune(trace, hit_rate=0.4, policy="lru")
     assert callable(vars(folded.recommendation)["steps"])
     monkeypatch.setattr("sim.commands.simulate._FOLDED_FROM_STEPS", 10**9)
