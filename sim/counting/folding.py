@@ -12,10 +12,10 @@ from ssdcache.arrays import Array
 from ssdcache.jit.hashing import mix
 from ssdcache.jit.methods import inline_methods
 from ssdcache.jit.scalars import scalars
-from ssdcache.stats.metrics import COUNTERS
+from ssdcache.stats.metrics import COUNTER_NAMES, COUNTERS
 
 LEVELS = ("resident_rows", "l2_resident_rows")
-_L1, _L2 = ((COUNTERS.names or ()).index(name) for name in LEVELS)
+_L1, _L2 = (COUNTER_NAMES.index(name) for name in LEVELS)
 _WORDS = COUNTERS.itemsize // 8
 _REMEMBERED = 2**12
 _FACTORS = mix(np.arange(1, _WORDS + 1, dtype=np.uint64)).view(np.int64)

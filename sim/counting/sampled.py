@@ -14,13 +14,12 @@ from sim.support.scratch import pieces, scratch_zeros
 from sim.traces.trace import Trace
 from ssdcache.arrays import Array
 from ssdcache.planner.policies import POLICIES
-from ssdcache.stats.metrics import COUNTERS, METRICS
+from ssdcache.stats.metrics import COUNTER_NAMES, COUNTERS, METRICS
 
 # Steps are pooled until they have this many sampled misses, or their noise would read as stalls.
 _POOLED_MISSES = 1000
 _FEWEST_POOLS = 16
-_NAMES = COUNTERS.names or ()
-_FLOWS = [at for at, name in enumerate(_NAMES) if not METRICS[name].gauge]
+_FLOWS = [at for at, name in enumerate(COUNTER_NAMES) if not METRICS[name].gauge]
 
 
 def estimate(trace: Trace, task: Task, check: Callable[[], None]) -> Counts:

@@ -10,11 +10,10 @@ from sim.counting.driver import Counts, count_resident
 from sim.model.course import Course, Window
 from sim.support.scratch import scratch_zeros
 from ssdcache.arrays import Array
-from ssdcache.stats.metrics import COUNTERS, METRICS
+from ssdcache.stats.metrics import COUNTER_NAMES, METRICS
 
-_NAMES = COUNTERS.names or ()
 ASKED = ("requested_indices", "unique_indices", "resident_hits")
-FROM_MISSES = [name for name in _NAMES if name not in ASKED and not METRICS[name].gauge]
+FROM_MISSES = [name for name in COUNTER_NAMES if name not in ASKED and not METRICS[name].gauge]
 
 
 class Job(NamedTuple):
@@ -54,7 +53,7 @@ def with_misses_times(job: Job, factor: float) -> Job:
 
 def as_estimates(counted: Array, more: int = 0) -> Array:
     """A copy whose counters may have fractions, with so many empty records after it."""
-    records = scratch_zeros(len(counted) + more, [(name, np.float64) for name in _NAMES])
+    records = scratch_zeros(len(counted) + more, [(name, np.float64) for name in COUNTER_NAMES])
     records[: len(counted)] = counted
     return records
 

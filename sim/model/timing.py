@@ -17,7 +17,7 @@ from sim.model.sums import step_table
 from sim.model.timeline import new_queue_times, stalls
 from sim.support.scratch import pieces, scratch_zeros
 from ssdcache.arrays import Array
-from ssdcache.stats.metrics import COUNTERS, METRICS, byte_metrics
+from ssdcache.stats.metrics import COUNTER_NAMES, METRICS, byte_metrics
 
 _SIMULATED = {m.name for m in METRICS.values() if m.source in ("plan", "shape", "clock")}
 _SIMULATED -= {"compute_duration_ms"}
@@ -88,10 +88,9 @@ def unfolded(kinds: Array, stall_ms: Array, folded: Folded, first_step: int, sta
 
 
 def _by_cache(counts: Sequence[Counts], part: slice, kind: type) -> Columns:
-    names = COUNTERS.names or ()
-    table = np.zeros((len(names) + 1, len(counts), part.stop - part.start), kind)
+    table = np.zeros((len(COUNTER_NAMES) + 1, len(counts), part.stop - part.start), kind)
     for number, each in enumerate(counts):
         table[:-1, number] = structured_to_unstructured(each.records[part]).T
         if len(each.memtable_hits):
             table[-1, number] = each.memtable_hits[part]
-    return dict(zip([*names, "memtable_hits"], table, strict=True))
+    return dict(zip([*COUNTER_NAMES, "memtable_hits"], table, strict=True))

@@ -16,7 +16,6 @@ from sim.report.drawing import (
     Chart,
     against_size,
     bars,
-    binary_unit,
     lines,
     plain_numbers,
 )
@@ -26,7 +25,7 @@ from sim.report.settings import label, varied
 from sim.report.sweep_charts import sweep_charts
 from sim.report.tuning_outline import trade_off_title
 from sim.results import Result, Run
-from sim.support.units import show_bytes
+from sim.support.units import show_bytes, unit_of_bytes
 
 if TYPE_CHECKING:
     from sim.commands.inspect import Inspection
@@ -194,8 +193,8 @@ def _miss_curves(curves: _MissCurves, mark: tuple[str, int] | None, axes: Any) -
 def _trade_off(points: list[dict[str, Any]], axes: Any) -> None:
     """Against the drives, with a line for each L2; or against DRAM, if the drives do not vary."""
     by_drives = len({point["drives"] for point in points}) > 1
-    hbm_unit, hbm_size = binary_unit(max(point["hbm_bytes"] for point in points))
-    dram_unit, dram_size = binary_unit(max(point["dram_bytes"] for point in points))
+    hbm_unit, hbm_size = unit_of_bytes(max(point["hbm_bytes"] for point in points))
+    dram_unit, dram_size = unit_of_bytes(max(point["dram_bytes"] for point in points))
 
     def place(point: dict[str, Any]) -> tuple[float, float]:
         across = point["drives"] if by_drives else point["dram_bytes"] / dram_size
@@ -243,7 +242,7 @@ def _measured_memory(run: Run, axes: Any) -> None:
         "table_readers_bytes": "index, filters",
         "block_cache_bytes": "block cache",
     }
-    unit, size = binary_unit(max(run.totals[name] for name in names))
+    unit, size = unit_of_bytes(max(run.totals[name] for name in names))
     series = {shown: run.steps[name] / size for name, shown in names.items() if run.totals[name]}
     lines(axes, run.steps["step"], series, unit)
 
@@ -254,5 +253,5 @@ def _modelled_memory(run: Run, axes: Any) -> None:
         for tier in ("hbm", "dram")
         for name, size in components(run.details.memory[tier]).items()
     }
-    unit, size = binary_unit(max(parts.values(), default=0))
+    unit, size = unit_of_bytes(max(parts.values(), default=0))
     bars(axes, list(parts), {"memory": [value / size for value in parts.values()]}, unit)

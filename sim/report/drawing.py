@@ -141,11 +141,6 @@ def plain_numbers(*axes: Any) -> None:
         axis.set_minor_formatter(FuncFormatter(lambda *_: ""))
 
 
-def binary_unit(largest: float) -> tuple[str, int]:
-    power = min(max((int(largest).bit_length() - 1) // 10, 0), 4)
-    return ("B", "KiB", "MiB", "GiB", "TiB")[power], 1024**power
-
-
 @contextmanager
 def _styled(number: int) -> Iterator[None]:
     with matplotlib.rc_context(_STYLE | {"svg.hashsalt": str(number)}), warnings.catch_warnings():

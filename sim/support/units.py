@@ -106,9 +106,14 @@ def show_bytes(count: float | None, *, decimal: bool = False) -> str:
     """Memory is shown in powers of 1,024; drives and their traffic, as sold, in powers of 1,000."""
     if count is None:
         return "n/a"
+    unit, size = unit_of_bytes(count, decimal=decimal)
+    return f"{show_number(count / size)} {unit}"
+
+
+def unit_of_bytes(count: float, *, decimal: bool = False) -> tuple[str, int]:
+    """The largest that the count reaches, and its size."""
     units = _DECIMAL if decimal else _BINARY
-    unit = next((unit for unit in reversed(units) if count >= units[unit]), "B")
-    return f"{show_number(count / units[unit])} {unit}"
+    return next((unit for unit in reversed(units.items()) if count >= unit[1]), ("B", 1))
 
 
 def show_rate(bytes_per_second: float | None) -> str:

@@ -21,7 +21,7 @@ from ssdcache.rows.updating import UPDATES
 from ssdcache.runtime.mover import Mover
 from ssdcache.runtime.sampler import Sampler
 from ssdcache.runtime.ticket import Prefetched, Request, Ticket, Values
-from ssdcache.stats.metrics import COUNTERS, METRICS, byte_metrics
+from ssdcache.stats.metrics import COUNTER_NAMES, COUNTERS, METRICS, byte_metrics
 
 _Result = TypeVar("_Result")
 
@@ -201,7 +201,7 @@ class Worker:
         return duration_ms
 
     def _values(self, step: _InFlight) -> Values:
-        values = dict(zip(COUNTERS.names or (), step.counters.item(), strict=True))
+        values = dict(zip(COUNTER_NAMES, step.counters.item(), strict=True))
         if self._planner.lends_rows:
             values["cold_misses"] = values["unwritten_reads"] = None
         row_bytes = self._mover.buffers.shape.row_bytes

@@ -136,7 +136,8 @@ _DECLARED = [
 
 METRICS = {metric.name: metric for metric in _DECLARED}
 # What the planner fills in for a step.
-COUNTERS = np.dtype([(metric.name, np.int64) for metric in _DECLARED if metric.source == "plan"])
+COUNTER_NAMES = tuple(metric.name for metric in _DECLARED if metric.source == "plan")
+COUNTERS = np.dtype([(name, np.int64) for name in COUNTER_NAMES])
 
 
 def byte_metrics(counters: Any, capacity: Any, row_bytes: Any) -> dict[str, Any]:

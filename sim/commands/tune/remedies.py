@@ -10,6 +10,7 @@ from sim.commands.tune.hardware import l2_size, l2_units, most_drives, trimmed
 from sim.commands.tune.search import Search
 from sim.commands.tune.targets import Trial
 from sim.config.setup import Setup
+from sim.support.units import unit_of_bytes
 from ssdcache.errors import InputError
 
 _MOST_DRIVES = 256
@@ -82,5 +83,5 @@ def _sized(search: Search, setup: Setup) -> Trial | None:
 def _rounded_up(size: int) -> str:
     """With room for the search to land on another size."""
     size += size // 25
-    power = min(max((size // 20).bit_length() - 1, 0) // 10, 3)
-    return f"{-(-size // 1024**power)}{('B', 'KiB', 'MiB', 'GiB')[power]}"
+    unit, unit_bytes = unit_of_bytes(size // 20)
+    return f"{-(-size // unit_bytes)}{unit}"
