@@ -82,7 +82,9 @@ def _print(outcome: _Outcome, output: OutputOptions) -> None:
         from sim.report.terminal import print_outline
 
         print_outline(outcome.outline())
-    for failure in outcome.failures[:2]:
+    # The report has them too, so one screen need not show them twice.
+    seen = not output.json and sys.stdout.isatty() and sys.stderr.isatty()
+    for failure in () if seen else outcome.failures[:2]:
         print(f"ssdcache: {printable(failure)}", file=sys.stderr)
 
 

@@ -109,7 +109,7 @@ def _verdict(trace: Trace, totals: dict[str, Any]) -> str:
     rows = totals["sizable_cache_rows"]
     return (
         f"Long enough to size a cache of up to {rows:,} rows "
-        f"({show_bytes(rows * totals['row_bytes'])}), "
-        f"and a larger one if it still misses often. In the last quarter "
+        f"({show_bytes(rows * totals['row_bytes'])}). "
+        f"A larger one may not settle before the trace ends. In the last quarter "
         f"{show_share(totals['new_row_rate'])} of each step's rows are new, which no cache can hit."
     )

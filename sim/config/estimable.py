@@ -35,7 +35,7 @@ def beyond_forecasts(policy: str, prefetch: Prefetch, admit_after: int) -> str |
     }
     if name := next((name for name, applies in obstacles.items() if applies), None):
         return (
-            f"{name} cannot be forecast: what it keeps hangs on more than how recently each row "
+            f"{name} cannot be forecast: what it keeps depends on more than how recently each row "
             f"was used. Forecast {' or '.join(FORECAST_POLICIES)} with a plain lookahead, and "
             "compare the others on the trace alone"
         )

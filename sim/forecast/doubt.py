@@ -50,7 +50,7 @@ class Doubt(NamedTuple):
             )
             yield f"its first quarter foretold {error} too {way} misses for its second half"
         if self._course_change > _NOTABLE:
-            yield "it changes course, with a last quarter that misses unlike the one before"
+            yield "it changes course, so that its last quarter does not follow from the third"
         if self._drift > 2 * _NOTABLE:
             yield "its rows drift, each being used mostly in one part of it"
 

@@ -18,6 +18,7 @@ def warnings(trace: Trace, setup: Setup, summary: Summary, unknown_keys: int) ->
     if ignored := [run.declared[name].flag for name in setup.stack.ignores if name in run.given()]:
         yield f"{setup.stack.name} has no use for {', '.join(ignored)}."
     yield from setup.stack.warnings(setup.caches, setup)
+    yield from _of_the_ranks(trace, setup)
     if setup.drives_in_use < setup.drives:
         yield f"It uses only {counted(setup.drives_in_use, 'drive')}: each of --shards lies on one."
     if setup.device.busy_cores:
@@ -27,17 +28,18 @@ def warnings(trace: Trace, setup: Setup, summary: Summary, unknown_keys: int) ->
     yield from reasons_in_words(summary.details.get("forecast"))
     if setup.job.job_length and setup.step_time_basis == "assumed":
         yield ASSUMED_PACE
+    rest = "held in extra HBM" if setup.stack.pad_in_hbm else "read from the host at each use"
     tightest = max(caches, key=lambda c: c["pinned_rows"] - c["cache_rows"], default=None)
     if tightest and (pinned := tightest["pinned_rows"]) > tightest["cache_rows"]:
-        rest = "held in extra HBM" if setup.stack.pad_in_hbm else "read from the host at each use"
         yield (
             f"The steps in flight do not fit in L1: they need {pinned:,} rows "
             f"({show_bytes(pinned * tightest['row_bytes'])}), and the rest are {rest}."
         )
     elif totals["conflict_unique_misses"] > 0.01 * totals["unique_misses"]:
+        share = show_share(totals["conflict_unique_misses"] / totals["unique_misses"])
         yield (
-            f"{totals['conflict_unique_misses']:,} conflict misses: L1 is large enough for the "
-            "steps in flight, but some of its sets of 32 rows had no room for them."
+            f"{share} of the misses are conflict misses, which find one of L1's 32-way sets full "
+            f"and are {rest}. The figures allow for that; a larger L1 has fewer."
         )
     if totals["padding_share"]:
         yield (
@@ -51,6 +53,20 @@ def warnings(trace: Trace, setup: Setup, summary: Summary, unknown_keys: int) ->
         yield (
             f"{unknown_keys:,} predicted keys occur nowhere in the trace and were not fetched, "
             "so the prefetcher's waste is understated."
+        )
+
+
+def _of_the_ranks(trace: Trace, setup: Setup) -> Iterator[str]:
+    if not setup.job.ranks and (recorded := trace.world_size or 0) > setup.ranks:
+        yield (
+            f"The trace was recorded on {recorded:,} ranks, but this answer is for "
+            f"{setup.ranks:,}; give --ranks {recorded}."
+        )
+    busy = {cache.rank for cache in (*setup.caches, *setup.resident) if cache.parts}
+    if len(busy) < setup.ranks and setup.job.sharding == "table":
+        yield (
+            f"The tables lie on only {len(busy):,} of the {setup.ranks:,} ranks; "
+            "--sharding row would use them all."
         )
 
 

@@ -74,9 +74,13 @@ class Continuation:
         return total
 
     def fills_at(self) -> int | None:
-        """The step by which all the L1s together are full; None if the job ends before."""
-        recorded = self._recorded
-        wanted = _FULL * sum(future.caches.cache_rows for future in self.futures)
+        """The step by which all the L1s together are full; None if the job ends before.
+
+        Beside L1s that can fill, one that is larger than its rows is full once it has them.
+        """
+        recorded, sizes = self._recorded, [future.caches.cache_rows for future in self.futures]
+        usable = [min(cache.used_rows / cache.cache_rows, 1) for cache in self._caches]
+        wanted = _FULL * float(np.dot(sizes, usable) if 1 in usable else sum(sizes))
         if not wanted:
             return None
         held = reduce(np.add, (counts.records["resident_rows"] for counts in recorded.counts))

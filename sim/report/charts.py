@@ -174,7 +174,7 @@ def tuning_charts(tuning: "Tuning") -> Iterator[Chart]:
         for name, curve in tuning._tried.items()
     }
     if len(tuning.trade_off) > 1:
-        yield Chart(trade_off_title(tuning), partial(_trade_off, tuning.trade_off))
+        yield Chart(trade_off_title(tuning), partial(_trade_off, tuning))
     mark = ("recommended" if tuning.recommendation else "closest", run.config.cache_rows)
     yield Chart("Miss curves, and the sizes that were tried", partial(_miss_curves, curves, mark))
     yield from run_charts(run)
@@ -190,15 +190,16 @@ def _miss_curves(curves: _MissCurves, mark: tuple[str, int] | None, axes: Any) -
         axes.axvline(mark[1], color="black", linestyle=":", label=f"{mark[0]}: {mark[1]:,} rows")
 
 
-def _trade_off(points: list[dict[str, Any]], axes: Any) -> None:
+def _trade_off(tuning: "Tuning", axes: Any) -> None:
     """Against the drives, with a line for each L2; or against DRAM, if the drives do not vary."""
+    points, cost = tuning.trade_off, tuning.cost if tuning.minimize == "cost" else None
     by_drives = len({point["drives"] for point in points}) > 1
     hbm_unit, hbm_size = unit_of_bytes(max(point["hbm_bytes"] for point in points))
     dram_unit, dram_size = unit_of_bytes(max(point["dram_bytes"] for point in points))
 
     def place(point: dict[str, Any]) -> tuple[float, float]:
         across = point["drives"] if by_drives else point["dram_bytes"] / dram_size
-        return across, point["hbm_bytes"] / hbm_size
+        return across, point["cost"] if cost else point["hbm_bytes"] / hbm_size
 
     series = defaultdict(list)
     for point in points:
@@ -207,9 +208,14 @@ def _trade_off(points: list[dict[str, Any]], axes: Any) -> None:
     for at, (name, places) in enumerate(series.items()):
         axes.plot(*zip(*sorted(places), strict=True), marker=MARKERS[at % len(MARKERS)], label=name)
     [chosen] = (point for point in points if point["chosen"])
-    axes.plot(*place(chosen), "*", color="black", markersize=13, label="chosen")
+    axes.plot(*place(chosen), "o", color="black", fillstyle="none", markersize=14, label="chosen")
     across = "drives on a host" if by_drives else f"DRAM of a host, {dram_unit}"
-    axes.set(xlabel=across, ylabel=f"HBM of a rank, {hbm_unit}")
+    up = (
+        f"cost, {printable(cost['currency'])}".rstrip(", ")
+        if cost
+        else f"HBM of a rank, {hbm_unit}"
+    )
+    axes.set(xlabel=across, ylabel=up)
     axes.set_ylim(0, 1.08 * axes.get_ylim()[1])
     axes.xaxis.set_major_locator(MaxNLocator(8, integer=by_drives))
     plain_numbers(axes.xaxis, axes.yaxis)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from sim.model.ranking import step_ms
+from sim.model.ranking import KEEPS_UP, step_ms
 from sim.model.scope import scope, with_range
 from sim.report.breakdowns import breakdowns, prediction_grid
 from sim.report.detail_facts import detail_facts, is_replay, typical
@@ -66,29 +66,27 @@ def basis_of(runs: Sequence[Run], details: bool) -> str:
             f"{_COUNTERS[basis['counters']]}. Times are predicted ({'; '.join(sources)}), "
             "and not validated against FBGEMM on a GPU."
         ]
-        sentences += map(_stack_basis, {run.config.stack: run for run in runs}.values())
+        stacks = {each.config.stack: each.details.basis["stack"] for each in runs}
+        sentences += [f"In the stack {name}, {s[0].lower()}{s[1:]}" for name, s in stacks.items()]
     if config.step_time_basis != "given":
         hint = "; set yours with --step-time" * (config.step_time_basis == "assumed")
         sentences.append(f"The step time is {config.step_time_basis}{hint}.")
     return " ".join(sentences + ["--details shows more."] * (not details))
 
 
-def _stack_basis(run: Run) -> str:
-    basis = run.details.basis
-    when = "" if basis["counters"] == "exact" else ", for a whole trace"
-    return f"On {run.config.stack}{when}: {basis['stack'][0].lower()}{basis['stack'][1:]}"
-
-
 def setup_facts(trace: Trace, run: Run) -> Iterator[Fact]:
     config, caches = run.config, run.details.caches
     several = f", in {counted(len(caches), 'cache')}" * (len(caches) > config.ranks)
     yield "Setup", f"{config.stack}{several}; policy {config.policy}, prefetch {config.prefetch}"
-    if caches:
+    mixed = len({cache["row_bytes"] for cache in caches}) > 1
+    if mixed:
+        sizes = (f"{c['cache_rows']:,} x {c['row_bytes']:,} B" for c in caches)
+        yield "L1", f"{show_bytes(config.l1_bytes)}, with caches of {listing(sizes, 4)}"
+    elif caches:
         yield "L1", size_forms(config.cache_rows, config.l1_bytes, trace)
     if config.l2_rows:
         yield "L2", size_forms(config.l2_rows, config.l2_rows * config.row_bytes, trace)
-    up_to = "up to " * (len({cache["row_bytes"] for cache in caches}) > 1)
-    rows = f"{up_to}{config.row_bytes:,} B ({config.dim} x {config.dtype}), "
+    rows = f"{'up to ' * mixed}{config.row_bytes:,} B ({config.dim} x {config.dtype}), "
     rows += f"trained with {config.optimizer}" if config.mode == "train" else "never updated"
     if config.drives and config.init == "lazy":
         rows += "; a row's first use costs no read"
@@ -137,7 +135,9 @@ def result_facts(run: Run) -> Iterator[Fact]:
             f"{totals.speculative_reads:,} read: {totals.useful_prefetches:,} useful, "
             f"{totals.wasted_prefetches:,} wasted",
         )
-    speed = f"{show_ms(step_ms(run))} a step, and {counted(totals.late_steps, 'late step')}"
+    speed = f"{show_ms(step_ms(run))} a step"
+    if (totals.offload_efficiency or 0) < KEEPS_UP:
+        speed += f", and {counted(totals.late_steps, 'late step')}"
     if totals.offload_efficiency is not None:
         speed = (
             f"{with_range(totals, run.details, 'offload_efficiency')} of in-memory speed: {speed}"
@@ -174,7 +174,8 @@ def _drive_facts(run: Run) -> Iterator[Fact]:
             life, low, high = (
                 show_days(totals[f"ssd_life_days{e}"]) for e in ("", "_low", "_high")
             )
-            wear += f"; a drive lasts {life}" + f" ({low} to {high})" * (low != high)
+            wear += f"; a drive lasts {life}"
+            wear += f" ({low} to {high} at other write amplifications)" * (low != high)
         yield "Wear", wear
 
 
@@ -188,4 +189,5 @@ def _memory(run: Run) -> str:
     share, whole = totals.full_memory_share, "the full tables"
     if share is None:
         share, whole = totals.memory_share, f"the {'job' if is_forecast(run) else 'trace'}'s rows"
-    return f"{sizes}; rows take {show_share(share)} of the size of {whole}"
+    apart = "RocksDB aside, " * bool(run.config.drives and not is_replay(run))
+    return f"{sizes}; {apart}that is {show_share(share)} of the size of {whole}"

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from sim.model.ranking import KEEPS_UP, best_value, is_ideal
+from sim.model.ranking import KEEPS_UP, best_value, is_ideal, step_ms
 from sim.model.scope import forecast_hint, scope
 from sim.model.verdict import step_in_words
 from sim.report.run_outline import scope_of
 from sim.report.settings import SETTINGS, label, varied
 from sim.results import Result, Run
-from sim.support.units import counted, in_words, show_bytes, show_share
+from sim.support.units import counted, in_words, show_bytes, show_days, show_share
 
 _MOST_SETTINGS = 2
 
@@ -33,14 +33,27 @@ def sweep_verdict(result: Result) -> Iterator[str]:
         by_setting.setdefault(contest["setting"], []).append(contest)
     for contests in list(by_setting.values())[:_MOST_SETTINGS]:
         yield _winner(result.runs, contests)
+        yield from _too_close(result.runs, contests)
     done = [run for run in result.runs if not run.error]
+
+    def name_of(run: Run) -> str:
+        return f"run {result.runs.index(run)} ({label(run, varied(done)) or run.config.policy})"
+
+    lives = {run: life for run in done if (life := run.totals.ssd_life_days)}
+    if by_setting.keys() & {"device", "drives"} and len(set(lives.values())) > 1:
+        worst, *_, best = sorted(lives, key=lives.__getitem__)
+        yield (
+            f"A drive lasts from {show_days(lives[worst])} in {name_of(worst)} to "
+            f"{show_days(lives[best])} in {name_of(best)}."
+        )
     if timed := [run for run in done if run.totals.offload_efficiency is not None]:
         run = best_value(timed)
-        name = f"run {result.runs.index(run)} ({label(run, varied(done)) or run.config.policy})"
+        name, sizes = name_of(run), [each.config.cache_rows for each in done]
+        least = "cheapest" if _alike(sizes) else "smallest"
         if run.totals.offload_efficiency >= KEEPS_UP:
             step = step_in_words(run.config.step_time_ms, run.config.step_time_basis)
             hbm = show_bytes(run.totals.hbm_bytes)
-            yield f"The smallest that keeps up with {step} is {name}, with {hbm} of HBM."
+            yield f"The {least} that keeps up with {step} is {name}, with {hbm} of HBM."
         else:
             own = run.verdict.removeprefix(scope_of(run)).lstrip()
             yield f"None keeps up. In the best, {name}, {own[0].lower()}{own[1:]}"
@@ -52,6 +65,23 @@ def sweep_verdict(result: Result) -> Iterator[str]:
         )
 
 
+def _alike(sizes: Sequence[int]) -> bool:
+    return max(sizes) <= 1.1 * min(sizes)
+
+
+def _too_close(runs: Sequence[Run], contests: list[dict[str, Any]]) -> Iterator[str]:
+    """What a win does not show: a lead that a sample cannot prove, or rivals that are as fast."""
+    first, best = contests[0], runs[contests[0]["best"]]
+    if first["by"] == "misses":
+        if 0 < max(c["gain"] for c in contests) < best.details.get("sample", {}).get("error", 0):
+            yield "That is within the error of the sample."
+    elif len(contests) == 1 and first["against"] is not None:
+        setting = [SETTINGS[first["setting"]]]
+        level = (runs[n] for n in first["runs"] if KEEPS_UP * step_ms(runs[n]) <= step_ms(best))
+        if rivals := [*{label(run, setting): 0 for run in level}.keys() - {label(best, setting)}]:
+            yield f"It is as fast with {in_words(sorted(rivals))}."
+
+
 def _winner(runs: Sequence[Run], contests: list[dict[str, Any]]) -> str:
     setting, by_misses = SETTINGS[contests[0]["setting"]], contests[0]["by"] == "misses"
 
@@ -60,7 +90,7 @@ def _winner(runs: Sequence[Run], contests: list[dict[str, Any]]) -> str:
         return label(runs[number], [setting]) + ", which knows the future," * ideal
 
     sizes = [[runs[number].config.cache_rows for number in c["runs"]] for c in contests]
-    alike = setting.key != "stack" or all(max(own) <= 1.1 * min(own) for own in sizes)
+    alike = setting.key != "stack" or all(map(_alike, sizes))
     opening = "At the same size" if alike else "At these sizes"
     decided = [contest for contest in contests if contest["against"] is not None]
     if not decided:

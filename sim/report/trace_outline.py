@@ -28,12 +28,12 @@ def trace_facts(trace: Trace, *, brief: bool = True) -> list[tuple[str, str]]:
         size += f"; a sample that keeps {counted(len(trace.keys), 'row')}"
     if trace.skipped_lookups:
         size += f"; {trace.skipped_lookups:,} skipped as padding or pruned"
-    columns = "took " + listing(
-        (feature for table in trace.tables for feature in table.features), most
-    )
+    taken = [feature for table in trace.tables for feature in table.features]
+    numbered = f"column{'s' * (len(taken) > 1)} " * all(map(str.isdigit, taken))
+    columns = f"took {numbered}{listing(taken, most)}"
     reasons: dict[str, list[str]] = {}
     for name, reason in reading.left_out.items():
-        if not (brief and reason == "steps"):  # a note already names that column
+        if reason != "steps":  # a note already names that column
             reasons.setdefault(reason, []).append(name)
     if reasons:
         columns += "; left out " + ", ".join(
@@ -149,8 +149,8 @@ def curves_outline(curves: "Curves", details: bool) -> Outline:
         by_table.append(
             (
                 name,
-                ",  ".join(
-                    f"{p['cache_rows']:,}: {_marked(p, show_share(p['hit_rate']))}" for p in shown
+                "; ".join(
+                    f"{_marked(p, show_share(p['hit_rate']))} at {p['cache_rows']:,}" for p in shown
                 ),
             )
         )
@@ -158,7 +158,7 @@ def curves_outline(curves: "Curves", details: bool) -> Outline:
         outline.basis += " --details shows each table's curve."
     elif len(by_table) > 1:
         outline.sections.append(
-            Facts("Each table with a cache to itself (rows: hit rate)", by_table)
+            Facts("Each table's hit rate with a cache to itself, at that many rows", by_table)
         )
     return outline
 

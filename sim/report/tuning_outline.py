@@ -8,6 +8,8 @@ from typing import Any
 from sim.commands.tune.result import Tuning
 from sim.commands.tune.targets import SPOKEN, cautious
 from sim.commands.tune.torchrec_module import parameter_calls
+from sim.config.stacks import find_stack
+from sim.model.ranking import is_ideal
 from sim.report.outline import Code, Facts, Grid, Outline, Section
 from sim.report.run_outline import basis_of, further_sections, result_facts, setup_facts
 from sim.report.sweep_outline import placement_grid
@@ -24,10 +26,10 @@ _COLUMNS: list[tuple[str, str, Callable[[Any], str]]] = [
     ("L2 rows", "l2_rows", "{:,}".format),
     ("HBM", "hbm_bytes", show_bytes),
     ("DRAM", "dram_bytes", show_bytes),
+    ("Cost", "cost", show_number),
     ("Hit rate", "hit_rate", show_share),
     ("Speed kept", "offload_efficiency", show_share),
     ("Drive life", "ssd_life_days", show_days),
-    ("Cost", "cost", show_number),
 ]
 
 
@@ -64,7 +66,7 @@ def tuning_outline(tuning: Tuning, details: bool) -> Outline:
                     row.append("no" if point["fbgemm_lacks"] else "yes")
             sections.append(grid)
     if tuning.settings:
-        sections.append(Code("Settings to paste", _settings(tuning.settings)))
+        sections.append(Code("Settings to paste", _settings(tuning.settings, run)))
     if details:
         sections.append(placement_grid(tuning.placement_map))
     return Outline(
@@ -73,7 +75,9 @@ def tuning_outline(tuning: Tuning, details: bool) -> Outline:
 
 
 def trade_off_title(tuning: Tuning) -> str:
-    return f"The {'cheapest' if tuning.minimize == 'cost' else 'least'} HBM that meets the target"
+    if tuning.minimize == "cost":
+        return "The cheapest setups that meet the target"
+    return "The least HBM that meets the target"
 
 
 def _grid(title: str, header: str, labels: list[str], points: list[_Point], run: Run) -> Grid:
@@ -102,7 +106,8 @@ def _cost(cost: dict[str, Any] | None) -> Iterator[tuple[str, str]]:
         parts = ", ".join(
             f"{name} {show_number(cost[key])}" for key, name in names.items() if cost[key]
         )
-        yield "Cost", f"{show_money(cost['total'], cost['currency'])} for the job: {parts}"
+        total = show_money(cost["total"], cost["currency"])
+        yield "Cost", f"{total} over {cost['years']:g} years: {parts}"
 
 
 def _margin(name: str, margin: float | None) -> str:
@@ -114,23 +119,31 @@ def _margin(name: str, margin: float | None) -> str:
     return f": {amount} {'to spare' if margin >= 0 else 'short'}"
 
 
-def _settings(settings: dict[str, Any]) -> list[str]:
+def _settings(settings: dict[str, Any], run: Run) -> list[str]:
     """Caches with the same tables and settings, on several ranks, are shown once."""
-    lines, ranks = [], defaultdict(list)
+    config, lines, ranks = run.config, [], defaultdict(list)
+    if config.cache_rows and not find_stack(config.stack).kernel and not is_ideal(run):
+        own = f"cache_rows={config.cache_rows}, l2_rows={config.l2_rows}, policy={config.policy!r}"
+        lines.append(f"# In EmbeddingCache or a PyTorch module: {own}")
+    lines += ["# In TorchRec, among the ParameterConstraints of each table:"] * bool(
+        config.cache_rows
+    )
     for cache in settings["caches"]:
         arguments = ", ".join(f"{name}={value}" for name, value in cache["fbgemm"].items())
         calls = [
-            f"{name}({', '.join(own)})" for name, own in parameter_calls(cache["torchrec"]).items()
+            f"{n}({', '.join(given)})" for n, given in parameter_calls(cache["torchrec"]).items()
         ]
         call = f"{settings['fbgemm_class']}(..., {arguments})"
         calls += wrap(call, 96, initial_indent="# or: ", subsequent_indent="#     ")
         ranks[listing(cache["tables"], 6), *calls].append(str(cache["rank"]))
-    for (tables, *calls), own in ranks.items():
-        lines += [f"# Rank {listing(own, 8)}: {tables}"] * (len(settings["caches"]) > 1) + calls
+    for (tables, *calls), on in ranks.items():
+        lines += [f"# Rank {listing(on, 8)}: {tables}"] * (len(settings["caches"]) > 1) + calls
     if sets := [cache["torchrec"].get("cache_sets", 0) for cache in settings["caches"]]:
         lines += [
             f"EmbeddingBagCollectionSharder(fused_params={{'cache_sets': {max(sets)}}})"
         ] * any(sets)
+    if config.l2_rows and not find_stack(config.stack).kernel:
+        lines.append("# FBGEMM takes its L2 in whole GiB, so l2_cache_size is rounded up.")
     if settings["fbgemm_lacks"]:
         lines.append(
             f"# FBGEMM cannot do this today. It lacks {', '.join(settings['fbgemm_lacks'])}."

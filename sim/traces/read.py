@@ -168,6 +168,7 @@ def _read(
         samples=None if chosen.table else cutter.samples,
         skipped_lookups=sum(parser.skipped for parser in extractor.parsers.values()),
         step_time_ms=first.step_time_ms,
+        world_size=first.world_size,
         batch_size=None if chosen.table and chosen.step else cutter.usual_size(),
     )
 

@@ -30,7 +30,7 @@ _FIXED_HEADER_BYTES = 30 + 20 + 4
 def save_prepared(trace: Trace, path: Path) -> None:
     manifest = {
         "format": FORMAT if trace.sample else 1,
-        **{name: getattr(trace, name) for name in (*_SCALARS, "batch_size")},
+        **{name: getattr(trace, name) for name in (*_SCALARS, "batch_size", "world_size")},
         "tables": [{k: v for k, v in asdict(t).items() if v is not None} for t in trace.tables],
         "reading": asdict(trace.reading),
     }
@@ -79,6 +79,7 @@ def open_prepared(path: Path) -> Trace:
             if manifest["format"] > 1
             else None,
             batch_size=manifest.get("batch_size", origin.options.get("batch_size")),
+            world_size=manifest.get("world_size"),
             **{name: manifest[name] for name in _SCALARS},
             tables=[Table(**table) for table in manifest["tables"]],
             reading=Reading(

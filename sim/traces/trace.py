@@ -73,6 +73,7 @@ class Trace:
     samples: int | None  # a log of single lookups has none
     skipped_lookups: int
     step_time_ms: float | None = None
+    world_size: int | None = None  # of the job that recorded it
     batch_size: int | None = None  # None if its steps differ in their samples
     sample: Sample | None = None
 

@@ -105,10 +105,9 @@ def warnings(
 ) -> Iterator[str]:
     if totals["timeline_stall_ms"] is not None:
         yield (
-            "Lookup and update overran the step time in "
-            f"{counted(totals['overrun_steps'], 'step')}, "
-            "which flatters the measured stall. Speed comes from the measured IO times laid "
-            "on a timeline."
+            f"This host's lookup and update overran the step time in "
+            f"{counted(totals['overrun_steps'], 'step')}, which gave the prefetch extra time. "
+            "The speed shown is what the same reads and writes would allow without it."
         )
     if not store["has_drive"]:
         yield (

@@ -14,6 +14,7 @@ from ssdcache.errors import InputError
 
 Change = tuple[str, Trial]
 _OTHER_POLICIES = ("lru", "s3fifo", "arc")
+_TOO_SERIAL, _MORE_IN_FLIGHT = ("queue depth", "shard threads"), 8
 # The search cannot tell sizes apart that are closer than this.
 _WORTH_NAMING = 0.97
 
@@ -75,6 +76,12 @@ def _candidates(search: Search, best: Trial) -> Iterator[tuple[str, Setup]]:
     for change, other in (*others, deeper(search, setup)):
         if (other.policy, other.prefetch) not in sweep.pairs(setup.stack) and can_build(other):
             yield change, other
+    if "offload_efficiency" in search.targets.least and best.run.totals.limited_by in _TOO_SERIAL:
+        name, most = setup.stack.depth_option
+        now = getattr(setup.run, name) or setup.io(setup.widest).reads_in_flight
+        if now and (more := min(_MORE_IN_FLIGHT * now, most)) > now:
+            run = setup.run.changed(**{name: more})
+            yield f"{run.declared[name].flag} {more}", replace(setup, run=run)
     if rule := resident_rule(sweep.trace, setup):
         with suppress(InputError):  # those tables are over the budget
             place = (*setup.place, rule)

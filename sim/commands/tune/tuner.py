@@ -57,8 +57,8 @@ def _tune(sweep: Sweep, options: Tune, executor: Executor) -> Tuning:
         for t in others
         if t.setup.stack is best.setup.stack and t.setup.policy == best.setup.policy
     ]
-    changes = list(alternatives.listed(search, best, bests))
-    changes += alternatives.improvements(search, best) if best.met else []
+    savings = alternatives.improvements(search, best) if best.met else []
+    changes = [*alternatives.listed(search, best, bests), *savings]
     cures = [] if best.met else remedies(search, best)
     ssd_needed, without_ssd = verdicts.ssd_needed(search, best)
     point = partial(_point, search, best)
@@ -67,7 +67,7 @@ def _tune(sweep: Sweep, options: Tune, executor: Executor) -> Tuning:
         targets=targets.least,
         minimize=targets.minimize,
         verdict=" ".join(
-            filter(None, [verdicts.verdict(search, best, cures), without_ssd, *refusals])
+            filter(None, [verdicts.verdict(search, best, cures, savings), without_ssd, *refusals])
         ),
         recommendation=best.run if best.met else None,
         closest=None if best.met else best.run,

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from sim.commands.tune.alternatives import Change
+from sim.commands.tune.rungs import narrowest
 from sim.commands.tune.search import Lead, Search
 from sim.commands.tune.targets import SPOKEN, Targets, Trial, cautious, wear_unknown
 from sim.model.scope import forecast_hint, range_of, scope
@@ -27,13 +28,16 @@ def opening(search: Search, best: Trial) -> str:
     return words
 
 
-def verdict(search: Search, best: Trial, remedies: Sequence[Change]) -> str:
+def verdict(
+    search: Search, best: Trial, remedies: Sequence[Change], savings: Sequence[Change]
+) -> str:
     setup, run, targets = best.setup, best.run, search.targets
-    goal = (
-        f"{targets}{', at the cautious end of the range' * bool(range_of(run.details, 'hit_rate'))}"
-    )
+    goal = str(targets)
+    if range_of(run.details, "hit_rate"):
+        goal += f", at the cautious end of the {'forecast' if setup.forecasts else 'estimate'}"
     if best.met:
-        return f"{opening(search, best)} For {goal}, use {_recommendation(search, best)}".lstrip()
+        advice = f"For {goal}, use {_recommendation(search, best)}"
+        return " ".join([opening(search, best), advice, *_large_saving(best, savings)]).lstrip()
     sentences = [
         opening(search, best),
         f"Nothing reaches {goal}: {'; '.join(_reasons(best, targets))}.",
@@ -43,7 +47,7 @@ def verdict(search: Search, best: Trial, remedies: Sequence[Change]) -> str:
     elif (short := targets.short(run)) and not targets.obstacles(setup, run):
         reached = " and ".join(f"{SPOKEN[n]} {show(n, cautious(run, n))}" for n in short)
         sentences.append(
-            f"No more of any one resource would reach it: ask for less than {reached}."
+            f"Neither more drives nor more memory would reach it, so ask for less than {reached}."
         )
     return " ".join(filter(None, sentences))
 
@@ -122,14 +126,17 @@ def _recommendation(search: Search, best: Trial) -> str:
     caches = setup.most_on_a_rank(lambda cache: 1)
     if not caches:
         return f"no cache: the tables take {show_bytes(totals.hbm_bytes)} of HBM."
-    parts = [f"an L1 of {counted(setup.cache_rows, 'row')}" + f" in {caches} caches" * (caches > 1)]
+    size = counted(setup.cache_rows, "row")
+    if narrowest(setup) < setup.widest.row_bytes:  # so a count of rows would not say how large
+        size = show_bytes(best.run.config.l1_bytes)
+    parts = [f"an L1 of {size}" + f" in {caches} caches" * (caches > 1)]
     parts += [f"an L2 of {setup.l2_rows:,} rows"] * bool(setup.l2_rows)
     parts += [counted(setup.drives, f"{setup.device.name} drive")] * bool(setup.drives)
     hardware = in_words(parts)
     named = f"{setup.stack.name} with " if "stack" in setup.run.given() else ""
     per_rank = " a rank" if setup.ranks > 1 else ""
     words = (
-        f"{named}{hardware}, {'running' if named else 'with'} {setup.policy} and "
+        f"{named}{hardware}, running the policy {setup.policy} with "
         f"{setup.prefetch.name}. That takes {show_bytes(totals.hbm_bytes)} of HBM{per_rank} in "
         f"all, and {show_bytes(totals.dram_bytes)} of DRAM."
     )
@@ -142,6 +149,13 @@ def _recommendation(search: Search, best: Trial) -> str:
     if setup.caches and rungs.rung_of(setup) == 0 and rungs.holds_just_the_steps:
         words += " That is the smallest L1 that holds the steps in flight."
     return words
+
+
+def _large_saving(best: Trial, savings: Sequence[Change]) -> Iterator[str]:
+    """Nobody should buy the recommendation without hearing of a change that halves it."""
+    for change, trial in sorted(savings, key=lambda saving: saving[1].run.totals.hbm_bytes)[:1]:
+        if 2 * (hbm := trial.run.totals.hbm_bytes) <= best.run.totals.hbm_bytes:
+            yield f"With {change}, {show_bytes(hbm)} of HBM would do."
 
 
 def _reasons(closest: Trial, targets: Targets) -> Iterator[str]:

@@ -27,7 +27,7 @@ _SPACE = 2
 
 class Ssdcache(Stack):
     name = "ssdcache"
-    basis = "Memory is computed, and write amplification was measured on our store."
+    basis = "Memory is computed, and write amplification is assumed from tests of the store."
     ignores = ("io_uring", "backward_time")
 
     def row_bytes(self, shape: TableShape, optimizer: str) -> int:

@@ -33,8 +33,8 @@ _MEMTABLE_FILL, _MEMTABLE_ENTRY_BYTES = 0.95, 32
 class TorchRecSsd(TorchRec):
     name = "torchrec-ssd"
     basis = (
-        "Caches and L1's counters are exact; the store's costs are measured on FBGEMM's; "
-        "memory, L2 and the timeline are only read from its source."
+        "The model of the caches and of L1 is exact, and that of the store was measured on "
+        "FBGEMM's store. Memory, L2 and timing follow FBGEMM's source, untested."
     )
     optimizer = "rowwise_adagrad"
     tiers = ("ssd", "hbm")

@@ -15,8 +15,8 @@ from ssdcache.planner.policies import FBGEMM_LFU, SIMULATED
 class TorchRecUvm(TorchRec):
     name = "torchrec-uvm"
     basis = (
-        "Caches, counters and HBM are exact; link traffic and the timeline are only read from "
-        "FBGEMM's source."
+        "The model of the caches and their HBM is exact. Link traffic and timing follow "
+        "FBGEMM's source, untested."
     )
     policies = tuple(SIMULATED)
     tiers = ("dram", "hbm")

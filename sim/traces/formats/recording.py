@@ -108,6 +108,7 @@ def _merged(paths: list[Path]) -> Sheet:
         sheet.dims |= rank.description["dims"]
     slowest = (max(rank.times[step] or 0 for rank in ranks) for step in steps)
     sheet.step_time_ms = statistics.median([time for time in slowest if time > 0] or [0]) or None
+    sheet.world_size = world_size
     sheet.notes.append(f"{counted(world_size, 'rank')} merged by step")
     if not all(rank.finished and len(rank.times) == len(steps) for rank in ranks):
         sheet.warnings.append(

@@ -54,6 +54,7 @@ class Sheet:
     """Tables that the file declares whole, where `heights` and `dims` are by column."""
 
     step_time_ms: float | None = None
+    world_size: int | None = None
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 

@@ -90,7 +90,7 @@ def test_the_steps_file_agrees_with_the_totals(cli, trace, command, suffix):
         ),
         ("mrc --sample 0.5", "An estimate"),
         ("tune --efficiency 0.9 --step-time 4ms --dram-budget 12MiB", "cache_sets="),
-        ("inspect", "took 0, 1"),
+        ("inspect", "took columns 0, 1"),
     ],
 )
 def test_each_report_prints(cli, trace, arguments, words):

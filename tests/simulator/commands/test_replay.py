@@ -136,7 +136,7 @@ def test_an_overrun_falls_back_on_the_timeline(monkeypatch):
     # Every step waits for a read of at least 10 ms, and at most the slowest prefetch and write.
     slowest_ms = run.steps["prefetch_duration_ms"].max() + run.steps["write_duration_ms"].max()
     assert 0.001 / (slowest_ms + 1) < totals.offload_efficiency <= 0.001 / 10
-    assert any("flatters" in warning for warning in run.warnings)
+    assert any("overran" in warning for warning in run.warnings)
 
 
 def test_rates_above_the_ceiling_are_flagged_and_kept(trace, tmp_path):

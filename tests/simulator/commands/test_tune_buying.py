@@ -1,6 +1,7 @@
 """What `tune` recommends to somebody who has to pay for it."""
 
 import itertools
+import re
 import shlex
 
 import pytest
@@ -158,3 +159,23 @@ def test_a_sample_that_is_too_thin_for_the_budget_is_named():
     sample = sim.read_trace(zipf_ids(0, 120_000, HEIGHTS), batch_size=100, sample="1/16")
     tuning = sim.tune(sample, hit_rate=0.3, hbm_budget="1MiB")
     assert not tuning.recommendation and "Raise --sample" in " ".join(tuning.warnings)
+
+
+def test_more_shards_are_named_where_they_would_save_most_of_the_hbm(trace):
+    job = {"stack": "torchrec-ssd", "efficiency": 0.95, "step_time": "1ms", "job_steps": 10**5}
+    one, eight = (sim.tune(trace, shards=shards, **job) for shards in (1, 8))
+    [saving] = (point for point in one.alternatives if point["change"] == "--shards 8")
+    assert saving["hbm_bytes"] == pytest.approx(eight.recommendation.totals.hbm_bytes, rel=0.05)
+    assert "With --shards 8" in one.verdict
+
+
+def test_rows_of_several_widths_are_recommended_in_bytes(tmp_path):
+    (tmp_path / "tables.toml").write_text(
+        "[a]\ndim = 16\nheight = 30000\n[b]\ndim = 64\nheight = 5000\n"
+    )
+    ids = dict(zip("ab", zipf_ids(0, 40_000, HEIGHTS[:2]).T, strict=True))
+    mixed = sim.read_trace(ids, batch_size=400, tables=tmp_path / "tables.toml")
+    tuning = sim.tune(mixed, stack="torchrec-uvm", ranks=2, hit_rate=0.5)
+    size = re.search(r"an L1 of ([\d.]+ \w+)", tuning.verdict)[1]
+    [run] = sim.simulate(mixed, stack="torchrec-uvm", ranks=2, cache=size).runs
+    assert run.totals.hit_rate == pytest.approx(tuning.recommendation.totals.hit_rate, abs=0.01)

@@ -12,6 +12,7 @@ from sim.cli.demo import TRY_NEXT
 from sim.cli.parser import _COMMANDS
 from sim.report.outline import Grid, Outline
 from sim.report.terminal import print_outline
+from ssdcache import TraceRecorder
 
 
 @pytest.fixture(scope="module")
@@ -135,3 +136,33 @@ def test_the_examples_in_the_help_run(cli, capsys, tmp_path, monkeypatch, name):
     opening = capsys.readouterr().out.partition("what most people need")[0]
     first, second = re.findall(r"^  ssdcache (.*)", opening, re.MULTILINE)
     assert cli(*first.split()) and cli(*second.split())
+
+
+def test_a_recording_of_several_ranks_asks_for_their_number(tmp_path):
+    for rank in range(2):
+        with TraceRecorder(tmp_path / "recorded", rank=rank, world_size=2) as recorder:
+            recorder.record({"item": [rank, 5]})
+    sim.convert(tmp_path / "recorded", tmp_path / "prepared.npz")
+
+    def warnings(name, **options):
+        return " ".join(sim.simulate(tmp_path / name, cache=64, **options).runs[0].warnings)
+
+    assert "give --ranks 2" in warnings("recorded") and "give --ranks 2" in warnings("prepared.npz")
+    assert "--ranks" not in warnings("recorded", ranks=1)
+    assert "only 1 of the 2 ranks" in warnings("recorded", ranks=2)
+    assert "ranks" not in warnings("recorded", ranks=2, sharding="row")
+
+
+def test_a_rank_with_a_tiny_table_does_not_keep_l1_from_filling(trace):
+    def fills_at(cache):
+        [run] = sim.simulate(trace, ranks=3, cache=cache, job_steps=10**5).runs
+        return run.details.forecast["fills_at_step"]
+
+    assert 0 < fills_at(4000) < 50 and fills_at(10**6) is None
+
+
+def test_a_sweep_over_drives_speaks_of_wear_and_one_over_depths_of_ties(cli, trace):
+    cli("simulate", trace, "--cache", 4000, "--drives", "1,4")
+    assert re.search(r"lasts from .* in run 0 .* in run 1 \(4 drives\)", headline(cli))
+    cli("simulate", trace, "--step-time", "3ms", "--prefetch", "none,lookahead:1,lookahead:2")
+    assert "lookahead:1 wins" in headline(cli) and "as fast with lookahead:2." in headline(cli)
