@@ -41,8 +41,11 @@ class DriveModel:
 
         row_bytes = each(cache.row_bytes for cache in caches)
         block = device.block_size or row_bytes
-        # Reads slow down while flushes and compaction compete with them.
-        busy = device.busy_read_factor if writing_run else 1
+        amplification = each(io.write_amplification for io in ios)
+        # Reads slow down while flushes and compaction compete with them, and the more so the more
+        # of those there are than in the store that the profile describes.
+        competition = amplification / (device.write_amplification or amplification)
+        busy = 1 + (device.busy_read_factor - 1) * writing_run * competition
         drive_depth = None if setup.run.queue_depth else device.queue_depth
         self._drive_read = {
             "IOPS": busy * _ms(np.ones_like(row_bytes), device.read_iops),
@@ -59,7 +62,6 @@ class DriveModel:
             device.host_read_us / 1e3 + _ms(row_bytes, device.host_read_bandwidth)
         )
         self._thread_read = each(io.thread_read_us / 1e3 for io in ios)
-        amplification = each(io.write_amplification for io in ios)
         self._drive_write = _ms(row_bytes * amplification, device.write_bandwidth)
         if device.write_bandwidth:  # compaction also reads what it rewrites
             self._drive_write += _ms(

@@ -175,3 +175,19 @@ def test_a_profile_that_sets_no_limit_is_refused(predict, profile):
 def test_a_profile_survives_being_saved(name, tmp_path):
     (tmp_path / "saved.toml").write_text(CLASSES[name].to_toml())
     assert find_device(tmp_path / "saved.toml").profile() == CLASSES[name].profile()
+
+
+def test_reads_slow_down_in_proportion_to_the_compaction_beside_them(predict):
+    profile = "read_iops = 1e5\nserial_read_us = 10\ncalibrated = true\nwrite_amplification = 4\n"
+
+    def slowing(stack):
+        quiet, busy = (
+            predict(f"{profile}busy_read_factor = {factor}", stack=stack, **training)
+            for factor in (1, 2)
+        )
+        ratio = busy.totals.read_duration_ms / quiet.totals.read_duration_ms
+        return ratio, busy.details.caches[0]["write_amplification"]
+
+    training = {"mode": "train", "policy": "fbgemm"}
+    assert slowing("ssdcache") == pytest.approx((2, 4))
+    assert slowing("torchrec-ssd") == pytest.approx((1 + 0.86 / 4, 0.86))
