@@ -44,7 +44,8 @@ def plan_step(state: PlannerState, rows: Array, counts: Array, dirty: bool, reco
     _pin(ledger, plan, state.unpin_counts, rows, DIRTY if dirty else 0, record)
     policy.tally(rows, counts)
     for at, row in enumerate(plan.hits.listed()):
-        policy.expect(plan.hits.ahead(at))
+        policy.expect(plan.hits.ahead(at + AHEAD))
+        policy.expect_hit(plan.hits.ahead(at))
         policy.hit(row, ledger)
     _choose_candidates(ledger, plan, rows, counts, record)
 
@@ -172,7 +173,8 @@ def _choose_candidates(ledger: Ledger, plan: Plan, rows: Array, counts: Array, r
     plan.reads.empty()
     plan.candidates.empty()
     missed_indices = unwritten = 0
-    for position in plan.misses.listed():
+    for at, position in enumerate(plan.misses.listed()):
+        prefetch(ledger.states, rows[plan.misses.ahead(at + AHEAD)])
         row = rows[position]
         missed_indices += counts[position]
         plan.reads.add_if(row, ledger.states[row] & IN_PAD == 0)

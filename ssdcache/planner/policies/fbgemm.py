@@ -11,7 +11,7 @@ import numpy as np
 from ssdcache.arrays import Array, aligned_zeros
 from ssdcache.jit.decorators import inline
 from ssdcache.jit.hashing import mix
-from ssdcache.jit.intrinsics import AHEAD, prefetch
+from ssdcache.jit.intrinsics import AHEAD, GROUP, prefetch
 from ssdcache.jit.scalars import scalars
 from ssdcache.jit.sorting import LANES, WAY_BITS, WAYS, insert_in_order, rank_ways
 from ssdcache.planner.ledger import Ledger
@@ -39,11 +39,15 @@ class Fbgemm(NamedTuple):
     waiting_keys: Array
     waiting_count: Array
     touched: RowList  # the blocks that have misses
+    found: Array  # the blocks of a group of misses
     ranking: Array  # for a batch of sets
     marks: Array
 
     def expect(self, row: int) -> None:
         prefetch(self.ways, row)
+
+    def expect_hit(self, row: int) -> None:
+        prefetch(self.stamps, self.ways[row])
 
     def hit(self, row: int, ledger: Ledger) -> None:
         place = self.ways[row]
@@ -52,14 +56,22 @@ class Fbgemm(NamedTuple):
     def place(self, plan: Plan, room: int, ledger: Ledger) -> None:
         candidates = plan.candidates.listed()
         self.touched.empty()
-        for at in range(len(candidates)):
-            prefetch(ledger.keys, candidates[np.uint64(min(at + 2 * AHEAD, len(candidates) - 1))])
-            prefetch(self.ways, candidates[at])
-            self.line_up(candidates[at], ledger.keys[candidates[at]])
+        # A group's blocks are all asked for before the first is needed.
+        for start in range(0, len(candidates), GROUP):
+            group = candidates[start : start + GROUP]
+            for at, row in enumerate(group):
+                prefetch(ledger.keys, plan.candidates.ahead(start + at + AHEAD))
+                self.found[at] = block = self.block_of(ledger.keys[row])
+                prefetch(self.waiting, block * LANES)
+                prefetch(self.waiting_keys, block * LANES)
+            for at, row in enumerate(group):
+                self.line_up(self.found[at], row, ledger.keys[row])
         touched, tally = self.touched.listed(), ledger.tally[0]
         for start in range(0, len(touched), BATCH):
             for at in range(start, min(start + BATCH, len(touched))):
                 self.expect_set(touched[min(at + BATCH, len(touched) - 1)])
+                for lane in range(LANES):
+                    prefetch(self.ways, self.waiting[0, touched[at], lane])
                 rank_ways(
                     self.stamps[touched[at]], tally.ended, tally.planned, self.ranking[at - start]
                 )
@@ -80,9 +92,8 @@ class Fbgemm(NamedTuple):
         self.waiting_count[block] = min(held + 1, WAYS)
         return held
 
-    def line_up(self, row: int, key: int) -> None:
+    def line_up(self, block: int, row: int, key: int) -> None:
         """A row that is pushed past the last rank stays out of L1."""
-        block = self.block_of(key)
         held = self.join_queue(block)
         for part in range(min(held, WAYS - 1) // LANES + 1):
             keys, rows = self.waiting_keys[part, block], self.waiting[part, block]
@@ -122,6 +133,7 @@ def create(sizes: Sizes) -> Fbgemm:
         waiting_keys=aligned_zeros((WAYS // LANES, blocks, LANES), np.int64),
         waiting_count=np.zeros(blocks, np.uint8),
         touched=new_row_list(blocks),
+        found=np.zeros(GROUP, np.uint32),
         ranking=aligned_zeros((BATCH, WAYS), cost),
         marks=scalars("blocks_used"),
     )

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ssdcache.arrays import Array
-from ssdcache.jit.intrinsics import prefetch
+from ssdcache.jit.intrinsics import AHEAD, prefetch
 from ssdcache.planner.ledger import Ledger
 from ssdcache.planner.policies.protocol import Sizes, policy
 from ssdcache.planner.policies.queue import Queue, new_queue
@@ -22,6 +22,9 @@ class Lru(NamedTuple):
     def expect(self, row: int) -> None:
         prefetch(self.queue.places, row)
 
+    def expect_hit(self, row: int) -> None:
+        prefetch(self.queue.ring, self.queue.places[row])
+
     def hit(self, row: int, ledger: Ledger) -> None:
         self.queue.remove(row)
 
@@ -33,7 +36,8 @@ class Lru(NamedTuple):
 
     def settle(self, rows: Array, ledger: Ledger) -> None:
         self.queue.rewind()
-        for row in rows:
+        for at, row in enumerate(rows):
+            self.expect(rows[np.uint64(min(at + 2 * AHEAD, len(rows) - 1))])
             if ledger.admitted(row):
                 self.queue.push(row)
 

@@ -52,6 +52,9 @@ class Defaults:
     def expect(self, row: int) -> None:
         """A hint that the row is about to be hit or inserted, so its state is worth prefetching."""
 
+    def expect_hit(self, row: int) -> None:
+        """A later hint, for a hit whose state says where more of it lies."""
+
     def tally(self, rows: Array, counts: Array) -> None:
         """A step begins: these are its distinct rows, and their lookups."""
 
