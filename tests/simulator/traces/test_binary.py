@@ -76,7 +76,7 @@ RECORD = struct.pack("<QI", 4, 0xA1B2C3D4) + b"\n\x02\n\0" + b"\x91\x92\x93\x94"
     [
         *((name, POINTER, "git lfs pull") for name in ("a.csv", "a.pt.gz", "a.zip", "a.parquet")),
         ("part-0", RECORD, "TFRecord"),
-        ("a.tfrecord.gz", gzip.compress(RECORD), "TFRecord"),
+        ("a.tfrecord.gz", gzip.compress(RECORD, mtime=0), "TFRecord"),
         ("a.bin", b"\x89HDF\r\n\x1a\n" + bytes(16), "HDF5"),
         ("a.pkl", pickle.dumps([1, 2]), "pickle"),
         ("a.tar.gz", tar_bytes(), "tar archive"),

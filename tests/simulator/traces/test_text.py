@@ -60,7 +60,7 @@ SAME = {
     "no header, below a padded title": "Orders for 2011,,\n" + BODY,
     "Hive's separator": CLEAN.replace(",", "\x01"),
     "joined files": CLEAN.replace("7,b2", "user_id,item_id,country\n7,b2"),
-    "gzip": gzip.compress(CLEAN.encode()),
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
     "bzip2": bz2.compress(CLEAN.encode()),
     "xz": lzma.compress(CLEAN.encode()),
 }
@@ -315,7 +315,7 @@ def test_json_lines(read):
         (CLEAN + "3,b", {}, "row 6 has fewer than 3 fields"),
         (CLEAN + "3,b,c,d\n", {}, "line 7 has more than the 3 fields"),
         (CLEAN + '3,b,"c\n4,b,c\n', {}, "quote"),
-        (gzip.compress(CLEAN.encode() * 5000)[:-20], {}, "cut short"),
+        (gzip.compress(CLEAN.encode() * 5000, mtime=0)[:-20], {}, "cut short"),
         ("alice,apple\nbob,pear\n", {}, "--header or --no-header"),
         ("x" * (2**24 + 9), {}, "longer than"),
         (bytes(range(256)), {}, "--format"),
