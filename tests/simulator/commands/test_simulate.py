@@ -203,7 +203,9 @@ def test_a_cache_far_larger_than_the_trace_costs_little(trace):
 def test_the_verdict_names_the_cheaper_of_two_runs_that_keep_up(cli, tmp_path, option, values):
     np.save(tmp_path / "ids.npy", np.random.default_rng(0).integers(0, 5000, 40_000))
     shown = cli("simulate", tmp_path / "ids.npy", "--batch-size", 100, f"--{option}", values)
-    assert "that keeps up with an assumed 20 ms step is run 1 (" in " ".join(shown.split())
+    assert "The cheapest that keeps up with an assumed 20 ms step is run 1 (" in " ".join(
+        shown.split()
+    )
 
 
 def test_the_default_size_is_the_share_that_it_claims_with_ranks_too():
