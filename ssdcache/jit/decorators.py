@@ -16,7 +16,7 @@ from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import register_jitable
 
-from ssdcache.jit.inlining import HelperCompiler
+from ssdcache.jit.compilers import HelperCompiler, KernelCompiler
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -43,7 +43,7 @@ def kernel(function: _Function) -> _Function:
     # Numba misses edits to helpers, and after a failed write may pair a new index with old code.
     # Its cache files are named after the function, so this suffix retires them on any edit.
     function.__qualname__ += f"_{_checksum(Path(function.__code__.co_filename).parent):08x}"
-    compiled = njit(nogil=True, **_OPTIONS)(function)
+    compiled = njit(nogil=True, pipeline_class=KernelCompiler, **_OPTIONS)(function)
     with suppress(RuntimeError):  # neither the package's folder nor the user's can be written
         compiled._cache = _OptionalCache(function)
     return cast(_Function, compiled)

@@ -39,7 +39,19 @@ class _Methods(AttributeTemplate):  # type: ignore[misc]
         return alias and self.context.resolve_getattr(kind, alias)
 
 
-register_model(TupleWithMethods)(models.TupleModel)
+class _PassedWhole(models.TupleModel):  # type: ignore[misc]
+    """Numba would spell out each field of each array at every call, which is slow to compile."""
+
+    def get_argument_type(self) -> Any:
+        return self.get_value_type()
+
+    def as_argument(self, builder: Any, value: Any) -> Any:
+        return value
+
+    from_argument = as_argument
+
+
+register_model(TupleWithMethods)(_PassedWhole)
 unbox(TupleWithMethods)(boxing.unbox_tuple)
 infer_getattr(_Methods)
 

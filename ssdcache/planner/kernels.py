@@ -7,6 +7,7 @@ import numpy as np
 from ssdcache.arrays import Array
 from ssdcache.jit.decorators import inline, kernel
 from ssdcache.jit.intrinsics import AHEAD, prefetch
+from ssdcache.jit.methods import inline_methods
 from ssdcache.planner.ledger import (
     DIRTY,
     FLAGS,
@@ -23,6 +24,7 @@ from ssdcache.planner.ledger import (
 from ssdcache.planner.plan import Plan
 
 
+@inline_methods
 class PlannerState(NamedTuple):
     policy: Any
     ledger: Ledger

@@ -37,6 +37,7 @@ class RowList(NamedTuple):
         return self.items[: self.length[0]["value"]]
 
 
+@inline_methods
 class Plan(NamedTuple):
     """Valid until the planner's next call, which reuses the arrays."""
 
