@@ -11,6 +11,8 @@ from typing import Any
 from llvmlite import binding
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.core.compiler_machinery import register_pass
+from numba.core.typed_passes import NopythonTypeInference
 
 _WRAPPER = "_ZN7cpython"  # how the name starts of the function that unpacks Python's arguments
 
@@ -52,8 +54,25 @@ class _OptimisedOnce(_Library):
         builder.getModulePassManager().run(self._final_module, builder)
 
 
-class HelperCompiler(Compiler):  # type: ignore[misc]
-    library_class: type[_Library] = _Unoptimised
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _AllowingViews(NopythonTypeInference):  # type: ignore[misc]
+    """Numba lets only a function that counts references return a view, lest it outlive its array.
+
+    A kernel's arrays outlive the kernel, and counting would double the time of a small step.
+    """
+
+    _name = "ssdcache_allowing_views"
+
+    def run_pass(self, state: Any) -> bool:
+        uncounted = state.targetctx
+        state.targetctx = uncounted.subtarget(enable_nrt=True)
+        super().run_pass(state)
+        state.targetctx = uncounted
+        return True
+
+
+class KernelCompiler(Compiler):  # type: ignore[misc]
+    library_class: type[_Library] = _OptimisedOnce
 
     def compile_extra(self, function: Any) -> Any:
         library = self.library_class(self.state.targetctx.codegen(), function.__qualname__)
@@ -62,5 +81,14 @@ class HelperCompiler(Compiler):  # type: ignore[misc]
         return super().compile_extra(function)
 
 
-class KernelCompiler(HelperCompiler):
-    library_class = _OptimisedOnce
+class HelperCompiler(KernelCompiler):
+    library_class = _Unoptimised
+
+    def define_pipelines(self) -> list[Any]:
+        [pipeline] = super().define_pipelines()
+        pipeline.passes = [
+            (_AllowingViews if each is NopythonTypeInference else each, description)
+            for each, description in pipeline.passes
+        ]
+        pipeline.finalize()
+        return [pipeline]

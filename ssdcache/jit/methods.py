@@ -14,7 +14,6 @@ from numba.core import boxing
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import models, overload_method, register_model, typeof_impl, unbox
 
-from ssdcache.arrays import Array
 from ssdcache.jit.decorators import INLINED
 
 _Class = TypeVar("_Class", bound=type)
@@ -61,10 +60,9 @@ def inline_methods(cls: _Class) -> _Class:
     _Ours.register(cls)
     for name, method in vars(cls).items():
         if callable(method) and not name.startswith("_"):
-            returns_view = method.__annotations__.get("return") == Array
-            alias = f"{name}({', '.join(inspect.signature(method).parameters)}) {returns_view}"
+            alias = f"{name}({', '.join(inspect.signature(method).parameters)})"
             if alias not in _aliases.values():
-                _dispatch_on_class(alias, name, method, returns_view)
+                _dispatch_on_class(alias, name, method)
             _aliases[cls, name] = alias
     return cls
 
@@ -76,14 +74,9 @@ def _type_of(value: tuple[Any, ...], context: Any) -> TupleWithMethods:
 typeof_impl.register(_Ours)(_type_of)
 
 
-def _dispatch_on_class(
-    alias: str, name: str, example: Callable[..., Any], returns_view: bool
-) -> None:
+def _dispatch_on_class(alias: str, name: str, example: Callable[..., Any]) -> None:
     @functools.wraps(example)
     def choose(self: Any, *_: Any) -> Any:
         return getattr(self.instance_class, name)
 
-    # Numba lets a function return a view only if it counts references. The arrays that a kernel
-    # passes it have no counter, so nothing is counted even then.
-    options = {**INLINED, "_nrt": returns_view}
-    overload_method(TupleWithMethods, alias, jit_options=options, strict=False)(choose)
+    overload_method(TupleWithMethods, alias, jit_options=INLINED, strict=False)(choose)

@@ -13,7 +13,9 @@ import numpy as np
 
 import sim
 import ssdcache
+from ssdcache.jit.decorators import kernel
 from ssdcache.jit.methods import inline_methods
+from ssdcache.planner.plan import new_row_list
 
 PROBE = """
 import numpy as np
@@ -76,3 +78,20 @@ def test_two_classes_may_give_a_name_different_meanings():
     tank = Tank(np.zeros(1), 2)
     numba.njit(lambda tank: tank.fill(5))(tank)
     assert tank.level[0] == 7
+
+
+def test_a_view_from_a_method_costs_no_reference_counting(tmp_path, monkeypatch):
+    # Code that is loaded from the disk cannot be inspected.
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+
+    @kernel
+    def total(rows):
+        found = 0
+        for row in rows.listed():
+            found += row
+        return found
+
+    rows = new_row_list(4)
+    rows.items[:], rows.length[0]["value"] = 7, 3
+    assert total(rows) == 21
+    assert "NRT_" not in total.inspect_llvm(total.signatures[0])
