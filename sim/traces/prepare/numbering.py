@@ -1,16 +1,17 @@
 """The hashing pass: gives each distinct ID of a table a row, and deduplicates its steps."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sim.traces.prepare.block import Steps
 from ssdcache.arrays import Array
 from ssdcache.errors import InputError
-from ssdcache.jit.decorators import kernel
-from ssdcache.jit.hashing import home_bucket
+from ssdcache.jit.decorators import inline, kernel
+from ssdcache.jit.hashing import mix
 from ssdcache.jit.intrinsics import FAR_AHEAD, prefetch
 from ssdcache.jit.scalars import scalars
+from ssdcache.jit.text import trailing_zeros
 
 MAX_ROWS = 2**32 - 2
 MAX_STEP_LOOKUPS = 2**31
@@ -76,9 +77,9 @@ def _deduplicate(
         for lookup in range(max(cursor["lookup"], bounds[step]), bounds[step + 1]):
             later = ids[np.uint64(min(lookup + FAR_AHEAD, len(ids) - 1))]
             for probed in (0, 2):  # a probe often runs on into the next cache line
-                prefetch(entries, home_bucket(later, len(entries)) + probed)
+                prefetch(entries, _home(later, entries) + np.uint64(probed))
             wanted = ids[np.uint64(lookup)]
-            bucket = np.uint64(home_bucket(wanted, len(entries)))
+            bucket = _home(wanted, entries)
             while (entries[bucket].id != wanted) & (entries[bucket].row != 0):
                 bucket = (bucket + np.uint64(1)) & mask
             entry = entries[bucket]
@@ -104,9 +105,23 @@ def _deduplicate(
 
 @kernel
 def _rehash(entries: Array, larger: Array) -> None:
+    """Leaves `entries` in no useful state."""
+    # Whether an entry is empty is a coin toss, so the full ones are packed without a branch.
+    full = np.uint64(0)
     for entry in entries:
-        if entry.row:
-            bucket = home_bucket(entry.id, len(larger))
-            while larger[bucket].row:
-                bucket = (bucket + 1) & (len(larger) - 1)
-            larger[bucket] = entry
+        found, row, seen_at = entry.id, entry.row, entry.seen_at
+        entries[full].id, entries[full].row, entries[full].seen_at = found, row, seen_at
+        full += np.uint64(row != 0)
+    mask = np.uint64(len(larger) - 1)
+    for entry in entries[:full]:
+        bucket = _home(entry.id, larger)
+        while larger[bucket].row:
+            bucket = (bucket + np.uint64(1)) & mask
+        moved = larger[bucket]
+        moved.id, moved.row, moved.seen_at = entry.id, entry.row, entry.seen_at
+
+
+@inline
+def _home(wanted: int, entries: Array) -> Any:
+    """By the hash's top bits, so that a larger table is filled from front to back."""
+    return mix(np.uint64(wanted)) >> np.uint64(64 - trailing_zeros(len(entries)))
