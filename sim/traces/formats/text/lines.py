@@ -9,7 +9,7 @@ from sim.traces.formats.files import open_bytes
 from ssdcache.errors import InputError
 
 MAX_LINE_BYTES = 2**24
-_PIECE_CHARACTERS = 2**22
+_PIECE_CHARACTERS = 2**23
 _HEAD_LINES = 200
 # Fewer lines will do where they are very long.
 _HEAD_CHARACTERS, _FEWEST_LINES = 2**20, 5

@@ -27,9 +27,8 @@ def read_unquoted(
         if b'"' in piece:
             raise InputError(f"there is a quote after data row {rows:,}; give --format csv")
         data = np.frombuffer(piece, np.uint8)
-        starts = np.empty(
-            (min(piece.count(b"\n"), len(data) // fields[0]) + 2, fields[-1] + 2), np.uint32
-        )
+        most_rows = min(int(np.count_nonzero(data == _NEWLINE)), len(data) // fields[0])
+        starts = np.empty((most_rows + 2, fields[-1] + 2), np.uint32)
         samples, found = _find_fields(data, ord(delimiter), fields[0], starts)
         rows += samples
         if found:
