@@ -43,6 +43,11 @@ class Setup(Choices):
         return max(self.caches or self.resident, key=lambda cache: cache.row_bytes)
 
     @property
+    def widths_differ(self) -> bool:
+        """Then a count of rows does not say how large a cache is."""
+        return len({cache.row_bytes for cache in self.caches}) > 1
+
+    @property
     def cache_rows(self) -> int:
         return self.most_on_a_rank(lambda cache: cache.cache_rows)
 
@@ -70,6 +75,12 @@ class Setup(Choices):
 
     def io(self, cache: Cache) -> Io:
         return self.stack.io(cache, self, self.device)
+
+    @property
+    def io_depth(self) -> int | None:
+        """What the stack's `depth_option` is set to, or else the reads that it keeps in flight."""
+        given: int | None = getattr(self.run, self.stack.depth_option[0])
+        return given or self.io(self.widest).reads_in_flight
 
     @property
     def drives_in_use(self) -> int:

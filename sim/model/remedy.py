@@ -53,8 +53,7 @@ def _ladders(setup: Setup) -> dict[str, Sequence[int | str]]:
     """The values above today's, with the dearest setting first."""
     ladders: dict[str, Sequence[int | str]] = {}
     if setup.needs_drives:
-        name = setup.stack.depth_option[0]
-        now = getattr(setup.run, name) or setup.io(setup.widest).reads_in_flight or _DEPTHS[-1]
+        name, now = setup.stack.depth_option[0], setup.io_depth or _DEPTHS[-1]
         ladders["drives"] = range(setup.drives + 1, _MOST_DRIVES + 1)
         ladders[name] = [depth for depth in _DEPTHS if depth > now]
     # Looking one step ahead changes the counters too, but by little if the steps in flight fit.

@@ -78,7 +78,7 @@ def _too_close(runs: Sequence[Run], contests: list[dict[str, Any]]) -> Iterator[
     elif len(contests) == 1 and first["against"] is not None:
         setting = [SETTINGS[first["setting"]]]
         level = (runs[n] for n in first["runs"] if KEEPS_UP * step_ms(runs[n]) <= step_ms(best))
-        if rivals := [*{label(run, setting): 0 for run in level}.keys() - {label(best, setting)}]:
+        if rivals := {label(run, setting) for run in level} - {label(best, setting)}:
             yield f"It is as fast with {in_words(sorted(rivals))}."
 
 

@@ -77,8 +77,7 @@ def _candidates(search: Search, best: Trial) -> Iterator[tuple[str, Setup]]:
         if (other.policy, other.prefetch) not in sweep.pairs(setup.stack) and can_build(other):
             yield change, other
     if "offload_efficiency" in search.targets.least and best.run.totals.limited_by in _TOO_SERIAL:
-        name, most = setup.stack.depth_option
-        now = getattr(setup.run, name) or setup.io(setup.widest).reads_in_flight
+        (name, most), now = setup.stack.depth_option, setup.io_depth
         if now and (more := min(_MORE_IN_FLIGHT * now, most)) > now:
             run = setup.run.changed(**{name: more})
             yield f"{run.declared[name].flag} {more}", replace(setup, run=run)

@@ -25,10 +25,8 @@ def rows_of_job(setup: Setup) -> int:
 
 
 def resized(sweep: Sweep, setup: Setup, rows: int, **changes: Any) -> Setup:
-    mixed = narrowest(setup) < setup.widest.row_bytes
-    return sweep.changed(
-        setup, l1=in_bytes(rows * narrowest(setup)) if mixed else in_rows(rows), **changes
-    )
+    l1 = in_bytes(rows * narrowest(setup)) if setup.widths_differ else in_rows(rows)
+    return sweep.changed(setup, l1=l1, **changes)
 
 
 def holds_steps_in_flight(setup: Setup) -> bool:

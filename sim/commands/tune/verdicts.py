@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from sim.commands.tune.alternatives import Change
-from sim.commands.tune.rungs import narrowest
 from sim.commands.tune.search import Lead, Search
 from sim.commands.tune.targets import SPOKEN, Targets, Trial, cautious, wear_unknown
 from sim.model.scope import forecast_hint, range_of, scope
@@ -127,7 +126,7 @@ def _recommendation(search: Search, best: Trial) -> str:
     if not caches:
         return f"no cache: the tables take {show_bytes(totals.hbm_bytes)} of HBM."
     size = counted(setup.cache_rows, "row")
-    if narrowest(setup) < setup.widest.row_bytes:  # so a count of rows would not say how large
+    if setup.widths_differ:
         size = show_bytes(best.run.config.l1_bytes)
     parts = [f"an L1 of {size}" + f" in {caches} caches" * (caches > 1)]
     parts += [f"an L2 of {setup.l2_rows:,} rows"] * bool(setup.l2_rows)
