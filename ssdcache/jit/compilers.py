@@ -18,6 +18,8 @@ _WRAPPER = "_ZN7cpython"  # how the name starts of the function that unpacks Pyt
 
 
 class _Library(JITCodeLibrary):  # type: ignore[misc]
+    """Skips the passes over each function on its own."""
+
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
 
@@ -58,16 +60,17 @@ class _OptimisedOnce(_Library):
 class _AllowingViews(NopythonTypeInference):  # type: ignore[misc]
     """Numba lets only a function that counts references return a view, lest it outlive its array.
 
-    A kernel's arrays outlive the kernel, and counting would double the time of a small step.
+    Only a kernel's helpers do not count, and its arrays outlive it. Counting would double the time
+    of a small step.
     """
 
     _name = "ssdcache_allowing_views"
 
     def run_pass(self, state: Any) -> bool:
-        uncounted = state.targetctx
-        state.targetctx = uncounted.subtarget(enable_nrt=True)
+        context = state.targetctx
+        state.targetctx = context.subtarget(enable_nrt=True)
         super().run_pass(state)
-        state.targetctx = uncounted
+        state.targetctx = context
         return True
 
 

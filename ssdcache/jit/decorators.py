@@ -1,4 +1,4 @@
-"""How this project compiles with numba: the one place that sets its options.
+"""How this project compiles with numba.
 
 Kernels never allocate: their callers hand in every array. That lets them run without reference
 counting, whose atomic operations would otherwise dominate loops over named tuples of arrays.
@@ -20,7 +20,8 @@ from ssdcache.jit.compilers import HelperCompiler, KernelCompiler
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
+# A helper counts references if its caller does, which would otherwise release views it never held.
 INLINED = {
     **_OPTIONS,
     "forceinline": True,
@@ -43,7 +44,7 @@ def kernel(function: _Function) -> _Function:
     # Numba misses edits to helpers, and after a failed write may pair a new index with old code.
     # Its cache files are named after the function, so this suffix retires them on any edit.
     function.__qualname__ += f"_{_checksum(Path(function.__code__.co_filename).parent):08x}"
-    compiled = njit(nogil=True, pipeline_class=KernelCompiler, **_OPTIONS)(function)
+    compiled = njit(nogil=True, _nrt=False, pipeline_class=KernelCompiler, **_OPTIONS)(function)
     with suppress(RuntimeError):  # neither the package's folder nor the user's can be written
         compiled._cache = _OptionalCache(function)
     return cast(_Function, compiled)

@@ -56,7 +56,10 @@ infer_getattr(_Methods)
 
 
 def inline_methods(cls: _Class) -> _Class:
-    """For a `NamedTuple` of arrays. A kernel is compiled, and cached, for each class it meets."""
+    """For a `NamedTuple` of arrays. A kernel is compiled, and cached, for each class it meets.
+
+    A large tuple compiles faster with this even if it has no methods, as it is then passed whole.
+    """
     _Ours.register(cls)
     for name, method in vars(cls).items():
         if callable(method) and not name.startswith("_"):

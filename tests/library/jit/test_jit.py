@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import weakref
 from collections import namedtuple
 from pathlib import Path
 from typing import NamedTuple
@@ -95,3 +96,13 @@ def test_a_view_from_a_method_costs_no_reference_counting(tmp_path, monkeypatch)
     rows.items[:], rows.length[0]["value"] = 7, 3
     assert total(rows) == 21
     assert "NRT_" not in total.inspect_llvm(total.signatures[0])
+
+
+def test_a_view_that_other_numba_code_takes_keeps_its_array_alive():
+    rows = new_row_list(4)
+    items = weakref.ref(rows.items)
+    view = numba.njit(lambda rows: rows.listed())(rows)
+    del rows
+    assert items() is not None
+    del view
+    assert items() is None
