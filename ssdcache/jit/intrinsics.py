@@ -5,6 +5,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.cpython.unsafe import numbers
 from numba.extending import intrinsic
 
 # How many items ahead a loop asks for the memory that it will need.
@@ -70,3 +71,4 @@ def in_every_lane(builder: Any, vector: Any, value: Any) -> Any:
 view_at = intrinsic(_view_at)
 sum_first = intrinsic(_sum_first)
 prefetch = intrinsic(_prefetch)
+trailing_zeros = numbers.trailing_zeros

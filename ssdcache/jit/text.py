@@ -4,7 +4,6 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.cpython.unsafe import numbers
 from numba.extending import intrinsic
 
 from ssdcache.jit.intrinsics import in_every_lane
@@ -40,4 +39,3 @@ def _block_at(context: Any, builder: Any, kind: Any, array: Any, start: Any) -> 
 
 places_of = intrinsic(_places_of)
 copy_block = intrinsic(_copy_block)
-trailing_zeros = numbers.trailing_zeros

@@ -9,9 +9,8 @@ from ssdcache.arrays import Array
 from ssdcache.errors import InputError
 from ssdcache.jit.decorators import inline, kernel
 from ssdcache.jit.hashing import mix
-from ssdcache.jit.intrinsics import FAR_AHEAD, prefetch
+from ssdcache.jit.intrinsics import FAR_AHEAD, prefetch, trailing_zeros
 from ssdcache.jit.scalars import scalars
-from ssdcache.jit.text import trailing_zeros
 
 MAX_ROWS = 2**32 - 2
 MAX_STEP_LOOKUPS = 2**31

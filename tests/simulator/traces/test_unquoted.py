@@ -36,12 +36,12 @@ def test_it_splits_as_python_does(tmp_path_factory, rows, end, ends_last, piece,
     path.write_bytes((end.join(rows) + end * ends_last).encode())
     padded = [row.split("\t") + [""] * 5 for row in rows if row.strip()]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("sim.traces.formats.text.lines._PIECE_CHARACTERS", piece)
+        patch.setattr("sim.traces.formats.text.unquoted._PIECE_CHARACTERS", piece)
         assert split(path, positions) == [[row[at] for at in positions] for row in padded]
 
 
 def test_it_reads_criteo_as_duckdb_does(read, monkeypatch):
-    monkeypatch.setattr("sim.traces.formats.text.lines._PIECE_CHARACTERS", 1000)
+    monkeypatch.setattr("sim.traces.formats.text.unquoted._PIECE_CHARACTERS", 1000)
     rows = (
         ["1", *["5"] * 13, *(f"ab{n * at % 11:06x}" * ((n + at) % 7 > 0) for at in range(26))]
         for n in range(50)
@@ -73,7 +73,7 @@ def test_criteo_may_have_a_delimiter_of_several_bytes(read, delimiter):
     ],
 )
 def test_its_errors_count_rows_across_pieces(tmp_path, monkeypatch, last, words):
-    monkeypatch.setattr("sim.traces.formats.text.lines._PIECE_CHARACTERS", 25)
+    monkeypatch.setattr("sim.traces.formats.text.unquoted._PIECE_CHARACTERS", 25)
     monkeypatch.setattr("sim.traces.formats.text.lines.MAX_LINE_BYTES", 100)
     (tmp_path / "x").write_text("a\tb\n\n" * 30 + last)
     with pytest.raises(InputError, match=words):

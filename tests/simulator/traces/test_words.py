@@ -70,7 +70,7 @@ def test_an_index_of_zero_in_a_one_hot_field_is_no_padding(read):
 
 
 def test_a_field_that_appears_late_is_not_lost(tmp_path, monkeypatch):
-    monkeypatch.setattr("sim.traces.formats.text.lines._PIECE_CHARACTERS", 500)
+    monkeypatch.setattr("sim.traces.formats.text.words._PIECE_CHARACTERS", 500)
     monkeypatch.setattr("sim.traces.formats.sheet.BATCH_CELLS", 100)
     (tmp_path / "part-0").write_text("".join(f"0 0:{n % 7}:1 1:{n}:1\n" for n in range(300)))
     (tmp_path / "part-1").write_text("1 0:3:1 5:8:1\n")

@@ -9,7 +9,6 @@ from sim.traces.formats.files import open_bytes
 from ssdcache.errors import InputError
 
 MAX_LINE_BYTES = 2**24
-_PIECE_CHARACTERS = 2**23
 _HEAD_LINES = 200
 # Fewer lines will do where they are very long.
 _HEAD_CHARACTERS, _FEWEST_LINES = 2**20, 5
@@ -49,10 +48,10 @@ def head_lines(path: Path, encoding: str | None) -> list[str]:
     return lines
 
 
-def whole_lines(path: Path, encoding: str | None) -> Iterator[tuple[str, str]]:
+def whole_lines(path: Path, encoding: str | None, characters: int) -> Iterator[tuple[str, str]]:
     """Each piece comes with the rest of its last line, apart, so that it is copied only once."""
     with open_text(path, encoding) as text:
-        while piece := text.read(_PIECE_CHARACTERS):
+        while piece := text.read(characters):
             rest = "" if piece[-1] == "\n" else text.readline(MAX_LINE_BYTES)
             if len(rest) == MAX_LINE_BYTES:
                 raise InputError(f"a line is longer than {MAX_LINE_BYTES:,} characters")

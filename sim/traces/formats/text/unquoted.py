@@ -11,9 +11,12 @@ from sim.traces.formats.text.lines import whole_lines
 from ssdcache.arrays import Array
 from ssdcache.errors import InputError
 from ssdcache.jit.decorators import kernel
-from ssdcache.jit.text import BLOCK_BYTES, copy_block, places_of, trailing_zeros
+from ssdcache.jit.intrinsics import trailing_zeros
+from ssdcache.jit.text import BLOCK_BYTES, copy_block, places_of
 
 _NEWLINE, _SPACE = b"\n "
+# Each piece makes a pass over every table, so larger ones find more of a table still cached.
+_PIECE_CHARACTERS = 2**23
 
 
 def read_unquoted(
@@ -21,7 +24,7 @@ def read_unquoted(
 ) -> Generator[Batch, None, None]:
     """`delimiter` is one byte. A row has a count of `fields`, and any that it lacks are empty."""
     rows = 0
-    for text in whole_lines(path, encoding):
+    for text in whole_lines(path, encoding, _PIECE_CHARACTERS):
         # With room after the lines, so that a block can be read from anywhere within them.
         piece = b"".join([*map(str.encode, text), b"\n", bytes(2 * BLOCK_BYTES)])
         if b'"' in piece:

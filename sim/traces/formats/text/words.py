@@ -20,6 +20,7 @@ KEYED = re.compile(rf"[\w.+/-]+:[\w.,+-]*(:{DECIMAL.pattern})?")
 QUERY_KEYS = ("qid", "cost")
 _COMMENT = re.compile(r"(?<!\S)#.*")
 _MOST_TITLES = 3
+_PIECE_CHARACTERS = 2**22  # small, as its words take many times its memory
 
 Lines = list[list[str]]
 
@@ -42,7 +43,7 @@ def split_head(head: list[str], blanks: str = "") -> tuple[Lines, Lines]:
 
 def split_lines(path: Path, encoding: str | None, titles: int, blanks: str = "") -> Iterator[Any]:
     """Arrow lists of each line's words. Comments and empty lines are dropped."""
-    for piece in whole_lines(path, encoding):
+    for piece in whole_lines(path, encoding, _PIECE_CHARACTERS):
         text = strings_of(cleaned("".join(piece), blanks))
         lines = pc.ascii_trim_whitespace(pc.split_pattern(text, "\n").values)
         filled = np.flatnonzero(as_numpy(pc.binary_length(lines)))
