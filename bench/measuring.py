@@ -27,6 +27,20 @@ def timed(function):
     return run
 
 
+def timed_after(before, function):
+    """The same, straight after `before`, so that the order of the contestants does not matter.
+
+    A virtual machine may give freed memory back to its host within seconds. Whoever allocates
+    next then waits for it.
+    """
+
+    def run():
+        before()
+        return timed(function)()
+
+    return run
+
+
 def interleaved(benchmark, rounds, **contestants):
     """The median of what each contestant reports, taking turns so that drift hits all alike."""
     results = {name: [] for name in contestants}

@@ -1,6 +1,7 @@
 """`simulate` and `mrc` against libCacheSim, which gets the deduplicated stream: its best case."""
 
 import statistics
+import time
 from functools import partial
 
 import libcachesim
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 
 import sim
-from bench.measuring import command, dlrm_ids, interleaved, step_keys, timed
+from bench.measuring import command, dlrm_ids, interleaved, step_keys, timed, timed_after
 from sim.config.sweep import Sweep
 from sim.counting.running import run_task
 from sim.counting.task import task_of
@@ -51,19 +52,20 @@ def test_from_the_file_to_a_miss_count(benchmark, report, big_trace, big_stream)
         "the file to a miss count, fbgemm": (5, big_stream, step),
         "counting a prepared trace, fbgemm": (12, big_trace, {}),
     }
-    theirs, contestants = peer(big_stream, "lru", rows), {}
+    theirs = partial(peer, big_stream, "lru", rows)
+    miss_ratio, contestants = theirs(), {"peer": timed_after(theirs, theirs)}
     for name, (_, source, more) in ours.items():
         run = partial(sim.simulate, source, **options, **more)
         misses = run().runs[0].totals.unique_misses
-        assert misses / big_trace.unique_indices() == pytest.approx(theirs, rel=0.1)
-        contestants[name] = timed(run)
-    seconds = interleaved(
-        benchmark, 7, peer=timed(lambda: peer(big_stream, "lru", rows)), **contestants
-    )
-    for name, (target, _, _) in ours.items():
-        report(
-            name, seconds[name], seconds["peer"], seconds["peer"] / seconds[name], at_least=target
-        )
+        assert misses / big_trace.unique_indices() == pytest.approx(miss_ratio, rel=0.1)
+        contestants[name] = timed_after(run, run)
+        if source is big_stream:
+            contestants[f"{name}, after a pause"] = timed_after(partial(time.sleep, 3), run)
+    seconds = interleaved(benchmark, 7, **contestants)
+    peer_seconds = seconds.pop("peer")
+    for name, ours_seconds in seconds.items():
+        target = ours[name][0] if name in ours else None
+        report(name, ours_seconds, peer_seconds, peer_seconds / ours_seconds, at_least=target)
 
 
 @pytest.mark.quick
