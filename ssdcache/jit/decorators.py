@@ -4,19 +4,20 @@ Kernels never allocate: their callers hand in every array. That lets them run wi
 counting, whose atomic operations would otherwise dominate loops over named tuples of arrays.
 """
 
-import functools
 import zlib
 from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from pathlib import Path
+from types import FunctionType
 from typing import Any, TypeVar, cast
 
 from numba import njit
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, NullCache
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import register_jitable
 
 from ssdcache.jit.compilers import HelperCompiler, KernelCompiler
+from ssdcache.jit.sources import source_checksum
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -28,25 +29,38 @@ INLINED = {
     "no_cpython_wrapper": True,
     "pipeline_class": HelperCompiler,
 }
-# A kernel may call helpers from its own folder and from these folders only.
-_HELPER_FOLDERS = ("jit", "rows", "planner")
 
 
-class _OptionalCache(FunctionCache):  # type: ignore[misc]
-    """Machine code that cannot be saved or loaded, as on a full disk, is compiled again."""
+class _DiskCache(NullCache):  # type: ignore[misc]
+    """One of numba's caches for each signature, named after all the source that it depends on.
 
-    def _guard_against_spurious_io_errors(self) -> AbstractContextManager[None]:
-        return suppress(Exception)
+    Numba itself misses edits to helpers, and after a failed or a concurrent write may pair an
+    index with the wrong code. Code that cannot be saved or loaded is compiled again.
+    """
+
+    def __init__(self, function: Any) -> None:
+        self._function = function
+        self._checksum = source_checksum(Path(function.__code__.co_filename))
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        with suppress(Exception):
+            return self._of(signature).load_overload(signature, context)
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(Exception):
+            self._of(signature).save_overload(signature, compiled)
+
+    def _of(self, signature: Any) -> Any:
+        """The types of our tuples, such as policies, have their own checksums in their names."""
+        named = FunctionType(self._function.__code__, {}, closure=self._function.__closure__)
+        named.__qualname__ += f"_{zlib.crc32(str(signature).encode(), self._checksum):08x}"
+        return FunctionCache(named)
 
 
 def kernel(function: _Function) -> _Function:
     """Compile on first call, release the GIL, and keep the machine code on disk."""
-    # Numba misses edits to helpers, and after a failed write may pair a new index with old code.
-    # Its cache files are named after the function, so this suffix retires them on any edit.
-    function.__qualname__ += f"_{_checksum(Path(function.__code__.co_filename).parent):08x}"
     compiled = njit(nogil=True, _nrt=False, pipeline_class=KernelCompiler, **_OPTIONS)(function)
-    with suppress(RuntimeError):  # neither the package's folder nor the user's can be written
-        compiled._cache = _OptionalCache(function)
+    compiled._cache = _DiskCache(function)
     return cast(_Function, compiled)
 
 
@@ -58,17 +72,3 @@ def inline(function: _Function) -> _Function:
 def compiling_on_this_thread() -> bool:
     """If so, waiting for another thread could be waiting for ever: only one compiles at a time."""
     return bool(global_compiler_lock.is_locked())
-
-
-@functools.cache
-def _checksum(own_folder: Path) -> int:
-    return zlib.crc32(
-        b"".join(map(Path.read_bytes, sorted(own_folder.glob("*.py")))), _helpers_checksum()
-    )
-
-
-@functools.cache
-def _helpers_checksum() -> int:
-    library = Path(__file__).parents[1]
-    files = (file for folder in _HELPER_FOLDERS for file in (library / folder).rglob("*.py"))
-    return zlib.crc32(b"".join(file.read_bytes() for file in sorted(files)))

@@ -7,6 +7,7 @@ import functools
 import inspect
 from abc import ABCMeta
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 from numba import types
@@ -15,6 +16,7 @@ from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import models, overload_method, register_model, typeof_impl, unbox
 
 from ssdcache.jit.decorators import INLINED
+from ssdcache.jit.sources import source_checksum
 
 _Class = TypeVar("_Class", bound=type)
 # Numba binds a method's parameters by its name. So each method is known to it under an alias
@@ -60,6 +62,8 @@ def inline_methods(cls: _Class) -> _Class:
 
     A large tuple compiles faster with this even if it has no methods, as it is then passed whole.
     """
+    # Numba tells tuples apart by their names, both when it dispatches and on the disk.
+    cls.__name__ += f"_{source_checksum(Path(inspect.getfile(cls))):08x}"
     _Ours.register(cls)
     for name, method in vars(cls).items():
         if callable(method) and not name.startswith("_"):

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numba
 import numpy as np
+import pytest
 
 import sim
 import ssdcache
@@ -25,26 +26,82 @@ from ssdcache.rows.shape import RowShape
 print(codec.initial_rows(RowShape(1), 0, np.arange(1)).item())
 print(len(codec._draw_weights.stats.cache_hits))
 """
+TOY_POLICY = """
+from typing import NamedTuple
+from ssdcache.planner.policies.protocol import policy
+{}
+@policy
+class Toy(NamedTuple):
+    size: int
+
+    def remembers(self, row):
+        return ANSWER
+"""
+ASKING = """
+import sys
+from importlib import import_module
+from ssdcache.jit.decorators import kernel
+import ssdcache.planner.planner
+
+@kernel
+def ask(policy):
+    return policy.remembers(0)
+
+for name in sys.argv[1:]:
+    hits = len(ask.stats.cache_hits)
+    answer = ask(import_module(f"ssdcache.planner.policies.{name}").Toy(0))
+    print(answer, "loaded" if len(ask.stats.cache_hits) > hits else "compiled", sep=":")
+"""
 
 
-def test_a_kernel_loads_from_disk_until_a_helper_in_another_file_changes(tmp_path):
+@pytest.fixture
+def in_a_copy(tmp_path):
+    """Runs Python on a copy of the library in `tmp_path`, with a disk cache of its own."""
     shutil.copytree(
         Path(ssdcache.__file__).parent,
         tmp_path / "ssdcache",
         ignore=shutil.ignore_patterns("__pycache__"),
     )
 
-    def probe():
+    def run(*arguments):
         environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "kernels")}
         return subprocess.check_output(
-            [sys.executable, "-c", PROBE], cwd=tmp_path, env=environment, text=True
+            [sys.executable, *arguments], cwd=tmp_path, env=environment, text=True
         ).split()
 
-    value, loaded = probe()
-    assert loaded == "0" and probe() == [value, "1"]
-    helper = tmp_path / "ssdcache" / "jit" / "hashing.py"
-    helper.write_text(helper.read_text().replace("np.uint64(33)", "np.uint64(3)"))
-    assert probe()[0] != value
+    return run
+
+
+def edit(file, old, new):
+    assert old in file.read_text()
+    file.write_text(file.read_text().replace(old, new))
+
+
+def test_a_kernel_loads_from_disk_until_a_helper_in_another_file_changes(in_a_copy, tmp_path):
+    value, loaded = in_a_copy("-c", PROBE)
+    edit(tmp_path / "ssdcache/planner/policies/lru.py", "2 * AHEAD", "3 * AHEAD")
+    assert loaded == "0" and in_a_copy("-c", PROBE) == [value, "1"]
+    edit(tmp_path / "ssdcache/jit/hashing.py", "np.uint64(33)", "np.uint64(3)")
+    assert in_a_copy("-c", PROBE)[0] != value
+
+
+def test_an_edit_to_a_policy_recompiles_only_it_and_those_built_on_it(in_a_copy, tmp_path):
+    policies = tmp_path / "ssdcache/planner/policies"
+    toys = {
+        "base": "ANSWER = 1",
+        "built_on": "from ssdcache.planner.policies import (\n    base,\n)\nANSWER = base.ANSWER",
+        "built_on_that": "from .built_on import ANSWER",
+        "apart": "ANSWER = 5",
+    }
+    for name, line in toys.items():
+        (policies / f"{name}.py").write_text(TOY_POLICY.format(line))
+    (tmp_path / "asking.py").write_text(ASKING)
+    assert in_a_copy("asking.py", *toys) == ["1:compiled"] * 3 + ["5:compiled"]
+    edit(policies / "base.py", "ANSWER = 1", "ANSWER = 20")
+    edit(policies / "fifo.py", "self.queue.rewind()", "pass")
+    assert in_a_copy("asking.py", *toys) == ["20:compiled"] * 3 + ["5:loaded"]
+    (policies / "base.py").unlink()
+    assert in_a_copy("asking.py", "apart") == ["5:loaded"]
 
 
 def test_a_disk_cache_that_fails_only_costs_time(tmp_path):
