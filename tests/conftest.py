@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.support.exhaustive import EXHAUSTIVE
+
 ROOT = Path(__file__).parent.parent
 # Set before numba is imported. Checked kernels get a disk cache of their own, since numba would
 # not tell them from unchecked ones.
@@ -14,6 +16,14 @@ os.environ["NUMBA_CACHE_DIR"] = str(ROOT / "build" / "checked-kernels")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Leaves out the tests marked `exhaustive`, unless the run is exhaustive."""
+    if not EXHAUSTIVE:
+        left_out = [item for item in items if item.get_closest_marker("exhaustive")]
+        config.hook.pytest_deselected(items=left_out)
+        items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.fixture(scope="session")
