@@ -1,15 +1,21 @@
 """Runs simulations on Dask distributed. Workers map the prepared trace from shared storage."""
 
 import functools
+import hashlib
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from sim.config.sharding import SubTraces
 from sim.counting.driver import Counts
 from sim.counting.running import run_task
 from sim.counting.task import Task
+from sim.support.files import share_like
 from sim.support.progress import Progress
 from sim.support.scratch import scratch_folder
 from sim.traces.saved import open_prepared, save_prepared
@@ -23,24 +29,30 @@ _CONNECT_SECONDS = 5
 _WORKER_SECONDS = 15
 
 
+class _SharedTrace(NamedTuple):
+    """A path alone would not tell a worker's cached trace from one that has replaced it."""
+
+    path: str
+    digest: str
+
+
 class Cluster:
-    def __init__(self, client: Any, path: Path) -> None:
+    def __init__(self, client: Any, file: _SharedTrace) -> None:
         self._client = client
-        # The size and time tell a worker's cached copy from a file that has been replaced.
-        self._file = str(path), path.stat().st_size, int(path.stat().st_mtime)
+        self._file = file
 
     def check_workers(self) -> None:
         self._wait_for_a_worker()
-        found = self._client.run(_describe, self._file[0], on_error="return")
+        found = self._client.run(_describe, self._file.path, on_error="return")
         for worker, answer in found.items():
             if isinstance(answer, Exception) or answer[0] != __version__:
                 raise InputError(
                     f"worker {worker} needs ssdcache {__version__} installed ({answer})"
                 )
-            if answer[1] != self._file[1]:
+            if not answer[1]:
                 raise InputError(
-                    f"worker {worker} cannot see {self._file[0]}; give --shared-dir, or convert "
-                    "the trace onto storage that all workers have at the same path"
+                    f"worker {worker} cannot see {self._file.path}; give --shared-dir, or convert "
+                    "the trace to a file that all workers may read, at the same path"
                 )
 
     def run(self, tasks: Sequence[Task], progress: Progress) -> list[Counts | Error]:
@@ -89,20 +101,38 @@ def open_cluster(trace: Trace, address: str, shared_dir: str | None) -> Iterator
             path = stack.enter_context(scratch_folder(shared_dir, "--shared-dir")) / "trace.npz"
             save_prepared(trace, path)
             # Workers often run as another user.
-            path.parent.chmod(0o755)
-        cluster = Cluster(client, path)
+            share_like(path.parent, list(map(Path, trace.reading.files)))
+            trace = open_prepared(path)
+        cluster = Cluster(client, _SharedTrace(str(path), _digest(trace)))
         cluster.check_workers()
         yield cluster
 
 
-def _describe(path: str) -> tuple[str, int | None]:
-    return __version__, Path(path).stat().st_size if Path(path).is_file() else None
+def _digest(trace: Trace) -> str:
+    digest = hashlib.sha256()
+    for part in filter(None, (trace, trace.sample)):
+        for name in sorted({field.name for field in fields(part)} - {"reading", "sample"}):
+            value = getattr(part, name)
+            digest.update(value.data if isinstance(value, np.ndarray) else repr(value).encode())
+    return digest.hexdigest()
 
 
-def _run_remotely(file: tuple[str, int, int], task: Task) -> Counts | Error:
-    return run_task(_traces(file), task)
+def _describe(path: str) -> tuple[str, bool]:
+    return __version__, os.access(Path(path), os.R_OK)
+
+
+def _run_remotely(file: _SharedTrace, task: Task) -> Counts | Error:
+    try:
+        return run_task(_traces(file), task)
+    except Error as error:
+        return error
 
 
 @functools.lru_cache(maxsize=1)
-def _traces(file: tuple[str, int, int]) -> SubTraces:
-    return SubTraces(open_prepared(Path(file[0])))
+def _traces(file: _SharedTrace) -> SubTraces:
+    trace = open_prepared(Path(file.path))
+    if _digest(trace) != file.digest:
+        raise InputError(
+            f"a worker finds another trace at {file.path} than was read here; give --shared-dir"
+        )
+    return SubTraces(trace)

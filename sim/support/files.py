@@ -4,7 +4,7 @@ import os
 import shutil
 import stat
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -38,19 +38,39 @@ def check_output(path: Path, inputs: Iterable[str | Path] = ()) -> None:
 
 @contextmanager
 def writing(path: Path) -> Iterator[Path]:
-    """Yield a draft to write, which replaces `path` only if the block finishes."""
+    """Yield a draft to write, which replaces `path` only if the block finishes.
+
+    A file that is replaced keeps its permissions.
+    """
     target = path.resolve()
     draft = target.with_name(f".ssdcache-{os.getpid()}-{id(target):x}.part")
     try:
         with removed_if_killed(draft):
+            if replaces := target.exists():
+                draft.touch(0o600, exist_ok=False)
             yield draft
             with draft.open("rb") as file:
                 os.fsync(file.fileno())
+            if replaces:
+                _take_permissions(target, draft)
             draft.replace(target)
     except OSError as error:
         raise Error(f"cannot write {path}: {error.strerror or error}") from error
     finally:
         draft.unlink(missing_ok=True)
+
+
+def share_like(folder: Path, sources: Sequence[Path]) -> None:
+    """Open a private folder and its files to the users who can read all `sources`, and no more."""
+    group = folder.stat().st_gid
+    readers = 0o044 if sources else 0
+    for source in map(Path.resolve, sources):
+        readers &= _permitted(source, group)
+        for parent in source.parents:
+            readers &= _permitted(parent, group) << 2  # passing through is the lowest bit
+    for file in folder.iterdir():
+        file.chmod(0o600 | readers)
+    folder.chmod(0o700 | readers | readers >> 2)
 
 
 @contextmanager
@@ -71,3 +91,29 @@ def remove_leftovers() -> None:
                 shutil.rmtree(path.rename(path.with_suffix(".removing")), ignore_errors=True)
             else:
                 path.unlink()
+
+
+def _take_permissions(old: Path, new: Path) -> None:
+    owner = old.stat()
+    with suppress(OSError):  # only root can give a file away
+        os.chown(new, owner.st_uid, -1)
+    with suppress(OSError):
+        os.chown(new, -1, owner.st_gid)
+    shutil.copystat(old, new)  # with its access control list
+    new.touch()
+    if new.stat().st_gid != owner.st_gid:
+        new.chmod(owner.st_mode & 0o700 | _permitted(old, new.stat().st_gid))
+
+
+def _permitted(path: Path, group: int) -> int:
+    """The bits of a mode for what `path` surely allows that group, and everyone else."""
+    try:
+        found = path.stat()
+        # With an access control list, the group's bits are only an upper limit.
+        listed = hasattr(os, "listxattr") and "system.posix_acl_access" in os.listxattr(path)
+    except OSError:
+        return 0
+    if found.st_gid == group and not listed:
+        return found.st_mode & 0o077
+    everyone = found.st_mode & found.st_mode >> 3 & 0o007
+    return everyone << 3 | everyone

@@ -1,7 +1,11 @@
 """A real Dask scheduler and two worker processes, on loopback."""
 
+import os
 import socket
+import tempfile
+from pathlib import Path
 
+import numpy as np
 import pytest
 from distributed import LocalCluster
 
@@ -67,6 +71,53 @@ def test_a_trace_that_workers_cannot_see_is_refused(cluster, trace, tmp_path):
                 sim.simulate(tmp_path / "trace.npz", cluster=cluster.scheduler_address)
         finally:
             client.run(lambda: __import__("sim.counting.cluster").counting.cluster.restore())
+
+
+def test_a_trace_is_known_by_its_contents(cluster, tmp_path):
+    path, options = tmp_path / "trace.npz", {"policy": "lru", "cache": 256, "prefetch": "none"}
+    remotely = options | {"cluster": cluster.scheduler_address}
+    looped = np.arange(6400) % 640
+    grouped = looped.reshape(10, 10, 64).transpose(1, 0, 2).ravel()
+    sizes, misses = set(), set()
+    sim.convert(looped[::-1], path, batch_size=64)
+    replaced = sim.read_trace(path)
+    for ids in (looped, grouped, looped, grouped):
+        sim.convert(ids, path, batch_size=64)
+        os.utime(path, (0, 0))
+        local = sim.simulate(path, **options)
+        assert sim.simulate(path, **remotely).to_dict() == local.to_dict()
+        sizes.add(path.stat().st_size)
+        misses.add(local.runs[0].totals.unique_misses)
+    assert (len(sizes), len(misses)) == (1, 2)
+    with pytest.raises(InputError, match="another trace"):
+        sim.simulate(replaced, **remotely)
+
+
+@pytest.mark.parametrize(
+    ("folder_mode", "file_mode", "copy_modes"),
+    [
+        (0o755, 0o644, (0o755, 0o644)),
+        (0o755, 0o640, (0o750, 0o640)),
+        (0o755, 0o600, (0o700, 0o600)),
+        (0o700, 0o644, (0o700, 0o600)),
+    ],
+)
+def test_the_shared_copy_is_as_open_as_its_source(cluster, folder_mode, file_mode, copy_modes):
+    seen = set()
+    # Not in `tmp_path`, whose parents are private.
+    with tempfile.TemporaryDirectory(dir="/tmp") as name:
+        folder = Path(name)
+        np.save(folder / "ids.npy", np.arange(5000))
+        (folder / "ids.npy").chmod(file_mode)
+        folder.chmod(folder_mode)
+
+        def look(*_):
+            for copy in folder.glob("*/trace.npz"):
+                seen.add((copy.parent.stat().st_mode & 0o777, copy.stat().st_mode & 0o777))
+
+        address = cluster.scheduler_address
+        sim.simulate(folder / "ids.npy", cluster=address, shared_dir=folder, progress=look)
+    assert seen == {copy_modes}
 
 
 def test_results_are_identical_when_a_worker_is_killed_midway(cluster, trace):
