@@ -2,15 +2,15 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
+from dataclasses import asdict
 from functools import partial
-from itertools import count
 from pathlib import Path
-from typing import Literal, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ssdcache import exits
 from ssdcache.arrays import Array, as_floats, as_integers
 from ssdcache.checks import whole_number
 from ssdcache.clock import now_ms
@@ -28,7 +28,7 @@ from ssdcache.runtime.lookup import Lookup, Source, update_together
 from ssdcache.runtime.step import Step, steps
 from ssdcache.runtime.ticket import Request
 from ssdcache.stats.delivery import Reporter, Reporting
-from ssdcache.store.restoring import restoring
+from ssdcache.store.description import read_description
 from ssdcache.store.settings import StoreSettings
 from ssdcache.store.store import Store
 
@@ -42,9 +42,9 @@ class EmbeddingCache:
 
     `l2_rows` adds a second tier behind them, an LRU like FBGEMM's.
 
-    A new or empty folder becomes a store. An existing store must have the same `dim`, `dtype`
-    ("fp32", "fp16" or "bf16"), `optimizer` ("sgd", "rowwise_adagrad", "adagrad", "adam" or
-    "partial_rowwise_adam") and `seed`.
+    A new or empty folder becomes a store. That needs a `dim`, and may have a `dtype` ("fp32",
+    "fp16" or "bf16"), an `optimizer` ("sgd", "rowwise_adagrad", "adagrad", "adam" or
+    "partial_rowwise_adam") and a `seed`. An existing store supplies those that are left out.
 
     A row that was never stored starts uniform in `init_range`, a pair (low, high). By default that
     is the store's own, and ±0.01 for a new one. Any number of processes may hold a store with
@@ -58,13 +58,13 @@ class EmbeddingCache:
         self,
         path: str | os.PathLike[str],
         *,
-        dim: int,
+        dim: int | None = None,
         cache_rows: int,
         l2_rows: int = 0,
         policy: str = "fbgemm",
-        dtype: str = "fp32",
-        optimizer: str = "sgd",
-        seed: int = 0,
+        dtype: str | None = None,
+        optimizer: str | None = None,
+        seed: int | None = None,
         init_range: tuple[float, float] | None = None,
         read_only: bool = False,
         store: StoreSettings | None = None,
@@ -72,27 +72,51 @@ class EmbeddingCache:
         report_every: int = 100,
         store_metrics: bool = True,
     ) -> None:
-        self._shape = RowShape(dim, dtype, optimizer)
+        folder = Path(path).absolute()
+        self._shape, seed = shape_and_seed(folder, dim, dtype, optimizer, seed, bool(read_only))
         spec = find_policy(policy)
         if spec.needs_future:
             raise InputError(f"{spec.name} needs a whole trace; use it in simulate or replay")
         capacity = spec.capacity(whole_number("cache_rows", cache_rows, 1, MAX_CACHE_ROWS))
         l2_rows = whole_number("l2_rows", l2_rows, 0, MAX_CACHE_ROWS)
         check_fits_in_memory(capacity + l2_rows, self._shape.row_bytes)
-        self._new_planner = partial(Planner, spec, capacity, l2_rows=l2_rows)
-        self._new_store = partial(
-            Store,
-            shape=self._shape,
-            seed=whole_number("seed", seed, 0),
-            settings=store or StoreSettings(),
-            statistics=store_metrics,
-            regions=self._regions(init_range),
+        self._reporting = reporting = Reporting(reporters, report_every, self._shape.row_bytes)
+        self._planner = Planner(spec, capacity, l2_rows=l2_rows)
+        self._directory = Directory(self._planner)
+        regions = self._regions(init_range)
+        exits.close_dropped(folder)
+        self._store = Store(
+            folder,
+            self._shape,
+            seed,
+            store or StoreSettings(),
+            store_metrics,
+            regions=regions,
             read_only=bool(read_only),
         )
-        self._reporting = Reporting(reporters, report_every, self._shape.row_bytes)
-        self._reported_steps = count()
-        self._open(Path(path).absolute())
-        self._reporting.start()
+        self._engine = engine = Engine(
+            self._planner, self._store, self._store.initial, reporting.add
+        )
+        self._source = Source(engine, self._request)
+        engine.on_close += [reporting.close, lambda _: exits.forget(engine)]
+        exits.close_after(engine, self)
+        reporting.start()
+
+    @property
+    def dim(self) -> int:
+        return self._shape.dim
+
+    @property
+    def dtype(self) -> str:
+        return self._shape.dtype
+
+    @property
+    def optimizer(self) -> str:
+        return self._shape.optimizer
+
+    @property
+    def seed(self) -> int:
+        return self._store.seed
 
     @property
     def cache_rows(self) -> int:
@@ -155,55 +179,31 @@ class EmbeddingCache:
         self._store.require_writable()
         if os.path.lexists(folder):
             raise InputError(f"{folder} exists; a checkpoint needs a new folder")
-        self._after_flush(partial(self._store.checkpoint, Path(folder).absolute()))
+        with self._engine.turn():
+            if self._engine.closed or not self._store.removed:
+                self.flush()
+            self._engine.checkpoint(Path(folder).absolute())
 
     def restore(self, folder: str | os.PathLike[str]) -> None:
-        """Replace all rows and their state by those of a checkpoint, which is left unchanged."""
+        """Replace all rows and their state by those of a checkpoint, which is left unchanged.
+
+        The checkpoint is read through first. If this raises an error, the cache is as it was.
+        """
         self._store.require_writable()
-        own, other = self._store.folder, Path(folder).absolute()
-        if own.resolve() == other.resolve():
-            raise InputError(f"{folder} is this cache's own store, not a checkpoint of it")
-        with self._engine.turn():
-            self._engine.check()
-            self._engine.line.require_empty()
-            with closing(self._new_store(other, read_only=True)) as source, restoring(own, source):
-                self._engine.close(save=False)
-            self._open(own)
+        self._engine.restore(Path(folder).absolute(), self._directory)
 
     def import_rows(self, keys: ArrayLike, rows: ArrayLike, *, with_state: bool = False) -> None:
         """Store `rows`, of shape (keys, dim), durably and in bulk, replacing what was there.
 
         `with_state` adds the optimizer's state as the last columns; otherwise it starts at zero.
-        All rows are written aside first, so an import that runs out of space changes none.
+        Either all the rows are stored, or none.
         """
-        self._store.require_writable()
         wanted = as_integers("keys", keys)
         values = as_floats("rows", rows, (len(wanted), self._columns(with_state)))
         distinct, order = np.unique(wanted, return_index=True)
         if len(distinct) < len(wanted):
             raise InputError("keys to import must be distinct")
-        engine, store = self._engine, self._store
-
-        def stage(part: slice) -> None:
-            store.stage(distinct[part], encode(self._shape, values[order[part]]))
-
-        def refresh_cached_copies(shard: int) -> None:
-            for part in store.pieces(len(distinct)):
-                cached = self._directory.find(distinct[part])
-                own = (cached >= 0) & (store.shard_of(distinct[part]) == shard)
-                engine.mover.refresh(cached[own], encode(self._shape, values[order[part][own]]))
-
-        with engine.turn():
-            engine.check()
-            engine.line.require_empty()
-            try:
-                engine.run(store.unstage)
-                for part in store.pieces(len(distinct)):
-                    engine.run(partial(stage, part))
-                engine.run(partial(store.commit, refresh_cached_copies))
-            except BaseException:
-                engine.run_later(store.unstage)
-                raise
+        self._import((distinct[at], values[order[at]]) for at in self._store.pieces(len(distinct)))
 
     def export_rows(self, keys: ArrayLike, *, with_state: bool = False) -> Array:
         """The present rows of `keys`, shaped as for `import_rows`. It flushes, and caches none."""
@@ -226,15 +226,15 @@ class EmbeddingCache:
             self._engine.run_later(partial(self._store.end_scan, scan))
 
     def close(self) -> None:
-        """Flush and release the store. Closing again does nothing.
+        """Flush and release the store. The end of the program does it too.
 
         If the flush raises `WriteError` the cache stays open: make room, and close it again.
         """
-        self._close(save=True)
+        self._engine.close(save=True)
 
     def abandon(self) -> None:
         """Release the store without a flush, and so give up the updates since the last one."""
-        self._close(save=False)
+        self._engine.close(save=False)
 
     def __enter__(self) -> Self:
         return self
@@ -245,21 +245,15 @@ class EmbeddingCache:
     def _regions(self, init_range: object) -> Regions:
         return () if init_range is None else (Region(0, *checked_range("init_range", init_range)),)
 
-    def _open(self, folder: Path) -> None:
-        reporting, numbers = self._reporting, self._reported_steps
-        self._planner = self._new_planner()
-        self._directory = Directory(self._planner)
-        self._store = self._new_store(folder)
-        self._engine = Engine(
-            self._planner,
-            self._store,
-            self._store.initial,
-            lambda _, values: reporting.add(next(numbers), values),
-        )
-        self._source = Source(self._engine, self._request)
-
     def _request(self, keys: Array) -> Request:
-        return Request(partial(self._directory.resolve, keys), keys=keys)
+        # Through `self`, so that a cache does not count as dropped while one of its steps lives.
+        return Request(lambda: self._directory.resolve(keys), keys=keys)
+
+    def _import(self, pieces: Iterable[tuple[Array, Array]]) -> None:
+        """Each has sorted keys, in a range of its own, and their values."""
+        self._store.require_writable()
+        encoded = ((keys, encode(self._shape, values)) for keys, values in pieces)
+        self._engine.load(encoded, self._directory)
 
     def _after_flush(self, task: Callable[[], _Result]) -> _Result:
         """No step of another thread can come between the two."""
@@ -267,16 +261,26 @@ class EmbeddingCache:
             self.flush()
             return self._engine.run(task)
 
-    def _close(self, *, save: bool) -> None:
-        started = now_ms()
-        try:
-            self._engine.close(save=save)
-        finally:
-            if self._engine.closed and not self._engine.forked:
-                self._reporting.add_flush(now_ms() - started)
-                self._reporting.close()
-
     def _columns(self, with_state: bool) -> int:
         if with_state and not self._shape.state_columns:
             raise InputError(f"the optimizer {self._shape.optimizer} keeps no state")
         return self._shape.dim + bool(with_state) * self._shape.state_columns
+
+
+def shape_and_seed(
+    folder: Path,
+    dim: int | None,
+    dtype: str | None,
+    optimizer: str | None,
+    seed: int | None,
+    must_exist: bool,
+) -> tuple[RowShape, int]:
+    """What is not given is the store's own or, for a new one, the default."""
+    found = read_description(folder, required=must_exist)
+    if not found and dim is None:
+        raise InputError(f"{folder} is not a store yet, and a new one needs a dim")
+    given = {"dim": dim, "dtype": dtype, "optimizer": optimizer, "seed": seed}
+    values: dict[str, Any] = {"seed": found.seed, **asdict(found.shape)} if found else {"seed": 0}
+    values |= {name: value for name, value in given.items() if value is not None}
+    seed = whole_number("seed", values.pop("seed"), 0)
+    return RowShape(**values), seed

@@ -11,7 +11,7 @@ ROOT = Path(__file__).parents[1]
 LAYERS = {
     "": "sim ssdcache",
     "ssdcache": "torch cache keys recorder batches runtime store planner stats rows jit "
-    "threads arrays checks imports clock errors",
+    "threads exits arrays checks imports clock errors",
     "ssdcache.torch": "collection embedding module options state weights prefetching autograd "
     "optimizer tables recording tensors",
     "sim": "__main__ cli report api commands model counting config forecast results totals traces "

@@ -110,7 +110,8 @@ def open_cluster(trace: Trace, address: str, shared_dir: str | None) -> Iterator
 
 def _digest(trace: Trace) -> str:
     digest = hashlib.sha256()
-    for part in filter(None, (trace, trace.sample)):
+    parts: list[Any] = [trace, trace.sample]
+    for part in filter(None, parts):
         for name in sorted({field.name for field in fields(part)} - {"reading", "sample"}):
             value = getattr(part, name)
             digest.update(value.data if isinstance(value, np.ndarray) else repr(value).encode())

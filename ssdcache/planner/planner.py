@@ -103,12 +103,22 @@ class Planner:
 
     def grow(self, rows: int) -> None:
         """Allow rows up to that number, which must never be below either tier's capacity."""
-        policy = self.spec.create(Sizes(self.capacity, rows, None))
-        ledger = new_ledger(self.capacity, np.zeros(rows, np.int64), self.state.ledger.admit_after)
-        l2 = new_l2(self.l2.capacity, rows, self.l2.writes_clean)
+        policy, ledger, l2 = larger = self._empty(rows)
         if self.tally("planned"):
-            _copy_into((policy, ledger, l2), (self.state.policy, self.state.ledger, self.l2))
+            _copy_into(larger, (self.state.policy, self.state.ledger, self.l2))
         self.state, self.l2 = self.state._replace(policy=policy, ledger=ledger), l2
+
+    def clear(self) -> None:
+        """Forget every row that was lent. No step may be in flight."""
+        policy, ledger, self.l2 = self._empty(0)
+        self.state = self.state._replace(policy=policy, ledger=ledger)
+
+    def _empty(self, rows: int) -> tuple[Any, Ledger, L2]:
+        return (
+            self.spec.create(Sizes(self.capacity, rows, None)),
+            new_ledger(self.capacity, np.zeros(rows, np.int64), self.state.ledger.admit_after),
+            new_l2(self.l2.capacity, rows, self.l2.writes_clean),
+        )
 
     def _through_l2(self, record: Any) -> Plan:
         if self.l2.capacity:

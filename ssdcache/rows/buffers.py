@@ -79,6 +79,9 @@ class Buffers:
         self._free[self._free_count : self._free_count + len(slots)] = slots
         self._free_count += len(slots)
 
+    def release_all(self) -> None:
+        self._ever_used = self._free_count = 0
+
     def copy_out(self, slots: Array) -> Array:
         rows = self.new_rows(len(slots))
         _copy_out(self.slots, slots, rows)

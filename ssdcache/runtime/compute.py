@@ -56,6 +56,8 @@ def updated(engine: Engine, gradients: Sequence[tuple[Held, Bags, Array]], lr: f
         )
         for held, bags, grads in gradients
     ]
+    for held, _, _ in gradients:
+        _note_updated(held)
     marks = [ticket.marks for ticket in steps]
     in_time = apply_gradients(
         engine.buffers.slots,
@@ -72,6 +74,14 @@ def updated(engine: Engine, gradients: Sequence[tuple[Held, Bags, Array]], lr: f
     for ticket in steps:
         _used(ticket)
     return in_time
+
+
+def _note_updated(held: Held) -> None:
+    """A lookup may have only some of its step's rows, and the others must stay clean."""
+    if held.ticket.updated is None:
+        held.ticket.updated = np.zeros(len(held.rows.keys), bool)
+    whole = held.positions is held.rows.lookups.inverse
+    held.ticket.updated[slice(None) if whole else held.positions] = True
 
 
 def _distinct_rows(steps: dict[Ticket, Prefetched]) -> tuple[Array, Array, dict[Ticket, Array]]:

@@ -39,6 +39,10 @@ class _Index(NamedTuple):
 class Directory:
     def __init__(self, planner: Planner) -> None:
         self._planner = planner
+        self.clear()
+
+    def clear(self) -> None:
+        """Along with its planner."""
         self._index = _Index(
             np.zeros(1, np.uint32), np.zeros(0, np.uint32), scalars("hand", "lent")
         )

@@ -9,9 +9,10 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
 from ssdcache.arrays import Array
@@ -21,12 +22,13 @@ from ssdcache.jit.decorators import compiling_on_this_thread
 from ssdcache.planner.planner import Planner
 from ssdcache.rows.buffers import Buffers
 from ssdcache.rows.updating import RELEASED
+from ssdcache.runtime.directory import Directory
 from ssdcache.runtime.line import Claim, Line
 from ssdcache.runtime.mover import Mover
 from ssdcache.runtime.sampler import Sampler
 from ssdcache.runtime.ticket import Prefetched, Ticket, Values
 from ssdcache.runtime.worker import Worker
-from ssdcache.store.store import Store
+from ssdcache.store.store import Piece, Store
 from ssdcache.threads import Threads, outlived_by_exit
 
 _Result = TypeVar("_Result")
@@ -54,6 +56,7 @@ class Engine:
         self.line = Line(self.release)
         self.blocked_ms = 0.0  # lost to a full queue, and not yet counted as a step's stall
         self.stalled_ms = 0.0  # by all steps
+        self.on_close: list[Callable[[float], None]] = []  # given how long closing took, in ms
         self._worker = Worker(planner, self.mover, self.sampler, on_step)
         self._thread = Threads(1, "ssdcache")
         self._thread.await_at_exit()
@@ -69,6 +72,13 @@ class Engine:
     @property
     def forked(self) -> bool:
         return os.getpid() != self._process
+
+    @property
+    def restores(self) -> int:
+        return self._worker.restores
+
+    def holds(self, folder: Path) -> bool:
+        return self.store.home.is_at(folder)
 
     def turn(self) -> AbstractContextManager[object]:
         """Callers on several threads take turns. The lock is C's, so no signal can strand it."""
@@ -134,6 +144,34 @@ class Engine:
         """Make every update so far durable. Returns how many rows were still in memory."""
         return self._wait_for(self._worker.flush)
 
+    def checkpoint(self, folder: Path) -> None:
+        """Of a store that was just flushed or, if it was removed, that cannot be."""
+        if self.store.removed:
+            self._wait_for(partial(self._worker.rescue, folder))
+        else:
+            self.run(partial(self.store.checkpoint, folder))
+
+    def restore(self, folder: Path, directory: Directory) -> None:
+        def restore(check: Callable[[], None]) -> None:
+            self._worker.restore(folder, check)
+            directory.clear()
+
+        with self.turn():
+            self.line.require_empty()
+            self._wait_or_cancel(restore)
+
+    def load(self, pieces: Iterable[Piece], directory: Directory) -> None:
+        """Import rows, all or none. `pieces` is read on the background thread."""
+
+        def load(check: Callable[[], None]) -> None:
+            self._worker.require_no_steps()
+            self._worker.run(partial(self.mover.load, pieces, directory.find, check))
+
+        with self.turn():
+            self.check()
+            self.line.require_empty()
+            self._wait_or_cancel(load)
+
     def close(self, *, save: bool) -> None:
         def close_and_stop() -> None:
             try:
@@ -142,13 +180,33 @@ class Engine:
                 if self.closed:
                     self._thread.stop()
 
-        if not self.forked:
-            with self._turn:
-                try:
-                    self._wait_for(close_and_stop)
-                except StateError:
-                    if not self.closed:
-                        raise
+        if self.forked:
+            return
+        with self._turn:
+            started = now_ms()
+            try:
+                if save and not self.closed:
+                    self.line.clear()  # so that reporters hear of those steps
+                self._wait_for(close_and_stop)
+            except StateError:
+                if not self.closed:
+                    raise
+            finally:
+                while self.closed and self.on_close:
+                    self.on_close.pop()(now_ms() - started)
+
+    def _wait_or_cancel(self, task: Callable[[Callable[[], None]], None]) -> None:
+        """For a long task. It is given a check to call, which raises once the caller has left."""
+        left = False
+
+        def check() -> None:
+            if left:
+                raise StateError("it was interrupted")
+
+        try:
+            self._wait_for(partial(task, check))
+        finally:
+            left = True
 
     def _wait_for(self, task: Callable[[], _Result]) -> _Result:
         if compiling_on_this_thread():
@@ -157,7 +215,7 @@ class Engine:
             self._awaiting_worker = True
             result = self._thread.submit(task).result()
             self._awaiting_worker = False
-        if not self.store.compacting and not self._warned_of_damage:
+        if not self.store.generation.compacting and not self._warned_of_damage:
             self._warned_of_damage = True
             logging.getLogger("ssdcache").warning(
                 "%s has a damaged table file. Updates are being saved, but without compaction, "

@@ -49,6 +49,7 @@ class Lookup:
 
     def __init__(self, source: Source, keys: Array, bags: Bags) -> None:
         self._source, self._keys, self._bags = source, keys, bags
+        self._restores: int | None = None
         self._held: Held | None = None
         self._claim: Claim | None = None
         self.values = self._computed(lambda held: compute.pooled(source.engine, held, bags))
@@ -81,7 +82,7 @@ def update_together(source: Source, gradients: Mapping[Lookup, ArrayLike], lr: f
     if not isinstance(gradients, Mapping) or not all(isinstance(key, Lookup) for key in gradients):
         raise InputError("give a dict from lookups to their gradients")
     if any(lookup._source is not source for lookup in gradients):
-        raise InputError("these gradients are for a lookup of another cache, or before a restore")
+        raise InputError("these gradients are for a lookup of another cache")
     lookups, rate = list(gradients), finite_number("lr", lr)
     bags = [lookup._bags for lookup in lookups]
     grads = [as_floats("grads", gradients[lookup], lookup._bags.shape) for lookup in lookups]
@@ -97,6 +98,10 @@ def update_together(source: Source, gradients: Mapping[Lookup, ArrayLike], lr: f
 def _hold_all(source: Source, lookups: list[Lookup]) -> list[Held]:
     """If any has lost its rows, all are fetched as one step, so that none displaces another."""
     source.engine.check()
+    for lookup in lookups:
+        if lookup._restores not in (None, source.engine.restores):
+            raise InputError("these gradients are for a lookup from before a restore")
+        lookup._restores = source.engine.restores
     helds = [each._held for each in lookups if each._held and not each._held.ticket.over]
     if len(helds) == len(lookups):
         return helds
@@ -105,7 +110,9 @@ def _hold_all(source: Source, lookups: list[Lookup]) -> list[Held]:
     keys = [lookup._keys for lookup in lookups]
     whole, claim = source.hold(keys[0] if len(keys) == 1 else np.concatenate(keys))
     spans = pairwise(accumulate(map(len, keys), initial=0))
-    helds = [whole._replace(positions=whole.positions[start:stop]) for start, stop in spans]
+    helds = [whole]
+    if len(keys) > 1:
+        helds = [whole._replace(positions=whole.positions[start:stop]) for start, stop in spans]
     for lookup, held in zip(lookups, helds, strict=True):
         lookup._held, lookup._claim = held, claim
     return helds

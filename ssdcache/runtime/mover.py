@@ -1,7 +1,7 @@
 """Carries plans out: moves rows between the store, L2 and their buffers."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from ssdcache.planner.plan import Plan
 from ssdcache.planner.planner import Planner
 from ssdcache.rows.buffers import Buffers
 from ssdcache.runtime.l2_rows import exchange
-from ssdcache.store.store import Store
+from ssdcache.store.store import Piece, Store
 
 
 class Moved(NamedTuple):
@@ -35,7 +35,7 @@ class Mover:
         self._initial = initial
         self._l2_rows = buffers.new_rows(planner.most_held(planner.l2.capacity))
         self._slot_of = np.zeros(0, np.uint32)
-        self._pending_writes: deque[tuple[Array, Array]] = deque()
+        self._pending_writes: deque[Piece] = deque()
 
     def slots(self, rows: Array) -> Array:
         return take(self._slot_of, rows)
@@ -59,20 +59,33 @@ class Mover:
     def flush(self) -> int:
         """Make every dirty row durable. Returns how many were still in memory."""
         self.write()
+        for piece in self.unsaved():
+            self.store.write(*piece)
+        self.store.sync()
+        dirty = self._planner.dirty_rows()
+        self._planner.mark_clean(dirty)
+        return len(dirty)
+
+    def unsaved(self) -> Iterator[Piece]:
+        """The rows that are newer than the store's. Of two copies, the later is the newer."""
+        yield from self._pending_writes
         dirty, keys = self._by_key(self._planner.dirty_rows())
         for part in self.store.pieces(len(dirty)):
             rows = dirty[part]
             in_l1 = self._planner.states[rows] & DIRTY != 0
             values = self.buffers.copy_out(self._slot_of[rows[in_l1]])
             if self._planner.l2.capacity:
-                # L1's copy is the newer. L2's must follow it, since both are about to be clean.
+                # L1's copy is the newer. L2's must follow it, since a flush leaves both clean.
                 self._overwrite_l2(rows[in_l1], values)
                 newer, values = values, self._l2_rows[self._planner.l2.slots[rows]]
                 values[in_l1] = newer
-            self.store.write(keys[part], values)
-        self.store.sync()
-        self._planner.mark_clean(dirty)
-        return len(dirty)
+            yield keys[part], values
+
+    def clear(self) -> None:
+        """Drop every row, saved or not. The memory is kept for the next ones."""
+        self._planner.clear()
+        self._pending_writes.clear()
+        self.buffers.release_all()
 
     def fetch(self, keys: Array) -> Array:
         """What the store holds for sorted keys, without passing it through the cache."""
@@ -81,12 +94,27 @@ class Mover:
             rows[found] = values
         return rows
 
-    def refresh(self, rows: Array, values: Array) -> None:
-        """Overwrite any copies of `rows` in memory with what was just stored."""
-        resident = self._planner.states[rows] & RESIDENT != 0
-        self.buffers.copy_in(self._slot_of[rows[resident]], values[resident])
-        self._overwrite_l2(rows, values)
-        self._planner.mark_clean(rows)
+    def load(
+        self, pieces: Iterable[Piece], find: Callable[[Array], Array], check: Callable[[], None]
+    ) -> None:
+        """Import rows into the store, and over their copies in memory. `find` is a directory's."""
+        cached: list[tuple[Array, Array]] = []
+
+        def noted() -> Iterator[Piece]:
+            for keys, values in pieces:
+                rows = find(keys)
+                cached.append((rows[rows >= 0], values[rows >= 0]))
+                yield keys, values
+                check()
+
+        def refresh() -> None:
+            for rows, values in cached:
+                resident = self._planner.states[rows] & RESIDENT != 0
+                self.buffers.copy_in(self._slot_of[rows[resident]], values[resident])
+                self._overwrite_l2(rows, values)
+                self._planner.mark_clean(rows)
+
+        self.store.load(noted(), refresh)
 
     def _carry_out_with_l2(self, plan: Plan) -> Moved:
         started = now_ms()

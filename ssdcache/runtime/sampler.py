@@ -25,6 +25,10 @@ class Sampler:
         self._due_ms = 0.0
         self._revision = store.revision
 
+    def rebase(self) -> None:
+        """After a restore, from which RocksDB counts afresh. It does no IO, so cannot fail."""
+        self._baseline |= store_counters(self._store)
+
     def sample_if_due(self, has_read: bool) -> dict[str, float]:
         """A sample takes longer than a small step, so steps that spare the store share one."""
         if has_read or self._store.revision != self._revision or now_ms() >= self._due_ms:

@@ -34,6 +34,7 @@ class Ticket:
     def __init__(self, thread: Threads) -> None:
         # The caller's:
         self.marks = new_marks()  # an array, so that the update kernel can use them
+        self.updated: Array | None = None  # for each of its rows; set before the update counts
         self.measured: Values = {}
         self.entered_ms = 0.0
         self.end_queued = False

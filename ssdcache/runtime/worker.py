@@ -5,15 +5,15 @@ Signals reach only the main thread, so nothing here can be interrupted.
 
 from collections import OrderedDict
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
 from ssdcache.arrays import Array
 from ssdcache.clock import now_ms
-from ssdcache.errors import Error, StateError, StoreError, WriteError
+from ssdcache.errors import Error, StateError, WriteError
 from ssdcache.jit.scattered import take
 from ssdcache.planner.plan import Plan
 from ssdcache.planner.planner import Planner
@@ -46,6 +46,7 @@ class Worker:
         on_step: Callable[[int, Values], None],
     ) -> None:
         self.closed = False
+        self.restores = 0
         self._planner = planner
         self._mover = mover
         self._sampler = sampler
@@ -53,7 +54,8 @@ class Worker:
         self._in_flight: OrderedDict[Ticket, _InFlight] = OrderedDict()
         self._steps_ended = 0
         self._write_error: WriteError | None = None  # until a flush succeeds
-        self._broken: Error | None = None  # for good: some rows in the cache were never read
+        self._broken: Error | None = None  # until a restore: some cached rows were never read
+        self._saved_updates = int(mover.store.updates[0])
 
     @property
     def failure(self) -> Error | None:
@@ -84,21 +86,43 @@ class Worker:
 
     def flush(self) -> int:
         """Make every update durable. Returns how many rows were still in memory."""
-        if self.closed:
-            raise StateError("the cache is closed")
+        self._require_open()
         rows = self._save()
         if self._broken:
             raise self._broken
         return rows
 
+    def rescue(self, folder: Path) -> None:
+        """A checkpoint, where the store cannot be flushed because it was removed."""
+        self._require_open()
+        self._mark_all_updates()
+        self._mover.store.rescue(folder, self._mover.unsaved())
+        self._saved_updates = int(self._mover.store.updates[0])
+
+    def restore(self, folder: Path, check: Callable[[], None]) -> None:
+        """It ends any failure, since nothing is left of the store and the rows that had it."""
+        self._require_open()
+        self.require_no_steps()
+        self._mover.store.restore(folder, check)
+        self._mover.clear()
+        if self._sampler:
+            self._sampler.rebase()
+        self._write_error = self._broken = None
+        self._saved_updates = int(self._mover.store.updates[0])
+        self.restores += 1
+
+    def require_no_steps(self) -> None:
+        """The caller has seen to that, but a signal handler may have begun one since."""
+        if self._in_flight:
+            raise StateError("a step is in flight; end it first")
+
     def close(self, save: bool) -> None:
         """If the updates cannot be saved, it stays open."""
         if self.closed:
             return
-        if save:
-            # Whoever removed the store's folder has given its rows up already.
-            with nullcontext() if self._mover.store.folder.exists() else suppress(StoreError):
-                self._save()
+        store = self._mover.store
+        if save and (store.updates[0] != self._saved_updates or not store.removed):
+            self._save()
         self.closed = True
         for ticket in self._in_flight:
             ticket.ended.fail(StateError("the cache was closed before the step had ended"))
@@ -107,10 +131,13 @@ class Worker:
         if save and self._broken:
             raise self._broken
 
+    def _require_open(self) -> None:
+        if self.closed:
+            raise StateError("the cache is closed")
+
     def _save(self) -> int:
         store = self._mover.store
-        for ticket, step in self._in_flight.items():
-            self._mark_updates(ticket, step)
+        self._mark_all_updates()
         while True:
             try:
                 if self._write_error:
@@ -118,17 +145,17 @@ class Worker:
                 rows = self._noting_write_errors(self._mover.flush)
             except WriteError:
                 # Reopening gets past damage at once, while a full disk needs its owner.
-                if not (store.damaged and store.compacting):
+                if not store.can_stop_compacting:
                     raise
             else:
-                self._write_error = None
+                self._write_error, self._saved_updates = None, int(store.updates[0])
                 return rows
 
     def _noting_write_errors(self, task: Callable[[], _Result]) -> _Result:
         try:
             return task()
         except WriteError as error:
-            if self._mover.store.damaged and self._mover.store.compacting:
+            if self._mover.store.can_stop_compacting:
                 error.args = (
                     f"{error}. Compaction met a damaged file; flush() or close() stops "
                     "compaction, and saves the updates that are in memory",
@@ -182,10 +209,17 @@ class Worker:
         self._steps_ended += 1
         ticket.ended.set(values)
 
+    def _mark_all_updates(self) -> None:
+        for ticket, step in self._in_flight.items():
+            self._mark_updates(ticket, step)
+
     def _mark_updates(self, ticket: Ticket, step: _InFlight) -> None:
         if ticket.marks[UPDATES] > step.updates_marked:
             step.updates_marked = int(ticket.marks[UPDATES])
-            self._planner.mark_dirty(step.rows)
+            assert ticket.updated is not None
+            self._planner.mark_dirty(
+                step.rows if ticket.updated.all() else step.rows[ticket.updated]
+            )
 
     def _carry_out(self, plan: Plan, step: _InFlight) -> None:
         for name, value in self._mover.carry_out(plan)._asdict().items():

@@ -54,7 +54,8 @@ class Reporting:
     def add_flush(self, duration_ms: float) -> None:
         self._flush_ms += duration_ms
 
-    def close(self) -> None:
+    def close(self, flush_ms: float = 0.0) -> None:
+        self.add_flush(flush_ms)
         if self._steps:
             self._send()
         for courier in self._couriers:

@@ -14,7 +14,8 @@ from ssdcache.stats.metrics import METRICS
 from ssdcache.stats.window import Window
 
 _Labels = frozenset[tuple[str, str]]
-_LABEL_NAME = re.compile(r"(?!__).+", re.DOTALL)
+# The client rewrites any other name, so that two may become one, or lets a line break through.
+_LABEL_NAME = re.compile(r"(?!__)[a-zA-Z_][a-zA-Z0-9_]*")
 
 
 class PrometheusReporter:
@@ -37,9 +38,7 @@ class PrometheusReporter:
         if port is None and registry is None:
             raise InputError("a PrometheusReporter needs a port or a registry")
         registry = client.CollectorRegistry() if registry is None else registry
-        self._labels = frozenset((str(name), str(value)) for name, value in (labels or {}).items())
-        if not all(_LABEL_NAME.fullmatch(name) for name, _ in self._labels):
-            raise InputError("a label's name can neither be empty nor start with __")
+        self._labels = frozenset(_label(*each) for each in (labels or {}).items())
         self._collector = _collector_of(registry)
         self._server = None
         self.port = port
@@ -76,6 +75,16 @@ class PrometheusReporter:
             self._server.shutdown()
             self._server.server_close()
             self._server = None
+
+
+def _label(name: object, value: object) -> tuple[str, str]:
+    if not isinstance(name, str) or not _LABEL_NAME.fullmatch(name):
+        raise InputError(
+            f"{name!r} cannot name a label: use ASCII letters, digits and _, and start with "
+            "neither a digit nor __"
+        )
+    # A path that is not UTF-8 has characters which cannot be sent.
+    return name, str(value).encode(errors="backslashreplace").decode()
 
 
 class _Collector:

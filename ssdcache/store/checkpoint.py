@@ -1,54 +1,43 @@
-"""Copies a store, by hard links where it can. The copy appears whole or not at all."""
+"""A checkpoint is drafted beside its folder, and so appears whole or not at all."""
 
 import glob
 import os
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-import psutil
-
 from ssdcache.errors import StoreError
-from ssdcache.store import flushed
-from ssdcache.store.description import Description, shard_folder, sync_path, write_description
-from ssdcache.store.shard import Shard
+from ssdcache.store.files import failing_as, remove, sync_path
+from ssdcache.store.scratch import Scratch, remove_abandoned
+
+# In the store, it says where a draft is, so that the next opening can clear that away.
+_NOTE = "checkpoint.tmp"
 
 
-def write_checkpoint(folder: Path, shards: Sequence[Shard], description: Description) -> None:
-    draft = folder.with_name(f".{folder.name}.{os.getpid()}.part")
-    try:
-        _remove_drafts_of_dead_processes(folder)
-        _remove(draft)
-        # A descriptor is held back, so that the draft can be removed even if they run out.
-        with Path(os.devnull).open("rb"):
-            draft.mkdir(parents=True)
-            extents = []
-            for number, shard in enumerate(shards):
-                shard.checkpoint(shard_folder(draft, number))
-                extents.append(flushed.measure(shard_folder(draft, number), {}))
-            write_description(draft, replace(description, flushed=extents))
-        draft.rename(folder)
-        sync_path(folder.parent)
-    except OSError as error:
-        raise StoreError(f"cannot create {folder}: {error.strerror}") from error
-    finally:
-        _remove(draft)
-
-
-def _remove_drafts_of_dead_processes(folder: Path) -> None:
-    for draft in folder.parent.glob(f".{glob.escape(folder.name)}.*.part"):
-        process = draft.name.removeprefix(f".{folder.name}.").removesuffix(".part")
-        if process.isdecimal() and len(process) < 10 and not psutil.pid_exists(int(process)):
-            _remove(draft)
-
-
-def _remove(path: Path) -> None:
-    """`shutil.rmtree` needs a descriptor for each level; this needs one in all."""
-    with suppress(OSError):
-        if path.is_symlink() or not path.is_dir():
-            return path.unlink()
+@contextmanager
+def drafted(folder: Path, store: Path) -> Iterator[Path]:
+    """Yield an empty folder, no more open than `store`, which becomes `folder` if all goes well."""
+    with failing_as(StoreError, f"create {folder}"):
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        remove_abandoned(folder.parent, f".{glob.escape(folder.name)}.[0-9]*.part")
         with suppress(OSError):
-            for child in list(path.iterdir()):
-                _remove(child)
-        path.rmdir()
+            (store / _NOTE).write_bytes(bytes(folder.parent))
+        try:
+            with closing(Scratch(folder.parent)) as scratch:
+                draft = scratch.path / "checkpoint"
+                draft.mkdir(store.stat().st_mode & 0o777 | 0o700 if store.exists() else 0o700)
+                yield draft
+                draft.rename(folder)
+                try:
+                    sync_path(folder.parent)
+                except OSError:
+                    folder.rename(draft)
+                    raise
+        finally:
+            remove(store / _NOTE)
+
+
+def remove_abandoned_draft(store: Path) -> None:
+    with suppress(OSError, ValueError):
+        remove_abandoned(Path(os.fsdecode((store / _NOTE).read_bytes())))
+    remove(store / _NOTE)

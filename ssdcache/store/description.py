@@ -1,8 +1,10 @@
-"""`ssdcache.json`, which makes a folder a store: what its rows are, and how far it was flushed."""
+"""`ssdcache.json`, which makes a folder a store: what its rows are, and which files hold them."""
 
 import json
 import os
+import re
 import zlib
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from itertools import zip_longest
 from pathlib import Path
@@ -11,14 +13,18 @@ from typing import Any
 from ssdcache.checks import whole_number
 from ssdcache.errors import StoreError
 from ssdcache.rows.regions import DEFAULT_REGIONS, Region, Regions
+from ssdcache.rows.shape import RowShape
+from ssdcache.store.files import STAGED, failing_as, matching, remove, sync_path
 from ssdcache.store.flushed import Flushed
 from ssdcache.store.settings import MAX_SHARDS
 
-FORMAT = 2
+FORMAT = 3
 NAME = "ssdcache.json"
 # It stands in for the description until the shards exist, so a crash before then loses nothing.
 _CREATING = "ssdcache.json.new"
 _REPLACEMENT = "ssdcache.json.tmp"
+# Shards of any generation, probes for direct IO, and the drafts of restores of format 2.
+_OWN_NAME = re.compile(r"shard-\d+(\.gen\d+)?|probe-\w{8}|restoring\.tmp")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,18 +39,40 @@ class Description:
     flushed: list[Flushed] | None = None  # by shard; format 1 did not record it
     regions: Regions = DEFAULT_REGIONS  # in what is wanted, none stands for any
     revision: str | None = None  # `Store.revision`; None while it is open, and so after a crash
+    generation: int = 0  # of the shards; each restore makes a new one
+    importing: bool = False  # the staged files in the shards are part of the store
+
+    @property
+    def shape(self) -> RowShape:
+        return RowShape(self.dim, self.dtype, self.optimizer)
+
+    def shard_folder(self, root: Path, number: int) -> Path:
+        return root / (f"shard-{number}" + (f".gen{self.generation}" if self.generation else ""))
+
+    def shard_folders(self, root: Path) -> list[Path]:
+        return [self.shard_folder(root, number) for number in range(self.shards)]
 
 
-def read_description(folder: Path, wanted: Description) -> Description | None:
-    """The folder's description, if it matches `wanted`; None if a store may be created there."""
-    if not (folder / NAME).exists():
-        if any(folder.iterdir()) and not (folder / _CREATING).exists():
+def read_description(folder: Path, *, required: bool = False) -> Description | None:
+    """None if a store may be created there."""
+    with failing_as(StoreError, f"open {folder}"):
+        if (folder / NAME).exists():
+            try:
+                return _parse(folder / NAME)
+            except (ValueError, KeyError, TypeError) as error:
+                raise StoreError(f"{folder / NAME} is damaged: {error}") from error
+        if required:
+            raise StoreError(f"{folder} is not a store: it has no {NAME}")
+        if folder.exists() and any(folder.iterdir()) and not (folder / _CREATING).exists():
             raise StoreError(f"{folder} is not empty and not a store: it has no {NAME}")
         return None
-    try:
-        found = _parse(folder / NAME)
-    except (ValueError, KeyError, TypeError) as error:
-        raise StoreError(f"{folder / NAME} is damaged: {error}") from error
+
+
+def checked_description(folder: Path, wanted: Description, *, required: bool) -> Description | None:
+    """The folder's description, which must agree with `wanted` and with the folder's shards."""
+    found = read_description(folder, required=required)
+    if found is None:
+        return None
     for name in ("dim", "dtype", "optimizer", "seed"):
         if getattr(found, name) != getattr(wanted, name):
             raise StoreError(
@@ -58,22 +86,31 @@ def read_description(folder: Path, wanted: Description) -> Description | None:
                 f"so it cannot be opened with {asked}"
             )
     for number, expected in ((found.shards - 1, True), (found.shards, False)):
-        if shard_folder(folder, number).exists() != expected:
+        shard = found.shard_folder(folder, number)
+        if shard.exists() != expected:
             raise StoreError(
-                f"{folder / NAME} counts {found.shards} shards, but {shard_folder(folder, number)} "
+                f"{folder / NAME} counts {found.shards} shards, but {shard} "
                 f"{'is missing' if expected else 'exists too'}"
             )
     return found
 
 
-def shard_folder(folder: Path, number: int) -> Path:
-    return folder / f"shard-{number}"
+def remove_undescribed(folder: Path, description: Description) -> None:
+    """Other generations, and what an import or a restore left before it took effect."""
+    shards = description.shard_folders(folder)
+    with suppress(OSError):
+        for path in set(folder.iterdir()) - set(shards):
+            if _OWN_NAME.fullmatch(path.name):
+                remove(path)
+        for shard in () if description.importing else shards:
+            for staged in matching(shard, STAGED):
+                remove(staged)
 
 
 def begin_creation(folder: Path) -> None:
     (folder / _CREATING).touch()
     sync_path(folder)
-    sync_path(folder.parent)
+    sync_path(folder / "..")
 
 
 def write_description(folder: Path, description: Description) -> None:
@@ -88,14 +125,6 @@ def write_description(folder: Path, description: Description) -> None:
     sync_path(folder)
 
 
-def sync_path(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
 def _parse(path: Path) -> Description:
     fields = json.loads(path.read_text("utf-8"))
     version = fields["format"]
@@ -106,6 +135,7 @@ def _parse(path: Path) -> Description:
     if (version != 1 or "crc32" in fields) and fields.pop("crc32", None) != _checksum(fields):
         raise ValueError(f"it fails the checksum of format {FORMAT}")
     whole_number("shards", fields["shards"], 1, MAX_SHARDS)
+    RowShape(fields["dim"], fields["dtype"], fields["optimizer"])
     regions = tuple(Region(*region) for region in fields.get("regions", DEFAULT_REGIONS))
     return Description(**fields | {"regions": regions})
 

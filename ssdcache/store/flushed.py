@@ -15,11 +15,11 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ssdcache.errors import StoreError
+from ssdcache.store.files import LOGS
 
 # For each file's name: its length, and the CRC-32 of that much of it.
 Flushed = dict[str, list[int]]
 
-_LOGS = "[0-9]*.log"
 _PIECE_BYTES = 2**22
 # RocksDB writes a MANIFEST in blocks of records, each with a checksum, a length and a type.
 _BLOCK_BYTES, _HEADER_BYTES = 2**15, 7
@@ -29,7 +29,7 @@ def measure(folder: Path, before: Flushed) -> Flushed:
     """The files as they are now, made durable. Only what was added since `before` is read."""
     flushed = {}
     # Logs first: RocksDB deletes one only after its MANIFEST says that it may.
-    for path in sorted(folder.glob(_LOGS)):
+    for path in sorted(folder.glob(LOGS)):
         with suppress(FileNotFoundError):
             flushed[path.name] = _grown(path, before)
     manifest = _current_manifest(folder)
@@ -61,7 +61,7 @@ def _check_unrecorded(manifest: Path, flushed: Flushed) -> None:
         if name.startswith("MANIFEST") and _number(name) > _number(manifest.name):
             raise StoreError(f"{folder / 'CURRENT'} names {manifest.name}, and should name {name}")
     # A crash can tear the last record too, but then the log that it was to replace is still there.
-    if _ends_in_a_record(manifest) and not any(log.stat().st_size for log in folder.glob(_LOGS)):
+    if _ends_in_a_record(manifest) and not any(log.stat().st_size for log in folder.glob(LOGS)):
         raise StoreError(f"{manifest} is cut short")
 
 

@@ -8,8 +8,18 @@ import ctypes
 import os
 from typing import Any
 
+from ssdcache.errors import StateError
+
 _open: dict[int, Any] = {}
-_threads_started = False
+_threads_started = _threads_lost = False
+
+
+def require_own_threads() -> None:
+    if _threads_lost:
+        raise StateError(
+            "this process was forked from one that had opened a store, so RocksDB cannot write "
+            "in it; start processes with 'spawn'"
+        )
 
 
 def opened(database: Any) -> None:
@@ -23,6 +33,8 @@ def closed(database: Any) -> None:
 
 
 def _disown() -> None:
+    global _threads_lost
+    _threads_lost = _threads_started
     for database in _open.values():
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(database))
     libc = ctypes.CDLL(None)

@@ -66,6 +66,13 @@ def read_options(settings: StoreSettings) -> Any:
     return options
 
 
+def verifying_options() -> Any:
+    options: Any = rocksdict.ReadOptions()
+    options.fill_cache(False)
+    options.set_readahead_size(2**20)
+    return options
+
+
 def write_options(*, log: bool) -> Any:
     options: Any = rocksdict.WriteOptions()
     options.disable_wal = not log

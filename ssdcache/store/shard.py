@@ -1,8 +1,9 @@
 """One RocksDB database of rows. Keys are big-endian, so that byte order is numeric order."""
 
+import shutil
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -15,11 +16,15 @@ from ssdcache.clock import now_ms
 from ssdcache.errors import StateError, StoreError, WriteError
 from ssdcache.rows.shape import RowShape
 from ssdcache.store import forks
-from ssdcache.store.links import Links
+from ssdcache.store.files import METADATA, STAGED, link_or_copy, matching, sync_path
+from ssdcache.store.options import verifying_options
 
 # rocksdict holds the GIL while it writes, so batches are kept to about a millisecond.
 _BATCH_BYTES = 2**19
 _STALL_SECONDS = 0.001
+_VERIFIED_BYTES = 2**23
+# Between attempts at a checkpoint, while a compaction ends.
+_CHECKPOINT_PAUSES_SECONDS = [0.005 * 2**attempt for attempt in range(10)]
 
 
 class Shard:
@@ -33,18 +38,17 @@ class Shard:
         reading: rocksdict.ReadOptions,
         writing: Any,
     ) -> None:
-        """Without options for `writing`, it is read-only."""
         self.stall_ms = 0.0
         self.damaged = False  # compaction has met a damaged file, and so stopped all writes
         self.folder = folder
+        self.stand_in: Path | None = None  # a copy that a reader opens in the folder's place
         self._shape = shape
         self._options = options
         self._writing = writing
         self._reading = reading
         self._db: Any = None
-        self._links: Links | None = None
         self._cursors: set[Cursor] = set()
-        self._staged: list[Path] = []
+        self._staged = 0
 
     def first_needed_log(self, failure: type[StoreError]) -> int:
         """By the MANIFEST, the logs before this one are in table files.
@@ -52,15 +56,12 @@ class Shard:
         This opens the shard without deleting anything, so it also finds lost table files in time.
         """
         with self._translating("open", failure):
-            db = self._connect(rocksdict.AccessType.read_only(False))
+            db = self._connect(self.stand_in or self.folder, writable=False)
             return int(db.property_int_value("rocksdb.min-log-number-to-keep"))
 
-    def open(self, failure: type[StoreError]) -> None:
+    def open(self, failure: type[StoreError], writable: bool) -> None:
         with self._translating("open", failure):
-            access = rocksdict.AccessType
-            self._db = self._connect(
-                access.read_only(False) if self._writing is None else access.read_write()
-            )
+            self._db = self._connect(self.stand_in or self.folder, writable)
         forks.opened(self._db)
         self._db.set_read_options(self._reading)
 
@@ -71,54 +72,56 @@ class Shard:
         return self._decode(values)
 
     def put(self, keys: Array, rows: Array) -> None:
-        step = max(_BATCH_BYTES // self._shape.row_bytes, 1)
         with self._translating("write", WriteError):
-            for start in range(0, len(keys), step):
-                part = slice(start, start + step)
-                self._put_batch(_as_bytes(keys[part].astype(">i8")), _as_bytes(rows[part]))
+            for batch in self._batches(keys, rows):
+                self._put_batch(*batch)
 
     def stage(self, keys: Array, rows: Array) -> None:
-        """Write rows as a table file, to be ingested. Its keys must follow those staged before."""
-        self._staged.append(self.folder / f"import-{len(self._staged)}.tmp")
+        """Write rows as a table file, to be ingested."""
+        self._staged += 1
         with self._translating("load rows into", WriteError):
             writer = rocksdict.SstFileWriter(self._options)
-            writer.open(str(self._staged[-1]))
-            deque(map(writer.__setitem__, _as_bytes(keys.astype(">i8")), _as_bytes(rows)), 0)
+            writer.open(str(self.folder / STAGED.replace("*", f"-{self._staged}")))
+            for batch in self._batches(keys, rows):
+                deque(map(writer.__setitem__, *batch), 0)
             writer.finish()
 
-    def make_room(self) -> None:
-        """Do now the writing that `ingest` might do, so that a full disk stops no shard midway."""
+    def prepare_to_ingest(self) -> None:
+        """Make what is staged durable, and do now the writing that `ingest` might do."""
         if self._staged:
             with self._translating("load rows into", WriteError):
+                sync_path(self.folder)
                 self._db.flush()
 
-    def ingest(self) -> None:
-        """Add all that is staged, or none of it."""
-        moving = rocksdict.IngestExternalFileOptions()
-        moving.set_move_files(True)
-        if self._staged:
-            with self._translating("load rows into", WriteError):
-                self._db.ingest_external_file(list(map(str, self._staged)), moving)
-            self.unstage()
+    def ingest(self, failure: type[StoreError], *, move: bool) -> None:
+        """Add what is staged, and unstage it. Until the next write, it is harmless to repeat."""
+        with self._translating("load rows into", failure):
+            # One at a time, since rocksdict holds the GIL while it copies.
+            for file in matching(self.stand_in or self.folder, STAGED):
+                try:
+                    self._ingest(file, move)
+                except Exception:  # moving takes a hard link, which may be refused with any error
+                    self._ingest(file, move := False)
+                file.unlink(missing_ok=True)
 
     def unstage(self) -> None:
         """A leftover may be a second name of a file that was ingested: never write through it."""
-        self._staged.clear()
+        self._staged = 0
         with self._translating("load rows into", WriteError):
-            for leftover in self.folder.glob("import*.tmp"):
+            for leftover in matching(self.folder, STAGED):
                 leftover.unlink()
 
-    def cursor(self) -> "Cursor":
+    def cursor(self, *options: Any) -> "Cursor":
         """It sees the rows as they are now, whatever is written later."""
         with self._translating("read"):
-            cursor = Cursor(self._db.iter())
+            cursor = Cursor(self._db.iter(*options))
         self._cursors.add(cursor)
         return cursor
 
     def scan(self, cursor: "Cursor", limit: int) -> tuple[Array, Array]:
         """The cursor's next keys, up to `limit`, and their rows."""
         if cursor not in self._cursors:
-            raise StateError("the store was reopened during the export; start it again")
+            raise StateError("the store was reopened or restored during the export; start it again")
         with self._translating("read"):
             keys, values = cursor.take(limit)
         return np.frombuffer(b"".join(keys), ">i8").astype(np.int64), self._decode(values)[1]
@@ -128,6 +131,17 @@ class Shard:
             self._cursors.remove(cursor)
             cursor.close()
 
+    def verify(self, check: Callable[[], None]) -> None:
+        cursor = self.cursor(verifying_options())
+        try:
+            more = True
+            while more:
+                check()
+                with self._translating("read"):
+                    more = cursor.skip(_VERIFIED_BYTES // max(self._shape.row_bytes, 128))
+        finally:
+            self.release(cursor)
+
     def sync(self) -> None:
         with self._translating("flush", WriteError):
             if self._writing.disable_wal:
@@ -136,8 +150,19 @@ class Shard:
                 self._db.flush_wal(True)
 
     def checkpoint(self, folder: Path) -> None:
+        """RocksDB's own checkpoints hold the GIL, and fail if hard links are forbidden."""
+        with self._translating("flush", WriteError):
+            self._db.flush()
+        folder.mkdir()
         with self._translating("checkpoint"):
-            rocksdict.Checkpoint(self._db).create_checkpoint(str(folder))
+            for pause_seconds in _CHECKPOINT_PAUSES_SECONDS:
+                try:
+                    return self._copy_live_files(folder)
+                except Exception as error:
+                    if "No such file" not in str(error):
+                        raise
+                time.sleep(pause_seconds)
+            self._copy_live_files(folder)
 
     def gauge(self, name: str) -> int:
         return int(self._db.property_int_value(f"rocksdb.{name}") or 0)
@@ -151,16 +176,40 @@ class Shard:
             forks.closed(db)
             with suppress(Exception):
                 db.close()
-        links, self._links = self._links, None
-        if links:
-            links.remove()
 
-    def _connect(self, access: rocksdict.AccessType) -> Any:
-        if self._writing is None:
-            self._links = self._links or Links(self.folder)
-        folder = (self._links or self).folder
+    def _connect(self, folder: Path, writable: bool) -> Any:
+        kinds = rocksdict.AccessType
+        access = kinds.read_write() if writable else kinds.read_only(False)
         # Without `column_families`, an existing database ignores most of the options.
         return rocksdict.Rdict(str(folder), self._options, {"default": self._options}, access)
+
+    def _copy_live_files(self, folder: Path) -> None:
+        """It finds a file missing if a compaction ended between listing them and the MANIFEST."""
+        cursor = self.cursor()  # which keeps compaction from deleting the files
+        try:
+            tables = {Path(table["name"]).name for table in self._db.live_files()}
+            for earlier in list(folder.iterdir()):
+                if earlier.name not in tables:
+                    earlier.unlink()
+            for file in matching(self.folder, *METADATA):
+                shutil.copyfile(file, folder / file.name)
+            for name in tables:
+                if not (folder / name).exists():
+                    link_or_copy(self.folder / name, folder / name)
+        finally:
+            self.release(cursor)
+        self._connect(folder, writable=False)
+
+    def _ingest(self, file: Path, move: bool) -> None:
+        options = rocksdict.IngestExternalFileOptions()
+        options.set_move_files(move)
+        self._db.ingest_external_file([str(file)], options)
+
+    def _batches(self, keys: Array, rows: Array) -> Iterator[tuple[list[bytes], list[bytes]]]:
+        size = max(_BATCH_BYTES // self._shape.row_bytes, 1)
+        for start in range(0, len(keys), size):
+            part = slice(start, start + size)
+            yield _as_bytes(keys[part].astype(">i8")), _as_bytes(rows[part])
 
     def _put_batch(self, keys: list[bytes], values: list[bytes]) -> None:
         while True:
@@ -193,8 +242,8 @@ class Shard:
         except Exception as error:
             locked = "lock hold by" in str(error) or "While lock file" in str(error)
             cause = "it is already open, in this process or another" if locked else str(error)
-            if self._links:
-                cause = cause.replace(str(self._links.folder), str(self.folder))
+            if self.stand_in:
+                cause = cause.replace(str(self.stand_in), str(self.folder))
             self.damaged |= failure is WriteError and "Corruption" in str(error)
             raise failure(f"cannot {action} {self.folder}: {cause}") from error
 
@@ -217,6 +266,16 @@ class Cursor:
         # A corrupt block ends the scan as if it were the last; only this tells them apart.
         self._iterator.status()
         return keys, values
+
+    def skip(self, limit: int) -> bool:
+        """Returns whether there are more rows."""
+        valid, advance = self._iterator.valid, self._iterator.next
+        for _ in range(limit):
+            if not valid():
+                self._iterator.status()
+                return False
+            advance()
+        return True
 
     def close(self) -> None:
         forks.closed(self._iterator)

@@ -18,18 +18,18 @@ _TICKERS = {
 
 
 def store_counters(store: Store) -> dict[str, float]:
-    """Since the store was opened."""
-    text = "\n" + store.statistics()
+    """Since the store was opened or restored."""
+    text = "\n" + (store.generation.options.get_statistics() or "")
     totals: dict[str, float] = {
         name: sum(_ticker(text, ticker) for ticker in tickers) for name, tickers in _TICKERS.items()
     }
     totals["bloom_false_positives"] -= _ticker(text, "bloom.filter.full.true.positive")
-    totals["write_stall_ms"] = sum(shard.stall_ms for shard in store.shards)
+    totals["write_stall_ms"] = sum(shard.stall_ms for shard in store.generation.shards)
     return totals
 
 
 def store_gauges(store: Store) -> dict[str, float]:
-    shards = store.shards
+    shards = store.generation.shards
     return {
         "memtable_bytes": sum(shard.gauge("cur-size-all-mem-tables") for shard in shards),
         "table_readers_bytes": sum(shard.gauge("estimate-table-readers-mem") for shard in shards),

@@ -1,42 +1,41 @@
-"""The store: a folder of shards, read and written in sorted batches."""
+"""The store: a folder of shards, read and written in sorted batches.
+
+Replacing its description is the one atomic change. A restore or an import first writes its files
+aside, and takes effect when the description names them.
+"""
 
 import secrets
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing, suppress
 from dataclasses import asdict, replace
 from functools import partial
-from itertools import repeat
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from ssdcache.arrays import Array
-from ssdcache.errors import StateError, StoreError, WriteError
-from ssdcache.jit.hashing import mix
+from ssdcache.errors import InputError, StateError, StoreError, WriteError
 from ssdcache.rows.codec import initial_rows
 from ssdcache.rows.regions import DEFAULT_REGIONS, Regions
 from ssdcache.rows.shape import RowShape
-from ssdcache.store import flushed
-from ssdcache.store.checkpoint import write_checkpoint
+from ssdcache.store import forks
+from ssdcache.store.checkpoint import drafted, remove_abandoned_draft
 from ssdcache.store.description import (
     FORMAT,
     NAME,
     Description,
     begin_creation,
-    read_description,
-    shard_folder,
+    checked_description,
+    remove_undescribed,
     write_description,
 )
-from ssdcache.store.lock import lock, unlock
-from ssdcache.store.options import (
-    allows_direct_io,
-    opens_for_direct_io,
-    read_options,
-    rocksdb_options,
-    set_recovery,
-    write_options,
-)
+from ssdcache.store.files import failing_as
+from ssdcache.store.folder import StoreFolder
+from ssdcache.store.generation import Generation
+from ssdcache.store.options import allows_direct_io, opens_for_direct_io
+from ssdcache.store.scratch import remove_abandoned
 from ssdcache.store.settings import StoreSettings
 from ssdcache.store.shard import Cursor, Shard
 from ssdcache.threads import Threads
@@ -47,6 +46,8 @@ _READ_CHUNK_KEYS = range(16, 1025)
 _READ_STACK_BYTES = 2**20
 _PIECE_BYTES = 32 * 2**20
 
+# Keys, sorted and distinct, with their rows as stored elements.
+Piece = tuple[Array, Array]
 # What is left of a scan of the whole store.
 Scan = list[tuple[Shard, Cursor]]
 
@@ -67,53 +68,72 @@ class Store:
         read_only: bool = False,
     ) -> None:
         """Without `regions`, an existing store keeps its own."""
-        self.folder, self.shape, self.seed = folder, shape, seed
-        self.read_only = read_only
+        self.shape, self.seed, self.read_only = shape, seed, read_only
         self.keeps_statistics = statistics
-        self.compacting = True
+        self._required_regions = regions
         self._piece_rows = max(_PIECE_BYTES // max(shape.row_bytes, 128), 1)
-        try:
-            with ExitStack() as held:
-                if not read_only:
-                    folder.mkdir(parents=True, exist_ok=True)
-                held.callback(unlock, lock(folder, shared=read_only))
-                wanted = Description(
-                    **asdict(shape), seed=seed, shards=settings.shards, regions=regions
-                )
-                found = read_description(folder, wanted)
-                if read_only and not found:
-                    raise StoreError(f"{folder} is not a store: it has no {NAME}")
-                self._description = found or replace(wanted, regions=regions or DEFAULT_REGIONS)
-                self.revision = self._description.revision or _new_revision()
-                """A name for the stored rows as they are now. Every write changes it."""
-                self.updates = np.array([self._description.updates], np.int64)
-                """How many updates the rows have had. Whoever makes one counts it here."""
-                if not found:
-                    begin_creation(folder)
-                direct_io = settings.direct_io and (
-                    opens_for_direct_io(folder / NAME) if read_only else allows_direct_io(folder)
-                )
-                self.settings = replace(
-                    settings, shards=self._description.shards, direct_io=direct_io
-                )
-                self._options = rocksdb_options(self.settings, statistics=statistics)
-                writing = None if read_only else write_options(log=log)
-                access = self._options, read_options(settings), writing
-                numbers = range(self.settings.shards)
-                self.shards = [Shard(shard_folder(folder, n), shape, *access) for n in numbers]
-                self._open(StoreError, new=not found, logs_checked=bool(self._description.flushed))
-                held.callback(self._record_revision)
-                for shard in self.shards:
-                    held.callback(shard.close)
-                self._readers = Threads(settings.read_threads, "ssdcache-read", _READ_STACK_BYTES)
-                held.callback(self._readers.stop)
-                self._held = held.pop_all()
-        except OSError as error:
-            raise StoreError(f"cannot open {folder}: {error.strerror}") from error
+        with failing_as(StoreError, f"open {folder}"), ExitStack() as held:
+            if not read_only:
+                forks.require_own_threads()
+                folder.mkdir(parents=True, exist_ok=True)
+            self.home = held.enter_context(closing(StoreFolder(folder, shared=read_only)))
+            root = self._root = self.home.path
+            wanted = Description(
+                **asdict(shape), seed=seed, shards=settings.shards, regions=regions
+            )
+            found = checked_description(root, wanted, required=read_only)
+            self._description = found or replace(wanted, regions=regions or DEFAULT_REGIONS)
+            self._written = found  # None while it is not known what the file holds
+            self.revision = self._description.revision or _new_revision()
+            """A name for the stored rows as they are now. Every write changes it."""
+            self.updates = np.array([self._description.updates], np.int64)
+            """How many updates the rows have had. Whoever makes one counts it here."""
+            if not found:
+                begin_creation(root)
+            direct_io = settings.direct_io and (
+                opens_for_direct_io(root / NAME) if read_only else allows_direct_io(root)
+            )
+            self._new_generation = partial(
+                Generation,
+                root,
+                settings=replace(settings, direct_io=direct_io),
+                statistics=statistics,
+                log=log,
+                read_only=read_only,
+            )
+            self.generation = self._new_generation(self._description)
+            held.callback(lambda: self.generation.close())
+            if found:
+                self.generation.open(found, StoreError, cut_logs=True)
+            else:
+                self.generation.create()
+            if not read_only:
+                self._record(StoreError)
+                self._tidy()
+                remove_abandoned_draft(root)
+                remove_abandoned(None)
+            self._readers = Threads(settings.read_threads, "ssdcache-read", _READ_STACK_BYTES)
+            held.callback(self._readers.stop)
+            held.callback(self._record_revision)
+            self._held = held.pop_all()
 
     @property
-    def damaged(self) -> bool:
-        return any(shard.damaged for shard in self.shards)
+    def folder(self) -> Path:
+        return self.home.location
+
+    @property
+    def settings(self) -> StoreSettings:
+        return self.generation.settings
+
+    @property
+    def can_stop_compacting(self) -> bool:
+        """Compaction has met a damaged file, and `reopen` would get past it."""
+        return self.generation.compacting and any(each.damaged for each in self.generation.shards)
+
+    @property
+    def removed(self) -> bool:
+        """Its files are no longer where it can write to them. Those that are open can be read."""
+        return not (self.home.present and self.generation.shards[0].folder.is_dir())
 
     def require_writable(self) -> None:
         if self.read_only:
@@ -129,7 +149,7 @@ class Store:
         size = min(max(even_share, _READ_CHUNK_KEYS[0]), _READ_CHUNK_KEYS[-1])
         chunks = [
             (shard, positions[start : start + size])
-            for shard, positions in self._split(keys)
+            for shard, positions in self.generation.split(keys)
             for start in range(0, len(positions), size)
         ]
 
@@ -152,35 +172,45 @@ class Store:
                     outcome.result()
 
     def write(self, keys: Array, rows: Array) -> None:
-        for shard, positions in self._split(keys):
+        for shard, positions in self.generation.split(keys):
             self.revision = _new_revision()
             shard.put(keys[positions], rows if len(positions) == len(keys) else rows[positions])
 
-    def stage(self, keys: Array, rows: Array) -> None:
-        """Write in bulk, past the log and the memtables, for `commit` to add. Keys must ascend."""
-        for shard, positions in self._split(keys):
-            shard.stage(keys[positions], rows[positions])
+    def load(self, pieces: Iterable[Piece], committed: Callable[[], None] = lambda: None) -> None:
+        """Add all the rows or none, in bulk and durably. The pieces' ranges must not overlap.
 
-    def commit(self, added: Callable[[int], None] = lambda shard: None) -> None:
-        """Add what is staged, durably. Each shard takes all of its part or none."""
-        for shard in self.shards:
-            shard.make_room()
+        `committed` is called once they are sure to be added, by the next opening at the latest.
+        """
+        shards = self.generation.shards
+        self._require_present()
+        try:
+            for shard in shards:
+                shard.unstage()
+            for keys, rows in pieces:
+                for shard, positions in self.generation.split(keys):
+                    shard.stage(keys[positions], rows[positions])
+            for shard in shards:
+                shard.prepare_to_ingest()
+            self._switch(replace(self._description, importing=True), WriteError)
+        except BaseException:
+            self._tidy()
+            raise
         self.revision = _new_revision()
-        for number, shard in enumerate(self.shards):
-            shard.ingest()
-            added(number)
-        self._record()
-
-    def unstage(self) -> None:
-        for shard in self.shards:
-            shard.unstage()
+        committed()
+        try:
+            for shard in shards:
+                shard.ingest(WriteError, move=True)
+            self._record(WriteError)
+        except WriteError as error:
+            error.args = (f"{error}. The next flush, or the next opening, finishes the import",)
+            raise
 
     def begin_scan(self) -> Scan:
         """All that is stored at this moment."""
-        return [(shard, shard.cursor()) for shard in self.shards]
+        return [(shard, shard.cursor()) for shard in self.generation.shards]
 
-    def continue_scan(self, scan: Scan) -> tuple[Array, Array] | None:
-        """The next piece's keys and rows; None after the last."""
+    def continue_scan(self, scan: Scan) -> Piece | None:
+        """None after the last."""
         for shard, cursor in scan:
             keys, rows = shard.scan(cursor, self._piece_rows)
             if len(keys):
@@ -197,82 +227,149 @@ class Store:
 
     def sync(self) -> None:
         """Make all that was written durable, and record how far that is."""
-        for shard in () if self.read_only else self.shards:
-            shard.sync()
-        self._record()
+        if not self.read_only:
+            self._require_present()
+            for shard in self.generation.shards:
+                shard.sync()
+            self._record(WriteError)
 
     def reopen(self) -> None:
         """RocksDB refuses every write after one has failed, until it is opened again."""
-        if self.damaged:
+        self._require_present()
+        if self.can_stop_compacting:
             # Compaction would meet the same block, and stop the writes again.
-            self._options.set_disable_auto_compactions(True)
-            self.compacting = False
-        for shard in self.shards:
-            shard.close()
-        # Rows that were evicted since the last flush are in the logs alone, and must not be cut.
-        self._open(WriteError, new=False, logs_checked=False)
+            self.generation.stop_compacting()
+        self.generation.close()
+        with failing_as(WriteError, f"open {self.folder}"):
+            # Rows that were evicted since the last flush are in the logs alone.
+            self.generation.open(self._description, WriteError, cut_logs=False)
+        self._record(WriteError)
+        self._tidy()
 
     def checkpoint(self, folder: Path) -> None:
-        write_checkpoint(folder, self.shards, replace(self._description, revision=self.revision))
+        if not self.generation.compacting:
+            self.verify()  # or the damage would be found only by the restore that needs it
+        first = replace(self._description, generation=0, revision=self.revision)
+        with drafted(folder, self._root) as draft:
+            self.generation.copy_to(first.shard_folders(draft))
+            flushed = Generation(draft, first, self.settings).measure(None)
+            write_description(draft, replace(first, flushed=flushed))
 
-    def statistics(self) -> str:
-        return self._options.get_statistics() or ""
+    def rescue(self, folder: Path, newer: Iterable[Piece]) -> None:
+        """A checkpoint of a store that was `removed`, row by row, and with `newer` rows over it."""
+        scan, regions = self.begin_scan(), self._description.regions
+        try:
+            with (
+                drafted(folder, self._root) as draft,
+                closing(
+                    Store(draft, self.shape, self.seed, self.settings, False, regions=regions)
+                ) as copy,
+            ):
+                for piece in chain(iter(partial(self.continue_scan, scan), None), newer):
+                    copy.write(*piece)
+                copy.updates[0] = self.updates[0]
+                copy.sync()
+        finally:
+            self.end_scan(scan)
+
+    def restore(self, folder: Path, check: Callable[[], None]) -> None:
+        """Take the rows of the store in `folder`, or raise and keep the old ones.
+
+        The old generation is never read, so it may be damaged. `check` may raise to call it off.
+        """
+        if self.home.is_at(folder):
+            raise InputError(f"{folder} is this cache's own store, not a checkpoint of it")
+        # Through the page cache, which spares a copy from reading the drive a second time.
+        reading = StoreSettings(read_threads=1, direct_io=False)
+        opened = partial(Store, regions=self._required_regions, read_only=True)
+        with (
+            failing_as(StoreError, f"restore {folder} to {self.folder}"),
+            closing(opened(folder, self.shape, self.seed, reading, False)) as source,
+            ExitStack() as undo,
+        ):
+            source.verify(check)
+            if not self.home.present:
+                self.home.recreate()
+                begin_creation(self._root)
+            new = replace(source._description, generation=self._unused_generation())
+            undo.callback(self._tidy)
+            source.generation.copy_to(new.shard_folders(self._root), check)
+            generation = self._new_generation(new)
+            generation.open(new, StoreError, cut_logs=True)
+            undo.callback(generation.close)
+            new = _as_open(new, generation)
+            check()
+            self._switch(new, StoreError)
+            undo.pop_all()
+            old, self.generation = self.generation, generation
+            self.revision, self.updates[0] = source.revision, new.updates
+            old.close()
+            self._tidy()
+
+    def verify(self, check: Callable[[], None] = lambda: None) -> None:
+        """Read every block, and so check its checksum."""
+        for shard in self.generation.shards:
+            shard.verify(check)
 
     def close(self) -> None:
         """It does not sync. Closing again does nothing."""
         self._held.close()
 
-    def shard_of(self, keys: Array) -> Array:
-        """Part of the format."""
-        numbers: Array = mix(keys.astype(np.uint64)) % np.uint64(len(self.shards))
-        return numbers
-
-    def _open(self, failure: type[StoreError], *, new: bool, logs_checked: bool) -> None:
-        """Opening a shard deletes files, so all are checked before any is opened."""
-        self._options.create_if_missing(new)
-        set_recovery(self._options, logs_checked=logs_checked)
-        for shard, extents in () if new else self._with_extents():
-            flushed.check(shard.folder, extents, partial(shard.first_needed_log, failure))
-        with ExitStack() as opened:
-            for shard in self.shards:
-                shard.open(failure)
-                opened.callback(shard.close)
-            self._record(failure)
-            opened.pop_all()
-
-    def _record(self, failure: type[StoreError] = WriteError) -> None:
-        if self.read_only:
-            return
-        try:
-            now = replace(
-                self._description,
-                format=FORMAT,
-                revision=None,
-                updates=int(self.updates[0]),
-                flushed=[flushed.measure(shard.folder, was) for shard, was in self._with_extents()],
+    def _require_present(self) -> None:
+        if self.removed:
+            raise WriteError(
+                f"{self.folder} was removed while it was open, or moved where it cannot be "
+                "followed; checkpoint() saves its rows in a new folder, and abandon() closes it"
             )
-            if now != self._description:
-                write_description(self.folder, now)
-        except OSError as error:
-            raise failure(f"cannot write to {self.folder}: {error.strerror}") from error
+
+    def _unused_generation(self) -> int:
+        """One that failed may remain, for as long as the description may name it."""
+        later = self._description
+        while later is self._description or later.shard_folder(self._root, 0).exists():
+            later = replace(later, generation=later.generation + 1)
+        return later.generation
+
+    def _record(self, failure: type[StoreError]) -> None:
+        with failing_as(failure, f"write to {self.folder}"):
+            now = replace(
+                _as_open(self._description, self.generation), updates=int(self.updates[0])
+            )
+            if now != self._written:
+                self._write(now)
         self._description = now
 
+    def _switch(self, description: Description, failure: type[StoreError]) -> None:
+        """A write can fail after it has replaced the file, so a failure puts the old one back."""
+        with failing_as(failure, f"write to {self.folder}"):
+            try:
+                self._write(description)
+            except OSError:
+                with suppress(OSError):
+                    self._write(self._description)
+                raise
+        self._description = description
+
+    def _write(self, description: Description) -> None:
+        self._written = None
+        write_description(self._root, description)
+        self._written = description
+
+    def _tidy(self) -> None:
+        if self._written:
+            remove_undescribed(self._root, self._written)
+
     def _record_revision(self) -> None:
-        """Once the shards are closed. If it fails, the next opening only picks another name."""
-        if not self.read_only:
+        """If it fails, the next opening only picks another name."""
+        self.generation.close()
+        if not (self.read_only or self.removed):
             with suppress(OSError):
-                write_description(self.folder, replace(self._description, revision=self.revision))
+                self._write(replace(self._description, revision=self.revision))
+                self._tidy()
 
-    def _with_extents(self) -> Iterator[tuple[Shard, flushed.Flushed]]:
-        return zip(self.shards, self._description.flushed or repeat({}), strict=False)
 
-    def _split(self, keys: Array) -> Iterator[tuple[Shard, Array]]:
-        """Each shard that owns some of the keys, and their positions."""
-        key_shards = self.shard_of(keys)
-        for number, shard in enumerate(self.shards):
-            positions = np.flatnonzero(key_shards == number)
-            if len(positions):
-                yield shard, positions
+def _as_open(description: Description, generation: Generation) -> Description:
+    flushed = generation.measure(description.flushed)
+    return replace(description, format=FORMAT, revision=None, importing=False, flushed=flushed)
 
 
 def _new_revision() -> str:

@@ -54,7 +54,7 @@ class EmbeddingBagCollection(CachedModule):
             raise InputError("a collection needs at least one table")
         for config, table in zip(configs, described, strict=True):
             _check_supported(config, table, is_weighted)
-        held_as = _common_dtype(described) if dtype is None else row_dtype(dtype)
+        held_as = _common_dtype(described) if dtype is None else row_dtype(dtype, path)
         ranges = [_init_range(config, options.get("init_range")) for config in configs]
         held = [table._replace(dtype=held_as) for table in described]
         super().__init__(held, ranges, path, device, dtype, options)

@@ -41,7 +41,7 @@ class _OneTable(CachedModule):
         dim = whole_number("embedding_dim", embedding_dim, 1)
         if padding_idx is not None:
             padding_idx = whole_number("padding_idx", padding_idx, -height, height - 1) % height
-        table = Table(_NAME, [_NAME], height, dim, row_dtype(dtype), pooling)
+        table = Table(_NAME, [_NAME], height, dim, row_dtype(dtype, path), pooling)
         super().__init__([table], (), path, device, dtype, options)
         self.num_embeddings, self.embedding_dim, self.padding_idx = height, dim, padding_idx
         vars(self).update(_FIXED)  # PyTorch's modules have them as attributes

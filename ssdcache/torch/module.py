@@ -1,9 +1,7 @@
 """What the modules share: prefetching, updating, saving and closing."""
 
-import gc
 import os
 import warnings
-import weakref
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn, Self, TypeVar, cast
@@ -26,7 +24,6 @@ from ssdcache.torch.weights import import_tables
 _Batch = TypeVar("_Batch")
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _STATE_KEY = "rows"
-_owners: weakref.WeakKeyDictionary[TableCache, weakref.ref[Any]] = weakref.WeakKeyDictionary()
 
 
 def eager(forward: _Function) -> _Function:
@@ -48,11 +45,10 @@ class CachedModule(torch.nn.Module):
     ) -> None:
         super().__init__()
         check_device(device)
-        rest: dict[str, Any] = dict(with_defaults(options, tables))
+        rest: dict[str, Any] = dict(with_defaults(options, tables, Path(path)))
         lr, update_on, scaler = rest.pop("lr"), rest.pop("update_on"), rest.pop("grad_scaler")
-        _close_if_dropped(Path(path))
         self.cache = TableCache(path, tables, ranges, **rest)
-        _owners[self.cache] = weakref.ref(self)
+        self.cache.close_after(self)
         out_dtype = dtype if isinstance(dtype, torch.dtype) else torch.float32
         self.anchor = torch.nn.Parameter(torch.empty(0, dtype=out_dtype, device="cpu"))
         self.fused_optimizer = FusedOptimizer(
@@ -181,15 +177,3 @@ class CachedModule(torch.nn.Module):
         elif checkpoint := state.checkpoint_to_restore(own.pop(_STATE_KEY), self.cache):
             self.restore(checkpoint)
         unexpected += [prefix + key for key in own]
-
-
-def _close_if_dropped(path: Path) -> None:
-    """A module that was dropped without `close` still holds its store.
-
-    The collector cannot close it, since it may run on the very thread that closing waits for.
-    """
-    for cache, owner in list(_owners.items()):
-        if not cache.closed and cache.folder.resolve() == path.resolve():
-            gc.collect()
-            if owner() is None:
-                cache.close()

@@ -2,14 +2,16 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Literal, TypedDict
 
 import torch
 
 from ssdcache.batches import Table
+from ssdcache.cache import shape_and_seed
 from ssdcache.checks import finite_number, one_of
 from ssdcache.errors import InputError
-from ssdcache.rows.shape import ELEMENT_BYTES, RowShape
+from ssdcache.rows.shape import ELEMENT_BYTES
 from ssdcache.stats.delivery import Reporter
 from ssdcache.store.settings import StoreSettings
 
@@ -37,7 +39,7 @@ class Options(TypedDict, total=False):
     store_metrics: bool
 
 
-def with_defaults(options: Options, tables: Sequence[Table]) -> Options:
+def with_defaults(options: Options, tables: Sequence[Table], folder: Path) -> Options:
     """It checks what `EmbeddingCache` does not, so that a refusal creates no store."""
     if unknown := options.keys() - Options.__annotations__.keys():
         known = ", ".join(Options.__annotations__)
@@ -47,7 +49,7 @@ def with_defaults(options: Options, tables: Sequence[Table]) -> Options:
         raise InputError(f"grad_scaler must be a torch.amp.GradScaler, not {scaler!r}")
     update_on = one_of("update_on", options.get("update_on", "backward"), ("backward", "step"))
     return {
-        "cache_rows": _default_cache_rows(tables, options.get("optimizer", "sgd")),
+        "cache_rows": _default_cache_rows(tables, options.get("optimizer"), folder),
         "store_metrics": bool(options.get("reporters")),
         "record": None,
         **options,
@@ -71,14 +73,18 @@ def checked_lr(lr: object) -> float:
     return rate
 
 
-def row_dtype(dtype: torch.dtype | str | None) -> str:
+def row_dtype(dtype: torch.dtype | str | None, path: str | os.PathLike[str]) -> str:
+    """By default, that of the store at `path`."""
+    if dtype is None:
+        return shape_and_seed(Path(path), 1, None, None, None, False)[0].dtype
     if isinstance(dtype, torch.dtype) and dtype not in DTYPES:
         raise InputError(f"dtype={dtype} is not supported; rows are float32, float16 or bfloat16")
-    name = DTYPES[dtype] if isinstance(dtype, torch.dtype) else dtype or "fp32"
+    name = DTYPES[dtype] if isinstance(dtype, torch.dtype) else dtype
     return one_of("dtype", name, ELEMENT_BYTES)
 
 
-def _default_cache_rows(tables: Sequence[Table], optimizer: str) -> int:
-    shape = RowShape(max(table.dim for table in tables), tables[0].dtype, optimizer)
+def _default_cache_rows(tables: Sequence[Table], optimizer: str | None, folder: Path) -> int:
+    dim = max(table.dim for table in tables)
+    shape, _ = shape_and_seed(folder, dim, tables[0].dtype, optimizer, None, False)
     # Sets fill unevenly, so it takes twice a table's rows to hold them all.
     return min(_DEFAULT_CACHE_BYTES // shape.row_bytes, 2 * sum(table.height for table in tables))

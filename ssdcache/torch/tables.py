@@ -1,16 +1,16 @@
 """A module's tables, laid end to end in one cache, as the simulator lays them."""
 
-import atexit
 import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from itertools import accumulate, chain
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
+from ssdcache import exits
 from ssdcache.arrays import Array
 from ssdcache.batches import Table
 from ssdcache.cache import EmbeddingCache
@@ -21,6 +21,7 @@ from ssdcache.rows.regions import Region, Regions
 from ssdcache.runtime.lookup import Lookup
 from ssdcache.runtime.step import steps
 from ssdcache.runtime.ticket import Request
+from ssdcache.store.description import read_description
 from ssdcache.torch.recording import Recording
 
 _Batch = TypeVar("_Batch")
@@ -42,7 +43,6 @@ class TableCache(EmbeddingCache):
         **options: Any,
     ) -> None:
         self.tables = {table.name: table for table in tables}
-        self.dim = max(table.dim for table in tables)
         starts = accumulate((table.height for table in tables), initial=0)
         self.first_keys = dict(zip(self.tables, starts, strict=False))
         self.served_lookups = 0  # by a prefetched step
@@ -54,14 +54,17 @@ class TableCache(EmbeddingCache):
             for table, bounds in zip(tables, ranges, strict=False)
         )
         self._recording: Recording | None = None
-        super().__init__(path, dim=self.dim, dtype=tables[0].dtype, **options)
-        # PyTorch's own modules need no closing, so a program that swaps them for ours has none.
-        atexit.register(self.close)
-        try:
-            self._recording = None if record is None else Recording(record, tables)
-        except BaseException:
-            self.abandon()
-            raise
+        super().__init__(
+            path, dim=max(table.dim for table in tables), dtype=tables[0].dtype, **options
+        )
+        if record is not None:
+            engine = self._engine
+            try:
+                self._recording = recording = Recording(record, tables)
+            except BaseException:
+                self.abandon()
+                raise
+            engine.on_close.insert(0, lambda _: recording.close(engine.stalled_ms))
 
     @property
     def folder(self) -> Path:
@@ -85,9 +88,12 @@ class TableCache(EmbeddingCache):
             return self._store.revision
         return self._after_flush(lambda: self._store.revision)
 
-    def revision_of(self, folder: Path) -> str:
-        with closing(self._new_store(folder, read_only=True)) as store:
-            return store.revision
+    def revision_of(self, folder: Path) -> str | None:
+        found = read_description(folder, required=True)
+        return found.revision if found else None
+
+    def close_after(self, owner: object) -> None:
+        exits.close_after(self._engine, owner)
 
     def prefetched(
         self, loader: Iterable[_Batch], ids_of: Callable[[_Batch], Ids], lookahead: int
@@ -100,18 +106,11 @@ class TableCache(EmbeddingCache):
             waiting.append((batch, ids))
             return self._request(self._keys(ids))
 
-        batches, engine = iter(loader), None
-        # A restore replaces the engine. The batches that waited are then asked of the new one.
-        while engine is not self._engine:
-            engine, again = self._engine, [batch for batch, _ in waiting]
-            waiting.clear()
-            with closing(steps(engine, map(request, chain(again, batches)), lookahead)) as entered:
-                for _ in entered:
-                    batch, ids = waiting.popleft()
-                    self._record(ids)
-                    yield batch
-                    if engine is not self._engine:
-                        break
+        with closing(steps(self._engine, map(request, loader), lookahead)) as entered:
+            for _ in entered:
+                batch, ids = waiting.popleft()
+                self._record(ids)
+                yield batch
 
     def lookup_features(self, ids: Ids, offsets: Array | None, weights: Array | None) -> Lookup:
         """Bags and weights go table by table and, within a table, feature by feature."""
@@ -129,6 +128,10 @@ class TableCache(EmbeddingCache):
             if self._recording:
                 self._recording.saw_samples(bags.samples)
         return lookup
+
+    def import_pieces(self, pieces: Iterable[tuple[Array, Array]]) -> None:
+        self.release_steps()
+        self._import(pieces)
 
     def initial_rows(self, keys: Array) -> Array:
         """The weights of keys that were never stored."""
@@ -150,15 +153,3 @@ class TableCache(EmbeddingCache):
 
     def _regions(self, init_range: object) -> Regions:
         return self._layout or super()._regions(init_range)
-
-    def _close(self, *, save: bool) -> None:
-        if self._engine.forked:
-            return
-        self.release_steps()  # so that reporters hear of them
-        try:
-            super()._close(save=save)
-        finally:
-            if self.closed:
-                atexit.unregister(self.close)
-                if self._recording:
-                    self._recording.close(self._engine.stalled_ms)

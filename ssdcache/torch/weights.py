@@ -1,13 +1,13 @@
 """Whole tables on their way into a store and out of it, in pieces so that memory stays bounded."""
 
 import mmap
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 
-from ssdcache.arrays import Array
+from ssdcache.arrays import Array, as_floats
 from ssdcache.errors import InputError
 from ssdcache.rows.buffers import check_fits_in_memory
 from ssdcache.torch.tables import TableCache
@@ -15,16 +15,23 @@ from ssdcache.torch.tensors import host_floats
 
 
 def import_tables(cache: TableCache, sources: Mapping[str, Any]) -> None:
-    """From whatever has a shape and can be sliced. The rows' optimizer state starts again."""
+    """From whatever has a shape and can be sliced, all or none. The optimizer's state restarts."""
     _check_shapes(cache, sources)
-    cache.release_steps()
-    for name, source in sources.items():
-        padding = cache.dim - cache.tables[name].dim
-        for rows, keys in cache.pieces(name):
-            piece = source[rows]
-            values = host_floats("weights", piece) if torch.is_tensor(piece) else np.asarray(piece)
-            cache.import_rows(keys, np.pad(values, ((0, 0), (0, padding))) if padding else values)
-            _unmap_pages(source)
+
+    def pieces() -> Iterator[tuple[Array, Array]]:
+        for name, source in sources.items():
+            padding = cache.dim - cache.tables[name].dim
+            for rows, keys in cache.pieces(name):
+                piece = source[rows]
+                values = host_floats("weights", piece) if torch.is_tensor(piece) else piece
+                values = as_floats("weights", values, (len(keys), cache.tables[name].dim))
+                yield keys, np.pad(values, ((0, 0), (0, padding))) if padding else values
+                _unmap_pages(source)
+
+    if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+        # The pieces are read on another thread, which would not wait for this one's stream.
+        torch.cuda.synchronize()
+    cache.import_pieces(pieces())
 
 
 def export_tables(cache: TableCache, outs: Mapping[str, Any] | None) -> Mapping[str, Any]:

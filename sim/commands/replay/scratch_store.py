@@ -91,8 +91,7 @@ def fill_store(
     for piece in store.pieces(total):
         numbers = np.arange(piece.start, min(piece.stop, total))
         part = np.concatenate([keys[piece], 2**63 - 1 - total + numbers[numbers >= len(keys)]])
-        store.stage(part, initial(part))
-        store.commit()
+        store.load([(part, initial(part))])
         progress("Loading the store", int(numbers[-1]) + 1, total)
 
 

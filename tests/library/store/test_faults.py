@@ -161,9 +161,9 @@ def test_an_import_that_runs_out_of_space_changes_no_row(tmp_path):
         from pathlib import Path
         folder = Path(sys.argv[1]).with_name("two")
         cache = EmbeddingCache(folder, dim=64, cache_rows=64, store=StoreSettings(shards=2))
-        shards = cache._store.shard_of(np.arange(8000))
-        few = np.flatnonzero(shards == 0)[:10]
-        keys = np.concatenate([few, np.flatnonzero(shards == 1)])
+        (_, first), (_, second) = cache._store.generation.split(np.arange(8000))
+        few = first[:10]
+        keys = np.concatenate([few, second])
         cache.import_rows(few, np.ones((10, 64)))
         add_one(few)
         with full_disk(300_000), pytest.raises(WriteError):
