@@ -269,12 +269,11 @@ class Cursor:
 
     def skip(self, limit: int) -> bool:
         """Returns whether there are more rows."""
-        valid, advance = self._iterator.valid, self._iterator.next
         for _ in range(limit):
-            if not valid():
+            if not self._iterator.valid():
                 self._iterator.status()
                 return False
-            advance()
+            self._iterator.next()
         return True
 
     def close(self) -> None:

@@ -72,7 +72,7 @@ class Store:
         self.keeps_statistics = statistics
         self._required_regions = regions
         self._piece_rows = max(_PIECE_BYTES // max(shape.row_bytes, 128), 1)
-        with failing_as(StoreError, f"open {folder}"), ExitStack() as held:
+        with ExitStack() as held, failing_as(StoreError, f"open {folder}"):
             if not read_only:
                 forks.require_own_threads()
                 folder.mkdir(parents=True, exist_ok=True)
@@ -283,8 +283,8 @@ class Store:
         reading = StoreSettings(read_threads=1, direct_io=False)
         opened = partial(Store, regions=self._required_regions, read_only=True)
         with (
-            failing_as(StoreError, f"restore {folder} to {self.folder}"),
             closing(opened(folder, self.shape, self.seed, reading, False)) as source,
+            failing_as(StoreError, f"restore {folder} to {self.folder}"),
             ExitStack() as undo,
         ):
             source.verify(check)

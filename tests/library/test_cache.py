@@ -108,6 +108,22 @@ def test_steps_that_never_update_leave_nothing_behind(cache):
     assert len(sizes) == 1 and not list(cache.export_all())
 
 
+@pytest.mark.parametrize("l2_rows", [0, 20])
+def test_only_the_rows_that_an_update_reached_are_stored(tmp_path, l2_rows):
+    random, updated = np.random.default_rng(0), set()
+    batches = [random.choice(2000, 50, replace=False) for _ in range(30)]
+    with EmbeddingCache(tmp_path, dim=1, cache_rows=64, l2_rows=l2_rows) as cache:
+        for keys, _ in zip(batches, cache.steps(batches), strict=True):
+            lookups = [cache.lookup(keys[at : at + 3]) for at in (0, 2, 10, 20)]
+            cache.update({each: np.ones((3, 1)) for each in lookups[:2]}, lr=1)
+            if random.random() < 0.3:
+                cache.flush()
+            lookups[2].update(np.ones((3, 1)), lr=1)
+            updated |= {*keys[:5], *keys[10:13]}
+        [(keys, rows)] = cache.export_all()
+    assert set(keys) == updated and (rows < -0.9).all()
+
+
 def test_a_lookahead_deeper_than_the_queue(tmp_path):
     with EmbeddingCache(tmp_path, dim=1, cache_rows=1, policy="lru", store_metrics=False) as cache:
         cache.import_rows([0, 1], np.zeros((2, 1)))

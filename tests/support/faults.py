@@ -30,8 +30,12 @@ def full_disk(limit):
 
 
 def in_a_process(folder, code):
+    """Returns what it wrote to standard error."""
     command = [sys.executable, "-c", PRELUDE + textwrap.dedent(code), folder]
-    subprocess.run(command, check=True, timeout=120, cwd=Path(__file__).parents[2])
+    root = Path(__file__).parents[2]
+    ended = subprocess.run(command, timeout=120, cwd=root, stderr=subprocess.PIPE, text=True)
+    assert ended.returncode == 0, ended.stderr
+    return ended.stderr
 
 
 def opened(folder):

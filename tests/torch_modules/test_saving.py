@@ -157,6 +157,31 @@ def test_a_program_that_never_closes_its_module_keeps_its_updates(tmp_path):
         assert bag.export_weights().sum(1).tolist() == [-DIM * (row == 5) for row in range(HEIGHT)]
 
 
+def test_a_module_takes_what_is_left_out_from_its_store(tmp_path):
+    ids = torch.tensor([[1, 2], [3, 4]])
+    with EmbeddingBag(HEIGHT, DIM, path=tmp_path, optimizer="adam", dtype="bf16", seed=3) as bag:
+        bag(ids[:1]).sum().backward()
+        trained = bag(ids)
+    with EmbeddingBag(HEIGHT, DIM, path=tmp_path) as bag:
+        assert torch.equal(bag(ids), trained) and bag.cache.optimizer == "adam"
+
+
+def test_weights_that_fail_midway_replace_no_row(tmp_path, monkeypatch):
+    class Truncated:
+        shape, dtype = (HEIGHT, DIM), np.float32
+
+        def __getitem__(self, rows):
+            return np.ones((HEIGHT - 1, DIM))[rows]
+
+    monkeypatch.setattr("ssdcache.store.store._PIECE_BYTES", 5000)
+    with EmbeddingBag.from_pretrained(table(), path=tmp_path) as bag:
+        bag(torch.arange(HEIGHT)[None])
+        with pytest.raises(InputError, match="shape"):
+            bag.load_state_dict({"weight": Truncated()})
+        assert torch.equal(bag.export_weights(), table())
+        assert torch.equal(bag(torch.arange(HEIGHT)[:, None]), table())
+
+
 def test_a_dropped_module_gives_its_store_to_the_next(tmp_path):
     bag = opened(tmp_path)
     train(bag, slice(3))

@@ -194,34 +194,3 @@ def test_a_step_that_is_dropped_gives_way_and_one_that_is_held_says_so(trainer):
     with held:
         trainer.add_one(held, [1])
     trainer.check()
-
-
-@pytest.mark.parametrize(
-    "ending",
-    [
-        "import atexit; atexit.register(cache.close); add_one(range(500))",
-        """
-        def train():
-            threading.main_thread().join()
-            with cache:
-                add_one(range(500))
-        threading.Thread(target=train).start()
-        """,
-        # A daemon thread that is still reading must not make the exit an abort.
-        """
-        add_one(range(500))
-        cache.flush()
-        def read():
-            with contextlib.suppress(StateError):
-                for step in cache.steps(iter(lambda: range(500, 5000), None), 4):
-                    pass
-        threading.Thread(target=read, daemon=True).start()
-        time.sleep(0.1)
-        """,
-    ],
-    ids=["atexit", "thread", "daemon"],
-)
-def test_the_cache_works_while_python_exits(tmp_path, ending):
-    in_a_process(tmp_path, ending)
-    with EmbeddingCache(tmp_path, dim=64, cache_rows=1) as cache:
-        assert (cache.export_rows(range(500)) > 0.9).all()

@@ -63,6 +63,8 @@ def test_forked_children_exit_cleanly_and_harm_nothing(tmp_path):
         if not os.fork():
             with pytest.raises(StateError, match="fork"):
                 cache.prefetch([1])
+            with pytest.raises(StateError, match="spawn"):
+                EmbeddingCache(sys.argv[1] + "/other", dim=4, cache_rows=1)
             cache.close()
             sys.exit(7)
         assert os.waitstatus_to_exitcode(os.wait()[1]) == 7

@@ -15,6 +15,7 @@ from contextlib import closing, suppress
 import numpy as np
 import pytest
 from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.parser import text_string_to_metric_families
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import sim
@@ -180,3 +181,16 @@ def test_steps_that_only_hit_share_samples_and_no_count_is_lost(tmp_path, monkey
     assert len(samples) == 3
     assert [step.stats.memtable_hits for step in taken] == [0, 0, 0, 0, 0, 0, 1, 0]
     assert all(step.stats.rss_bytes > 0 for step in taken)
+
+
+@pytest.mark.parametrize("name", ["", "__name__", "a\n", "a.b", "a b", "1a", "é", "--a", 1])
+def test_a_label_that_prometheus_would_not_get_by_its_name_is_refused(name):
+    with pytest.raises(InputError, match="cannot name a label"):
+        PrometheusReporter(registry=CollectorRegistry(), labels={name: 1})
+
+
+def test_a_label_may_hold_any_text():
+    registry = CollectorRegistry()
+    PrometheusReporter(registry=registry, labels={"_path": "a\n\udcff"})
+    [family] = text_string_to_metric_families(generate_latest(registry).decode())
+    assert family.samples[0].labels == {"_path": "a\n\\udcff"}

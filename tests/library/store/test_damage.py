@@ -76,7 +76,7 @@ def opened(folder):
     return EmbeddingCache(folder, cache_rows=32, seed=7, **shape)
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_store_of_each_format_opens_whole(tmp_path, version):
     stored(tmp_path, version)
     for _ in range(2):
@@ -88,7 +88,7 @@ def test_a_store_of_each_format_opens_whole(tmp_path, version):
             ]
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 @pytest.mark.parametrize("shards", [0, 1, 3])
 def test_a_wrong_count_of_shards_is_refused(tmp_path, version, shards):
     file = stored(tmp_path, version) / "ssdcache.json"
@@ -97,9 +97,9 @@ def test_a_wrong_count_of_shards_is_refused(tmp_path, version, shards):
         opened(tmp_path)
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_short_manifest_is_refused_before_its_tables_are_deleted(tmp_path, version):
-    [manifest] = stored(tmp_path, version).glob("shard-1/MANIFEST-*")
+    [manifest] = stored(tmp_path, version).glob("shard-1*/MANIFEST-*")
     os.truncate(manifest, manifest.stat().st_size - 40)
     with pytest.raises(StoreError, match=f"{manifest.name} is cut short"):
         opened(tmp_path)

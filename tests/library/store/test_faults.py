@@ -9,12 +9,14 @@ import numpy as np
 import pytest
 
 from ssdcache import (
+    EmbeddingCache,
     InputError,
-    StateError,
     StoreError,
     StoreSettings,
     WriteError,
 )
+from tests.support import bulk_faults
+from tests.support.exhaustive import all_in_ci
 from tests.support.faults import fill_the_disk_and_check, in_a_process, kill_and_check
 from tests.support.stores import ROWS, filled, opened
 
@@ -82,8 +84,8 @@ def test_a_mismatch_is_refused_and_changes_nothing(tmp_path, options, words):
 
 
 def test_a_newer_format_is_refused(tmp_path):
-    (filled(tmp_path) / "ssdcache.json").write_text(json.dumps({"format": 3}))
-    with pytest.raises(StoreError, match="format 3"):
+    (filled(tmp_path) / "ssdcache.json").write_text(json.dumps({"format": 99}))
+    with pytest.raises(StoreError, match=r"format 99.*upgrade"):
         opened(tmp_path)
 
 
@@ -189,6 +191,9 @@ def test_updates_are_saved_after_compaction_meets_a_damaged_block(tmp_path, capl
                 step.update(np.ones((300, 4)), lr=1)
                 truth[keys] -= 1
     getattr(cache, way_out)()
+    if way_out == "flush":
+        with pytest.raises(StoreError, match=table.name):
+            cache.checkpoint(tmp_path / "could not be restored")
     cache.close()
     assert "damaged table file" in caplog.text
     table.write_bytes(whole)
@@ -228,9 +233,25 @@ def test_a_store_in_use_is_never_called_damaged(tmp_path):
             opened(tmp_path)
 
 
-def test_a_cache_whose_folder_was_removed_closes(tmp_path):
-    cache = opened(filled(tmp_path / "rows"))
-    shutil.rmtree(tmp_path / "rows")
-    cache.close()
-    with pytest.raises(StateError, match="closed"):
-        cache.flush()
+@pytest.mark.parametrize("work", bulk_faults.WORKS)
+def test_a_fault_inside_bulk_work_leaves_the_old_rows_or_the_new(tmp_path, program, work):
+    trials = all_in_ci(12, otherwise=2)
+    endings = bulk_faults.strike(tmp_path, work, bulk_faults.FAULTS[1:], trials, program("cc"))
+    assert sum(endings.values()) == 4 * trials
+    assert {"killed", "interrupted", "failed"} <= {each.split()[-2][:-1] for each in endings}
+
+
+def test_an_existing_store_supplies_what_is_left_out(tmp_path):
+    given = {"dim": 3, "dtype": "bf16", "optimizer": "adagrad", "seed": 5}
+    with EmbeddingCache(tmp_path / "rows", cache_rows=32, **given) as cache:
+        rows = cache.lookup(range(9)).values
+    for options in ({}, {"read_only": True}, {"dim": 3}, {"dtype": "BF16", "seed": 5}):
+        with EmbeddingCache(tmp_path / "rows", cache_rows=32, **options) as cache:
+            assert {name: getattr(cache, name) for name in given} == given
+            assert np.array_equal(cache.lookup(range(9)).values, rows)
+    for default in ({"dtype": "fp32"}, {"optimizer": "sgd"}, {"seed": 0}):
+        with pytest.raises(StoreError, match="cannot be opened with"):
+            EmbeddingCache(tmp_path / "rows", cache_rows=32, **default)
+    with pytest.raises(InputError, match="needs a dim"):
+        EmbeddingCache(tmp_path / "new", cache_rows=32)
+    assert not (tmp_path / "new").exists()

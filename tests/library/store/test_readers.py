@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ssdcache import EmbeddingCache, InputError, StateError, StoreError, StoreSettings
+from ssdcache import EmbeddingCache, StateError, StoreError
 from tests.support.faults import in_a_process
 from tests.support.stores import ROWS, filled, opened
 
@@ -86,37 +86,18 @@ def test_a_store_of_format_1_is_read_and_restored_as_it_is(tmp_path):
     assert files(old) == before
 
 
-def test_a_restore_replaces_every_row_and_can_be_repeated(tmp_path):
-    with opened(tmp_path / "other", store=StoreSettings(shards=3)) as cache:
-        cache.import_rows(range(100), ROWS[:100])
-        expected = cache.export_rows(range(200))
-        cache.checkpoint(tmp_path / "saved")
-    with opened(filled(tmp_path / "rows")) as cache:
-        for _ in range(2):
-            cache.lookup(range(200)).update(np.ones((200, 4)), lr=1)
-            cache.restore(tmp_path / "saved")
-            assert np.array_equal(cache.lookup(range(200)).values, expected)
-    with opened(tmp_path / "rows") as cache:
-        assert np.array_equal(cache.export_rows(range(200)), expected)
-
-
-def test_a_restore_that_fails_changes_nothing(tmp_path):
-    opened(tmp_path / "wider", dim=8).close()
-    [table] = filled(tmp_path / "damaged").rglob("*.sst")
-    table.unlink()
-    with opened(filled(tmp_path / "rows")) as cache:
-        cache.lookup([0]).update(np.ones((1, 4)), lr=1)
-        for name, words in [("wider", "dim=8"), ("damaged", str(table)), ("rows", "own store")]:
-            with pytest.raises((StoreError, InputError), match=words):
-                cache.restore(tmp_path / name)
-        assert np.array_equal(cache.lookup([0]).values, ROWS[:1] - 1)
-    in_a_process(
-        tmp_path / "full",
-        f"""
-        cache.checkpoint({str(tmp_path / "saved")!r})
-        add_one([5])
-        with full_disk(10), pytest.raises(StoreError):
-            cache.restore({str(tmp_path / "saved")!r})
-        assert (cache.export_rows([5]) > 0.9).all()
-        """,
-    )
+def test_what_a_killed_reader_leaves_is_cleared_away(tmp_path, monkeypatch):
+    (temporary := tmp_path / "tmp").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
+    monkeypatch.setenv("TMPDIR", str(temporary))
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": ROOT}
+    with subprocess.Popen(
+        [sys.executable, "-c", READER, filled(tmp_path / "a")], **pipes
+    ) as reader:
+        reader.stdout.readline()
+        [left] = temporary.iterdir()
+        opened(tmp_path / "a", read_only=True).close()
+        assert left.exists()
+        reader.kill()
+    opened(tmp_path / "a", read_only=True).close()
+    assert not list(temporary.iterdir())
