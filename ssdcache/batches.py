@@ -20,7 +20,7 @@ class Recorded(NamedTuple):
     samples: int
 
 
-class Table(NamedTuple):
+class TableConfig(NamedTuple):
     """Its fields are a recording's keys."""
 
     name: str
@@ -61,18 +61,20 @@ def copy_batch(batch: Any, offsets: Any, features: list[str]) -> Recorded:
     return Recorded(list(columns), ids, bounds, min(map(len, columns.values())))
 
 
-def describe_tables(configs: Iterable[Any]) -> list[Table]:
-    tables = [config if isinstance(config, Table) else _describe(config) for config in configs]
+def describe_tables(configs: Iterable[Any]) -> list[TableConfig]:
+    tables = [
+        config if isinstance(config, TableConfig) else _describe(config) for config in configs
+    ]
     if len({table.name for table in tables}) < len(tables):
         raise InputError("two of the tables have the same name")
     return tables
 
 
-def _describe(config: Any) -> Table:
+def _describe(config: Any) -> TableConfig:
     """From an `EmbeddingBagConfig` or, which has no pooling, an `EmbeddingConfig`."""
     try:
         pooling = getattr(config, "pooling", None)
-        return Table(
+        return TableConfig(
             name=str(config.name),
             features=[str(name) for name in config.feature_names or [config.name]],
             height=whole_number(f"the height of {config.name}", config.num_embeddings, 1),

@@ -19,14 +19,12 @@ from ssdcache.planner.planner import Planner
 from ssdcache.planner.policies import find_policy
 from ssdcache.rows.bags import checked_bags
 from ssdcache.rows.buffers import check_fits_in_memory
-from ssdcache.rows.codec import decode, encode
+from ssdcache.rows.codec import decode
 from ssdcache.rows.regions import Region, Regions, checked_range
 from ssdcache.rows.shape import RowShape
-from ssdcache.runtime.directory import Directory
-from ssdcache.runtime.engine import Engine
-from ssdcache.runtime.lookup import Lookup, Source, update_together
+from ssdcache.runtime.keyed_engine import KeyedEngine
+from ssdcache.runtime.lookup import Lookup, update_together
 from ssdcache.runtime.step import Step, steps
-from ssdcache.runtime.ticket import Request
 from ssdcache.stats.delivery import Reporter, Reporting
 from ssdcache.store.description import read_description
 from ssdcache.store.settings import StoreSettings
@@ -73,46 +71,34 @@ class EmbeddingCache:
         store_metrics: bool = True,
     ) -> None:
         folder = Path(path).absolute()
-        self._shape, seed = shape_and_seed(folder, dim, dtype, optimizer, seed, bool(read_only))
+        shape, seed = shape_and_seed(folder, dim, dtype, optimizer, seed, bool(read_only))
         spec = find_policy(policy)
         if spec.needs_future:
             raise InputError(f"{spec.name} needs a whole trace; use it in simulate or replay")
         capacity = spec.capacity(whole_number("cache_rows", cache_rows, 1, MAX_CACHE_ROWS))
         l2_rows = whole_number("l2_rows", l2_rows, 0, MAX_CACHE_ROWS)
-        check_fits_in_memory(capacity + l2_rows, self._shape.row_bytes)
-        self._reporting = reporting = Reporting(reporters, report_every, self._shape.row_bytes)
-        self._planner = Planner(spec, capacity, l2_rows=l2_rows)
-        self._directory = Directory(self._planner)
-        regions = self._regions(init_range)
+        check_fits_in_memory(capacity + l2_rows, shape.row_bytes)
+        self._reporting = Reporting(reporters, report_every, shape.row_bytes)
+        planner, regions = Planner(spec, capacity, l2_rows=l2_rows), self._regions(init_range)
         exits.close_dropped(folder)
-        self._store = Store(
-            folder,
-            self._shape,
-            seed,
-            store or StoreSettings(),
-            store_metrics,
-            regions=regions,
-            read_only=bool(read_only),
+        settings, read_only = store or StoreSettings(), bool(read_only)
+        opened = Store(
+            folder, shape, seed, settings, store_metrics, regions=regions, read_only=read_only
         )
-        self._engine = engine = Engine(
-            self._planner, self._store, self._store.initial, reporting.add
-        )
-        self._source = Source(engine, self._request)
-        engine.on_close += [reporting.close, lambda _: exits.forget(engine)]
-        exits.close_after(engine, self)
-        reporting.start()
+        self._engine = KeyedEngine(self, planner, opened, self._reporting)
+        self._reporting.start()
 
     @property
     def dim(self) -> int:
-        return self._shape.dim
+        return self._store.shape.dim
 
     @property
     def dtype(self) -> str:
-        return self._shape.dtype
+        return self._store.shape.dtype
 
     @property
     def optimizer(self) -> str:
-        return self._shape.optimizer
+        return self._store.shape.optimizer
 
     @property
     def seed(self) -> int:
@@ -121,11 +107,11 @@ class EmbeddingCache:
     @property
     def cache_rows(self) -> int:
         """L1's capacity: what was asked for, rounded to the policy's whole sets."""
-        return self._planner.capacity
+        return self._engine.planner.capacity
 
     def prefetch(self, keys: ArrayLike) -> Step:
         """Start fetching the rows of the next step, and return at once. `keys` is copied."""
-        return Step(self._engine, self._request(as_integers("keys", keys)))
+        return Step(self._engine, self._engine.request(as_integers("keys", keys)))
 
     def steps(self, batches: Iterable[ArrayLike], lookahead: int = 1) -> Iterator[Step]:
         """Yield an entered step for each batch of keys, with `lookahead` more being prefetched.
@@ -133,7 +119,7 @@ class EmbeddingCache:
         Loops may be nested or left early. The steps of an outer one are then fetched again.
         """
         depth = whole_number("lookahead", lookahead, 0)
-        requests = (self._request(as_integers("keys", keys)) for keys in batches)
+        requests = (self._engine.request(as_integers("keys", keys)) for keys in batches)
         return steps(self._engine, requests, depth)
 
     def lookup(
@@ -150,17 +136,17 @@ class EmbeddingCache:
         waits for its rows.
         """
         wanted = as_integers("keys", keys)
-        bags = checked_bags(len(wanted), offsets, weights, [self._shape.dim], [pooling])
-        return Lookup(self._source, wanted, bags)
+        bags = checked_bags(len(wanted), offsets, weights, [self._store.shape.dim], [pooling])
+        return Lookup(self._engine, wanted, bags)
 
     def update(self, gradients: Mapping[Lookup, ArrayLike], lr: float) -> None:
         """Take one optimizer step for several lookups: a row's gradients add up across them."""
-        update_together(self._source, gradients, lr)
+        update_together(self._engine, gradients, lr)
 
     def release_steps(self) -> None:
         """Unpin the steps in flight. Their updates stand, and one that is used is fetched again."""
-        with self._engine.turn():
-            self._engine.line.clear()
+        with self._engine.lock():
+            self._engine.queue.clear()
 
     def flush(self) -> None:
         """Make every update so far durable, those of a step still in its block included.
@@ -179,7 +165,7 @@ class EmbeddingCache:
         self._store.require_writable()
         if os.path.lexists(folder):
             raise InputError(f"{folder} exists; a checkpoint needs a new folder")
-        with self._engine.turn():
+        with self._engine.lock():
             if self._engine.closed or not self._store.removed:
                 self.flush()
             self._engine.checkpoint(Path(folder).absolute())
@@ -189,8 +175,7 @@ class EmbeddingCache:
 
         The checkpoint is read through first. If this raises an error, the cache is as it was.
         """
-        self._store.require_writable()
-        self._engine.restore(Path(folder).absolute(), self._directory)
+        self._engine.restore(Path(folder).absolute())
 
     def import_rows(self, keys: ArrayLike, rows: ArrayLike, *, with_state: bool = False) -> None:
         """Store `rows`, of shape (keys, dim), durably and in bulk, replacing what was there.
@@ -203,14 +188,15 @@ class EmbeddingCache:
         distinct, order = np.unique(wanted, return_index=True)
         if len(distinct) < len(wanted):
             raise InputError("keys to import must be distinct")
-        self._import((distinct[at], values[order[at]]) for at in self._store.pieces(len(distinct)))
+        pieces = self._store.pieces(len(distinct))
+        self._engine.load((distinct[part], values[order[part]]) for part in pieces)
 
     def export_rows(self, keys: ArrayLike, *, with_state: bool = False) -> Array:
         """The present rows of `keys`, shaped as for `import_rows`. It flushes, and caches none."""
         self._columns(with_state)
         distinct, inverse = np.unique(as_integers("keys", keys), return_inverse=True)
         stored = self._after_flush(partial(self._engine.mover.fetch, distinct))
-        return decode(self._shape, stored[inverse], with_state)
+        return decode(self._store.shape, stored[inverse], with_state)
 
     def export_all(self, *, with_state: bool = False) -> Iterator[tuple[Array, Array]]:
         """Yield (keys, rows) in pieces, for every row that was ever imported or updated.
@@ -221,7 +207,7 @@ class EmbeddingCache:
         scan = self._after_flush(self._store.begin_scan)
         try:
             while piece := self._engine.run(partial(self._store.continue_scan, scan)):
-                yield piece[0], decode(self._shape, piece[1], with_state)
+                yield piece[0], decode(self._store.shape, piece[1], with_state)
         finally:
             self._engine.run_later(partial(self._store.end_scan, scan))
 
@@ -242,29 +228,23 @@ class EmbeddingCache:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    @property
+    def _store(self) -> Store:
+        return self._engine.store
+
     def _regions(self, init_range: object) -> Regions:
         return () if init_range is None else (Region(0, *checked_range("init_range", init_range)),)
 
-    def _request(self, keys: Array) -> Request:
-        # Through `self`, so that a cache does not count as dropped while one of its steps lives.
-        return Request(lambda: self._directory.resolve(keys), keys=keys)
-
-    def _import(self, pieces: Iterable[tuple[Array, Array]]) -> None:
-        """Each has sorted keys, in a range of its own, and their values."""
-        self._store.require_writable()
-        encoded = ((keys, encode(self._shape, values)) for keys, values in pieces)
-        self._engine.load(encoded, self._directory)
-
     def _after_flush(self, task: Callable[[], _Result]) -> _Result:
         """No step of another thread can come between the two."""
-        with self._engine.turn():
+        with self._engine.lock():
             self.flush()
             return self._engine.run(task)
 
     def _columns(self, with_state: bool) -> int:
-        if with_state and not self._shape.state_columns:
-            raise InputError(f"the optimizer {self._shape.optimizer} keeps no state")
-        return self._shape.dim + bool(with_state) * self._shape.state_columns
+        if with_state and not self._store.shape.state_columns:
+            raise InputError(f"the optimizer {self._store.shape.optimizer} keeps no state")
+        return self._store.shape.dim + bool(with_state) * self._store.shape.state_columns
 
 
 def shape_and_seed(

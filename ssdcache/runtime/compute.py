@@ -1,11 +1,12 @@
-"""Runs the kernels on rows that steps hold, in a caller's turn.
+"""Runs the kernels on rows that steps hold, under the engine's lock.
 
-A signal handler may displace a step at any moment. Each function then changes nothing and says so,
+A lookup's keys are given as positions among the distinct rows of an entered fetch.
+
+A signal handler may preempt a step at any moment. Each function then changes nothing and says so,
 and its caller fetches the rows again.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -18,47 +19,35 @@ from ssdcache.rows.optimizers import OPTIMIZERS
 from ssdcache.rows.updating import Contribution, UpdateRecord, apply_gradients, route_gradients
 from ssdcache.runtime.directory import positions_among
 from ssdcache.runtime.engine import Engine
-from ssdcache.runtime.ticket import Prefetched, Ticket
+from ssdcache.runtime.fetch import Fetch
 
 
-class Held(NamedTuple):
-    """Some keys, as positions among the distinct rows of an entered step."""
-
-    ticket: Ticket
-    rows: Prefetched
-    positions: Array
-
-
-def pooled(engine: Engine, held: Held, bags: Bags) -> Array | None:
+def pooled(engine: Engine, fetch: Fetch, positions: Array, bags: Bags) -> Array | None:
     out = aligned_zeros(bags.shape, np.float32)
-    pooling.pool(engine.buffers.slots, held.rows.slots, held.positions, bags, _scratch(engine), out)
-    return out if _used(held.ticket) else None
+    pooling.pool(engine.buffers.slots, fetch.slots, positions, bags, _scratch(engine), out)
+    return out if _used(fetch) else None
 
 
-def weight_gradients(engine: Engine, held: Held, bags: Bags, grads: Array) -> Array | None:
-    out, scratch = np.empty(len(held.positions), np.float32), _scratch(engine)
-    memory = engine.buffers.slots
-    pooling.weight_gradients(memory, held.rows.slots, held.positions, bags, grads, scratch, out)
-    return out if _used(held.ticket) else None
+def weight_gradients(engine: Engine, fetch: Fetch, gradient: Contribution) -> Array | None:
+    out, scratch = np.empty(len(gradient.positions), np.float32), _scratch(engine)
+    pooling.weight_gradients(engine.buffers.slots, fetch.slots, *gradient, scratch, out)
+    return out if _used(fetch) else None
 
 
-def updated(engine: Engine, gradients: Sequence[tuple[Held, Bags, Array]], lr: float) -> bool:
+def updated(engine: Engine, gradients: Sequence[tuple[Fetch, Contribution]], lr: float) -> bool:
     """Take one optimizer step, in which a row's gradients add up across all the lookups."""
     store = engine.store
     store.require_writable()
-    steps = {held.ticket: held.rows for held, _, _ in gradients}
-    keys, slots, places = _distinct_rows(steps)
-    contributions = [
-        Contribution(
-            places[held.ticket][held.positions] if held.ticket in places else held.positions,
-            bags,
-            grads,
+    fetches = list(dict.fromkeys(fetch for fetch, _ in gradients))
+    keys, slots, places = _distinct_rows(fetches)
+    contributions = []
+    for fetch, each in gradients:
+        _note_updated(fetch, each.positions)
+        moved = fetch in places
+        contributions.append(
+            each._replace(positions=places[fetch][each.positions]) if moved else each
         )
-        for held, bags, grads in gradients
-    ]
-    for held, _, _ in gradients:
-        _note_updated(held)
-    marks = [ticket.marks for ticket in steps]
+    marks = [fetch.marks for fetch in fetches]
     in_time = apply_gradients(
         engine.buffers.slots,
         slots,
@@ -71,38 +60,36 @@ def updated(engine: Engine, gradients: Sequence[tuple[Held, Bags, Array]], lr: f
     )
     if in_time and engine.closed:
         raise StateError("a signal handler closed the cache; this update may not be saved")
-    for ticket in steps:
-        _used(ticket)
+    for fetch in fetches:
+        _used(fetch)
     return in_time
 
 
-def _note_updated(held: Held) -> None:
+def _note_updated(fetch: Fetch, positions: Array) -> None:
     """A lookup may have only some of its step's rows, and the others must stay clean."""
-    if held.ticket.updated is None:
-        held.ticket.updated = np.zeros(len(held.rows.keys), bool)
-    whole = held.positions is held.rows.lookups.inverse
-    held.ticket.updated[slice(None) if whole else held.positions] = True
+    if fetch.updated is None:
+        fetch.updated = np.zeros(len(fetch.keys), bool)
+    fetch.updated[slice(None) if positions is fetch.lookups.inverse else positions] = True
 
 
-def _distinct_rows(steps: dict[Ticket, Prefetched]) -> tuple[Array, Array, dict[Ticket, Array]]:
+def _distinct_rows(fetches: list[Fetch]) -> tuple[Array, Array, dict[Fetch, Array]]:
     """Their keys and slots: the first step's, then the others'. Also where those others' are."""
-    (_, first), *others = steps.items()
-    keys, slots, places = first.keys, first.slots, {}
-    for ticket, rows in others:
-        place = positions_among(keys, rows.keys)
+    keys, slots, places = fetches[0].keys, fetches[0].slots, {}
+    for fetch in fetches[1:]:
+        place = positions_among(keys, fetch.keys)
         new = place < 0
         place[new] = len(keys) + np.arange(np.count_nonzero(new))
-        places[ticket] = place.astype(np.uint32)
-        keys = np.concatenate([keys, rows.keys[new]])
-        slots = np.concatenate([slots, rows.slots[new]])
+        places[fetch] = place.astype(np.uint32)
+        keys = np.concatenate([keys, fetch.keys[new]])
+        slots = np.concatenate([slots, fetch.slots[new]])
     return keys, slots, places
 
 
-def _used(ticket: Ticket) -> bool:
+def _used(fetch: Fetch) -> bool:
     """Note the time, and say whether the step has held its rows until now."""
-    if ticket.over:
+    if fetch.over:
         return False
-    ticket.measured["compute_duration_ms"] = now_ms() - ticket.entered_ms
+    fetch.caller_metrics["compute_duration_ms"] = now_ms() - fetch.entered_ms
     return True
 
 

@@ -9,10 +9,9 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
-from pathlib import Path
 from typing import TypeVar
 
 from ssdcache.arrays import Array
@@ -22,13 +21,12 @@ from ssdcache.jit.decorators import compiling_on_this_thread
 from ssdcache.planner.planner import Planner
 from ssdcache.rows.buffers import Buffers
 from ssdcache.rows.updating import RELEASED
-from ssdcache.runtime.directory import Directory
-from ssdcache.runtime.line import Claim, Line
+from ssdcache.runtime.fetch import Fetch, Values
 from ssdcache.runtime.mover import Mover
 from ssdcache.runtime.sampler import Sampler
-from ssdcache.runtime.ticket import Prefetched, Ticket, Values
+from ssdcache.runtime.step_queue import PinRequest, StepQueue
 from ssdcache.runtime.worker import Worker
-from ssdcache.store.store import Piece, Store
+from ssdcache.store.store import Store
 from ssdcache.threads import Threads, outlived_by_exit
 
 _Result = TypeVar("_Result")
@@ -49,18 +47,18 @@ class Engine:
         initial: Callable[[Array], Array],
         on_step: Callable[[int, Values], None],
     ) -> None:
-        self.store = store
+        self.planner, self.store = planner, store
         self.buffers = Buffers(store.shape, planner.most_held(planner.capacity))
         self.mover = Mover(planner, store, self.buffers, initial)
         self.sampler = Sampler(store) if store.keeps_statistics else None
-        self.line = Line(self.release)
+        self.queue = StepQueue(self.release)
         self.blocked_ms = 0.0  # lost to a full queue, and not yet counted as a step's stall
         self.stalled_ms = 0.0  # by all steps
         self.on_close: list[Callable[[float], None]] = []  # given how long closing took, in ms
         self._worker = Worker(planner, self.mover, self.sampler, on_step)
         self._thread = Threads(1, "ssdcache")
         self._thread.await_at_exit()
-        self._turn = threading.RLock()
+        self._lock = threading.RLock()
         self._process = os.getpid()
         self._awaiting_worker = False
         self._warned_of_damage = False
@@ -73,21 +71,14 @@ class Engine:
     def forked(self) -> bool:
         return os.getpid() != self._process
 
-    @property
-    def restores(self) -> int:
-        return self._worker.restores
-
-    def holds(self, folder: Path) -> bool:
-        return self.store.home.is_at(folder)
-
-    def turn(self) -> AbstractContextManager[object]:
+    def lock(self) -> AbstractContextManager[object]:
         """Callers on several threads take turns. The lock is C's, so no signal can strand it."""
         if self.forked:
             raise StateError("a cache cannot be used after a fork; start processes with 'spawn'")
-        return self._turn
+        return self._lock
 
     def check(self) -> None:
-        """In a turn, before touching rows: raise unless the cache is fit for that."""
+        """Under the lock, before touching rows: raise unless the cache is fit for that."""
         if self._awaiting_worker and not self.closed:
             # A flush or the like outlived its interrupted caller, and may be copying rows.
             self._wait_for(int)
@@ -96,42 +87,44 @@ class Engine:
         if outlived_by_exit():
             raise StateError("Python is exiting, so a daemon thread can no longer use the cache")
 
-    def prefetch(self, claim: Claim) -> Ticket:
-        """In a turn: start a new stay of the claim's rows."""
+    def prefetch(self, request: PinRequest) -> Fetch:
+        """Under the lock: fetch the request's rows, for the first time or again."""
         if self._thread.backlog() >= QUEUE_LENGTH:
             started = now_ms()
             while self._thread.backlog() >= QUEUE_LENGTH and not self.closed:
                 time.sleep(_FULL_QUEUE_SECONDS)
             self.blocked_ms += now_ms() - started
-        ticket = Ticket(self._thread)
+        fetch = Fetch(self._thread)
         try:
-            self.line.join(ticket, claim)
-            self._thread.post(partial(self._worker.prefetch, ticket, claim.request))
-            if ticket.end_queued:  # by a signal handler, perhaps before there was anything to end
-                self._thread.post(partial(self._worker.end, ticket))
-            claim.ticket = ticket
+            self.queue.append(fetch, request)
+            self._thread.post(
+                partial(self._worker.prefetch, fetch, request.resolve, request.predict)
+            )
+            if fetch.end_queued:  # by a signal handler, perhaps before there was anything to end
+                self._thread.post(partial(self._worker.end, fetch))
+            request.fetch = fetch
         except BaseException:
-            self.release(ticket)
+            self.release(fetch)
             raise
-        return ticket
+        return fetch
 
-    def enter(self, ticket: Ticket) -> Prefetched:
-        """In a turn: wait for a stay's rows. The first wait is its stall."""
-        asked_ms, late = now_ms(), not ticket.ready.done
-        rows = ticket.ready.result()
-        if "stall_ms" not in ticket.measured:
-            ticket.entered_ms = now_ms()
-            stall_ms = self.blocked_ms + late * (ticket.entered_ms - asked_ms)
-            ticket.measured["stall_ms"], self.blocked_ms = stall_ms, 0.0
+    def enter(self, fetch: Fetch) -> Values:
+        """Under the lock: wait for the rows, and give the metrics so far. The first wait stalls."""
+        asked_ms, late = now_ms(), not fetch.ready.done
+        values = fetch.ready.result()
+        if "stall_ms" not in fetch.caller_metrics:
+            fetch.entered_ms = now_ms()
+            stall_ms = self.blocked_ms + late * (fetch.entered_ms - asked_ms)
+            fetch.caller_metrics["stall_ms"], self.blocked_ms = stall_ms, 0.0
             self.stalled_ms += stall_ms
-        return rows
+        return values
 
-    def release(self, ticket: Ticket) -> None:
-        """End a stay. It takes no lock, since the collector may call it on any thread."""
-        ticket.marks[RELEASED] = True
-        if not ticket.end_queued:
-            self._thread.post(partial(self._worker.end, ticket))
-            ticket.end_queued = True
+    def release(self, fetch: Fetch) -> None:
+        """Unpin its rows. It takes no lock, since the collector may call it on any thread."""
+        fetch.marks[RELEASED] = True
+        if not fetch.end_queued:
+            self._thread.post(partial(self._worker.end, fetch))
+            fetch.end_queued = True
 
     def run(self, task: Callable[[], _Result]) -> _Result:
         """Do `task` on the background thread, after all that is queued and with no step running."""
@@ -144,34 +137,6 @@ class Engine:
         """Make every update so far durable. Returns how many rows were still in memory."""
         return self._wait_for(self._worker.flush)
 
-    def checkpoint(self, folder: Path) -> None:
-        """Of a store that was just flushed or, if it was removed, that cannot be."""
-        if self.store.removed:
-            self._wait_for(partial(self._worker.rescue, folder))
-        else:
-            self.run(partial(self.store.checkpoint, folder))
-
-    def restore(self, folder: Path, directory: Directory) -> None:
-        def restore(check: Callable[[], None]) -> None:
-            self._worker.restore(folder, check)
-            directory.clear()
-
-        with self.turn():
-            self.line.require_empty()
-            self._wait_or_cancel(restore)
-
-    def load(self, pieces: Iterable[Piece], directory: Directory) -> None:
-        """Import rows, all or none. `pieces` is read on the background thread."""
-
-        def load(check: Callable[[], None]) -> None:
-            self._worker.require_no_steps()
-            self._worker.run(partial(self.mover.load, pieces, directory.find, check))
-
-        with self.turn():
-            self.check()
-            self.line.require_empty()
-            self._wait_or_cancel(load)
-
     def close(self, *, save: bool) -> None:
         def close_and_stop() -> None:
             try:
@@ -182,11 +147,11 @@ class Engine:
 
         if self.forked:
             return
-        with self._turn:
+        with self._lock:
             started = now_ms()
             try:
                 if save and not self.closed:
-                    self.line.clear()  # so that reporters hear of those steps
+                    self.queue.clear()  # so that reporters hear of those steps
                 self._wait_for(close_and_stop)
             except StateError:
                 if not self.closed:
@@ -195,23 +160,10 @@ class Engine:
                 while self.closed and self.on_close:
                     self.on_close.pop()(now_ms() - started)
 
-    def _wait_or_cancel(self, task: Callable[[Callable[[], None]], None]) -> None:
-        """For a long task. It is given a check to call, which raises once the caller has left."""
-        left = False
-
-        def check() -> None:
-            if left:
-                raise StateError("it was interrupted")
-
-        try:
-            self._wait_for(partial(task, check))
-        finally:
-            left = True
-
     def _wait_for(self, task: Callable[[], _Result]) -> _Result:
         if compiling_on_this_thread():
             raise StateError("the cache cannot be waited for while numba compiles; try again")
-        with self.turn():
+        with self.lock():
             self._awaiting_worker = True
             result = self._thread.submit(task).result()
             self._awaiting_worker = False

@@ -1,8 +1,7 @@
 """A lookup that stays open for its gradients, whatever is looked up meanwhile."""
 
 from collections.abc import Callable, Mapping
-from itertools import accumulate, pairwise
-from typing import NamedTuple
+from itertools import accumulate
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,33 +10,11 @@ from ssdcache.arrays import Array, as_floats
 from ssdcache.checks import finite_number
 from ssdcache.errors import InputError
 from ssdcache.rows.bags import Bags
+from ssdcache.rows.updating import Contribution
 from ssdcache.runtime import compute
-from ssdcache.runtime.compute import Held
-from ssdcache.runtime.directory import positions_among
-from ssdcache.runtime.engine import Engine
-from ssdcache.runtime.line import Claim
-from ssdcache.runtime.ticket import Request
-
-
-class Source(NamedTuple):
-    """Where lookups get their rows."""
-
-    engine: Engine
-    request: Callable[[Array], Request]
-
-    def hold(self, keys: Array) -> tuple[Held, Claim | None]:
-        """From the entered step if it has them all, or else from a new one, with its claim."""
-        if (step := self.engine.line.entered()) and (ticket := step.ticket):
-            rows, asked = self.engine.enter(ticket), step.request.keys
-            if asked is not None and np.array_equal(keys, asked):
-                return Held(ticket, rows, rows.lookups.inverse), None
-            positions = positions_among(rows.keys, keys)
-            if positions.min(initial=0) >= 0:
-                return Held(ticket, rows, positions.astype(np.uint32)), None
-        claim = self.engine.line.new_lookup(self.request(keys))
-        ticket = self.engine.prefetch(claim)
-        rows = self.engine.enter(ticket)
-        return Held(ticket, rows, rows.lookups.inverse), claim
+from ssdcache.runtime.fetch import Fetch
+from ssdcache.runtime.keyed_engine import KeyedEngine
+from ssdcache.runtime.step_queue import PinRequest
 
 
 class Lookup:
@@ -47,72 +24,79 @@ class Lookup:
     they are unpinned sooner, and fetched again for the gradients.
     """
 
-    def __init__(self, source: Source, keys: Array, bags: Bags) -> None:
-        self._source, self._keys, self._bags = source, keys, bags
+    def __init__(self, engine: KeyedEngine, keys: Array, bags: Bags) -> None:
+        self._engine, self._keys, self._bags = engine, keys, bags
+        self._cache = engine.cache()  # which must not count as dropped while this lives
         self._restores: int | None = None
-        self._held: Held | None = None
-        self._claim: Claim | None = None
-        self.values = self._computed(lambda held: compute.pooled(source.engine, held, bags))
+        self._pinned: tuple[Fetch, Array] | None = None  # with the keys' positions in it
+        self._request: PinRequest | None = None
+        self.values = self._computed(lambda fetch, at: compute.pooled(engine, fetch, at, bags))
+        self.was_prefetched = self._request is None
+        """Whether an entered step had its rows, so that it did not wait for its own."""
 
     def update(self, grads: ArrayLike, lr: float) -> None:
         """Take one optimizer step with `grads`, shaped like `values`, and release the rows."""
-        update_together(self._source, {self: grads}, lr)
+        update_together(self._engine, {self: grads}, lr)
 
     def weight_gradients(self, grads: ArrayLike) -> Array:
         """The gradient of each key's weight, from the rows as they are now: so ask first."""
-        engine, bags = self._source.engine, self._bags
+        engine, bags = self._engine, self._bags
         values = as_floats("grads", grads, bags.shape)
-        return self._computed(lambda held: compute.weight_gradients(engine, held, bags, values))
+        return self._computed(
+            lambda fetch, positions: compute.weight_gradients(
+                engine, fetch, Contribution(positions, bags, values)
+            )
+        )
 
     def release(self) -> None:
         """Unpin the rows, unless they are those of a step that you entered."""
-        claim, self._claim, self._held = self._claim, None, None
-        if claim and claim.ticket and not self._source.engine.forked:
-            self._source.engine.release(claim.ticket)
+        request, self._request, self._pinned = self._request, None, None
+        if request and request.fetch and not self._engine.forked:
+            self._engine.release(request.fetch)
 
-    def _computed(self, kernel: Callable[[Held], Array | None]) -> Array:
-        with self._source.engine.turn():
+    def _computed(self, kernel: Callable[[Fetch, Array], Array | None]) -> Array:
+        with self._engine.lock():
             while True:
-                [held] = _hold_all(self._source, [self])
-                if (result := kernel(held)) is not None:
+                [pinned] = _pin_all(self._engine, [self])
+                if (result := kernel(*pinned)) is not None:
                     return result
 
 
-def update_together(source: Source, gradients: Mapping[Lookup, ArrayLike], lr: float) -> None:
+def update_together(engine: KeyedEngine, gradients: Mapping[Lookup, ArrayLike], lr: float) -> None:
     if not isinstance(gradients, Mapping) or not all(isinstance(key, Lookup) for key in gradients):
         raise InputError("give a dict from lookups to their gradients")
-    if any(lookup._source is not source for lookup in gradients):
+    if any(lookup._engine is not engine for lookup in gradients):
         raise InputError("these gradients are for a lookup of another cache")
     lookups, rate = list(gradients), finite_number("lr", lr)
-    bags = [lookup._bags for lookup in lookups]
     grads = [as_floats("grads", gradients[lookup], lookup._bags.shape) for lookup in lookups]
-    with source.engine.turn():
-        while lookups and not compute.updated(
-            source.engine, list(zip(_hold_all(source, lookups), bags, grads, strict=True)), rate
-        ):
+
+    def contributions() -> list[tuple[Fetch, Contribution]]:
+        each = zip(_pin_all(engine, lookups), lookups, grads, strict=True)
+        return [(fetch, Contribution(at, lookup._bags, own)) for (fetch, at), lookup, own in each]
+
+    with engine.lock():
+        while lookups and not compute.updated(engine, contributions(), rate):
             pass
         for lookup in lookups:
             lookup.release()
 
 
-def _hold_all(source: Source, lookups: list[Lookup]) -> list[Held]:
+def _pin_all(engine: KeyedEngine, lookups: list[Lookup]) -> list[tuple[Fetch, Array]]:
     """If any has lost its rows, all are fetched as one step, so that none displaces another."""
-    source.engine.check()
+    engine.check()
     for lookup in lookups:
-        if lookup._restores not in (None, source.engine.restores):
+        if lookup._restores not in (None, engine.restores):
             raise InputError("these gradients are for a lookup from before a restore")
-        lookup._restores = source.engine.restores
-    helds = [each._held for each in lookups if each._held and not each._held.ticket.over]
-    if len(helds) == len(lookups):
-        return helds
+        lookup._restores = engine.restores
+    pinned = [each._pinned for each in lookups if each._pinned and not each._pinned[0].over]
+    if len(pinned) == len(lookups):
+        return pinned
     for lookup in lookups:
         lookup.release()
     keys = [lookup._keys for lookup in lookups]
-    whole, claim = source.hold(keys[0] if len(keys) == 1 else np.concatenate(keys))
-    spans = pairwise(accumulate(map(len, keys), initial=0))
-    helds = [whole]
-    if len(keys) > 1:
-        helds = [whole._replace(positions=whole.positions[start:stop]) for start, stop in spans]
-    for lookup, held in zip(lookups, helds, strict=True):
-        lookup._held, lookup._claim = held, claim
-    return helds
+    fetch, positions, request = engine.pin(keys[0] if len(keys) == 1 else np.concatenate(keys))
+    ends = list(accumulate(map(len, keys[:-1])))
+    pinned = [(fetch, own) for own in (np.split(positions, ends) if ends else [positions])]
+    for lookup, own in zip(lookups, pinned, strict=True):
+        lookup._pinned, lookup._request = own, request
+    return pinned

@@ -11,11 +11,11 @@ from ssdcache.arrays import Array, as_floats
 from ssdcache.checks import finite_number
 from ssdcache.errors import StateError
 from ssdcache.rows.bags import Bags, checked_bags
+from ssdcache.rows.updating import Contribution
 from ssdcache.runtime import compute
-from ssdcache.runtime.compute import Held
 from ssdcache.runtime.engine import Engine
-from ssdcache.runtime.line import Claim
-from ssdcache.runtime.ticket import Request, Ticket, Values
+from ssdcache.runtime.fetch import Fetch, Values
+from ssdcache.runtime.step_queue import PinRequest
 from ssdcache.stats.step_stats import StepStats
 from ssdcache.threads import Outcome, in_background
 
@@ -27,34 +27,35 @@ class Step:
     once each, in the order prefetched. `number` counts them from 0.
     """
 
-    def __init__(self, engine: Engine, request: Request, *, in_loop: bool = False) -> None:
+    def __init__(self, engine: Engine, request: PinRequest, *, in_loop: bool = False) -> None:
         self._engine = engine
         self._entered = False
         self._known: Values = {}
         self._measured: Values = {}
         self._ending: Outcome[Values] | None = None
         self._bags: Bags | None = None  # of the last lookup
-        with engine.turn():
+        with engine.lock():
             engine.check()
-            claim = engine.line.new_claim(request, in_loop)
-            self.number = claim.number
-            self._claim: Claim | None = claim  # until it has ended
-            engine.prefetch(claim)
+            request.preemptible = in_loop
+            engine.queue.admit(request)
+            self.number = request.number
+            self._request: PinRequest | None = request  # until it has ended
+            engine.prefetch(request)
 
     def __enter__(self) -> Self:
         engine = self._engine
-        with engine.turn():
+        with engine.lock():
             try:
-                ticket = self._first_in_line()
-                values = engine.enter(ticket).values
-                if not self._entered and self._claim:
-                    self._known, self._measured = values, ticket.measured
-                    self._ending = ticket.ended
-                    self._claim.steps_before_entry = engine.line.steps
-                    self._claim.entered_on, self._entered = threading.get_ident(), True
+                fetch = self._at_the_head()
+                values = engine.enter(fetch)
+                if not self._entered and self._request:
+                    self._known, self._measured = values, fetch.caller_metrics
+                    self._ending = fetch.ended
+                    self._request.steps_before_entry = engine.queue.steps
+                    self._request.entered_on, self._entered = threading.get_ident(), True
             except BaseException as error:
-                if self._claim and not isinstance(error, StateError):
-                    self._claim.gives_way = True  # a traceback may be all that still holds it
+                if self._request and not isinstance(error, StateError):
+                    self._request.preemptible = True  # a traceback may be all that still holds it
                 self._unwind(type(error))
                 raise
             return self
@@ -63,7 +64,7 @@ class Step:
         if in_background():
             self._leave()
         elif not self._engine.forked:
-            with self._engine.turn():
+            with self._engine.lock():
                 self._leave()
                 self._unwind(exception[0] if exception else None)
 
@@ -80,11 +81,11 @@ class Step:
         `weights` has a factor for each key.
         """
         engine = self._engine
-        with engine.turn():
-            held, dim = self._held(), engine.store.shape.dim
-            bags = checked_bags(len(held.positions), offsets, weights, [dim], [pooling])
-            while (out := compute.pooled(engine, held, bags)) is None:
-                held = self._held()
+        with engine.lock():
+            fetch, dim = self._entered_fetch(), engine.store.shape.dim
+            bags = checked_bags(len(fetch.lookups.inverse), offsets, weights, [dim], [pooling])
+            while (out := compute.pooled(engine, fetch, fetch.lookups.inverse, bags)) is None:
+                fetch = self._entered_fetch()
             self._bags = bags
             return out
 
@@ -94,70 +95,76 @@ class Step:
         `grads` is shaped like the last `lookup`'s result, or (keys, dim) if there was none.
         """
         engine = self._engine
-        with engine.turn():
-            held, dim = self._held(), engine.store.shape.dim
-            bags = self._bags or checked_bags(len(held.positions), None, None, [dim], ["sum"])
+        with engine.lock():
+            fetch, dim = self._entered_fetch(), engine.store.shape.dim
+            bags = self._bags or checked_bags(
+                len(fetch.lookups.inverse), None, None, [dim], ["sum"]
+            )
             values, rate = as_floats("grads", grads, bags.shape), finite_number("lr", lr)
-            while not compute.updated(engine, [(held, bags, values)], rate):
-                held = self._held()
+            while not compute.updated(
+                engine, [(fetch, Contribution(fetch.lookups.inverse, bags, values))], rate
+            ):
+                fetch = self._entered_fetch()
 
     @property
     def stats(self) -> StepStats:
         """The step's metrics, once it has been entered."""
         if self._ending is None:
             raise StateError(f"step {self.number} has no statistics until it is entered")
-        return StepStats(self._known | self._measured, None if self._claim else self._ending.result)
+        return StepStats(
+            self._known | self._measured, None if self._request else self._ending.result
+        )
 
-    def _held(self) -> Held:
-        if not (self._entered and self._claim):
+    def _entered_fetch(self) -> Fetch:
+        if not (self._entered and self._request):
             self._engine.check()
             raise StateError(f"step {self.number} can be used only inside its `with` block")
-        ticket = self._first_in_line()
-        rows = self._engine.enter(ticket)
-        return Held(ticket, rows, rows.lookups.inverse)
+        fetch = self._at_the_head()
+        self._engine.enter(fetch)
+        return fetch
 
-    def _first_in_line(self) -> Ticket:
+    def _at_the_head(self) -> Fetch:
         self._engine.check()
-        if self._claim is None:
+        if self._request is None:
             raise StateError(f"step {self.number} has ended; prefetch its keys again")
-        self._rejoin()
-        self._engine.line.make_first(self._claim)
-        assert self._claim.ticket
-        return self._claim.ticket
+        self._refetch()
+        self._engine.queue.make_first(self._request)
+        assert self._request.fetch
+        return self._request.fetch
 
-    def _rejoin(self) -> bool:
+    def _refetch(self) -> bool:
         """Fetch the rows again, if they were given up."""
-        claim = self._claim
-        if claim is None or not (claim.ticket and claim.ticket.over):
+        request = self._request
+        if request is None or not (request.fetch and request.fetch.over):
             return False
-        self._engine.prefetch(claim)
+        self._engine.prefetch(request)
         return True
 
     def _leave(self) -> None:
-        claim, self._claim, self._bags = self._claim, None, None
-        if claim and claim.ticket:
-            self._engine.release(claim.ticket)
+        request, self._request, self._bags = self._request, None, None
+        if request and request.fetch:
+            self._engine.release(request.fetch)
 
     def _unwind(self, kind: object) -> None:
-        """After Ctrl-C nobody knows which steps will still be used, so none may block the line."""
+        """After Ctrl-C nobody knows which steps will still be used, so none may block the queue."""
         if isinstance(kind, type) and not issubclass(kind, Exception | GeneratorExit):
-            self._engine.line.clear()
+            self._engine.queue.clear()
 
 
 def steps(
-    engine: Engine, requests: Iterable[Request], lookahead: int
+    engine: Engine, requests: Iterable[PinRequest], lookahead: int
 ) -> Generator[Step, None, None]:
     """Enter each step once `lookahead` more have been prefetched."""
     waiting: deque[Step] = deque()
 
     def visit_first() -> Iterator[Step]:
         yield waiting[0].__enter__()
-        with engine.turn():
+        with engine.lock():
             waiting.popleft()._leave()
-            # If they gave way to a nested loop, they must be back in line before any later one.
-            if waiting and waiting[0]._rejoin():
+            # If a nested loop preempted them, they must be queued again before any later one.
+            if waiting and waiting[0]._refetch():
                 for step in waiting:
-                    step._rejoin()
+                    step._refetch()
 
     try:
         for request in requests:

@@ -3,9 +3,8 @@
 Signals reach only the main thread, so nothing here can be interrupted.
 """
 
-from collections import OrderedDict
+from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,21 +17,15 @@ from ssdcache.jit.scattered import take
 from ssdcache.planner.plan import Plan
 from ssdcache.planner.planner import Planner
 from ssdcache.rows.updating import UPDATES
+from ssdcache.runtime.directory import Deduplicated
+from ssdcache.runtime.fetch import Fetch, Values
 from ssdcache.runtime.mover import Mover
 from ssdcache.runtime.sampler import Sampler
-from ssdcache.runtime.ticket import Prefetched, Request, Ticket, Values
 from ssdcache.stats.metrics import COUNTER_NAMES, COUNTERS, METRICS, byte_metrics
 
 _Result = TypeVar("_Result")
-
-
-@dataclass
-class _InFlight:
-    rows: Array
-    counters: Any = field(default_factory=lambda: np.zeros(1, COUNTERS)[0])
-    measured: Values = field(default_factory=dict)
-    updates_marked: int = 0
-    ending: bool = False
+_Resolve = Callable[[], Deduplicated]
+_Predict = Callable[[], tuple[Array, int]]
 
 
 class Worker:
@@ -51,7 +44,7 @@ class Worker:
         self._mover = mover
         self._sampler = sampler
         self._on_step = on_step
-        self._in_flight: OrderedDict[Ticket, _InFlight] = OrderedDict()
+        self._in_flight: deque[Fetch] = deque()
         self._steps_ended = 0
         self._write_error: WriteError | None = None  # until a flush succeeds
         self._broken: Error | None = None  # until a restore: some cached rows were never read
@@ -63,19 +56,18 @@ class Worker:
             return StateError("the cache is closed")
         return self._broken or self._write_error
 
-    def prefetch(self, ticket: Ticket, request: Request) -> None:
-        failure = self.failure or self._attempt(self._prefetch, ticket, request)
-        if failure and not ticket.ready.done:
-            ticket.ready.fail(failure)
-            ticket.ended.fail(failure)
+    def prefetch(self, fetch: Fetch, resolve: _Resolve, predict: _Predict | None) -> None:
+        failure = self.failure or self._attempt(self._prefetch, fetch, resolve, predict)
+        if failure and not fetch.ready.done:
+            fetch.ready.fail(failure)
+            fetch.ended.fail(failure)
 
-    def end(self, ticket: Ticket) -> None:
+    def end(self, fetch: Fetch) -> None:
         """Steps end in the order planned, so one may have to wait. Asking twice does no harm."""
-        if ticket in self._in_flight:
-            self._in_flight[ticket].ending = True
-        while self._in_flight and next(iter(self._in_flight.values())).ending:
-            oldest, step = self._in_flight.popitem(last=False)
-            if failure := self._attempt(self._end, oldest, step):
+        fetch.ending = fetch.ready.done
+        while self._in_flight and self._in_flight[0].ending:
+            oldest = self._in_flight.popleft()
+            if failure := self._attempt(self._end, oldest):
                 oldest.ended.fail(failure)
 
     def run(self, task: Callable[[], _Result]) -> _Result:
@@ -101,8 +93,6 @@ class Worker:
 
     def restore(self, folder: Path, check: Callable[[], None]) -> None:
         """It ends any failure, since nothing is left of the store and the rows that had it."""
-        self._require_open()
-        self.require_no_steps()
         self._mover.store.restore(folder, check)
         self._mover.clear()
         if self._sampler:
@@ -111,8 +101,9 @@ class Worker:
         self._saved_updates = int(self._mover.store.updates[0])
         self.restores += 1
 
-    def require_no_steps(self) -> None:
-        """The caller has seen to that, but a signal handler may have begun one since."""
+    def require_idle(self) -> None:
+        """The caller has ended all steps, but a signal handler may have begun one since."""
+        self._require_open()
         if self._in_flight:
             raise StateError("a step is in flight; end it first")
 
@@ -124,8 +115,8 @@ class Worker:
         if save and (store.updates[0] != self._saved_updates or not store.removed):
             self._save()
         self.closed = True
-        for ticket in self._in_flight:
-            ticket.ended.fail(StateError("the cache was closed before the step had ended"))
+        for fetch in self._in_flight:
+            fetch.ended.fail(StateError("the cache was closed before the step had ended"))
         self._in_flight.clear()
         self._mover.store.close()
         if save and self._broken:
@@ -177,66 +168,70 @@ class Worker:
             self._broken = self._broken or unexpected
         return self.failure
 
-    def _prefetch(self, ticket: Ticket, request: Request) -> None:
+    def _prefetch(self, fetch: Fetch, resolve: _Resolve, predict: _Predict | None) -> None:
         started = now_ms()
-        lookups = request.resolve()
-        step = _InFlight(lookups.rows)
-        self._carry_out(self._planner.plan(lookups.rows, lookups.counts, step.counters), step)
-        keys = take(self._planner.keys, lookups.rows) if lookups.keys is None else lookups.keys
-        slots = self._mover.slots(lookups.rows)
-        final = {} if request.predict else self._values(step)
+        lookups = fetch.lookups = resolve()
+        counters = fetch.counters = np.zeros(1, COUNTERS)[0]
+        self._carry_out(self._planner.plan(lookups.rows, lookups.counts, counters), fetch)
+        keys, metrics = lookups.keys, fetch.worker_metrics
+        fetch.keys = take(self._planner.keys, lookups.rows) if keys is None else keys
+        fetch.slots = self._mover.slots(lookups.rows)
+        final = {} if predict else self._values(fetch)
         final = {name: value for name, value in final.items() if not METRICS[name].final_at_end}
-        final["prefetch_duration_ms"] = step.measured["prefetch_duration_ms"] = now_ms() - started
-        self._in_flight[ticket] = step
-        ticket.ready.set(Prefetched(lookups, keys, slots, final))
+        final["prefetch_duration_ms"] = metrics["prefetch_duration_ms"] = now_ms() - started
+        self._in_flight.append(fetch)
+        fetch.ready.set(final)
 
-        step.measured["speculative_duration_ms"] = 0.0
-        self._write(step)
-        if request.predict:
+        metrics["speculative_duration_ms"] = 0.0
+        self._write(fetch)
+        if predict:
             started = now_ms()
-            self._carry_out(self._planner.plan_extras(*request.predict(), step.counters), step)
-            step.measured["speculative_duration_ms"] = now_ms() - started
-            self._write(step)
+            self._carry_out(self._planner.plan_extras(*predict(), counters), fetch)
+            metrics["speculative_duration_ms"] = now_ms() - started
+            self._write(fetch)
         if self._sampler:
-            step.measured.update(self._sampler.sample_if_due(step.counters["rows_read"] > 0))
+            metrics.update(self._sampler.sample_if_due(counters["rows_read"] > 0))
 
-    def _end(self, ticket: Ticket, step: _InFlight) -> None:
-        self._mark_updates(ticket, step)
-        self._carry_out(self._planner.end(step.rows, step.counters), step)
-        step.measured["pad_write_duration_ms"] = self._write(step)
-        values = ticket.measured | self._values(step)
+    def _end(self, fetch: Fetch) -> None:
+        self._mark_updates(fetch)
+        self._carry_out(self._planner.end(fetch.lookups.rows, fetch.counters), fetch)
+        fetch.worker_metrics["pad_write_duration_ms"] = self._write(fetch)
+        values = fetch.caller_metrics | self._values(fetch)
         self._on_step(self._steps_ended, values)
         self._steps_ended += 1
-        ticket.ended.set(values)
+        fetch.ended.set(values)
 
     def _mark_all_updates(self) -> None:
-        for ticket, step in self._in_flight.items():
-            self._mark_updates(ticket, step)
+        for fetch in self._in_flight:
+            self._mark_updates(fetch)
 
-    def _mark_updates(self, ticket: Ticket, step: _InFlight) -> None:
-        if ticket.marks[UPDATES] > step.updates_marked:
-            step.updates_marked = int(ticket.marks[UPDATES])
-            assert ticket.updated is not None
-            self._planner.mark_dirty(
-                step.rows if ticket.updated.all() else step.rows[ticket.updated]
-            )
+    def _mark_updates(self, fetch: Fetch) -> None:
+        if fetch.marks[UPDATES] > fetch.updates_marked:
+            fetch.updates_marked = int(fetch.marks[UPDATES])
+            rows, updated = fetch.lookups.rows, fetch.updated
+            assert updated is not None
+            self._planner.mark_dirty(rows if updated.all() else rows[updated])
 
-    def _carry_out(self, plan: Plan, step: _InFlight) -> None:
+    def _carry_out(self, plan: Plan, fetch: Fetch) -> None:
         for name, value in self._mover.carry_out(plan)._asdict().items():
-            step.measured[name] = step.measured.get(name, 0) + value
+            fetch.worker_metrics[name] = fetch.worker_metrics.get(name, 0) + value
 
-    def _write(self, step: _InFlight) -> float:
+    def _write(self, fetch: Fetch) -> float:
         """After a write has failed, later ones stay pending behind it until the next flush."""
         started = now_ms()
         if not self._write_error:
             self._mover.write()
         duration_ms = now_ms() - started
-        step.measured["write_duration_ms"] = step.measured.get("write_duration_ms", 0) + duration_ms
+        fetch.worker_metrics["write_duration_ms"] = (
+            fetch.worker_metrics.get("write_duration_ms", 0) + duration_ms
+        )
         return duration_ms
 
-    def _values(self, step: _InFlight) -> Values:
-        values = dict(zip(COUNTER_NAMES, step.counters.item(), strict=True))
+    def _values(self, fetch: Fetch) -> Values:
+        values = dict(zip(COUNTER_NAMES, fetch.counters.item(), strict=True))
         if self._planner.lends_rows:
             values["cold_misses"] = values["unwritten_reads"] = None
         row_bytes = self._mover.buffers.shape.row_bytes
-        return values | byte_metrics(values, self._planner.capacity, row_bytes) | step.measured
+        return (
+            values | byte_metrics(values, self._planner.capacity, row_bytes) | fetch.worker_metrics
+        )

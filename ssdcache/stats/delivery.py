@@ -27,7 +27,7 @@ class Reporting:
     def __init__(self, reporters: Sequence[Reporter], every: int, row_bytes: int) -> None:
         self._every = whole_number("report_every", every, 1)
         self._row_bytes = row_bytes
-        self._couriers = [_Courier(reporter) for reporter in reporters]
+        self._threads = [_ReporterThread(reporter) for reporter in reporters]
         self._sums: defaultdict[str, float] = defaultdict(float)
         self._counts: Counter[str] = Counter()
         self._latest: dict[str, float] = {}
@@ -36,11 +36,11 @@ class Reporting:
 
     def start(self) -> None:
         """Not on the first window, since by then Python may be exiting and refuse a thread."""
-        for courier in self._couriers:
-            courier.start()
+        for thread in self._threads:
+            thread.start()
 
     def add(self, step: int, values: Mapping[str, float | None]) -> None:
-        if not self._couriers:
+        if not self._threads:
             return
         self._latest = {name: value for name, value in values.items() if value is not None}
         for name, value in self._latest.items():
@@ -58,8 +58,8 @@ class Reporting:
         self.add_flush(flush_ms)
         if self._steps:
             self._send()
-        for courier in self._couriers:
-            courier.close()
+        for thread in self._threads:
+            thread.close()
 
     def _send(self) -> None:
         window = Window(
@@ -70,14 +70,14 @@ class Reporting:
             flush_duration_ms=self._flush_ms,
             row_bytes=self._row_bytes,
         )
-        for courier in self._couriers:
-            courier.send(window)
+        for thread in self._threads:
+            thread.send(window)
         self._sums.clear()
         self._counts.clear()
         self._steps, self._flush_ms = 0, 0.0
 
 
-class _Courier:
+class _ReporterThread:
     """Serves one reporter. It warns once if that fails or falls behind, and carries on."""
 
     def __init__(self, reporter: Reporter) -> None:

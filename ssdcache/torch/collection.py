@@ -9,12 +9,12 @@ from typing import Any, Unpack
 import numpy as np
 import torch
 
-from ssdcache.batches import Recorded, Table, copy_batch, describe_tables
+from ssdcache.batches import Recorded, TableConfig, copy_batch, describe_tables
 from ssdcache.errors import InputError
 from ssdcache.rows.regions import checked_range
 from ssdcache.rows.shape import ELEMENT_BYTES
 from ssdcache.torch.module import CachedModule, eager
-from ssdcache.torch.options import Options, row_dtype
+from ssdcache.torch.options import ModuleOptions, row_dtype
 from ssdcache.torch.tables import Ids
 from ssdcache.torch.weights import export_tables, import_tables
 
@@ -44,7 +44,7 @@ class EmbeddingBagCollection(CachedModule):
         *,
         path: str | os.PathLike[str],
         dtype: torch.dtype | str | None = None,
-        **options: Unpack[Options],
+        **options: Unpack[ModuleOptions],
     ) -> None:
         from torchrec import KeyedTensor  # only this module needs TorchRec
 
@@ -130,7 +130,7 @@ def _by_feature(batch: Recorded, places: list[int]) -> Ids:
     return {batch.features[at]: batch.ids[batch.bounds[at] : batch.bounds[at + 1]] for at in places}
 
 
-def _check_supported(config: Any, table: Table, is_weighted: bool) -> None:
+def _check_supported(config: Any, table: TableConfig, is_weighted: bool) -> None:
     for name in _UNSUPPORTED:
         if getattr(config, name, None):
             raise InputError(f"{name}, which the table {table.name!r} sets, is not supported")
@@ -141,7 +141,7 @@ def _check_supported(config: Any, table: Table, is_weighted: bool) -> None:
         )
 
 
-def _common_dtype(tables: list[Table]) -> str:
+def _common_dtype(tables: list[TableConfig]) -> str:
     dtypes = sorted({table.dtype for table in tables})
     if quantised := set(dtypes) - ELEMENT_BYTES.keys():
         raise InputError(f"the data_type {min(quantised).upper()} is not supported")

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 
 from ssdcache.arrays import Array, as_offsets
-from ssdcache.batches import Table
+from ssdcache.batches import TableConfig
 from ssdcache.checks import one_of, whole_number
 from ssdcache.errors import InputError
 from ssdcache.torch.module import CachedModule, eager
-from ssdcache.torch.options import DTYPES, Options, row_dtype
+from ssdcache.torch.options import DTYPES, ModuleOptions, row_dtype
 from ssdcache.torch.tables import Ids
 from ssdcache.torch.tensors import host_integers
 from ssdcache.torch.weights import export_tables, import_tables, zero_unless_stored
@@ -32,7 +32,7 @@ class _OneTable(CachedModule):
         path: str | os.PathLike[str],
         device: torch.device | str | None,
         dtype: torch.dtype | str | None,
-        options: Options,
+        options: ModuleOptions,
     ) -> None:
         for (name, only), value in zip(_FIXED.items(), fixed, strict=True):
             if value != only:
@@ -41,7 +41,7 @@ class _OneTable(CachedModule):
         dim = whole_number("embedding_dim", embedding_dim, 1)
         if padding_idx is not None:
             padding_idx = whole_number("padding_idx", padding_idx, -height, height - 1) % height
-        table = Table(_NAME, [_NAME], height, dim, row_dtype(dtype, path), pooling)
+        table = TableConfig(_NAME, [_NAME], height, dim, row_dtype(dtype, path), pooling)
         super().__init__([table], (), path, device, dtype, options)
         self.num_embeddings, self.embedding_dim, self.padding_idx = height, dim, padding_idx
         vars(self).update(_FIXED)  # PyTorch's modules have them as attributes
@@ -112,7 +112,7 @@ class Embedding(_OneTable):
         path: str | os.PathLike[str],
         device: torch.device | str | None = None,
         dtype: torch.dtype | str | None = None,
-        **options: Unpack[Options],
+        **options: Unpack[ModuleOptions],
     ) -> None:
         fixed = max_norm, norm_type, scale_grad_by_freq, sparse
         super().__init__(
@@ -148,7 +148,7 @@ class EmbeddingBag(_OneTable):
         path: str | os.PathLike[str],
         device: torch.device | str | None = None,
         dtype: torch.dtype | str | None = None,
-        **options: Unpack[Options],
+        **options: Unpack[ModuleOptions],
     ) -> None:
         if mode == "max":
             raise InputError("mode='max' is not supported, only 'sum' and 'mean'")

@@ -10,12 +10,12 @@ import numpy as np
 import torch
 
 from ssdcache.arrays import Array
-from ssdcache.batches import Table
+from ssdcache.batches import TableConfig
 from ssdcache.errors import InputError, StateError
 from ssdcache.torch import state
 from ssdcache.torch.autograd import attached
 from ssdcache.torch.optimizer import FusedOptimizer
-from ssdcache.torch.options import Options, check_device, checked_lr, with_defaults
+from ssdcache.torch.options import ModuleOptions, check_device, checked_lr, with_defaults
 from ssdcache.torch.prefetching import Prefetched
 from ssdcache.torch.tables import Ids, TableCache
 from ssdcache.torch.tensors import host_floats
@@ -36,12 +36,12 @@ class CachedModule(torch.nn.Module):
 
     def __init__(
         self,
-        tables: Sequence[Table],
+        tables: Sequence[TableConfig],
         ranges: Sequence[tuple[float, float]],
         path: str | os.PathLike[str],
         device: torch.device | str | None,
         dtype: torch.dtype | str | None,
-        options: Options,
+        options: ModuleOptions,
     ) -> None:
         super().__init__()
         check_device(device)

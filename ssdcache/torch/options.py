@@ -7,7 +7,7 @@ from typing import Literal, TypedDict
 
 import torch
 
-from ssdcache.batches import Table
+from ssdcache.batches import TableConfig
 from ssdcache.cache import shape_and_seed
 from ssdcache.checks import finite_number, one_of
 from ssdcache.errors import InputError
@@ -19,7 +19,7 @@ DTYPES = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
 _DEFAULT_CACHE_BYTES = 2**28
 
 
-class Options(TypedDict, total=False):
+class ModuleOptions(TypedDict, total=False):
     """docs/pytorch.md describes them."""
 
     cache_rows: int
@@ -39,10 +39,12 @@ class Options(TypedDict, total=False):
     store_metrics: bool
 
 
-def with_defaults(options: Options, tables: Sequence[Table], folder: Path) -> Options:
+def with_defaults(
+    options: ModuleOptions, tables: Sequence[TableConfig], folder: Path
+) -> ModuleOptions:
     """It checks what `EmbeddingCache` does not, so that a refusal creates no store."""
-    if unknown := options.keys() - Options.__annotations__.keys():
-        known = ", ".join(Options.__annotations__)
+    if unknown := options.keys() - ModuleOptions.__annotations__.keys():
+        known = ", ".join(ModuleOptions.__annotations__)
         raise InputError(f"unknown keyword {min(unknown)!r}; beside PyTorch's there are {known}")
     scaler = options.get("grad_scaler")
     if not isinstance(scaler, torch.amp.GradScaler | None):
@@ -83,7 +85,7 @@ def row_dtype(dtype: torch.dtype | str | None, path: str | os.PathLike[str]) -> 
     return one_of("dtype", name, ELEMENT_BYTES)
 
 
-def _default_cache_rows(tables: Sequence[Table], optimizer: str | None, folder: Path) -> int:
+def _default_cache_rows(tables: Sequence[TableConfig], optimizer: str | None, folder: Path) -> int:
     dim = max(table.dim for table in tables)
     shape, _ = shape_and_seed(folder, dim, tables[0].dtype, optimizer, None, False)
     # Sets fill unevenly, so it takes twice a table's rows to hold them all.

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 
 from ssdcache.arrays import Array
-from ssdcache.batches import Recorded, Table, copy_batch
+from ssdcache.batches import Recorded, TableConfig, copy_batch
 from ssdcache.clock import now_ms
 from ssdcache.recorder import TraceRecorder
 
@@ -15,7 +15,7 @@ class Recording:
     That time leaves out the waits for rows, which are what the simulator is to predict.
     """
 
-    def __init__(self, folder: str | os.PathLike[str], tables: Sequence[Table]) -> None:
+    def __init__(self, folder: str | os.PathLike[str], tables: Sequence[TableConfig]) -> None:
         self._recorder = TraceRecorder(folder, tables=tables)
         self._step: Recorded | None = None
         self._began_ms = 0.0

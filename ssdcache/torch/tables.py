@@ -12,7 +12,7 @@ import numpy as np
 
 from ssdcache import exits
 from ssdcache.arrays import Array
-from ssdcache.batches import Table
+from ssdcache.batches import TableConfig
 from ssdcache.cache import EmbeddingCache
 from ssdcache.keys import TableKeys
 from ssdcache.rows.bags import checked_bags
@@ -20,7 +20,7 @@ from ssdcache.rows.codec import decode
 from ssdcache.rows.regions import Region, Regions
 from ssdcache.runtime.lookup import Lookup
 from ssdcache.runtime.step import steps
-from ssdcache.runtime.ticket import Request
+from ssdcache.runtime.step_queue import PinRequest
 from ssdcache.store.description import read_description
 from ssdcache.torch.recording import Recording
 
@@ -37,7 +37,7 @@ class TableCache(EmbeddingCache):
     def __init__(
         self,
         path: str | os.PathLike[str],
-        tables: Sequence[Table],
+        tables: Sequence[TableConfig],
         ranges: Sequence[tuple[float, float]],
         record: str | os.PathLike[str] | None,
         **options: Any,
@@ -68,11 +68,11 @@ class TableCache(EmbeddingCache):
 
     @property
     def folder(self) -> Path:
-        return self._store.folder
+        return self._engine.store.folder
 
     @property
     def read_only(self) -> bool:
-        return self._store.read_only
+        return self._engine.store.read_only
 
     @property
     def closed(self) -> bool:
@@ -80,13 +80,14 @@ class TableCache(EmbeddingCache):
 
     @property
     def trained(self) -> bool:
-        return bool(self._store.updates[0])
+        return bool(self._engine.store.updates[0])
 
     def revision(self) -> str:
         """Flush, and name the rows as they are now."""
-        if self.closed:
-            return self._store.revision
-        return self._after_flush(lambda: self._store.revision)
+        with self._engine.lock():
+            if not self.closed:
+                self.flush()
+            return self._engine.store.revision
 
     def revision_of(self, folder: Path) -> str | None:
         found = read_description(folder, required=True)
@@ -101,10 +102,10 @@ class TableCache(EmbeddingCache):
         """Yield each batch once its step is entered."""
         waiting: deque[tuple[_Batch, Ids]] = deque()
 
-        def request(batch: _Batch) -> Request:
+        def request(batch: _Batch) -> PinRequest:
             ids = ids_of(batch)
             waiting.append((batch, ids))
-            return self._request(self._keys(ids))
+            return self._engine.request(self._keys(ids))
 
         with closing(steps(self._engine, map(request, loader), lookahead)) as entered:
             for _ in entered:
@@ -117,30 +118,29 @@ class TableCache(EmbeddingCache):
         keys, tables = self._keys(ids), [table for table, _ in self._uses]
         poolings = ["mean" if table.pooling == "mean" else "sum" for table in tables]
         bags = checked_bags(len(keys), offsets, weights, [table.dim for table in tables], poolings)
-        with self._engine.turn():
-            steps_before = self._engine.line.steps
-            lookup = Lookup(self._source, keys, bags)
-            if self._engine.line.steps > steps_before:
+        with self._engine.lock():
+            lookup = Lookup(self._engine, keys, bags)
+            if lookup.was_prefetched:
+                self.served_lookups += 1
+            else:
                 self.fetched_lookups += 1
                 self._record(ids)
-            else:
-                self.served_lookups += 1
             if self._recording:
                 self._recording.saw_samples(bags.samples)
         return lookup
 
     def import_pieces(self, pieces: Iterable[tuple[Array, Array]]) -> None:
         self.release_steps()
-        self._import(pieces)
+        self._engine.load(pieces)
 
     def initial_rows(self, keys: Array) -> Array:
         """The weights of keys that were never stored."""
-        return decode(self._shape, self._store.initial(keys))
+        return decode(self._engine.store.shape, self._engine.store.initial(keys))
 
     def pieces(self, name: str) -> Iterator[tuple[slice, Array]]:
         """A table's rows and their keys, in pieces of bounded memory."""
         height, start = self.tables[name].height, self.first_keys[name]
-        for rows in self._store.pieces(height):
+        for rows in self._engine.store.pieces(height):
             yield rows, np.arange(start + rows.start, start + min(rows.stop, height))
 
     def _keys(self, ids: Ids) -> Array:

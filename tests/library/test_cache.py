@@ -97,12 +97,12 @@ def test_steps_that_never_update_leave_nothing_behind(cache):
     sizes = set()
     for step in cache.steps(np.arange(40_000).reshape(1000, 40) * 10**9):
         if step.number > 10:
-            sizes.add(len(cache._planner.keys))
+            sizes.add(len(cache._engine.planner.keys))
         last = step
     assert (
         last.stats.rows_written
-        == cache._planner.tally("pinned_rows")
-        == cache._planner.tally("pad_rows")
+        == cache._engine.planner.tally("pinned_rows")
+        == cache._engine.planner.tally("pad_rows")
         == 0
     )
     assert len(sizes) == 1 and not list(cache.export_all())

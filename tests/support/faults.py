@@ -188,6 +188,13 @@ class Trainer:
             self.add_one(step, self.keys)
             self.cache.flush()
 
+    def importing(self):
+        self.cache.release_steps()
+        value = self.most.max() + 1
+        self.most[:] = value
+        self.cache.import_rows(self.keys, np.full((len(self.keys), 64), value))
+        self.least[:] = value
+
     def add_one(self, step, keys):
         rows = step.lookup()
         self.most[keys] += 1

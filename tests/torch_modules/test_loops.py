@@ -9,7 +9,7 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 
 from ssdcache import InputError, StateError
-from ssdcache.runtime.line import OPEN_LOOKUPS
+from ssdcache.runtime.step_queue import OPEN_LOOKUPS
 from tests.support.twins import DIM, HEIGHT, Twins, Windows, assert_close, batches, loss_of
 
 

@@ -15,7 +15,7 @@ from sim.support.scratch import pieces
 from sim.support.units import counted, show_number, show_rate, show_share
 from sim.totals import Totals
 from ssdcache.arrays import Array
-from ssdcache.runtime.ticket import Values
+from ssdcache.runtime.fetch import Values
 
 _CAUSES = ("reads", "writes", "host CPU")
 _STORE_WRITES = ("wal_bytes", "flush_bytes", "compaction_written_bytes")

@@ -16,10 +16,11 @@ from sim.support.scratch import scratch_zeros
 from sim.traces.trace import Trace
 from ssdcache.arrays import Array
 from ssdcache.clock import now_ms
-from ssdcache.runtime.directory import Lookups
+from ssdcache.runtime.directory import Deduplicated
 from ssdcache.runtime.engine import Engine
+from ssdcache.runtime.fetch import Values
 from ssdcache.runtime.step import Step, steps
-from ssdcache.runtime.ticket import Request, Values
+from ssdcache.runtime.step_queue import PinRequest
 from ssdcache.stats.delivery import Reporting
 from ssdcache.stats.metrics import METRICS
 from ssdcache.stats.process import HAS_DEVICE_COUNTERS
@@ -58,17 +59,17 @@ def play(
             if first + at >= task.scored_from:
                 reporting.add(first + at, values)
 
-    def request(step: int) -> Request:
+    def request(step: int) -> PinRequest:
         span = trace.span(step)
         resolve = partial(_lookups, trace.rows[span], trace.counts[span])
-        return Request(resolve, partial(predictor.extras, step) if predictor else None)
+        return PinRequest(resolve, partial(predictor.extras, step) if predictor else None)
 
     engine = Engine(start.planner, store, contents.initial, record)
     assert engine.sampler
     try:
         if first:
             warm = partial(_lookups, start.warm_rows, np.ones_like(start.warm_rows))
-            with Step(engine, Request(warm)):
+            with Step(engine, PinRequest(warm)):
                 pass
             engine.run(start.warmed)
         started = now_ms()
@@ -90,6 +91,6 @@ def play(
         engine.close(save=False)
 
 
-def _lookups(rows: Array, counts: Array) -> Lookups:
+def _lookups(rows: Array, counts: Array) -> Deduplicated:
     """A prepared trace keeps how often a row is looked up, not where, so repeats are adjacent."""
-    return Lookups(rows, counts, np.repeat(np.arange(len(rows), dtype=np.uint32), counts))
+    return Deduplicated(rows, counts, np.repeat(np.arange(len(rows), dtype=np.uint32), counts))

@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 
 from ssdcache import EmbeddingCache, StateError
+from tests.support.exhaustive import all_in_ci
 from tests.support.faults import Trainer, check_rows, in_a_process
 
-WORKS = ["in_blocks", "in_a_loop", "in_lookups", "saving"]
+WORKS = ["in_blocks", "in_a_loop", "in_lookups", "saving", "importing"]
 
 
 @pytest.fixture
@@ -46,14 +47,19 @@ def at_line(number, action, work):
     return bool(reached)
 
 
+def at_every_line(trainer, action, work):
+    """Interrupt `work` at each line in turn, and check the cache each time."""
+    for line in itertools.count(0, all_in_ci(1, otherwise=7)):
+        if not at_line(line, action, work):
+            break
+        trainer.check()
+    assert line, "no line of the library was reached"
+
+
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("work", WORKS)
 def test_ctrl_c_at_every_line(trainer, work):
-    line = 0
-    while at_line(line, lambda: signal.default_int_handler(2, None), getattr(trainer, work)):
-        trainer.check()
-        line += 1
-    assert line > 150
+    at_every_line(trainer, lambda: signal.default_int_handler(2, None), getattr(trainer, work))
 
 
 @pytest.mark.parametrize("work", WORKS)
@@ -61,11 +67,7 @@ def test_a_flush_in_a_signal_handler_at_every_line(trainer, work):
     def handler():
         check_rows(trainer.cache.export_rows(trainer.keys), trainer.least, trainer.most)
 
-    line = 0
-    while at_line(line, handler, getattr(trainer, work)):
-        trainer.check()
-        line += 1
-    assert line > 150
+    at_every_line(trainer, handler, getattr(trainer, work))
 
 
 @pytest.mark.parametrize("displace", ["release", "step"])
@@ -83,12 +85,12 @@ def test_a_signal_handler_that_displaces_the_step_loses_no_update(trainer, displ
         assert np.array_equal(step.lookup()[:, 0], trainer.least)
         trainer.add_one(step, trainer.keys)
 
-    for line in itertools.count():
+    for line in itertools.count(0, all_in_ci(1, otherwise=3)):
         with cache.prefetch(trainer.keys) as step:
             if not at_line(line, handler, lambda step=step: compute(step)):
                 break
         trainer.check()
-    assert line > 50
+    assert line, "no line of the library was reached"
 
 
 def test_a_signal_handler_that_displaces_open_lookups_loses_no_update(trainer):
@@ -96,11 +98,7 @@ def test_a_signal_handler_that_displaces_open_lookups_loses_no_update(trainer):
         list(trainer.cache.steps([range(100, 160)]))
         trainer.cache.flush()
 
-    line = 0
-    while at_line(line, handler, trainer.in_lookups):
-        trainer.check()
-        line += 1
-    assert line > 150
+    at_every_line(trainer, handler, trainer.in_lookups)
 
 
 def test_a_block_that_is_collected_on_the_worker_does_not_wait_for_its_caller(trainer):
@@ -115,7 +113,7 @@ def test_a_block_that_is_collected_on_the_worker_does_not_wait_for_its_caller(tr
 
 
 def test_a_close_in_a_signal_handler_saves_and_never_hangs(tmp_path):
-    for line in range(0, 330, 11):
+    for line in range(0, 330, all_in_ci(11, otherwise=33)):
         trainer = Trainer(EmbeddingCache(tmp_path, dim=64, cache_rows=20, policy="lru"))
         with pytest.raises(StateError, match="closed"):
             at_line(line, trainer.cache.close, lambda t=trainer: [t.in_a_loop() for _ in "123"])

@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 from ssdcache import InputError, StateError, StoreError, StoreSettings
+from ssdcache.store.folder import StoreFolder
 from tests.support.exhaustive import all_in_ci
 from tests.support.faults import in_a_process
 from tests.support.stores import ROWS, filled, opened, subtract_one
@@ -108,7 +109,7 @@ def test_no_reader_gets_in_during_a_restore(tmp_path):
     def knock():
         while not stop.wait(0.0005):
             with pytest.raises(StoreError, match="already open"):
-                opened(tmp_path / "rows", read_only=True)
+                StoreFolder(tmp_path / "rows", shared=True)
 
     with opened(filled(tmp_path / "rows")) as cache, ThreadPoolExecutor(1) as thread:
         cache.checkpoint(tmp_path / "saved")
