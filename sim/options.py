@@ -331,9 +331,6 @@ class CurveOptions(WarmupOptions):
         "SIZE,...",
         "the sizes to show: 4096 rows, 64MiB or 5% of the distinct rows (default: 16 sizes)",
     )
-    sample: Option[float | str, float | None] = Option(
-        parsers.rate, "RATE", "estimate from this share of the rows, such as 0.01"
-    )
     step_time: Option[str, float | None] = Option(
         parse_duration_ms,
         "TIME",
@@ -431,7 +428,7 @@ class Replay(ReadOptions, RunOptions, RowOptions, StoreOptions, ReplayOptions, _
     pass
 
 
-class Mrc(CurveOptions, ForecastOptions, RowOptions, ReadOptions, _Reads):
+class Mrc(CurveOptions, ForecastOptions, RowOptions, SampleOptions, _Reads):
     pass
 
 

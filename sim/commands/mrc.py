@@ -3,9 +3,7 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from sim.config.estimable import job_steps_of
+from sim.config.estimable import job_steps_of, smallest_sampled
 from sim.config.sizes import plain_row_bytes, used_rows
 from sim.config.sweep import ladder
 from sim.config.warmup import first_scored, warmup_warnings
@@ -17,11 +15,8 @@ from sim.results import document, frame_of
 from sim.support.ratios import complement
 from sim.support.units import counted, show_share
 from sim.traces.miss_curve import miss_curves
-from sim.traces.subset import subset
 from sim.traces.trace import Trace
-from ssdcache.arrays import Array
 from ssdcache.checks import whole_number
-from ssdcache.jit.hashing import mix
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -57,7 +52,7 @@ class Curves:
         tables = [{"name": name, "curve": curve} for name, curve in self.table_curves.items()]
         parts: dict[str, Any] = {"config": self.config, "totals": self.totals, "curve": self.curve}
         parts |= {"forecast": self.forecast} if self.forecast else {}
-        return document(self.trace, runs=[], **parts, table_curves=tables, warnings=self.warnings)
+        return document(self.trace, **parts, table_curves=tables, warnings=self.warnings)
 
 
 def find_curves(recording: Trace, options: Mrc) -> Curves:
@@ -71,21 +66,18 @@ def find_curves(recording: Trace, options: Mrc) -> Curves:
         whole_number("--cache", size.rows(row_bytes, trace.distinct_rows), 1)
         for size in options.cache or ()
     ]
-    sample = None
-    if options.sample is not None:
-        trace.require_whole("--sample")
-        sample = _sample(trace, options.sample)
     counted_from = min(scored_from, trace.steps)
-    [recorded] = miss_curves(trace, counted_from, by_table=False, sample=sample)
-    tables = miss_curves(trace, counted_from, by_table=True, sample=sample)
+    [recorded] = miss_curves(trace, counted_from, by_table=False)
+    tables = miss_curves(trace, counted_from, by_table=True)
     whole, used = job_curve(outlook, recorded, scored_from), used_rows(trace, outlook)
-    sampled = sample[0] if sample else trace.sample and trace.miniature
-    estimate = bool(sampled) or steps > trace.steps
+    sampled_rows = len(trace.keys) if trace.sample else None
+    estimate = bool(trace.sample) or steps > trace.steps
 
     def points(curve: Curve, distinct_rows: int) -> list[dict[str, Any]]:
         smallest = min(max(curve.largest_step, distinct_rows // 10_000), distinct_rows // 16)
         return [
-            _point(curve, size) | {"cache_bytes": size * row_bytes, "estimate": estimate}
+            _point(curve, size, trace.rate)
+            | {"cache_bytes": size * row_bytes, "estimate": estimate}
             for size in sizes or ladder(smallest, distinct_rows, _PRINTED_SIZES)
         ]
 
@@ -95,14 +87,14 @@ def find_curves(recording: Trace, options: Mrc) -> Curves:
         "unique_indices": whole.uses,
         "cold_misses": cold,
         "exact_from_rows": None if estimate else whole.largest_step,
-        "sampled_rows": sampled.distinct_rows if sampled else None,
+        "sampled_rows": sampled_rows,
         # A cache turns over once twice its rows have been seen.
         "too_short": not job_steps and 2 * max(sizes, default=0) > trace.distinct_rows,
     }
     warnings = [*trace.reading.warnings, *warmup_warnings(steps, options.warmup)]
-    if sampled and sampled.distinct_rows < min(_TRUSTED_SAMPLE, trace.distinct_rows):
+    if sampled_rows and sampled_rows < _TRUSTED_SAMPLE:
         warnings.append(
-            f"Only {counted(sampled.distinct_rows, 'row')} were sampled; the hit rate is within "
+            f"Only {counted(sampled_rows, 'row')} were sampled; the hit rate is within "
             f"0.01 from {_TRUSTED_SAMPLE:,} on. Raise --sample."
         )
     if not job_steps and 2 * cold > whole.misses(max(trace.distinct_rows // 10, 1)):
@@ -142,13 +134,13 @@ def find_curves(recording: Trace, options: Mrc) -> Curves:
     )
 
 
-def _point(curve: Curve, cache_rows: int) -> dict[str, Any]:
+def _point(curve: Curve, cache_rows: int, rate: float) -> dict[str, Any]:
     misses = curve.misses(cache_rows)
     return {
         "cache_rows": cache_rows,
         "unique_misses": misses,
         "hit_rate": complement(misses, curve.uses),
-        "approximate": cache_rows < curve.largest_step,
+        "approximate": cache_rows < max(curve.largest_step, smallest_sampled(rate)),
     }
 
 
@@ -173,14 +165,3 @@ def _forecast(
         most = rows + max(whole.misses(_ANY_SIZE, 1) - cold, 0)
         figures["distinct_rows_high"] = min(most, recording.declared_rows or most)
     return figures
-
-
-def _sample(trace: Trace, rate: float) -> tuple[Trace, Array]:
-    """Rows are kept by hash at `rate`; those hotter than average, in proportion more often.
-
-    Every kept row then stands for about as many uses, so none can tilt the curve by its luck.
-    """
-    heat = np.maximum(trace.uses() * (len(trace.keys) / len(trace.rows)), 1)
-    weights = np.maximum(np.rint(1 / (rate * heat)), 1).astype(np.uint64)
-    keep = mix(trace.keys.astype(np.uint64) + np.uint64(1)) % weights == 0
-    return subset(trace, keep), weights[keep]

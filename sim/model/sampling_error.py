@@ -55,5 +55,5 @@ def _curves(trace: Trace, scored_from: int) -> list[Array]:
     if scored_from not in known:
         groups = np.random.default_rng(0).integers(0, _GROUPS, len(trace.keys), np.uint16)
         depths = stack_depths(trace.miniature, scored_from, (groups, _GROUPS))
-        known[scored_from] = [d.counts.sum() + d.counts[0] - d.counts.cumsum() for d in depths]
+        known[scored_from] = [d.sum() + d[0] - d.cumsum() for d in depths]
     return known[scored_from]

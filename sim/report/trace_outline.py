@@ -137,7 +137,8 @@ def curves_outline(curves: "Curves", details: bool) -> Outline:
     )
     outline.basis += (
         f"{'An estimate of the' if curves.curve[0]['estimate'] else 'The exact'} curve of lru "
-        "without lookahead. Sizes marked ~ do not hold the largest step, and are approximate."
+        "without lookahead. Sizes marked ~ are approximate: they do not hold the largest step"
+        f"{', or hold too few sampled rows' if sample else ''}."
     )
     by_table = []
     for name, curve in curves.table_curves.items():

@@ -1,7 +1,7 @@
 """LRU stack depths: how many rows lie above a row, itself included, when its step starts.
 
-Each use appends the row to a log and clears its old entry, so a row's depth is the weight of the
-log from its entry on. Levels of sums over groups of 16 give that in O(log n). A full log is
+Each use appends the row to a log and clears its old entry, so a row's depth is the count of live
+entries from its own on. Levels of sums over groups of 16 give that in O(log n). A full log is
 compacted, so memory follows the distinct rows.
 """
 
@@ -17,58 +17,39 @@ from ssdcache.jit.intrinsics import AHEAD, GROUP, prefetch, sum_first
 _MOST_LEVELS = 10
 _STEPS_ROWS = 2**22
 # One stack: where its log and its histogram lie in the shared arrays, and how full it is.
-_STACK = np.dtype(
-    [(name, np.int64) for name in ("start", "size", "head", "live", "first_bin", "unit")]
-)
-
-
-class Depths(NamedTuple):
-    """`counts[i]` uses found their row at a depth in (unit * (i - 1), unit * i]. Bin 0 is cold."""
-
-    counts: Array
-    unit: int
+_STACK = np.dtype([(name, np.int64) for name in ("start", "size", "head", "live", "first_bin")])
 
 
 class _Logs(NamedTuple):
     stacks: Array
     row_stacks: Array  # by row; empty if there is one stack
-    row_weights: Array  # by row; empty if all are 1
     places: Array  # by row: its entry + 1, or 0
     entry_rows: Array  # by entry
-    sums: Array  # for each stack: its entries' weights, 0 once cleared, then each level of sums
+    sums: Array  # for each stack: 1 for each live entry, then each level of sums
     histogram: Array
     bins: Array  # scratch, for one step
 
 
 def stack_depths(
-    trace: Trace,
-    scored_from: int,
-    groups: tuple[Array, int] | None = None,
-    weights: Array | None = None,
-) -> list[Depths]:
-    """One histogram, or one for each group, given each row's and their number.
+    trace: Trace, scored_from: int, groups: tuple[Array, int] | None = None
+) -> list[Array]:
+    """How many uses found their row at each depth, where 0 stands for a first use.
 
-    A sampled row stands for `weights[row]` rows.
+    There is one such histogram, or one for each group, given each row's and their number.
     """
     row_stacks, count = groups or (trace.row_tables[:0], 1)
     rows = np.bincount(row_stacks, minlength=count) if groups else np.array([trace.distinct_rows])
-    totals = rows
-    if weights is not None:
-        sums = np.bincount(row_stacks, weights, count) if groups else [weights.sum()]
-        totals = np.array(sums, np.int64)
     stacks = np.zeros(len(rows), _STACK)
     stacks["size"] = (3 * rows // 2 // GROUP + 1) * GROUP
     # The levels above add a fifteenth, and each is rounded up to a whole group.
     room = stacks["size"] + (stacks["size"] // (GROUP * (GROUP - 1)) + _MOST_LEVELS) * GROUP
     stacks["start"] = np.cumsum(room) - room
-    stacks["unit"] = np.maximum(totals // np.maximum(4 * rows, 2**16), 1)
-    bins = -(-totals // stacks["unit"]) + 1
+    bins = rows + 1
     stacks["first_bin"] = np.cumsum(bins) - bins
     entries = int(room.sum())
     logs = _Logs(
         stacks=stacks,
         row_stacks=row_stacks,
-        row_weights=np.zeros(0, np.uint32) if weights is None else weights.astype(np.uint32),
         places=np.zeros(trace.distinct_rows, np.uint32 if entries < 2**32 else np.int64),
         entry_rows=np.zeros(entries, np.uint32),
         sums=np.zeros(entries, np.uint32),
@@ -78,8 +59,7 @@ def stack_depths(
     stride = max(_STEPS_ROWS // (trace.most_pinned(0) + 1), 1)
     for first in range(0, trace.steps, stride):
         _walk(logs, trace.rows, trace.starts[first : first + stride + 1], scored_from - first)
-    parts = np.split(logs.histogram, stacks["first_bin"][1:])
-    return [Depths(part, int(unit)) for part, unit in zip(parts, stacks["unit"], strict=True)]
+    return np.split(logs.histogram, stacks["first_bin"][1:])
 
 
 @kernel
@@ -94,7 +74,7 @@ def _walk(logs: _Logs, rows: Array, starts: Array, scored_from: int) -> None:
             # Apart from the search, whose result would otherwise wait on a cache miss every time.
             for at in range(len(step_rows)):
                 prefetch(logs.histogram, logs.bins[min(at + 2 * AHEAD, len(step_rows) - 1)])
-                logs.histogram[logs.bins[at]] += _weight_of(logs, step_rows[at])
+                logs.histogram[logs.bins[at]] += 1
         for at in range(len(step_rows)):
             _look_ahead(logs, step_rows, at)
             _move_to_top(logs, step_rows[at])
@@ -108,50 +88,42 @@ def _look_ahead(logs: _Logs, rows: Array, at: int) -> None:
 
 @inline
 def _stack_of(logs: _Logs, row: int) -> Any:
-    return logs.row_stacks[row] if len(logs.row_stacks) else 0
-
-
-@inline
-def _weight_of(logs: _Logs, row: int) -> Any:
-    return np.int64(logs.row_weights[row] if len(logs.row_weights) else 1)
+    return logs.stacks[logs.row_stacks[row] if len(logs.row_stacks) else 0]
 
 
 @inline
 def _bin_of(logs: _Logs, row: int) -> Any:
-    stack, weight = logs.stacks[_stack_of(logs, row)], _weight_of(logs, row)
-    depth_bin = 0
+    stack = _stack_of(logs, row)
+    depth = 0
     if logs.places[row]:
         at, below = logs.places[row] - 1 - stack.start, 0
         level, size = stack.start, stack.size
         while size:
             below += sum_first(logs.sums, level + (at & -GROUP), at & (GROUP - 1))
             at, level, size = at // GROUP, level + size, _size_above(size)
-        # The rows that a sampled one stands for lie, on average, half above it and half below.
-        depth_bin = stack.live - below - weight // 2
-        if stack.unit > 1:
-            depth_bin = -(-depth_bin // stack.unit)
-    return stack.first_bin + depth_bin
+        depth = stack.live - below
+    return stack.first_bin + depth
 
 
 @inline
 def _move_to_top(logs: _Logs, row: int) -> None:
-    stack, weight = logs.stacks[_stack_of(logs, row)], _weight_of(logs, row)
+    stack = _stack_of(logs, row)
     if logs.places[row]:
-        _add(logs, stack, logs.places[row] - 1 - stack.start, -weight)
+        _add(logs, stack, logs.places[row] - 1 - stack.start, -1)
     if stack.head == stack.size:
         _compact(logs, stack)
     entry = stack.start + stack.head
     logs.entry_rows[np.uint64(entry)], logs.places[row] = row, entry + 1
-    _add(logs, stack, stack.head, weight)
+    _add(logs, stack, stack.head, 1)
     stack.head += 1
 
 
 @inline
-def _add(logs: _Logs, stack: Any, at: int, weight: int) -> None:
-    stack.live += weight
+def _add(logs: _Logs, stack: Any, at: int, change: int) -> None:
+    stack.live += change
     level, size = stack.start, stack.size
     while size:
-        logs.sums[np.uint64(level + at)] += weight
+        logs.sums[np.uint64(level + at)] += change
         at, level, size = at // GROUP, level + size, _size_above(size)
 
 
@@ -160,10 +132,10 @@ def _compact(logs: _Logs, stack: Any) -> None:
     sums, level, size = logs.sums, stack.start, stack.size
     head = level
     for entry in range(level, level + size):
-        weight, row = sums[entry], logs.entry_rows[entry]
+        live, row = sums[entry], logs.entry_rows[entry]
         sums[entry] = 0
-        if weight:
-            sums[head], logs.entry_rows[head], logs.places[row] = weight, row, head + 1
+        if live:
+            sums[head], logs.entry_rows[head], logs.places[row] = 1, row, head + 1
             head += 1
     stack.head = head - level
     while _size_above(size):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sim.traces.depths import Depths, stack_depths
+from sim.traces.depths import stack_depths
 from sim.traces.trace import Trace
 from ssdcache.arrays import Array
 from ssdcache.jit.decorators import kernel
@@ -11,30 +11,22 @@ from ssdcache.jit.decorators import kernel
 class MissCurve:
     """LRU's misses without lookahead, at any size. Exact from `largest_step` rows on."""
 
-    def __init__(self, depths: Depths, uses: int, largest_step: int, rate: float = 1) -> None:
-        """`depths` are of a miniature with that share of the rows."""
+    def __init__(self, depths: Array, uses: int, largest_step: int, rate: float = 1) -> None:
+        """`depths` is the histogram of a sample with that share of the rows."""
         self.rate = rate
         self.depths = depths
         self.uses = uses
         self.largest_step = largest_step
-        self._hits = np.cumsum(depths.counts) - depths.counts[0]
-        self._counted = int(depths.counts.sum())
+        self._misses = depths.sum() + depths[0] - np.cumsum(depths)
 
     def misses(self, cache_rows: int) -> int:
-        depth = round(cache_rows * self.rate) // self.depths.unit
-        hits = int(self._hits[min(depth, len(self._hits) - 1)])
-        if self.rate < 1:
-            return min(round((self._counted - hits) / self.rate), self.uses)
-        # A sample gives the share of uses that miss; the uses themselves are known.
-        return (self._counted - hits) * self.uses // self._counted if self._counted else self.uses
+        depth = min(round(cache_rows * self.rate), len(self._misses) - 1)
+        return min(round(int(self._misses[depth]) / self.rate), self.uses)
 
 
-def miss_curves(
-    trace: Trace, scored_from: int, *, by_table: bool, sample: tuple[Trace, Array] | None = None
-) -> list[MissCurve]:
-    source, weights = sample or (trace.miniature, None)
-    groups = (source.row_tables, len(trace.tables)) if by_table else None
-    depths = stack_depths(source, scored_from, groups, weights)
+def miss_curves(trace: Trace, scored_from: int, *, by_table: bool) -> list[MissCurve]:
+    groups = (trace.row_tables, len(trace.tables)) if by_table else None
+    depths = stack_depths(trace.miniature, scored_from, groups)
     scored = trace.unique_indices(scored_from)
     if not by_table:
         return [MissCurve(depths[0], scored, trace.most_pinned(0), trace.rate)]

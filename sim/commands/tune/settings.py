@@ -42,14 +42,14 @@ def offload_stats(trace: Trace) -> dict[str, dict[str, Any]]:
     """
     tables = {}
     for table, curve in zip(trace.tables, miss_curves(trace, 0, by_table=True), strict=True):
-        height, reuses = max(table.height, 1), curve.depths.counts[1:]
+        height, reuses = max(table.height, 1), curve.depths[1:]
         wanted = max(_BINS_FOR_THE_TRACE * height // max(table.distinct_rows, 1), _FEWEST_BINS)
         bins = min(height, wanted, _MOST_BINS)
         depths = np.minimum(np.arange(len(reuses)) / trace.rate, height - 1).astype(np.int64)
         counts = np.rint(np.bincount(depths * bins // height, reuses, bins) / trace.rate).astype(
             np.int64
         )
-        counts[-1] += round(curve.depths.counts[0] / trace.rate)
+        counts[-1] += round(curve.depths[0] / trace.rate)
         # A sample's luck with hot rows is made good where they lie.
         counts[0] = max(counts[0] + curve.uses - counts.sum(), 0)
         miss_rates = 1 - np.cumsum(counts) / counts.sum() if counts.any() else np.ones(1)

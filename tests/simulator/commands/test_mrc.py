@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import sim
+from ssdcache import InputError
 from tests.support.traces import drifting_steps, run_of, trace_of, zipf_ids
 
 
@@ -45,4 +46,14 @@ def test_a_sample_of_50_000_rows_is_within_a_hundredth(seed, batch_size):
 
 def test_a_small_sample_is_called_out():
     assert "were sampled" in sim.mrc(np.arange(1000), sample=0.01, warmup=0).warnings[0]
-    assert sim.mrc(np.arange(3), sample=0.00001).curve[-1]["hit_rate"] == 0
+    with pytest.raises(InputError, match="keeps none of the rows"):
+        sim.mrc(np.arange(3), sample=0.00001)
+
+
+def test_the_sample_is_the_one_that_simulate_takes():
+    ids, options = zipf_ids(2, 40_000, [10**6, 10**4]), {"sample": "1/4", "batch_size": 100}
+    curves = sim.mrc(ids, cache=[1000, 2000, 8000], **options)
+    runs = sim.simulate(ids, policy="lru", prefetch="none", cache=[2000, 8000], **options).runs
+    assert [point["approximate"] for point in curves.curve] == [True, False, False]
+    for point, run in zip(curves.curve[1:], runs, strict=True):
+        assert point["unique_misses"] == run.totals.unique_misses
