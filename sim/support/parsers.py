@@ -22,7 +22,8 @@ def as_given(flag: str, value: Any) -> Any:
 
 
 def switch(flag: str, value: Any) -> bool:
-    return bool(value)
+    """Numbers are refused: in pandas, `header=0` says that there is a header."""
+    return one_of(f"value of {flag}", value, ("true", "false")) == "true"
 
 
 def text(flag: str, value: Any) -> str:
@@ -132,9 +133,9 @@ def separator(longest: int) -> Parser[str]:
     return parse
 
 
-def encoding(flag: str, name: str) -> str:
+def encoding(flag: str, name: Any) -> str:
     try:
-        "".encode(name)
+        "".encode(str(name))
     except LookupError as error:
         raise InputError(f"unknown {flag} {name!r}; try utf-8, utf-16 or cp1252") from error
     return codecs.lookup(name).name

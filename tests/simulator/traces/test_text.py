@@ -353,3 +353,15 @@ def test_too_many_columns_are_refused_before_any_is_parsed(tmp_path, monkeypatch
     monkeypatch.delattr("sim.traces.formats.text.streaming.connect")
     with pytest.raises(InputError, match="at most 65,535 tables"):
         sim.read_trace(tmp_path / "wide.csv")
+
+
+@pytest.mark.parametrize(("header", "lookups"), [("false", 3), (np.False_, 3), (" True", 2)])
+def test_a_switch_means_what_its_word_says(read, header, lookups):
+    assert read("7\n8\n9\n", header=header).lookups == lookups
+
+
+@pytest.mark.parametrize("value", ["nope", "", 0, 1, [False]])
+@pytest.mark.parametrize("name", ["header", "drop_suffix", "details", "io_uring"])
+def test_a_switch_refuses_all_else(name, value):
+    with pytest.raises(InputError, match=f"--{name.replace('_', '-')} .*choose from true, false"):
+        sim.simulate(np.arange(9), **{name: value})
