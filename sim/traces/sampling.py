@@ -21,10 +21,12 @@ _SEEN = np.dtype([("hash", np.uint64), ("step", np.int64)])
 
 
 def sampled(trace: Trace, rate: float) -> Trace:
-    """Of a whole trace. It has the same rows as one that was sampled while it was read."""
+    """Of a whole trace. It has the same rows and keys as one that was sampled while it was read."""
     salts = np.array([_salt(table.name) for table in trace.tables])
-    keep = np.empty(len(trace.keys), bool)
-    _choose(salts, trace.row_tables, row_ids(trace), _threshold(rate), keep)
+    ids, keep = row_ids(trace), np.empty(len(trace.keys), bool)
+    hashed = ids if trace.raw_ids is None else trace.raw_ids
+    _choose(salts, trace.row_tables, hashed, _threshold(rate), keep)
+    _check_not_empty(bool(keep.any()), rate)
     step_rows = scratch_zeros(trace.steps, np.int64)
     for part in pieces(0, trace.steps):
         step_rows[part] = trace.step_rows(part)
@@ -34,17 +36,37 @@ def sampled(trace: Trace, rate: float) -> Trace:
         step_rows=step_rows,
         table_uses=trace.table_uses(),
     )
-    _check_not_empty(bool(keep.any()), rate)
-    return replace(subset(trace, keep), tables=trace.tables, sample=sample)
+    tables = list(trace.tables)
+    if trace.raw_ids is not None:
+        kept = np.flatnonzero(keep)
+        ends = np.cumsum(np.bincount(trace.row_tables[kept], minlength=len(tables)))
+        by_table = np.split(kept[np.argsort(trace.row_tables[kept], kind="stable")], ends[:-1])
+        for at, (table, rows) in enumerate(zip(trace.tables, by_table, strict=True)):
+            if not table.numeric:
+                ids[rows], height = numbered_in_order(len(rows), rate)
+                small = replace(table, height=height, distinct_rows=len(rows))
+                tables[at] = at_full_scale(small, rate, table.lookups, int(sample.table_uses[at]))
+    heights = [table.height for table in tables]
+    return replace(subset(trace, keep, heights, ids), tables=tables, sample=sample)
+
+
+def numbered_in_order(rows: int, rate: float) -> tuple[Array, int]:
+    """For a table whose IDs are no row numbers: its rows' numbers, and its height.
+
+    A sampled row leaves room for those that it stands for.
+    """
+    return (np.arange(rows) * (1 / rate)).astype(np.int64), max(round(rows * (1 / rate)), 1)
 
 
 def thinned(trace: Trace) -> Trace:
     """A sample that is large enough to guide a search, or the trace itself if that is no larger."""
     rate = _GUIDING_ROWS / max(len(trace.keys), 1)
-    return trace if trace.sample or rate > 1 / 4 else sampled(trace, rate)
+    if trace.sample or rate > 1 / 4:
+        return trace
+    return sampled(replace(trace, raw_ids=None), rate)  # which keeps the tables' exact sizes
 
 
-class Sieve:
+class StreamSampler:
     """Drops IDs on their way to being numbered. It remembers no more than one step of them."""
 
     def __init__(self, rate: float) -> None:
@@ -54,7 +76,7 @@ class Sieve:
         self._uses: Counter[str] = Counter()
         self._step_lookups, self._step_rows = Spool(np.int64), Spool(np.int64)
 
-    def sift(
+    def select(
         self, steps: int, tables: Mapping[str, tuple[Array, Array]]
     ) -> list[tuple[Array, Array]]:
         """Each table has its IDs, and where each step starts among them."""
@@ -65,7 +87,7 @@ class Sieve:
             seen = np.zeros(power_of_two(2 * int(sizes.max()) + 1), _SEEN)
             own, own_starts = np.empty(len(ids), np.int64), np.zeros_like(starts)
             salt, threshold = _salt(name), _threshold(self.rate)
-            self._uses[name] += _sift(ids, starts, salt, threshold, seen, own, own_starts, rows)
+            self._uses[name] += _select(ids, starts, salt, threshold, seen, own, own_starts, rows)
             self._lookups[name] += len(ids)
             lookups += sizes
             low, high = self.bounds.get(name, (0, -1))
@@ -117,7 +139,7 @@ def _choose(salts: Array, row_tables: Array, ids: Array, threshold: int, keep: A
 
 
 @kernel
-def _sift(
+def _select(
     ids: Array,
     starts: Array,
     salt: int,

@@ -16,8 +16,7 @@ from ssdcache.arrays import Array
 from ssdcache.errors import InputError
 from ssdcache.jit.decorators import kernel
 
-# A whole trace is still written as format 1. A reader of that must not take a sample for one.
-FORMAT = 2
+FORMAT = 3
 _MANIFEST = "ssdcache-trace.json"
 _ARRAYS = {"rows": "<u4", "counts": "<u4", "starts": "<i8", "keys": "<i8", "row_tables": "<u2"}
 _SAMPLE_ARRAYS = {"step_lookups": "<i8", "step_rows": "<i8", "table_uses": "<i8"}
@@ -29,15 +28,17 @@ _FIXED_HEADER_BYTES = 30 + 20 + 4
 
 def save_prepared(trace: Trace, path: Path) -> None:
     manifest = {
-        "format": FORMAT if trace.sample else 1,
+        "format": FORMAT,
+        "sample": trace.sample and trace.rate,
         **{name: getattr(trace, name) for name in (*_SCALARS, "batch_size", "world_size")},
         "tables": [{k: v for k, v in asdict(t).items() if v is not None} for t in trace.tables],
         "reading": asdict(trace.reading),
     }
     arrays = {name: np.asarray(getattr(trace, name), dtype) for name, dtype in _ARRAYS.items()}
     if trace.sample:
-        manifest["sample"] = trace.rate
         arrays |= {name: getattr(trace.sample, name) for name in _SAMPLE_ARRAYS}
+    if trace.raw_ids is not None:
+        arrays["raw_ids"] = trace.raw_ids
     with writing(path) as draft, draft.open("wb") as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(manifest, indent=1))
         for name, array in arrays.items():
@@ -76,8 +77,9 @@ def open_prepared(path: Path) -> Trace:
         trace = Trace(
             **arrays(_ARRAYS),
             sample=Sample(rate=float(manifest["sample"]), **arrays(_SAMPLE_ARRAYS))
-            if manifest["format"] > 1
+            if manifest.get("sample") is not None
             else None,
+            **arrays({"raw_ids": "<i8"} if "raw_ids.npy" in members else {}),
             batch_size=manifest.get("batch_size", origin.options.get("batch_size")),
             world_size=manifest.get("world_size"),
             **{name: manifest[name] for name in _SCALARS},
@@ -110,6 +112,8 @@ def _consistent(trace: Trace) -> bool:
         and sample.step_lookups.shape == sample.step_rows.shape == (trace.steps,)
         and sample.table_uses.shape == (len(trace.tables),)
     ):
+        return False
+    if trace.raw_ids is not None and trace.raw_ids.shape != trace.keys.shape:
         return False
     return bool(
         trace.starts[0] == 0

@@ -57,6 +57,7 @@ def subset(
             for at, table in enumerate(trace.tables)
         ],
         sample=None,
+        raw_ids=None,
     )
     return _with_its_share(part, trace, trace.sample) if trace.sample else part
 

@@ -76,6 +76,9 @@ class Trace:
     world_size: int | None = None  # of the job that recorded it
     batch_size: int | None = None  # None if its steps differ in their samples
     sample: Sample | None = None
+    raw_ids: Array | None = None
+    """Each row's ID as it was read, or its text's hash. A whole trace has them if its keys do not
+    tell them, so that it can be sampled as its file would be."""
 
     @property
     def rate(self) -> float:

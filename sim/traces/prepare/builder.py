@@ -11,7 +11,7 @@ from sim.support.scratch import Spool
 from sim.tables import TableSpec
 from sim.traces.prepare.block import Chunk, Steps
 from sim.traces.prepare.numbering import Deduplicated, Numbering
-from sim.traces.sampling import Sieve
+from sim.traces.sampling import StreamSampler, numbered_in_order
 from sim.traces.trace import Table
 from ssdcache.arrays import Array
 from ssdcache.errors import InputError
@@ -22,7 +22,7 @@ NUMERIC_LIMIT = 2**40
 
 class TraceBuilder:
     def __init__(self, sample_rate: float | None = None) -> None:
-        self._sieve = Sieve(sample_rate) if sample_rate else None
+        self._sampler = StreamSampler(sample_rate) if sample_rate else None
         self._numberings: defaultdict[str, Numbering] = defaultdict(Numbering)
         self._rows, self._counts = Spool(np.uint32), Spool(np.uint32)
         self._starts = Spool(np.int64)
@@ -45,7 +45,7 @@ class TraceBuilder:
             for table in tables
             if (features := [chunk.features[f] for f in table.features if f in chunk.features])
         }
-        kept = self._sieve.sift(chunk.steps, merged) if self._sieve else merged.values()
+        kept = self._sampler.select(chunk.steps, merged) if self._sampler else merged.values()
         for name, steps in zip(merged, kept, strict=True):
             parts.append(self._numberings[name].deduplicate(Steps(*steps), self._ids.length))
             self._note_new_rows(name, parts[-1].new_ids)
@@ -74,21 +74,20 @@ class TraceBuilder:
             np.empty(self._ids.length, np.int64),
             np.empty(self._ids.length, np.uint16),
         )
-        ids, tables, base, sieve = self._ids.finish(), [], 0, self._sieve
+        ids, tables, base, sampler = self._ids.finish(), [], 0, self._sampler
         for number, spec in enumerate(specs):
             runs, (lookups, distinct) = self._runs[spec.name], sums.get(spec.name, (0, 0))
-            lowest, highest = (sieve.bounds if sieve else self._bounds).get(spec.name, (0, -1))
+            lowest, highest = (sampler.bounds if sampler else self._bounds).get(spec.name, (0, -1))
             numeric = spec.height is not None or (lowest >= 0 and highest < NUMERIC_LIMIT)
-            # A sampled row leaves room for those that it stands for.
-            spacing, before = 1 / sieve.rate if sieve else 1, 0
-            for run in runs:
-                own = ids[run]
-                if not numeric:
-                    own = (np.arange(before, before + len(own)) * spacing).astype(np.int64)
-                before += len(own)
-                keys[run], row_tables[run] = base + own, number
             if not numeric:
-                highest = max(round(distinct * spacing), 1) - 1
+                numbers, height = numbered_in_order(distinct, sampler.rate if sampler else 1)
+                highest = height - 1
+            for run in runs:
+                if numeric:
+                    own = ids[run]
+                else:
+                    own, numbers = np.split(numbers, [run.stop - run.start])
+                keys[run], row_tables[run] = base + own, number
             tables.append(
                 Table(
                     name=spec.name,
@@ -111,7 +110,8 @@ class TraceBuilder:
             "starts": self._starts.finish(),
             "keys": keys,
             "row_tables": row_tables,
-            **(sieve.finish(tables) if sieve else {"tables": tables}),
+            "raw_ids": None if sampler or all(table.numeric for table in tables) else ids,
+            **(sampler.finish(tables) if sampler else {"tables": tables}),
         }
 
 

@@ -33,6 +33,24 @@ def test_reading_keeps_the_rows_that_sampling_afterwards_does_and_all_sums(whole
     assert sample.distinct_rows == pytest.approx(whole.distinct_rows, rel=0.02)
 
 
+@pytest.mark.parametrize("spell", ["u{}", "-{}", "{}000000000000", "{}" + "0" * 20])
+def test_ids_that_are_no_row_numbers_are_sampled_alike_from_a_file_and_when_prepared(
+    spell, tmp_path
+):
+    ids = zipf_ids(3, 6000, [5000, 900, 70]) + 2
+    lines = (f"{spell.format(a)},{b},{spell.format(c)}\n" for a, b, c in ids)
+    file, prepared = tmp_path / "t.csv", tmp_path / "t.npz"
+    file.write_text("user_id,item_id,shop_id\n" + "".join(lines))
+    whole = sim.convert(file, prepared, batch_size=50)
+    assert [table.numeric for table in whole.tables] == [False, True, False]
+    direct = sim.read_trace(file, batch_size=50, sample=0.3)
+    for source in (whole, prepared):
+        later = sim.read_trace(source, sample=0.3)
+        assert contents(later) == contents(direct) and later.tables[::2] == direct.tables[::2]
+    merged = sim.read_trace(prepared, batch_size=100, sample=0.3)
+    assert contents(merged) == contents(sim.read_trace(file, batch_size=100, sample=0.3))
+
+
 @pytest.mark.parametrize(
     "options",
     [
@@ -86,6 +104,14 @@ def test_a_sample_of_format_2_opens_whole():
     again = sim.read_trace(np.arange(40) % 25, batch_size=10, sample=0.5)
     assert contents(trace) == contents(again) and trace.tables == again.tables
     assert (trace.rate, trace.unique_indices(), trace.lookups) == (0.5, 40, 40)
+
+
+def test_format_3_opens_whole_and_samples_as_its_file_did():
+    words = np.array([f"w{number % 25}" for number in range(40)])
+    for rate in (None, 0.5):
+        trace = sim.read_trace(FIXTURES / "trace-format-3.npz", sample=rate)
+        again = sim.read_trace(words, batch_size=10, sample=rate)
+        assert contents(trace) == contents(again) and trace.tables == again.tables
 
 
 def test_a_cache_too_small_to_sample_is_refused_with_a_rate_that_will_do(whole, sample):
