@@ -18,11 +18,12 @@ DETECT, NO_SEPARATOR = -1, -2
 MISSING_WORDS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", r"\N")
 
 _SPACE, _COMMA, _DOT, _MINUS, _PLUS, _ZERO, _SEMICOLON = b" ,.-+0;"
-_OPEN, _CLOSE, _BAR, _CARET, _QUOTE, _APOSTROPHE, _E = b"[]|^\"'e"
+_OPEN, _CLOSE, _BAR, _CARET, _QUOTE, _APOSTROPHE, _A, _E, _Z = b"[]|^\"'aez"
 _MISSING_CODES = np.array([int.from_bytes(word.encode(), "big") for word in MISSING_WORDS])
 _INT64_MAX_DIGITS = np.frombuffer(b"9223372036854775807", np.uint8)
 _HEX = np.array([int(c, 16) if c in "0123456789abcdefABCDEF" else -1 for c in map(chr, range(256))])
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_ONES, _TOP_BITS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
 _DIGIT, _LETTER, _OTHER = 1, 2, 4
 _CLASSES = np.full(256, _OTHER, np.uint8)
 _CLASSES[[byte for byte in range(256) if chr(byte).isalpha() or byte == ord("_") or byte > 127]] = (
@@ -100,6 +101,12 @@ def parse_cells(
 @inline
 def _parse_plain(data: Array, start: int, end: int) -> Any:
     """Most cells are a short integer or one word. Any other gives MISSING, for a closer look."""
+    if end - start == 8:  # as hashed IDs mostly are
+        first = np.uint64(start)
+        word = _four_bytes(data, first) << np.uint64(32) | _four_bytes(data, first + np.uint64(4))
+        letters, digits = _bytes_within(word, _A, _Z), _bytes_within(word, _ZERO, _ZERO + 9)
+        if (letters | digits == _TOP_BITS) & ((letters != 0) | (data[first] == _ZERO)):
+            return TEXT, _hash_word(word, 8)
     classes, value, word = 0, 0, np.uint64(0)
     for at in range(np.uint64(start), np.uint64(end)):
         classes |= _CLASSES[data[at]]
@@ -110,6 +117,21 @@ def _parse_plain(data: Array, start: int, end: int) -> Any:
     if classes < _OTHER and end - start > 4 and (classes > _DIGIT or data[start] == _ZERO):
         return TEXT, _hash_word(word, end - start) if end - start <= 8 else _hash(data, start, end)
     return MISSING, 0
+
+
+@inline
+def _four_bytes(data: Array, at: Any) -> Any:
+    """The compiler makes one load of them."""
+    high = data[at] << 24 | data[at + np.uint64(1)] << 16
+    return np.uint64(high | data[at + np.uint64(2)] << 8 | data[at + np.uint64(3)])
+
+
+@inline
+def _bytes_within(word: Any, lowest: int, highest: int) -> Any:
+    """The top bit of each byte that lies in that range of ASCII."""
+    from_lowest = word + _ONES * np.uint64(128 - lowest)
+    beyond = word + _ONES * np.uint64(127 - highest)
+    return from_lowest & ~(beyond | word) & _TOP_BITS
 
 
 @inline

@@ -1,20 +1,27 @@
 """Raw Criteo: no header, and tabs between a label, 13 integers and 26 hexadecimal IDs."""
 
 import re
+from collections.abc import Callable, Generator
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.csv
+
 from sim.options import ReadOptions
-from sim.traces.formats.sheet import Sheet
-from sim.traces.formats.text.lines import head_lines
+from sim.traces.formats.files import open_bytes
+from sim.traces.formats.sheet import Batch, Sheet
+from sim.traces.formats.text.lines import MAX_LINE_BYTES, head_lines
 from sim.traces.formats.text.streaming import known_sheet
-from sim.traces.formats.text.unquoted import read_unquoted
 from ssdcache.errors import InputError
 
 _DENSE = [f"I{number}" for number in range(1, 14)]
 _SPARSE = [f"C{number}" for number in range(1, 27)]
 _INTEGER = re.compile(r"(-?\d{1,12}(\.0)?)?")
 _ID = re.compile(r"([0-9a-fA-F]{8})?")
+# Each piece makes a pass over every table, so larger ones find more of a table still cached.
+_PIECE_BYTES = 2**23
 
 
 def open_sheet(path: Path, options: ReadOptions) -> Sheet:
@@ -31,11 +38,48 @@ def recognise(path: Path, head: list[str], options: ReadOptions) -> Sheet | None
     delimiter, labelled = shape
     not_ids = _not_ids(labelled)
     names = [*not_ids, *_SPARSE]
-    fields = range(len(not_ids), len(names) + 1)
-    sheet = known_sheet(path, options, "raw Criteo", delimiter, names, not_ids, fields[0])
-    if delimiter.isascii():
-        sheet.read = partial(read_unquoted, path, options.encoding, delimiter, fields)
+    sheet = known_sheet(path, options, "raw Criteo", delimiter, names, not_ids, len(not_ids))
+    if delimiter.isascii() and options.encoding in (None, "utf-8"):
+        sheet.read = partial(_read, path, delimiter, names, sheet.read)
     return sheet
+
+
+def _read(
+    path: Path,
+    delimiter: str,
+    names: list[str],
+    read_any: Callable[[list[int]], Generator[Batch, None, None]],
+    positions: list[int],
+) -> Generator[Batch, None, None]:
+    """pyarrow is faster than DuckDB, but takes only full rows.
+
+    From the first piece with anything else, `read_any` goes on, or says what is wrong.
+    """
+    options = (
+        pyarrow.csv.ReadOptions(column_names=names),
+        pyarrow.csv.ParseOptions(delimiter=delimiter, quote_char=False),
+        pyarrow.csv.ConvertOptions(
+            include_columns=[names[position] for position in positions],
+            column_types=dict.fromkeys(names, pa.string()),
+            check_utf8=False,
+        ),
+    )
+    done, empty_row = 0, delimiter.encode() * (len(names) - 1)
+    with open_bytes(path) as file, suppress(pa.ArrowInvalid):
+        while piece := file.read(_PIECE_BYTES) + (rest := file.readline(MAX_LINE_BYTES)):
+            plain = piece.isascii() and b'"' not in piece and empty_row not in piece
+            if not plain or len(rest) == MAX_LINE_BYTES:
+                break
+            table = pyarrow.csv.read_csv(pa.py_buffer(piece), *options)
+            done += len(table)
+            yield Batch(len(table), [column.combine_chunks() for column in table.columns])
+        else:
+            return
+    with closing(read_any(positions)) as batches:
+        for samples, columns in batches:
+            skipped = min(done, samples)
+            done -= skipped
+            yield Batch(samples - skipped, [column[skipped:] for column in columns])
 
 
 def name_columns(sheet: Sheet, rows: list[list[str]]) -> None:
