@@ -365,3 +365,10 @@ def test_a_switch_means_what_its_word_says(read, header, lookups):
 def test_a_switch_refuses_all_else(name, value):
     with pytest.raises(InputError, match=f"--{name.replace('_', '-')} .*choose from true, false"):
         sim.simulate(np.arange(9), **{name: value})
+
+
+@pytest.mark.parametrize("row", ['"5,7', '5,"7'])
+def test_an_unclosed_quote_does_not_swallow_the_rest(read, row):
+    lines = [f"{number},{number}" for number in range(300)]
+    with pytest.raises(InputError, match=r"(?=.*quote).*data row 30[01]"):
+        read("\n".join(["user_id,item_id", *lines, row, *lines]))

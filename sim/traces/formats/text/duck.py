@@ -38,8 +38,8 @@ def connect() -> Iterator[Any]:
 
 
 @contextmanager
-def piped(path: Path, encoding: str | None) -> Iterator[str]:
-    """Yield the name of a pipe with the file's text as UTF-8, as an SQL literal.
+def piped(path: Path, encoding: str | None, ending: str = "") -> Iterator[str]:
+    """Yield the name of a pipe with the file's text and `ending` as UTF-8, as an SQL literal.
 
     If the file turns out damaged the pipe just ends, and the error is raised on leaving the block.
     """
@@ -53,6 +53,7 @@ def piped(path: Path, encoding: str | None) -> Iterator[str]:
         ):
             while piece := text.read(_PIPED_CHARACTERS):
                 pipe.write(piece.encode())
+            pipe.write(ending.encode())
 
     with ThreadPoolExecutor(1) as thread:
         feeding = thread.submit(feed)

@@ -16,6 +16,8 @@ from ssdcache.errors import InputError
 _DELIMITER_NAMES = {"\t": "tabs", " ": "spaces", ",": "commas", "": "nothing"}
 # Neither appears in text. With the second as null, only a field that a short row lacks is NULL.
 _NO_DELIMITER, _NULL = "\x1f", "\x1e"
+# A last row of these is added. DuckDB drops all that follows an unclosed quote, without a word.
+_END = "\x1d"
 _LONG_ROW = re.compile(r"Line: (\d+).*Expected Number of Columns: (\d+)")
 
 
@@ -43,11 +45,12 @@ def text_sheet(
         filled += f" AND ({' AND '.join(same)}) IS NOT TRUE"
 
     advice = _advice_on_uneven_rows(layout)
+    ending = f"\n{layout.delimiter.join([_END] * len(names))}\n"
 
     def read(positions: list[int]) -> Generator[Batch, None, None]:
         chosen = ", ".join(fields[position] for position in positions)
-        rows = 0
-        with _long_rows_explained(advice), piped(path, options.encoding) as pipe, connect() as duck:
+        rows, ended, text = 0, False, piped(path, options.encoding, ending)
+        with _long_rows_explained(advice), text as pipe, connect() as duck:
             query = (
                 f"SELECT {fields[required - 1]}, {chosen} FROM read_csv({pipe}, "
                 f"{source}) WHERE {filled}"
@@ -60,8 +63,12 @@ def text_sheet(
                         f"data row {row:,} has fewer than {required} fields; look for a file "
                         f"cut short or an unclosed quote, or check --delimiter{advice}"
                     )
-                rows += batch.num_rows
-                yield Batch(batch.num_rows, columns)
+                ended = last[-1].as_py() == _END
+                samples = batch.num_rows - ended
+                rows += samples
+                yield Batch(samples, [column[:samples] for column in columns])
+        if not ended:
+            raise InputError(f"a quote is never closed; look near data row {rows:,}")
 
     delimiter = _DELIMITER_NAMES.get(layout.delimiter, repr(layout.delimiter))
     notes = [f"separated by {delimiter}" if layout.delimiter else "one column"]
