@@ -15,7 +15,7 @@ from sim.options import DEFAULT_BATCH_SIZE, ReadOptions, SampleOptions
 from sim.support.progress import Progress, silent
 from sim.support.units import counted, listing
 from sim.traces.formats import inputs_of
-from sim.traces.formats.files import blaming, find_files, natural_key, side_files
+from sim.traces.formats.files import errors_naming, find_files, natural_key, side_files
 from sim.traces.formats.memory import memory_sheet
 from sim.traces.formats.partitions import with_partitions
 from sim.traces.formats.sheet import Input, Sheet
@@ -57,7 +57,7 @@ def read_trace(source: Any, options: ReadOptions, progress: Progress = silent) -
     aside = side_files(files)
     files = sorted(set(files) - set(aside), key=lambda file: natural_key(str(file)))
     for file in files:
-        with blaming(file):
+        with errors_naming(file):
             if not file.stat().st_size and len(files) == 1:
                 raise InputError("the file is empty")
             if is_prepared(file):
@@ -103,7 +103,7 @@ def _read(
     source: _Source, options: ReadOptions, rate: float | None, unfit: dict[str, str]
 ) -> Trace:
     inputs = source.inputs
-    with blaming(inputs[0].name):
+    with errors_naming(inputs[0].name):
         first = inputs[0].open()
         extractor = Extractor(first, options, unfit)
     chosen = extractor.selection
@@ -113,7 +113,7 @@ def _read(
 
     def blocks() -> Generator[Block, None, None]:
         for number, each in enumerate(inputs):
-            with blaming(each.name):
+            with errors_naming(each.name):
                 yield from extractor.blocks(each.open() if number else first)
 
     batch_size = options.batch_size or (mlperf.BATCH_SIZE if options.model else DEFAULT_BATCH_SIZE)
@@ -124,7 +124,7 @@ def _read(
             builder.add(chunk, extractor.tables)
             source.progress("Reading steps", builder.steps, options.max_steps)
 
-    with blaming(
+    with errors_naming(
         inputs[0].name if len(inputs) == 1 else f"{inputs[0].name} and the files after it"
     ):
         if chosen.step and _out_of_order(cutter.labels, named_step=not options.step_column):

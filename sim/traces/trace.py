@@ -29,7 +29,7 @@ class Table:
 
 @dataclass(frozen=True, kw_only=True)
 class Reading:
-    """How a trace was read, so that its owner can check that."""
+    """How a trace was read, so that the user can check that."""
 
     format: str
     files: list[str]
@@ -43,7 +43,7 @@ class Reading:
 class Sample:
     """What is known of all the rows, where a trace keeps only some.
 
-    A few hot rows make up most of these sums, so a sample's own would hang on its luck.
+    A few hot rows make up most of these sums, so a sample's own would vary widely.
     """
 
     rate: float

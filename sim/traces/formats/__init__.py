@@ -61,12 +61,12 @@ _ALIASES = {
 
 
 def inputs_of(files: list[Path], options: ReadOptions) -> "list[Input]":
-    from sim.traces.formats.files import blaming
+    from sim.traces.formats.files import errors_naming
     from sim.traces.formats.sheet import Input
 
     found = []
     for file in files:
-        with blaming(file):
+        with errors_naming(file):
             found.append(_format_of(file, options))
     for file, spec in zip(files, found, strict=True):
         if spec != found[0]:
@@ -78,7 +78,7 @@ def inputs_of(files: list[Path], options: ReadOptions) -> "list[Input]":
     if spec.name == "csv" and not options.format:
         from sim.traces.formats.text.word_forms import word_format
 
-        with blaming(files[0]):
+        with errors_naming(files[0]):
             spec = FORMATS[word_format(files[0], options) or "csv"]
     module = import_module(f"{__name__}.{spec.module}")
     if spec.together:

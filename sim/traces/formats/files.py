@@ -80,7 +80,7 @@ def side_files(files: list[Path]) -> list[Path]:
 
 
 @contextmanager
-def blaming(name: object) -> Iterator[None]:
+def errors_naming(name: object) -> Iterator[None]:
     """Put the file's name on whatever goes wrong in reading it."""
     try:
         yield

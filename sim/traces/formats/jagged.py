@@ -51,7 +51,7 @@ def jagged_sheet(arrays: Mapping[str, Array], options: ReadOptions) -> Sheet:
                 columns.append(Jagged(indices[bounds[0] : bounds[-1]], bounds - bounds[0]))
             yield Batch(part.stop - part.start, columns)
 
-    sizes = f"{min(strides):,} to " * (min(strides) < samples) + f"{samples:,}"
+    sizes = f"{min(strides):,} to {samples:,}" if min(strides) < samples else f"{samples:,}"
     notes = [f"jagged, {counted(len(names), 'feature')} of {sizes} samples"]
     sheet = Sheet(names=names, read=read, all_ids=True, prunes=True, notes=notes)
     if is_open:

@@ -1,4 +1,4 @@
-"""Files that are not read: each is refused by its name, with a way forward."""
+"""Files that are not read: each is refused by its name, with advice."""
 
 import re
 from pathlib import Path

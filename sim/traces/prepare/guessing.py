@@ -56,9 +56,10 @@ def guess_columns(
         elif guess := _by_name(name, heads[name]) or _by_type(heads[name]):
             guesses[name] = guess
         elif len(heads) > 1 and sheet.headless:
-            guesses[name] = _by_numbers(heads[name]) or _by_place(heads[name], at, last)
+            guesses[name] = _as_times(heads[name]) or _by_position(heads[name], at, last)
         elif len(heads) > 1:
-            guesses[name] = _by_numbers(heads[name]) or _by_company(name, heads[name], len(heads))
+            as_row_numbers = _as_row_numbers(name, heads[name], len(heads))
+            guesses[name] = _as_times(heads[name]) or as_row_numbers or _by_spelling(heads[name])
         else:
             guesses[name] = Guess()
     return guesses, heads
@@ -125,8 +126,8 @@ def _mostly_fractional(head: Head) -> bool:
     return sum(fractions) > max(len(fractions) // 20, len(fractions) > 2)
 
 
-def _by_numbers(head: Head) -> Guess | None:
-    """Times as numbers. A few hashed IDs could lie in their range, but hardly many."""
+def _as_times(head: Head) -> Guess | None:
+    """A few hashed IDs could lie in their range, but hardly many."""
     ids = head.ids[head.ids != 0]  # lists are padded with zeros
     if not len(ids):
         return None
@@ -140,26 +141,26 @@ def _by_numbers(head: Head) -> Guess | None:
     return None
 
 
-def _by_place(head: Head, at: int, last: int) -> Guess:
+def _by_position(head: Head, at: int, last: int) -> Guess:
     """Without a header, labels stand first or last, and ratings after a user and an item."""
     enough = len(head.ids) >= _ENOUGH_VALUES
     if not head.multi_hot and head.lies_within(-1, 1) and (enough or head.distinct > 1):
         is_label = enough and at in (0, last)
         return Guess(LABELS if is_label else "", "has only values such as labels have")
     if at == 0 and head.counts_up:
-        users = " (as do users before their items, for --format user-items)" * (last > 4)
+        users = " (as do users before their items, for --format user-items)" if last > 4 else ""
         return Guess(doubt=f"counts up as row numbers do{users}")
     if at > 1 and not head.multi_hot and head.lies_within(0, 5):
         return Guess(doubt="has only values such as ratings have")
     return _by_spelling(head)
 
 
-def _by_company(name: str, head: Head, columns: int) -> Guess:
+def _as_row_numbers(name: str, head: Head, columns: int) -> Guess | None:
     if name.lower() == "id" and head.counts_up:
         return Guess(ROW_NUMBERS)
     if name.lower() == "id" and columns > 2 and head.distinct == len(head.ids) > 2 * _ENOUGH_VALUES:
         return Guess(ROW_NUMBERS, "never repeats, as if it numbered the samples")
-    return _by_spelling(head)
+    return None
 
 
 def _by_spelling(head: Head) -> Guess:

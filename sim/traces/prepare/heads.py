@@ -1,4 +1,4 @@
-"""The first values of a sheet's columns, from which their parts are guessed."""
+"""The first values of a sheet's columns, from which their roles are guessed."""
 
 from contextlib import closing
 from typing import Any, NamedTuple

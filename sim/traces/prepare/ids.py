@@ -40,7 +40,7 @@ class BadCellError(InputError):
 
 
 class IdParser:
-    """Converts a column batch by batch, and remembers what is worth telling its owner.
+    """Converts a column batch by batch, and counts what notes and warnings need.
 
     With a height, IDs are folded into it. `separator` splits cells: None detects lists, and ""
     never splits. Likewise, a `drop_suffix` of None detects weights and labels after the IDs. Empty

@@ -40,7 +40,7 @@ class LogColumns(NamedTuple):
 
 
 def find_log(sheet: Sheet, options: ReadOptions, free: list[str]) -> LogColumns | None:
-    """`free` is the columns that have no other part."""
+    """`free` is the columns that have no other role."""
     index = Names(sheet.names)
     if options.table_column or options.id_column:
         return _as_given(index, options, free)

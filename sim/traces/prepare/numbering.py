@@ -76,9 +76,9 @@ def _deduplicate(
         for lookup in range(max(cursor["lookup"], bounds[step]), bounds[step + 1]):
             later = ids[np.uint64(min(lookup + FAR_AHEAD, len(ids) - 1))]
             for probed in (0, 2):  # a probe often runs on into the next cache line
-                prefetch(entries, _home(later, entries) + np.uint64(probed))
+                prefetch(entries, _first_bucket(later, entries) + np.uint64(probed))
             wanted = ids[np.uint64(lookup)]
-            bucket = _home(wanted, entries)
+            bucket = _first_bucket(wanted, entries)
             while (entries[bucket].id != wanted) & (entries[bucket].row != 0):
                 bucket = (bucket + np.uint64(1)) & mask
             entry = entries[bucket]
@@ -87,7 +87,7 @@ def _deduplicate(
                 cursor["lookup"], cursor["step"] = lookup, step
                 cursor["written"], cursor["next_row"] = written, next_row
                 return
-            # From here on without branches: whether an ID is new, or repeated, is a coin toss.
+            # From here on without branches: whether an ID is new, or repeated, is unpredictable.
             row = np.uint32(next_row if is_new else entry.row - 1)
             out.new_ids[np.uint64(next_row - first_row)] = wanted
             next_row += is_new
@@ -105,7 +105,7 @@ def _deduplicate(
 @kernel
 def _rehash(entries: Array, larger: Array) -> None:
     """Leaves `entries` in no useful state."""
-    # Whether an entry is empty is a coin toss, so the full ones are packed without a branch.
+    # Whether an entry is empty is unpredictable, so the full ones are packed without a branch.
     full = np.uint64(0)
     for entry in entries:
         found, row, seen_at = entry.id, entry.row, entry.seen_at
@@ -113,7 +113,7 @@ def _rehash(entries: Array, larger: Array) -> None:
         full += np.uint64(row != 0)
     mask = np.uint64(len(larger) - 1)
     for entry in entries[:full]:
-        bucket = _home(entry.id, larger)
+        bucket = _first_bucket(entry.id, larger)
         while larger[bucket].row:
             bucket = (bucket + np.uint64(1)) & mask
         moved = larger[bucket]
@@ -121,6 +121,6 @@ def _rehash(entries: Array, larger: Array) -> None:
 
 
 @inline
-def _home(wanted: int, entries: Array) -> Any:
+def _first_bucket(wanted: int, entries: Array) -> Any:
     """By the hash's top bits, so that a larger table is filled from front to back."""
     return mix(np.uint64(wanted)) >> np.uint64(64 - trailing_zeros(len(entries)))

@@ -1,4 +1,4 @@
-"""What the owner of a trace is told of its IDs, once they have all been read."""
+"""Notes and warnings about a trace's IDs, once they have all been read."""
 
 from collections.abc import Iterator
 

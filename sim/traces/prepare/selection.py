@@ -26,7 +26,7 @@ class Selection:
     order: str | None
     table: str | None  # in a long log: the column that names each lookup's table
     guessed: bool = False
-    dispensable: frozenset[str] = frozenset()  # taken on no one's word, so a fault only drops them
+    dispensable: frozenset[str] = frozenset()  # chosen by a guess, so a fault only drops them
     warnings: list[str] = field(default_factory=list)
 
 
@@ -86,8 +86,8 @@ def _guessed(
             "Each line was read as a sample, but this may be a log with a line for each lookup. "
             f"If so, give {log.flags}; if not, give {_columns_flag(features, sheet.names)}.",
         )
-    vouched = sheet.all_ids or _tables_counted(options) is not None
-    dispensable = frozenset(name for name in features if not (vouched or promises_ids(name)))
+    certain = sheet.all_ids or _tables_counted(options) is not None
+    dispensable = frozenset(name for name in features if not (certain or promises_ids(name)))
     return Selection(features, left_out, frame.step, frame.order, None, True, dispensable, warnings)
 
 

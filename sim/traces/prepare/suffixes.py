@@ -24,26 +24,26 @@ class Suffix(NamedTuple):
 
 
 def find_suffix(text: Text, nested: bool, drop: bool | None) -> Suffix | None:
-    """From the first cells. `drop` is the user's word on it, if they gave one."""
+    """From the first cells. `drop` is the user's choice, if they made one."""
     words: list[str] = []
     is_list = nested
     for cell in islice(text.filled_cells(), _CELLS):
         own = _WORD.findall(cell[:_CELL_CHARACTERS])[: -1 if len(cell) > _CELL_CHARACTERS else None]
         words += own
         is_list |= len(own) > 1
-        # Most columns have no suffix, and are seen through at once.
+        # Most columns have no suffix, which shows at once.
         if len(words) > 10 and not any(mark in word for word in words[:10] for mark in _SUFFIXED):
             return None
     words = [word for word in words if word not in MISSING_WORDS and not CLOCK.fullmatch(word)]
     for mark, pattern in _SUFFIXED.items():
         pairs = [list(found.groups()) for word in words if (found := pattern.fullmatch(word))]
         if len(pairs) > (0 if drop else 0.9 * len(words)):
-            dropped, doubtful = (True, False) if drop else _judge(pairs, is_list)
+            dropped, doubtful = (True, False) if drop else _is_suffix(pairs, is_list)
             return Suffix(mark, dropped, doubtful, mark.join(pairs[0]))
     return None
 
 
-def _judge(pairs: list[list[str]], is_list: bool) -> tuple[bool, bool]:
+def _is_suffix(pairs: list[list[str]], is_list: bool) -> tuple[bool, bool]:
     """Whether the second parts are no part of the IDs, and whether that is in doubt."""
     if any(is_fraction(second) for _, second in pairs):
         return True, False

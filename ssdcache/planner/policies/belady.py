@@ -45,20 +45,20 @@ class Belady(NamedTuple):
             self.passed.add(row)
 
     def insert(self, row: int) -> None:
-        """The row is filed in `settle`, where its place in the trace is known."""
+        """The row is pushed in `settle`, where its place in the trace is known."""
 
     def settle(self, rows: Array, ledger: Ledger) -> None:
         for row in self.passed.listed():
-            self.file(row, self.entries[row].due)
+            self.push_row(row, self.entries[row].due)
         self.passed.empty()
         start = self.marks[0].position
         for index in range(len(rows)):
             prefetch(self.entries, rows[min(index + AHEAD, len(rows) - 1)])
             if ledger.admitted(rows[index]):
-                self.file(rows[index], self.next_steps[start + index])
+                self.push_row(rows[index], self.next_steps[start + index])
         self.marks[0].position += len(rows)
 
-    def file(self, row: int, step: int) -> None:
+    def push_row(self, row: int, step: int) -> None:
         if self.tops[step] == NO_ROW:
             self.push_step(step)
         self.entries[row].below = self.tops[step]

@@ -65,7 +65,7 @@ class Fbgemm(NamedTuple):
                 prefetch(self.waiting, block * LANES)
                 prefetch(self.waiting_keys, block * LANES)
             for at, row in enumerate(group):
-                self.line_up(self.found[at], row, ledger.keys[row])
+                self.enqueue(self.found[at], row, ledger.keys[row])
         touched, tally = self.touched.listed(), ledger.tally[0]
         for start in range(0, len(touched), BATCH):
             for at in range(start, min(start + BATCH, len(touched))):
@@ -85,16 +85,16 @@ class Fbgemm(NamedTuple):
             self.blocks[set_number] = self.marks[0].blocks_used
         return self.blocks[set_number]
 
-    def join_queue(self, block: int) -> Any:
-        """How many misses were waiting for the block."""
+    def count_waiting(self, block: int) -> Any:
+        """Counts one more miss for the block, and returns how many were waiting before it."""
         held = np.int64(self.waiting_count[block])
         self.touched.add_if(block, held == 0)
         self.waiting_count[block] = min(held + 1, WAYS)
         return held
 
-    def line_up(self, block: int, row: int, key: int) -> None:
+    def enqueue(self, block: int, row: int, key: int) -> None:
         """A row that is pushed past the last rank stays out of L1."""
-        held = self.join_queue(block)
+        held = self.count_waiting(block)
         for part in range(min(held, WAYS - 1) // LANES + 1):
             keys, rows = self.waiting_keys[part, block], self.waiting[part, block]
             key, row = insert_in_order(keys, rows, held - part * LANES, key, row)

@@ -37,7 +37,7 @@ class FbgemmLfu(NamedTuple):
         sets, ranking = self.sets, self.ranking
         sets.touched.empty()
         for row in plan.candidates.listed():
-            self.line_up(row, ledger)
+            self.enqueue(row, ledger)
         for block in sets.touched.listed():
             for way in range(WAYS):
                 ranking[way] = (
@@ -46,9 +46,9 @@ class FbgemmLfu(NamedTuple):
             rank_ways(ranking, _NO_LIMIT, 0, ranking)
             self.fill(block, plan)
 
-    def line_up(self, row: int, ledger: Ledger) -> None:
+    def enqueue(self, row: int, ledger: Ledger) -> None:
         block, waiting = self.sets.block_of(ledger.keys[row]), self.waiting
-        at = self.sets.join_queue(block)
+        at = self.sets.count_waiting(block)
         while at and self.precedes(row, waiting[at - 1, block], ledger):
             waiting[at, block] = waiting[at - 1, block]
             at -= 1

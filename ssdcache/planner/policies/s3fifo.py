@@ -1,4 +1,4 @@
-"""S3-FIFO (Yang et al., SOSP 2023): new rows prove themselves in a small queue before the main one.
+"""S3-FIFO (Yang et al., SOSP 2023): only rows that are hit in a small queue enter the main one.
 
 A pinned row is promoted or requeued by its hits like any other. Where it would be evicted it keeps
 its place, and a queue that holds only such rows leaves the eviction to the other.

@@ -40,7 +40,7 @@ class WindowedLru(NamedTuple):
             if due > horizon:
                 return row
             self.is_wanted[row] = True
-            self.wanted.file(row, due)
+            self.wanted.push_row(row, due)
 
     def insert(self, row: int) -> None:
         """The row joins the queue in `settle`, among the hits."""

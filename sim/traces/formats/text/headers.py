@@ -89,12 +89,12 @@ def _is_second_header(rows: list[Row], upper: Row) -> bool:
 def _names_of_two(upper: Row, lower: Row, asked: set[str]) -> Row:
     """The upper row may group the columns, or the lower one give their types or units."""
 
-    def merit(row: Row) -> tuple[bool, bool, int]:
+    def score(row: Row) -> tuple[bool, bool, int]:
         is_types = any(map(_TYPE.fullmatch, row))
         distinct = not (_groups_columns(row) or is_types)
         return any(cell.lower() in asked for cell in row), distinct, count_header_words(row)
 
-    if merit(upper) > merit(lower) and not _groups_columns(upper):
+    if score(upper) > score(lower) and not _groups_columns(upper):
         return upper
     groups: Iterator[str] = accumulate(upper, lambda before, cell: cell or before)
     return [

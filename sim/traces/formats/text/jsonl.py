@@ -28,7 +28,7 @@ def open_sheet(path: Path, options: ReadOptions) -> Sheet:
         structure = _structure(path, options, settings)
     except InputError as error:
         if "Malformed JSON" in str(error) and not is_array:
-            _blame_a_line(path, options)
+            _find_faulty_line(path, options)
         raise
     paths = list(_leaves(structure, (), 0))
     if len(paths) > MAX_TABLES:
@@ -46,7 +46,7 @@ def open_sheet(path: Path, options: ReadOptions) -> Sheet:
     return Sheet(names=leaf_names(paths), read=read)
 
 
-def _blame_a_line(path: Path, options: ReadOptions) -> None:
+def _find_faulty_line(path: Path, options: ReadOptions) -> None:
     """DuckDB's own count of lines can be off, so the faulty one is looked for again."""
     with open_text(path, options.encoding) as text:
         for number, line in enumerate(iter(partial(text.readline, MAX_LINE_BYTES), ""), 1):

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from sim.options import ReadOptions
 from sim.tables import check_table_count
-from sim.traces.formats.files import blaming, natural_key
+from sim.traces.formats.files import errors_naming, natural_key
 from sim.traces.formats.nested import as_numpy
 from sim.traces.formats.sheet import Batch, Input, Sheet, batch_slices
 from sim.traces.formats.text import word_forms, words
@@ -45,13 +45,13 @@ class _Words(NamedTuple):
 
 def open_sheets(paths: list[Path], options: ReadOptions) -> list[Input]:
     """Fields are gathered from every line of every file, so that a rare one is not lost."""
-    with blaming(paths[0]):
+    with errors_naming(paths[0]):
         head = head_lines(paths[0], options.encoding)
     lines = words.split_head(head, words.keyed_blanks(head, options))[1]
     form = (options.format or word_forms.keyed_format(lines)).strip().lower()
     fields = {"index"} if form == "libsvm" else set()
     for path in () if fields else paths:
-        with blaming(path):
+        with errors_naming(path):
             for split in map(_split, _lines(path, options)):
                 keys = split.parts.take(as_arrow(split.firsts[split.colons > 0]))
                 fields.update(pc.unique(keys).to_pylist())

@@ -16,7 +16,7 @@ from ssdcache.errors import InputError
 _DELIMITER_NAMES = {"\t": "tabs", " ": "spaces", ",": "commas", "": "nothing"}
 # Neither appears in text. With the second as null, only a field that a short row lacks is NULL.
 _NO_DELIMITER, _NULL = "\x1f", "\x1e"
-# A last row of these is added. DuckDB drops all that follows an unclosed quote, without a word.
+# A last row of these is added. DuckDB silently drops all that follows an unclosed quote.
 _END = "\x1d"
 _LONG_ROW = re.compile(r"Line: (\d+).*Expected Number of Columns: (\d+)")
 
