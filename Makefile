@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint docs bench bench-quick bench-long
+.PHONY: demo test lint docs bench bench-quick bench-long bench-publish
 
 demo: $(VENV)/base
 	$(BIN)/ssdcache demo
@@ -26,6 +26,9 @@ bench-quick: $(VENV)/dev
 
 bench-long: $(VENV)/dev
 	$(BIN)/pytest bench -q -m long --benchmark-quiet
+
+bench-publish: $(VENV)/dev
+	$(BIN)/python -m bench.published
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -1,8 +1,9 @@
-"""What the live cache is measured against. Both get the same store settings as it does."""
+"""What the live cache is measured against. All get the same store settings as it does."""
 
 import time
 from collections import OrderedDict
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import rocksdict
@@ -81,6 +82,19 @@ def lru_traffic(steps, cache_rows):
     return [*traffic, (np.zeros(0, np.int64), np.sort(list(cache)))]
 
 
+def get(db, keys):
+    return len(np.frombuffer(b"".join(db.get(as_bytes(keys))), np.float32)) // DIM
+
+
+def read_us_per_row(db, steps, threads):
+    """Each step's distinct keys are sorted beforehand, and shared among the threads."""
+    shares = [np.array_split(np.unique(keys), threads) for keys in steps]
+    with ThreadPoolExecutor(threads) as readers:
+        started = time.perf_counter()
+        rows = sum(sum(readers.map(partial(get, db), chunks)) for chunks in shares)
+        return 1e6 * (time.perf_counter() - started) / rows
+
+
 def limit(folder, traffic, settings):
     """Only the reads, the writes and the flush: batched, sorted, and from and to numpy."""
     db, without_log = preloaded(
@@ -88,14 +102,11 @@ def limit(folder, traffic, settings):
     )
     rows = np.ones((max(len(writes) for _, writes in traffic), DIM), np.float32)
 
-    def get(keys):
-        return len(np.frombuffer(b"".join(db.get(as_bytes(keys))), np.float32)) // DIM
-
     started = time.perf_counter()
     with ThreadPoolExecutor(settings.read_threads) as readers:
         for reads, writes in traffic:
             chunks = [reads[at : at + 1024] for at in range(0, len(reads), 1024)]
-            assert sum(readers.map(get, chunks)) == len(reads)
+            assert sum(readers.map(partial(get, db), chunks)) == len(reads)
             for at in range(0, len(writes), 1024):
                 keys, batch = writes[at : at + 1024], rocksdict.WriteBatch(raw_mode=True)
                 values = rows[at : at + len(keys)].view(f"V{4 * DIM}").ravel().tolist()

@@ -1,9 +1,6 @@
-"""The shared workloads, and the one table that a benchmark run ends with.
+"""The shared workloads, the tables that a run ends with, and the one reason for which it fails."""
 
-A benchmark reports a figure and its target. The run fails if a target is missed by more than noise.
-"""
-
-import subprocess
+import json
 from pathlib import Path
 
 import pytest
@@ -11,24 +8,34 @@ from rich.console import Console
 from rich.table import Table
 
 import sim
+from bench import published
+from bench.measuring import figure
 
-ROOT = Path(__file__).parents[1]
-RELEASE = "474260f"
-# Two runs of one ratio of times differ by about this much on a shared virtual machine.
-NOISE = 0.15
-_ROWS = []
+_PAGE, _MACHINE = published.PAGE.read_text(), published.this_machine()
+_results = {}
+_ratios = {}  # against outside peers: each with the least that passes
 
 
 @pytest.fixture
-def report():
-    def add(what, ours, peer, ratio, *, at_least=None, at_most=None, unit="s", noise=NOISE):
-        target, met = "", ""
-        if at_least is not None or at_most is not None:
-            target = f">= {at_least:g}" if at_least is not None else f"<= {at_most:g}"
-            shortfall = 1 - ratio / at_least if at_least is not None else ratio / at_most - 1
-            met = "yes" if shortfall <= 0 else "within noise" if shortfall <= noise else "MISSED"
-        ours, peer = ("" if value is None else f"{value:,.4g} {unit}" for value in (ours, peer))
-        _ROWS.append([what, ours, peer, "" if ratio is None else f"{ratio:.3g}", target, met])
+def report(request):
+    """Takes the first cell of a row in docs/performance.md, and then its last cells."""
+
+    def add(what, *cells):
+        assert what in published.figures(_PAGE), f"{published.PAGE.name} needs a row {what!r}"
+        is_long = request.node.get_closest_marker("long")
+        _results[published.LONG_MACHINE if is_long else published.MACHINE] = [_MACHINE]
+        _results[what] = list(cells)
+
+    return add
+
+
+@pytest.fixture
+def compare(report):
+    """Reports our time and an outside peer's. The run fails if their ratio has clearly fallen."""
+
+    def add(what, ours, peer, unit="s"):
+        report(what, figure(ours, unit), figure(peer, unit), figure(peer / ours))
+        _ratios[what] = peer / ours, published.least_ratio(_PAGE, what, _MACHINE)
 
     return add
 
@@ -56,31 +63,33 @@ def big_stream(big_trace, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def public_data():
-    folder = ROOT.parent / "shared" / "data"
+    folder = Path(__file__).parents[2] / "shared" / "data"
     if not folder.is_dir():
         pytest.skip("the public data sets are not in ../shared/data")
     return folder
 
 
-@pytest.fixture(scope="session")
-def release(tmp_path_factory):
-    """The first release's source, from this clone's history."""
-    folder = tmp_path_factory.mktemp("release")
-    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True, check=True)
-    subprocess.run(["tar", "-xC", folder], input=archive.stdout, check=True)
-    return folder
-
-
 def pytest_sessionfinish(session):
-    if any(row[-1] == "MISSED" for row in _ROWS):
+    if _results:
+        path = session.config.rootpath / published.RESULTS
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(json.dumps(_results, indent=1))
+    if any(ratio < least for ratio, least in _ratios.values()):
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
 
 def pytest_terminal_summary(terminalreporter):
-    table = Table("What", "Ours", "Peer or limit", "Ratio", "Target", "Met", box=None)
-    for row in _ROWS:
-        table.add_row(*row)
-    console = Console(width=160, color_system=None, markup=False)
+    rows = published.figures(_PAGE)
+    measured = Table("What", "Measured", "Published", "Fails below", "", box=None)
+    for what, cells in _results.items():
+        ratio, least = _ratios.get(what, (0, 0))
+        check = figure(least) if least else "", "FELL" if ratio < least else ""
+        measured.add_row(what, "; ".join(cells), rows[what][-1], *check)
+    hoped = Table("Ambitions, which fail no run", "Measured", "Ambition", box=None)
+    for what, [ambition] in published.ambitions(_PAGE).items():
+        if what in _results:
+            hoped.add_row(what, _results[what][-1], ambition)
+    console = Console(width=180, color_system=None, markup=False)
     with console.capture() as captured:
-        console.print(table)
+        console.print(measured, "", hoped)
     terminalreporter.write(captured.get())

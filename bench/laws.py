@@ -5,8 +5,7 @@ from pathlib import Path
 import numpy as np
 
 import sim
-from sim.options import GenerateOptions
-from sim.traces.synthetic.workloads import workload_of
+from bench.measuring import generated_file
 
 STEPS, BATCH_SIZE = 2048, 1024
 LOOKUPS = STEPS * BATCH_SIZE
@@ -38,8 +37,8 @@ def generated(seed=0):
         "MLPerf's tables": {"batch_size": 128},
         "drifting Zipf": {"table_rows": [10**7], "skew": 1.2, "drift": 20},
     }.items():
-        options = GenerateOptions(steps=STEPS, seed=seed, **options)
-        yield name, sim.read_trace(workload_of(options).sheet())
+        with generated_file(steps=STEPS, seed=seed, **options) as path:
+            yield name, sim.read_trace(path)
 
 
 def real(folder):

@@ -1,19 +1,29 @@
 """How the benchmarks take their measurements."""
 
+import math
 import re
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 
-from sim.options import GenerateOptions
-from sim.traces.synthetic.workloads import workload_of
+import sim
 
 SSDCACHE = [sys.executable, "-m", "sim"]
+# Of the terabyte set, with one lookup in each table for each sample, at MLPerf's heights.
+CRITEO_LOOKUPS, CRITEO_ROWS = 109e9, 204e6
+
+
+def figure(value, unit=""):
+    """To three significant digits, or to the whole number."""
+    decimals = max(2 - math.floor(math.log10(abs(value))), 0) if value else 0
+    return f"{value:,.{decimals}f} {unit}".strip()
 
 
 def timed(function):
@@ -60,24 +70,6 @@ def command(*arguments, **options):
     )
 
 
-def warm_seconds(source, setup, statement):
-    """A contestant: the second run of `statement`, in a process that imports from that folder."""
-    twice = f"timeit.repeat(lambda: {statement}, number=1, repeat=2)"
-    return printed_by(source, f"import sim, timeit; {setup}; print({twice}[1])")
-
-
-def printed_by(source, program):
-    """A contestant: the number that a program prints, when it imports from that folder."""
-
-    def run():
-        ran = subprocess.run(
-            [sys.executable, "-c", program], cwd=source, check=True, capture_output=True
-        )
-        return float(ran.stdout)
-
-    return run
-
-
 def peak_anonymous_bytes(*arguments):
     """Of a whole command, sampled every millisecond or so."""
     peak = 0
@@ -95,11 +87,19 @@ def anonymous_bytes(process="self"):
     return int(found[1]) * 1024 if found else 0
 
 
+@contextmanager
+def generated_file(**options):
+    with tempfile.TemporaryDirectory() as folder:
+        sim.generate(path := Path(folder, "trace.parquet"), **options)
+        yield path
+
+
 def dlrm_ids(steps, batch_size):
     """The generator's IDs as (samples, tables), and the tables' heights."""
-    sheet = workload_of(GenerateOptions(steps=steps, batch_size=batch_size)).sheet()
-    batches = sheet.read(list(range(1, len(sheet.names))))
-    return np.concatenate([np.stack(b.columns, 1) for b in batches]), list(sheet.heights.values())
+    with generated_file(steps=steps, batch_size=batch_size) as path:
+        columns = pq.read_table(path).drop_columns("step").columns
+        heights = [table.height for table in sim.read_trace(path, max_steps=1).tables]
+    return np.stack([column.to_numpy() for column in columns], 1), heights
 
 
 def step_keys(ids, heights, batch_size):

@@ -19,7 +19,7 @@ def test_kills(benchmark, report, tmp_path):
         shutil.rmtree(tmp_path / "store")
 
     benchmark.pedantic(once, rounds=TRIALS)
-    report("kills at a random moment, with no wrong row", TRIALS, None, None, unit="trials")
+    report("The trainer is killed at a random moment", f"{TRIALS:,}")
 
 
 def test_interrupts(benchmark, report, tmp_path):
@@ -34,7 +34,7 @@ def test_interrupts(benchmark, report, tmp_path):
             ),
             rounds=TRIALS,
         )
-    report("interrupts at a random moment, with no lost update", TRIALS, None, None, unit="trials")
+    report("It is interrupted at a random moment, as by Ctrl-C", f"{TRIALS:,}")
 
 
 def test_damaged_files(benchmark, report, tmp_path):
@@ -50,8 +50,8 @@ def test_damaged_files(benchmark, report, tmp_path):
         )
 
     benchmark.pedantic(once, rounds=TRIALS)
-    what = f"damaged files: {sum(refused)} refused by name, the rest harmless"
-    report(what, TRIALS, None, None, unit="trials")
+    what = "A random file of the store is changed, cut short or removed"
+    report(what, f"{TRIALS:,}, of which {sum(refused)} were refused")
 
 
 def test_full_disks(benchmark, report, tmp_path):
@@ -62,4 +62,4 @@ def test_full_disks(benchmark, report, tmp_path):
         shutil.rmtree(tmp_path / "store")
 
     benchmark.pedantic(once, rounds=30)
-    report("file-size limits of a random size, with no wrong row", 30, None, None, unit="trials")
+    report("Writes hit a file-size limit of a random size", "30")

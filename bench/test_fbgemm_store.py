@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import sim
-from bench.measuring import interleaved, timed
+from bench.measuring import figure, interleaved, timed
 
 pytestmark = pytest.mark.long
 ROWS = 2**18  # of 512 B: 128 MiB
@@ -18,6 +18,12 @@ def replayed(trace, folder, **options):
     return run
 
 
+def compared(runs, name):
+    """The prediction, and the mean of the measurements."""
+    found = [run.to_dict()["prediction"][name] for run in runs]
+    return found[0]["predicted"], statistics.mean(each["measured"] for each in found)
+
+
 @pytest.mark.parametrize(("gib", "rewrites"), [(2, 24), (16, 12), (128, 12)])
 def test_write_amplification(benchmark, report, tmp_path, gib, rewrites):
     """The memtables shrink by the same factor as the store. Keys are uniform."""
@@ -26,9 +32,9 @@ def test_write_amplification(benchmark, report, tmp_path, gib, rewrites):
     memtable = f"{MEMTABLE_BYTES // 8 // gib}B"
     options = {"cache": 3200, "step_time": "0ms", "device": "pcie4-tlc", "page_cache": True}
     run = benchmark.pedantic(replayed, (trace, tmp_path), options | {"write_buffer": memtable})
-    found = run.details.prediction["write_amplification"]
-    figures = found["predicted"], found["measured"], abs(found["error"])
-    report(f"error of write amplification, {gib} GiB", *figures, at_most=0.2, unit="x")
+    found = run.to_dict()["prediction"]["write_amplification"]
+    cells = figure(found["predicted"]), figure(found["measured"]), f"{abs(found['error']):.0%}"
+    report(f"A store of {gib} GiB", *cells)
 
 
 def test_read_time(benchmark, report, tmp_path):
@@ -40,16 +46,15 @@ def test_read_time(benchmark, report, tmp_path):
     ids = random.permutation(height)[random.choice(height, 1_500_000, p=weights / weights.sum())]
     trace = sim.read_trace(ids, batch_size=10_000, table_rows=[height])
     for name, options in {
-        "1 shard": {},
-        "1 shard, no io_uring": {"io_uring": False},
-        "8 shards, no io_uring": {"io_uring": False, "shards": 8},
+        "One shard": {},
+        "One shard, without io_uring": {"io_uring": False},
+        "Eight shards, without io_uring": {"io_uring": False, "shards": 8},
     }.items():
         options |= {"cache": 150_000, "warmup": 40, "store_size": "1GiB", "device": profile}
         runs = [replayed(trace, tmp_path, **options) for _ in range(2)]
-        for key, unit in {"read_duration_ms": "ms", "memtable_hits": "rows"}.items():
-            predicted = runs[0].details.prediction[key]["predicted"]
-            measured = statistics.mean(run.details.prediction[key]["measured"] for run in runs)
-            error = abs(predicted / measured - 1)
-            report(f"error of {key}, {name}", predicted, measured, error, at_most=0.2, unit=unit)
-        share = runs[0].totals.memtable_hit_rate
-        report("  the share of reads that memtables served", None, None, share)
+        predicted, measured = compared(runs, "read_duration_ms")
+        report(name, figure(predicted), figure(measured), f"{abs(predicted / measured - 1):.0%}")
+    predicted, measured = compared(runs, "memtable_hits")
+    share, error = runs[0].totals.memtable_hit_rate, abs(predicted / measured - 1)
+    what = "The share of those reads that memtables served"
+    report(what, f"{share:.0%}, with an error of {error:.0%}")

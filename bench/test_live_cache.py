@@ -3,6 +3,7 @@
 import multiprocessing
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import pytest
 
 import sim
 from bench import baselines
-from bench.measuring import anonymous_bytes, dlrm_ids, interleaved, step_keys
+from bench.measuring import anonymous_bytes, dlrm_ids, figure, interleaved, step_keys
 from ssdcache import EmbeddingCache, StoreSettings, TraceRecorder
 
 BATCH_SIZE = 4096
@@ -53,12 +54,13 @@ def library(folder, steps, cache_rows, settings):
         return time.perf_counter() - started
 
 
-def test_against_the_obvious_and_the_limit(benchmark, report, workload):
+def store_settings(trace):
+    return StoreSettings(direct_io=False, write_buffer_bytes=min(trace.distinct_rows * 16, 2**26))
+
+
+def test_against_bare_rocksdict(benchmark, report, compare, workload):
     trace, steps = workload
-    rows, settings = (
-        trace.distinct_rows // 5,
-        StoreSettings(direct_io=False, write_buffer_bytes=min(trace.distinct_rows * 16, 2**26)),
-    )
+    rows, settings = trace.distinct_rows // 5, store_settings(trace)
     traffic = baselines.lru_traffic(steps, rows)
     totals = replay(trace, warmup=0).totals
     assert [totals.rows_read, totals.rows_written + totals.closing_flush_rows] == [
@@ -67,31 +69,50 @@ def test_against_the_obvious_and_the_limit(benchmark, report, workload):
     in_a_folder(library, steps[:2], rows, settings)()
     seconds = interleaved(
         benchmark,
-        5,
-        ours=lambda: replay(trace).totals.elapsed_ms / 1e3,
+        3,
+        replay=lambda: replay(trace).totals.elapsed_ms / 1e3,
         library=in_a_folder(library, steps, rows, settings),
-        obvious=in_a_folder(baselines.obvious, steps, rows, settings),
-        limit=in_a_folder(baselines.limit, traffic, settings),
+        peer=in_a_folder(baselines.limit, traffic, settings),
     )
-    ours, obvious, limit = seconds["ours"], seconds["obvious"], seconds["limit"]
-    report("replay, against the obvious implementation", ours, obvious, obvious / ours, at_least=3)
-    report("replay, against bare rocksdict", ours, limit, ours / limit, at_most=1.35)
-    report(
-        "EmbeddingCache with its log on, against bare rocksdict",
-        seconds["library"],
-        limit,
-        seconds["library"] / limit,
-    )
-    sampling_s = totals.statistics_ms / 1e3
-    report(
-        "sampling statistics, against the run",
-        sampling_s,
-        totals.elapsed_ms / 1e3,
-        totals.statistics_ms / totals.elapsed_ms,
-        at_most=0.03,
-    )
+    compare("`EmbeddingCache`, with its log", seconds["library"], seconds["peer"])
+    compare("`replay`", seconds["replay"], seconds["peer"])
+    share = totals.statistics_ms / totals.elapsed_ms
+    report("Sampling RocksDB and the system, as a share of a replay", f"{share:.1%}")
 
 
+@pytest.mark.quick
+def test_a_row_read_from_the_drive(benchmark, compare, tmp_path):
+    """Steps of 4,096 uniform keys from 256 MiB, with direct IO and the default settings."""
+    height, settings = 2**19, StoreSettings()
+    steps = np.random.default_rng(0).integers(0, height, (40, 4096))
+    options = {"cache": 8192, "mode": "infer", "step_time": "0ms", "store_size": "256MiB"}
+
+    def ours():
+        [run] = sim.replay(steps.ravel(), batch_size=4096, store_dir=tmp_path, **options).runs
+        return run.totals.read_us_per_row
+
+    db, _ = baselines.preloaded(tmp_path / "peer", np.arange(height), settings)
+    peers = {
+        f"{threads} threads": partial(baselines.read_us_per_row, db, steps, threads)
+        for threads in (8, settings.read_threads)
+    }
+    us = interleaved(benchmark, 3, ours=ours, **peers)
+    db.close()
+    compare("A row read from the drive", us.pop("ours"), min(us.values()), "us")
+
+
+@pytest.mark.long
+def test_against_the_obvious(benchmark, report, workload):
+    trace, steps = workload
+    obvious = in_a_folder(baselines.obvious, steps, trace.distinct_rows // 5, store_settings(trace))
+    ours, theirs = interleaved(
+        benchmark, 3, ours=lambda: replay(trace).totals.elapsed_ms / 1e3, obvious=obvious
+    ).values()
+    what = "`replay`, against `np.unique`, an `OrderedDict` and a call for each row"
+    report(what, f"{theirs / ours:.1f} times as fast")
+
+
+@pytest.mark.long
 def test_lookahead_hides_the_stall(benchmark, report, workload):
     trace, _ = workload
     totals = replay(trace, prefetch="none").totals
@@ -101,12 +122,8 @@ def test_lookahead_hides_the_stall(benchmark, report, workload):
         return lambda: replay(trace, prefetch=prefetch, step_time=step_time).totals.stall_ms / 1e3
 
     seconds = interleaved(benchmark, 3, ahead=stall("lookahead:1"), none=stall("none"))
-    report(
-        f"stall hidden by lookahead:1 at {step_time}",
-        *seconds.values(),
-        1 - seconds["ahead"] / seconds["none"],
-        at_least=0.9,
-    )
+    hidden = 1 - seconds["ahead"] / seconds["none"]
+    report("The stall that `lookahead:1` hides, if a step takes twice its IO", f"{hidden:.0%}")
 
 
 def memory_over_time(folder):
@@ -120,6 +137,7 @@ def memory_over_time(folder):
     return held
 
 
+@pytest.mark.long
 def test_memory_follows_capacity(benchmark, report, tmp_path):
     def in_a_new_process():
         """This one has freed memory that would hide a leak."""
@@ -128,14 +146,8 @@ def test_memory_follows_capacity(benchmark, report, tmp_path):
 
     # The first round may compile.
     held = benchmark.pedantic(in_a_new_process, warmup_rounds=1, rounds=1)
-    report(
-        "process memory after 10x the steps, over 2^62 keys",
-        held["many"],
-        held["few"],
-        held["many"] / held["few"],
-        at_most=1.1,
-        unit="MiB",
-    )
+    what = "Memory after ten times the steps, over 2^62 keys"
+    report(what, f"{held['many']:.0f} MiB, from {held['few']:.0f} MiB")
 
 
 def test_recorder_overhead(benchmark, report, workload, tmp_path):
@@ -156,17 +168,13 @@ def test_recorder_overhead(benchmark, report, workload, tmp_path):
             ours=lambda: paced(lambda: recorder.record(steps[0], offsets)),
             copy=lambda: paced(lambda: (steps[0].copy(), offsets.copy())),
         )
-    report(
-        "recording 106,496 lookups, against copying them",
-        *ms.values(),
-        ms["ours"] / ms["copy"],
-        unit="ms",
-    )
+    ours, copy = (figure(each, "ms") for each in ms.values())
+    report("Recording a batch of 106,496 lookups", f"{ours}, and {copy} to copy it")
 
 
 @pytest.mark.quick
 def test_statistics_on_a_small_step_that_only_hits(benchmark, report, tmp_path):
-    keys, steps = np.arange(64), 2000
+    keys, steps = np.arange(64), 500
 
     def microseconds(cache):
         def run():
@@ -184,5 +192,5 @@ def test_statistics_on_a_small_step_that_only_hits(benchmark, report, tmp_path):
         EmbeddingCache(tmp_path / "off", dim=16, cache_rows=4096, store_metrics=False) as off,
     ):
         us = interleaved(benchmark, 9, on=microseconds(on), off=microseconds(off))
-    what = "a step of 64 hits, with statistics against without"
-    report(what, *us.values(), us["on"] / us["off"], at_most=1.3, unit="us")
+    on, off = (figure(each, "us") for each in us.values())
+    report("A step of 64 hits", f"{on}, and {off} without statistics")

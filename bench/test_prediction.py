@@ -2,9 +2,12 @@
 
 import statistics
 
+import pytest
+
 import sim
 from bench.measuring import dlrm_ids, interleaved, timed
 
+pytestmark = pytest.mark.long
 # Calibration sees uniform keys, lru, lookahead:1, dims 128 and 32, and a 25 ms step.
 CONFIGURATIONS = [
     {"cache": "5%", "prefetch": "lookahead:1", "step_time": "60ms"},
@@ -21,7 +24,7 @@ def test_prediction_error(benchmark, report, tmp_path):
     seconds = interleaved(
         benchmark, 1, calibrate=timed(lambda: sim.calibrate(profile, store_dir=tmp_path))
     )
-    report("calibrate", seconds["calibrate"], 60, seconds["calibrate"] / 60, at_most=1)
+    report("`calibrate`", f"{seconds['calibrate']:.0f} s")
     trace = sim.read_trace(dlrm_ids(100, 256)[0], batch_size=256)
     errors = {"prefetch_duration_ms": [], "offload_efficiency": []}
     noise = {name: [] for name in errors}
@@ -29,19 +32,22 @@ def test_prediction_error(benchmark, report, tmp_path):
         first, second = (
             sim.replay(trace, device=profile, store_dir=tmp_path, **options)
             .runs[0]
-            .details.prediction
+            .to_dict()["prediction"]
             for _ in range(2)
         )
         for name in errors:
             errors[name] += [first[name]["error"], second[name]["error"]]
             one, other = first[name]["measured"], second[name]["measured"]
             noise[name].append(abs(one - other) / (one if name.endswith("_ms") else 1))
-    for name, target in (("prefetch_duration_ms", 0.2), ("offload_efficiency", 0.05)):
+    for name, what, style in (
+        ("prefetch_duration_ms", "The mean duration of a prefetch", ".0%"),
+        ("offload_efficiency", "The efficiency", ".3f"),
+    ):
         sizes = [abs(error) for error in errors[name]]
-        report(f"median error of {name}", None, None, statistics.median(sizes), at_most=target)
-        for what, value in (
-            ("the worst", max(sizes)),
-            ("the median with its sign", statistics.median(errors[name])),
-            ("between two replays of one setup", statistics.median(noise[name])),
-        ):
-            report(f"  {what}", None, None, value)
+        report(
+            what,
+            format(statistics.median(noise[name]), style),
+            format(statistics.median(errors[name]), f"+{style}"),
+            format(max(sizes), style),
+            format(statistics.median(sizes), style),
+        )

@@ -1,14 +1,16 @@
-"""Reading 2M samples shaped like Criteo's, against the library's bare scan plus preparing."""
+"""Reading 2M samples shaped like Criteo's, against pyarrow reading and numbering their IDs."""
+
+from concurrent.futures import ThreadPoolExecutor
 
 import duckdb
 import numpy as np
 import pyarrow as pa
+import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 
 import sim
-from bench.conftest import ROOT
-from bench.measuring import dlrm_ids, interleaved, timed, warm_seconds
+from bench.measuring import CRITEO_LOOKUPS, dlrm_ids, figure, interleaved, timed
 
 NAMES = [f"C{number}" for number in range(1, 27)]
 
@@ -23,44 +25,46 @@ def files(tmp_path_factory):
     samples = duckdb.from_arrow(table).project(f"C1 % 2 AS label, {dense}, {hashed}")
     samples.to_csv(str(folder / "day_0"), sep="\t", header=False)
     samples.to_parquet(str(folder / "day_0.parquet"))
-    return folder, ids
+    return folder, ids.size
 
 
-def scan_text(path):
-    columns = dict.fromkeys(["label", *(f"I{n}" for n in range(13)), *NAMES], "VARCHAR")
-    relation = duckdb.read_csv(
-        str(path), sep="\t", header=False, auto_detect=False, columns=columns
-    )
-    return sum(
-        batch.num_rows for batch in relation.project(", ".join(NAMES)).to_arrow_reader(2**16)
-    )
+def text_columns(path):
+    return pyarrow.csv.read_csv(
+        path,
+        pyarrow.csv.ReadOptions(column_names=["label", *(f"I{n}" for n in range(13)), *NAMES]),
+        pyarrow.csv.ParseOptions(delimiter="\t", quote_char=False),
+        pyarrow.csv.ConvertOptions(
+            include_columns=NAMES, column_types=dict.fromkeys(NAMES, pa.binary())
+        ),
+    ).columns
 
 
-def scan_parquet(path):
-    return sum(batch.num_rows for batch in pq.ParquetFile(path).iter_batches(columns=NAMES))
+def parquet_columns(path):
+    return pq.read_table(path, columns=NAMES).columns
 
 
-@pytest.mark.parametrize(("name", "scan"), [("day_0", scan_text), ("day_0.parquet", scan_parquet)])
-def test_reading(benchmark, report, files, name, scan):
-    folder, ids = files
-    expected = sim.read_trace(ids)
-    assert sim.read_trace(folder / name).distinct_rows == expected.distinct_rows
-    assert scan(folder / name) == len(ids)
+def distinct_ids(columns):
+    """Each column is numbered, on every core."""
+    with ThreadPoolExecutor(pa.cpu_count()) as threads:
+        numbered = threads.map(pa.ChunkedArray.dictionary_encode, columns)
+        return sum(len(column.chunks[-1].dictionary) for column in numbered)
+
+
+@pytest.mark.parametrize(
+    ("what", "name", "columns"),
+    [("Raw text", "day_0", text_columns), ("Parquet", "day_0.parquet", parquet_columns)],
+)
+def test_reading(benchmark, report, compare, files, what, name, columns):
+    folder, lookups = files
+    assert sim.read_trace(folder / name).distinct_rows == distinct_ids(columns(folder / name))
     seconds = interleaved(
         benchmark,
         3,
         ours=timed(lambda: sim.read_trace(folder / name)),
-        scan=timed(lambda: scan(folder / name)),
-        preparing=timed(lambda: sim.read_trace(ids)),
+        peer=timed(lambda: distinct_ids(columns(folder / name))),
     )
-    allowed = 2 * seconds["scan"] + seconds["preparing"]
-    what = f"reading {name}, against twice a scan of {seconds['scan']:.2f} s plus preparing"
-    report(what, seconds["ours"], allowed, seconds["ours"] / allowed, at_most=1)
-
-
-def test_raw_text_against_the_release(benchmark, report, release, files):
-    statement = f"sim.read_trace({str(files[0] / 'day_0')!r})"
-    ours, theirs = (warm_seconds(source, "pass", statement) for source in (ROOT, release))
-    seconds = interleaved(benchmark, 3, ours=ours, release=theirs)
-    what = f"Criteo text, prepared ({files[1].size / seconds['ours'] / 1e6:.1f}M lookups/s)"
-    report(what, *seconds.values(), seconds["release"] / seconds["ours"], at_least=2)
+    compare(f"{what} to a prepared trace", *seconds.values())
+    if columns is text_columns:
+        rate = lookups / seconds["ours"]
+        hours = f"{CRITEO_LOOKUPS / rate / 3600:.1f} hours, once"
+        report("`convert`, from raw text", figure(rate / 1e6) + "M lookups a second", hours)

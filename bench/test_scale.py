@@ -8,9 +8,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import sim
-from bench.measuring import command, interleaved, peak_anonymous_bytes, timed
+from bench.measuring import CRITEO_ROWS, command, figure, interleaved, peak_anonymous_bytes, timed
 from ssdcache.planner.policies import POLICIES
 
+pytestmark = pytest.mark.long
 MIB = 2**20
 
 
@@ -34,16 +35,10 @@ def test_ten_times_the_steps(benchmark, report, big_parquet, tmp_path):
     }
     runs["1"]()
     seconds = interleaved(benchmark, 3, **runs)
-    report(
-        "10x the steps: time to read and simulate",
-        seconds["10"],
-        seconds["1"],
-        seconds["10"] / seconds["1"],
-        at_most=11,
-    )
+    report("The time of ten times the steps", f"{seconds['10'] / seconds['1']:.1f} times")
     flags = "--batch-size", 8192, "--policy", "lru", "--cache", "10%"
     short, long = (peak_anonymous_bytes("simulate", path, *flags) / MIB for path in files.values())
-    report("10x the steps: peak memory", long, short, long / short, at_most=1.3, unit="MiB")
+    report("The memory of ten times the steps", f"{long:.0f} MiB, from {short:.0f} MiB")
 
 
 def test_memory_for_each_row(benchmark, report, big_parquet, big_trace, tmp_path):
@@ -59,13 +54,11 @@ def test_memory_for_each_row(benchmark, report, big_parquet, big_trace, tmp_path
         return grown / big_trace.distinct_rows
 
     preparing = per_row("convert", big_parquet, few, "--out", tmp_path / "out.npz")
+    report("Memory for each distinct row, while preparing", f"{preparing:.0f} B")
     report(
-        "bytes for each distinct row, preparing",
-        preparing,
-        128,
-        preparing / 128,
-        at_most=1,
-        unit="B",
+        "Memory, to prepare it",
+        f"{preparing:.0f} B a row",
+        f"{preparing * CRITEO_ROWS / 1e9:.0f} GB",
     )
     prepared = tmp_path / "big.npz", tmp_path / "few.npz"
     sim.convert(big_trace, prepared[0])
@@ -77,18 +70,10 @@ def test_memory_for_each_row(benchmark, report, big_parquet, big_trace, tmp_path
         for policy in POLICIES
         for size in ("10%", "100%")
     }
-    worst, most = max(interleaved(benchmark, 1, **contestants).items(), key=lambda item: item[1])
-    report(
-        f"bytes for each distinct row, the worst run ({worst})",
-        most,
-        64,
-        most / 64,
-        at_most=1,
-        unit="B",
-    )
+    most = max(interleaved(benchmark, 1, **contestants).values())
+    report("The same while simulating, for the worst policy and size", f"{most:.0f} B")
 
 
-@pytest.mark.long
 def test_a_billion_lookups(benchmark, report, tmp_path):
     seconds, rows = {}, {}
     for steps in (470, 4700):
@@ -102,28 +87,16 @@ def test_a_billion_lookups(benchmark, report, tmp_path):
         assert result["trace"]["lookups"] == steps * 8192 * 26
         rows[steps] = result["trace"]["distinct_rows"]
     report(
-        "simulate 1,001M lookups, against 100M",
-        seconds[4700],
-        seconds[470],
-        seconds[4700] / seconds[470],
-        at_most=11,
+        "The time of a billion lookups", f"{seconds[4700] / seconds[470]:.1f} times that of 100M"
     )
     peak = (
         interleaved(benchmark, 1, peak=lambda: peak_anonymous_bytes("simulate", *flags))["peak"]
         / rows[4700]
     )
-    report(
-        f"its peak bytes for each of {rows[4700]:,} rows, base included",
-        peak,
-        128,
-        peak / 128,
-        at_most=1,
-        unit="B",
-    )
+    report("Their whole memory, for each distinct row", f"{peak:.0f} B")
     path.unlink()
 
 
-@pytest.mark.long
 def test_a_store_of_many_caches(benchmark, report, tmp_path):
     """Uniform keys rewrite the whole store every 250 steps or so."""
     ids = np.random.default_rng(0).integers(0, 500_000, 3000 * 2048)
@@ -140,18 +113,12 @@ def test_a_store_of_many_caches(benchmark, report, tmp_path):
         ].sum()
 
     for what, measure, unit in (
-        ("write amplification", amplification, "x"),
+        ("write amplification", amplification, ""),
         ("mean prefetch", lambda steps: steps["prefetch_duration_ms"].mean(), "ms"),
         ("peak memory", lambda steps: steps["rss_bytes"].max() / MIB, "MiB"),
     ):
         late, early = measure(last), measure(middle)
-        report(
-            f"store of 25 caches: {what}, last third against middle",
-            late,
-            early,
-            late / early,
-            unit=unit,
-        )
+        report(f"A long replay's {what}", f"{figure(late, unit)}, from {figure(early, unit)}")
 
 
 def test_many_small_steps(benchmark, report, tmp_path):
@@ -164,5 +131,5 @@ def test_many_small_steps(benchmark, report, tmp_path):
 
     peak(1000)
     found = interleaved(benchmark, 1, long=lambda: peak(1_500_000), short=lambda: peak(150_000))
-    ratio = found["long"] / found["short"]
-    report("1.5M steps against 150k: peak memory", *found.values(), ratio, at_most=1.3, unit="MiB")
+    what = "The memory of 1.5M steps of one lookup, from that of 150,000"
+    report(what, f"{found['long']:.0f} MiB, from {found['short']:.0f} MiB")

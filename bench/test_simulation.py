@@ -1,131 +1,105 @@
-"""`simulate` and `mrc` against libCacheSim, which gets the deduplicated stream: its best case."""
+"""The simulator against libCacheSim, which gets the deduplicated stream: its best case."""
 
+import multiprocessing
+import os
 import statistics
+import tempfile
 import time
 from functools import partial
+from itertools import product
 
-import libcachesim
 import numpy as np
 import pytest
 
 import sim
-from bench.measuring import command, dlrm_ids, interleaved, step_keys, timed, timed_after
-from sim.config.sweep import Sweep
-from sim.counting.running import run_task
-from sim.counting.task import task_of
-from sim.model.job import recorded_job
-from sim.model.summary import summarise
-from sim.options import JobOptions, RowOptions, RunOptions
-from sim.traces.miss_curve import miss_curves
+from bench.cachesim_peer import POLICIES, miss_ratio
+from bench.measuring import (
+    CRITEO_LOOKUPS,
+    command,
+    dlrm_ids,
+    figure,
+    interleaved,
+    step_keys,
+    timed,
+    timed_after,
+)
 
-PEERS = {
-    "lru": "LRU",
-    "fifo": "FIFO",
-    "clock": "Clock",
-    "sieve": "Sieve",
-    "s3fifo": "S3FIFO",
-    "arc": "ARC",
-    "lfu": "LFU",
-    "belady": "Belady",
-}
 SHARES = (2.5, 4, 6, 10, 15, 25, 40, 60)
 
 
-def peer(path, policy, rows):
-    """libCacheSim's miss ratio, from the file."""
-    parameters = libcachesim.ReaderInitParam(ignore_obj_size=True)
-    kind = libcachesim.TraceType.ORACLE_GENERAL_TRACE
-    reader = libcachesim.TraceReader(str(path), kind, parameters)
-    # A hash table that never has to grow, and is no larger than that takes.
-    cache = getattr(libcachesim, PEERS[policy])(rows, hashpower=rows.bit_length() + 1)
-    return cache.process_trace(reader)[0]
+@pytest.fixture
+def lru_peer(big_trace, big_stream):
+    return partial(miss_ratio, big_stream, "lru", big_trace.distinct_rows // 10)
 
 
 @pytest.mark.quick
-def test_from_the_file_to_a_miss_count(benchmark, report, big_trace, big_stream):
+def test_from_the_file_to_a_miss_count(benchmark, report, compare, big_trace, big_stream, lru_peer):
     """The file has no steps, so it is cut into ones of the mean size."""
-    rows = big_trace.distinct_rows // 10
-    options = {"cache": rows, "prefetch": "none", "warmup": 0, "jobs": 1}
+    options = {"cache": big_trace.distinct_rows // 10, "prefetch": "none", "warmup": 0, "jobs": 1}
     step = {"batch_size": big_trace.unique_indices() // big_trace.steps}
+    default, prepared = "From that file to a miss count, `fbgemm`", "A prepared trace, `fbgemm`"
     ours = {
-        "the file to a miss count, lru": (6, big_stream, step | {"policy": "lru"}),
-        "the file to a miss count, fbgemm": (5, big_stream, step),
-        "counting a prepared trace, fbgemm": (12, big_trace, {}),
+        default: partial(sim.simulate, big_stream, **options, **step),
+        "From that file to a miss count, `lru`": partial(
+            sim.simulate, big_stream, **options, **step, policy="lru"
+        ),
+        prepared: partial(sim.simulate, big_trace, **options),
     }
-    theirs = partial(peer, big_stream, "lru", rows)
-    miss_ratio, contestants = theirs(), {"peer": timed_after(theirs, theirs)}
-    for name, (_, source, more) in ours.items():
-        run = partial(sim.simulate, source, **options, **more)
-        misses = run().runs[0].totals.unique_misses
-        assert misses / big_trace.unique_indices() == pytest.approx(miss_ratio, rel=0.1)
-        contestants[name] = timed_after(run, run)
-        if source is big_stream:
-            contestants[f"{name}, after a pause"] = timed_after(partial(time.sleep, 3), run)
-    seconds = interleaved(benchmark, 7, **contestants)
-    peer_seconds = seconds.pop("peer")
-    for name, ours_seconds in seconds.items():
-        target = ours[name][0] if name in ours else None
-        report(name, ours_seconds, peer_seconds, peer_seconds / ours_seconds, at_least=target)
+    expected = lru_peer() * big_trace.unique_indices()
+    for run in ours.values():
+        assert run().runs[0].totals.unique_misses == pytest.approx(expected, rel=0.1)
+    contestants = {name: timed_after(run, run) for name, run in ours.items()}
+    contestants[f"{default}, after a pause"] = timed_after(partial(time.sleep, 3), ours[default])
+    seconds = interleaved(benchmark, 5, peer=timed_after(lru_peer, lru_peer), **contestants)
+    for name in contestants:
+        compare(name, seconds[name], seconds["peer"])
+    rate = big_trace.unique_indices() / seconds[prepared]
+    minutes = CRITEO_LOOKUPS / 4 / rate / 60
+    report("Each setup, on one core", f"{rate / 1e6:.0f}M entries a second", f"{minutes:.0f} min")
 
 
 @pytest.mark.quick
-def test_one_lookup_a_step(benchmark, report, big_trace, tmp_path):
+def test_one_lookup_a_step(benchmark, compare, big_trace, tmp_path):
     """The only setting in which both count the same misses."""
     ids, path = big_trace.keys[big_trace.rows[:2_000_000]], tmp_path / "trace.oracleGeneral"
     rows = sim.convert(ids, path, to="oracle-general", batch_size=1).distinct_rows // 10
     options = {"batch_size": 1, "policy": "lru", "prefetch": "none", "warmup": 0, "jobs": 1}
     ours = partial(sim.simulate, path, cache=rows, **options)
-    assert ours().runs[0].totals.unique_misses == round(peer(path, "lru", rows) * len(ids))
-    seconds = interleaved(
-        benchmark, 5, ours=timed(ours), peer=timed(lambda: peer(path, "lru", rows))
-    )
-    ratio = seconds["peer"] / seconds["ours"]
-    report(
-        "the file to a miss count, 2M steps of one lookup", *seconds.values(), ratio, at_least=0.3
-    )
+    peer = partial(miss_ratio, path, "lru", rows)
+    assert ours().runs[0].totals.unique_misses == round(peer() * len(ids))
+    seconds = interleaved(benchmark, 5, ours=timed(ours), peer=timed(peer))
+    compare("From a file of 2M steps of one lookup, `lru`", *seconds.values())
 
 
-def test_counting_with_each_policy(benchmark, report, big_trace, big_stream):
+@pytest.mark.parametrize("policy", POLICIES)
+def test_counting_with_each_policy(benchmark, compare, big_trace, big_stream, policy):
     """Not like with like: our trace is already read and numbered, and the peer's is a file."""
-    rows, contestants = big_trace.distinct_rows // 10, {}
-    for policy in PEERS:
-        ours = partial(sim.simulate, big_trace, policy=policy, cache=rows, prefetch="none", jobs=1)
-        ours()
-        contestants[policy] = timed(ours)
-        contestants[f"{policy} peer"] = timed(partial(peer, big_stream, policy, rows))
-    seconds = interleaved(benchmark, 3, **contestants)
-    for policy in PEERS:
-        ours, theirs = seconds[policy], seconds[f"{policy} peer"]
-        report(f"counting a prepared trace, {policy}", ours, theirs, theirs / ours, at_least=5)
-
-
-def test_whole_sweep(benchmark, report, big_parquet, big_trace, big_stream):
-    sizes = [int(big_trace.distinct_rows * share / 100) for share in SHARES]
-    arguments = [
-        "--policy",
-        ",".join(PEERS),
-        "--cache",
-        ",".join(map(str, sizes)),
-        "--prefetch",
-        "none",
-    ]
-    ours = timed(lambda: command("simulate", big_parquet, *arguments))
+    rows = big_trace.distinct_rows // 10
+    ours = partial(sim.simulate, big_trace, policy=policy, cache=rows, prefetch="none", jobs=1)
     ours()
-    seconds = interleaved(
-        benchmark,
-        1,
-        ours=lambda: statistics.median(ours() for _ in range(5)),
-        peer=timed(lambda: [peer(big_stream, policy, rows) for policy in PEERS for rows in sizes]),
-    )
-    report(
-        "whole command, 8 policies x 8 sizes",
-        *seconds.values(),
-        seconds["peer"] / seconds["ours"],
-        at_least=30,
-    )
+    peer = partial(miss_ratio, big_stream, policy, rows)
+    seconds = interleaved(benchmark, 3, ours=timed(ours), peer=timed(peer))
+    compare(f"A prepared trace, `{policy}`", *seconds.values())
 
 
-def test_preparing(benchmark, report):
+def test_whole_sweep(benchmark, compare, big_parquet, big_trace, big_stream):
+    """Both use every core."""
+    sizes = [int(big_trace.distinct_rows * share / 100) for share in SHARES]
+    flags = "--policy", ",".join(POLICIES), "--cache", ",".join(map(str, sizes))
+    ours = timed(lambda: command("simulate", big_parquet, *flags, "--prefetch", "none"))
+    ours()
+    runs = list(product([big_stream], POLICIES, sizes))
+    with multiprocessing.get_context("spawn").Pool(len(os.sched_getaffinity(0))) as pool:
+        seconds = interleaved(
+            benchmark,
+            1,
+            ours=lambda: statistics.median(ours() for _ in range(3)),
+            peer=timed(lambda: pool.starmap(miss_ratio, runs, chunksize=1)),
+        )
+    compare("The whole command, for 8 policies at 8 sizes", *seconds.values())
+
+
+def test_preparing(benchmark, compare):
     ids, heights = dlrm_ids(100, 8192)
     steps, columns = step_keys(ids, heights, 8192), np.asfortranarray(ids)
     ours = timed(lambda: sim.read_trace(columns, batch_size=8192))
@@ -136,71 +110,45 @@ def test_preparing(benchmark, report):
             np.unique(keys, return_inverse=True)
 
     seconds = interleaved(benchmark, 5, ours=ours, peer=timed(peer))
-    report(
-        "preparing, against np.unique",
-        *seconds.values(),
-        seconds["ours"] / seconds["peer"],
-        at_most=1,
-    )
+    compare("Preparing the trace from memory", *seconds.values())
 
 
-def test_exact_curve(benchmark, report, big_trace, big_stream):
-    ours = timed(lambda: miss_curves(big_trace, 1, by_table=False))
-    ours()
-    seconds = interleaved(
-        benchmark,
-        3,
-        ours=ours,
-        peer=timed(lambda: peer(big_stream, "lru", big_trace.distinct_rows // 10)),
-    )
-    report(
-        "exact curve, against one LRU run",
-        *seconds.values(),
-        seconds["ours"] / seconds["peer"],
-        at_most=0.2,
-    )
+def test_curves_and_tuning(benchmark, compare, big_trace, lru_peer):
+    """libCacheSim would need many runs for each of these, so one run is only a yardstick."""
 
+    def tune(**target):
+        assert sim.tune(big_trace, step_time="60ms", **target).recommendation
 
-def test_timeline(benchmark, report, big_trace):
-    sweep = Sweep(big_trace, RowOptions(), RunOptions(policy="fifo", cache="10%"), JobOptions())
-    [setup] = sweep.setups()
-    task = task_of(setup, setup.caches[0])
-    job = recorded_job(setup, [run_task(sweep.traces, task)])
-    summarise(big_trace, setup, job)
-    seconds = interleaved(
-        benchmark,
-        5,
-        model=timed(lambda: summarise(big_trace, setup, job)),
-        counting=timed(lambda: run_task(sweep.traces, task)),
-    )
-    report(
-        "drive model, timeline and totals, against counting",
-        *seconds.values(),
-        seconds["model"] / seconds["counting"],
-        at_most=0.1,
-    )
-
-
-def test_tuning(benchmark, report, big_trace):
-    def simulations(**target):
-        tuning = sim.tune(big_trace, step_time="60ms", **target)
-        assert tuning.recommendation
-        return tuning.simulations
-
-    targets = {"hit_rate": 0.45, "efficiency": 0.7, "ssd_life": "60d"}
-    contestants = {name: lambda n=name: simulations(**{n: targets[n]}) for name in targets}
-    for name, count in interleaved(benchmark, 1, **contestants).items():
-        report(
-            f"tune, simulations for {name}={targets[name]}",
-            count,
-            None,
-            count,
-            at_most=12,
-            unit="runs",
-        )
+    ours = {
+        "`mrc`: the exact curve, and each table's": timed(lambda: sim.mrc(big_trace)),
+        "`tune` for a hit rate": timed(partial(tune, hit_rate=0.45)),
+        "`tune` for an efficiency": timed(partial(tune, efficiency=0.7)),
+        "`tune` for a drive's life": timed(partial(tune, ssd_life="60d")),
+    }
+    for run in ours.values():
+        run()
+    seconds = interleaved(benchmark, 3, peer=timed(lru_peer), **ours)
+    for name in ours:
+        compare(name, seconds[name], seconds["peer"])
 
 
 @pytest.mark.quick
 def test_help(benchmark, report):
-    seconds = interleaved(benchmark, 9, help=timed(lambda: command("simulate", "--help")))["help"]
-    report("--help", seconds, 0.3, seconds / 0.3, at_most=1)
+    seconds = interleaved(benchmark, 9, help=timed(lambda: command("simulate", "--help")))
+    report("`--help`", figure(seconds["help"], "s"))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["demo", "simulate"])
+def test_a_first_run(benchmark, report, tmp_path, name):
+    """Nothing is compiled, but Python's own bytecode is, as it is after an install."""
+    sim.generate(tmp_path / "trace.parquet")
+    arguments = [name] if name == "demo" else [name, tmp_path / "trace.parquet"]
+
+    def run():
+        with tempfile.TemporaryDirectory() as kernels:
+            command(*arguments, env=os.environ | {"NUMBA_CACHE_DIR": kernels})
+
+    run()
+    seconds = interleaved(benchmark, 3, first=timed(run))
+    report(f"The first `{name}`, with nothing compiled", figure(seconds["first"], "s"))

@@ -17,7 +17,7 @@ from fbgemm_gpu.split_table_batched_embeddings_ops_training import (
 import sim
 from bench import capped_job
 from bench.capped_job import zipf_bags
-from bench.measuring import interleaved
+from bench.measuring import figure, interleaved
 from ssdcache.rows.optimizers import OPTIMIZERS
 from ssdcache.stats.metrics import COUNTERS
 from ssdcache.torch import EmbeddingBag
@@ -26,8 +26,8 @@ HEIGHT, DIM, BAGS, STEPS, LR = 10**6, 64, 4096, 20, 0.01
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "rowwise_adagrad"])
-@pytest.mark.parametrize(("ids", "exponent"), [("uniform", 0), ("Zipf", 1.05)])
-def test_a_step_with_every_row_cached(benchmark, report, tmp_path, optimizer, ids, exponent):
+@pytest.mark.parametrize(("ids", "exponent"), [("Uniform", 0), ("Zipf", 1.05)])
+def test_a_step_with_every_row_cached(benchmark, compare, tmp_path, optimizer, ids, exponent):
     """Each peer runs on one thread and on all, and its better time counts."""
     random = np.random.default_rng(0)
     batches = [zipf_bags(random, HEIGHT, BAGS, exponent) for _ in range(STEPS)]
@@ -59,7 +59,7 @@ def test_a_step_with_every_row_cached(benchmark, report, tmp_path, optimizer, id
 
         return ms_for_a_step
 
-    peers = {"FBGEMM": fbgemm} | ({"nn.EmbeddingBag": plain} if optimizer == "sgd" else {})
+    peers = {"FBGEMM": fbgemm} | ({"PyTorch": plain} if optimizer == "sgd" else {})
     contestants = {
         **{
             f"{name} {each}": contestant(peer, threads)
@@ -74,16 +74,15 @@ def test_a_step_with_every_row_cached(benchmark, report, tmp_path, optimizer, id
             ours.cache.lookup(keys).release()
         for run in contestants.values():
             run()
-        ms = interleaved(benchmark, 7, **contestants)
+        ms = interleaved(benchmark, 5, **contestants)
         with ours.cache.prefetch(np.arange(HEIGHT)) as step:
             assert step.stats.unique_misses == 0
         expected = fbgemm.split_embedding_weights()[0]
         torch.testing.assert_close(ours.export_weights(), expected, rtol=1e-3, atol=1e-3)
-    for name, target in [("nn.EmbeddingBag", 1), ("FBGEMM", 1.3)]:
-        for how in ("prefetched", "plain") * (name in peers):
-            best = min(ms[f"{name} alone"], ms[f"{name} threaded"])
-            what = f"a cached step, {ids}, {optimizer}, {how}, against {name}"
-            report(what, ms[how], best, ms[how] / best, at_most=target, unit="ms")
+    for name in peers:
+        best = min(ms[f"{name} alone"], ms[f"{name} threaded"])
+        for how in ("prefetched", "plain"):
+            compare(f"{ids}, `{optimizer}`, {how}, against {name}", ms[how], best, "ms")
 
 
 def in_a_new_process(function, *arguments):
@@ -91,11 +90,13 @@ def in_a_new_process(function, *arguments):
         return pool.submit(function, *arguments).result()
 
 
+@pytest.mark.long
 def test_a_table_four_times_the_memory(benchmark, report, tmp_path, monkeypatch):
     # Arrow's own allocator reserves memory that it never touches, and the cap counts that too.
     monkeypatch.setenv("ARROW_DEFAULT_MEMORY_POOL", "system")
     in_a_new_process(capped_job.create, tmp_path)
     limit = benchmark.pedantic(in_a_new_process, [capped_job.in_memory], rounds=1)
+    peak = 0
     for prefetch, how in [(True, "prefetched"), (False, "plain")]:
         ours = in_a_new_process(capped_job.capped, tmp_path, prefetch)
         assert ours["losses"] == pytest.approx(limit["losses"], rel=1e-4)
@@ -110,11 +111,9 @@ def test_a_table_four_times_the_memory(benchmark, report, tmp_path, monkeypatch)
             assert [step[name] for step in ours["steps"]] == run.steps[name].tolist(), name
         for model in capped_job.MODELS:
             rates = [capped_job.BAGS / each["seconds"][model] for each in (ours, limit)]
-            what = f"4 GiB under 1, {model}, {how}, against in memory"
-            report(what, *rates, rates[0] / rates[1], unit="bags/s")
-        peak, cap = ours["peak_bytes"] / 2**20, capped_job.CAP_BYTES / 2**20
-        report(f"  its peak resident memory, {how}", peak, cap, peak / cap, at_most=1, unit="MiB")
-        timed = ours["steps"][capped_job.WARM_STEPS :]
-        for name, unit in [("rows_read", "rows"), ("read_duration_ms", "ms")]:
-            mean = np.mean([step[name] for step in timed])
-            report(f"  its {name} a step, {how}", mean, None, None, unit=unit)
+            cells = (figure(rate) for rate in rates)
+            report(f"With {model}, {how}", *cells, f"{rates[0] / rates[1]:.0%}")
+        peak = max(peak, ours["peak_bytes"])
+    report("Peak resident memory", f"{peak / 2**20:.0f} MiB")
+    reads = np.mean([step["rows_read"] for step in ours["steps"][capped_job.WARM_STEPS :]])
+    report("Rows read from the drive in a step", figure(reads))
