@@ -1,6 +1,8 @@
 import json
 import os
 import shutil
+from collections import defaultdict
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -18,12 +20,17 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(trylast=True)  # after `-k`, so that a case which is asked for by name runs
 def pytest_collection_modifyitems(config, items):
-    """Leaves out the tests marked `exhaustive`, unless the run is exhaustive."""
-    if not EXHAUSTIVE:
-        left_out = [item for item in items if item.get_closest_marker("exhaustive")]
-        config.hook.pytest_deselected(items=left_out)
-        items[:] = [item for item in items if item not in left_out]
+    if EXHAUSTIVE:
+        return
+    kept, left_out, cases = [], [], defaultdict(count)
+    for item in items:
+        marker = item.get_closest_marker("exhaustive")
+        every = marker.kwargs.get("every") if marker else 1
+        (kept if every and next(cases[item.function]) % every == 0 else left_out).append(item)
+    config.hook.pytest_deselected(items=left_out)
+    items[:] = kept
 
 
 @pytest.fixture(scope="session")

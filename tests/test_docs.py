@@ -30,6 +30,7 @@ def blocks(page, languages):
     return re.findall(rf"^```({languages})\n(.*?)^```", PAGES[page], re.DOTALL | re.MULTILINE)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("page", sorted(page for page in PAGES if blocks(page, "sh|python")))
 def test_the_examples_run(page, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -51,6 +52,7 @@ def test_the_toml_examples_load(tmp_path):
         assert load(tmp_path / "example.toml")
 
 
+@pytest.mark.exhaustive
 def test_a_new_policy_is_one_file_and_one_line(tmp_path):
     for package in ("ssdcache", "sim"):
         shutil.copytree(
@@ -75,9 +77,13 @@ def test_the_tables_of_declarations_are_current():
     assert not stale, "run `make docs`"
 
 
-def test_the_functions_show_typed_keywords(tmp_path):
+def test_the_functions_show_typed_keywords():
     keywords = inspect.signature(sim.simulate).parameters
     assert keywords["warmup"].default == 1 and keywords["warmup"].annotation == int | None
+
+
+@pytest.mark.exhaustive
+def test_mypy_checks_the_keywords(tmp_path):
     (tmp_path / "user.py").write_text(
         "import sim\n"
         "sim.simulate('t.csv', policy=['lru'], cache='5%', warmup=2).runs\n"

@@ -1,6 +1,6 @@
 """`make test` takes a sample of the slow cases, and `CI=true make test` takes them all.
 
-A whole test that is for CI alone is marked `@pytest.mark.exhaustive`.
+`@pytest.mark.exhaustive` leaves a whole test to CI. With `every=3`, every third case runs anyway.
 """
 
 import os

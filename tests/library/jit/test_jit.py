@@ -104,6 +104,7 @@ def test_an_edit_to_a_policy_recompiles_only_it_and_those_built_on_it(in_a_copy,
     assert in_a_copy("asking.py", "apart") == ["5:loaded"]
 
 
+@pytest.mark.exhaustive
 def test_a_disk_cache_that_fails_only_costs_time(tmp_path):
     def probe(prelude=""):
         environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}

@@ -11,6 +11,7 @@ from ssdcache.planner.policies.queue import Queue
 from ssdcache.stats.metrics import COUNTERS
 from tests.reference.cache import Reference
 from tests.reference.policies import MODELS
+from tests.support.exhaustive import all_in_ci
 from tests.support.traces import EIGHT, drifting_steps, run_of, trace_of
 
 PEERS = dict(
@@ -24,6 +25,11 @@ COMPARED = [
     *("speculative_reads", "useful_prefetches", "wasted_prefetches"),
 ]
 MODELLED = [name for name in POLICIES if name in MODELS]
+# Each policy here costs a compilation of its own.
+LIVE = all_in_ci(
+    [name for name in MODELLED if not POLICIES[name].needs_future],
+    otherwise=["fbgemm", "lru", "arc"],
+)
 
 
 def assert_same(run, records, names=COMPARED):
@@ -119,7 +125,7 @@ class Neighbours:
 
 
 @pytest.mark.parametrize("depth", [0, 2])
-@pytest.mark.parametrize("policy", [name for name in MODELLED if not POLICIES[name].needs_future])
+@pytest.mark.parametrize("policy", LIVE)
 def test_predicted_rows_equal_the_reference(policy, depth):
     steps = drifting_steps(5, most=25)
     known = set().union(*steps)
@@ -173,7 +179,7 @@ def test_the_cycle_that_defeats_lru():
     ]
 
 
-@pytest.mark.parametrize("policy", [name for name in MODELLED if not POLICIES[name].needs_future])
+@pytest.mark.parametrize("policy", LIVE)
 @pytest.mark.parametrize("limit", [2**31, 2**32])
 def test_no_step_number_or_queue_position_wraps(policy, limit):
     trace = trace_of(drifting_steps(2))

@@ -14,6 +14,7 @@ from sim.config.placement import Scores
 from sim.support.units import parse_bytes, parse_duration_ms, parse_size
 from sim.traces.prepare.ids import IdParser
 from ssdcache import InputError
+from tests.support.exhaustive import all_in_ci
 from tests.support.traces import FIXTURES
 
 WORDS = [
@@ -51,7 +52,7 @@ def edited(data, changes):
     return bytes(data)
 
 
-@settings(max_examples=500)
+@settings(max_examples=all_in_ci(500, otherwise=100))
 @given(near_misses)
 def test_quantities_and_rules(text):
     for parse in (
@@ -81,7 +82,7 @@ def test_later_rules_override_earlier_ones_size_by_size(rules):
         assert dict(scores.ranked("infer", size)).get("dram", 0) == [0, *expected][-1]
 
 
-@settings(max_examples=300)
+@settings(max_examples=all_in_ci(300, otherwise=60))
 @given(st.text("0123456789-+.eE,| []'a^;N", max_size=24), st.integers(-(2**70), 2**70))
 def test_cells(text, number):
     with suppress(InputError):
@@ -91,7 +92,7 @@ def test_cells(text, number):
     ]
 
 
-@settings(max_examples=300)
+@settings(max_examples=all_in_ci(300, otherwise=60))
 @given(
     st.text("0123456789", max_size=21) | st.text("019aeNA_é", max_size=19),
     st.sampled_from([None, 997]),
@@ -105,7 +106,7 @@ def test_the_quick_look_at_a_cell_agrees_with_the_close_one(text, height):
 
 
 @pytest.mark.parametrize("name", ["extra_legacy.pt", "tiny_t3_bs4.pt"])
-@settings(max_examples=300)
+@settings(max_examples=all_in_ci(300, otherwise=60))
 @given(edits, st.booleans())
 def test_torch_files(tmp_path_factory, name, changes, inside):
     data = (FIXTURES / "torch" / name).read_bytes()

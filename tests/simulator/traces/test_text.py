@@ -347,6 +347,7 @@ def test_the_public_data(public_data):
     ]
 
 
+@pytest.mark.exhaustive
 def test_too_many_columns_are_refused_before_any_is_parsed(tmp_path, monkeypatch):
     names = [f"c{at}_id" for at in range(70_000)]
     (tmp_path / "wide.csv").write_text(",".join(names) + "\n" + ",".join("7" * len(names)) + "\n")
