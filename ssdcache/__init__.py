@@ -5,7 +5,6 @@ The names in `__all__` are the public interface; the modules behind them are pri
 
 from typing import TYPE_CHECKING
 
-from ssdcache import exits  # noqa: F401
 from ssdcache.errors import Error, InputError, StateError, StoreError, WriteError
 from ssdcache.imports import lazy_exports
 

@@ -13,7 +13,6 @@ from numpy.typing import ArrayLike
 from ssdcache import exits
 from ssdcache.arrays import Array, as_floats, as_integers
 from ssdcache.checks import whole_number
-from ssdcache.clock import now_ms
 from ssdcache.errors import InputError
 from ssdcache.planner.planner import Planner
 from ssdcache.planner.policies import find_policy
@@ -78,15 +77,19 @@ class EmbeddingCache:
         capacity = spec.capacity(whole_number("cache_rows", cache_rows, 1, MAX_CACHE_ROWS))
         l2_rows = whole_number("l2_rows", l2_rows, 0, MAX_CACHE_ROWS)
         check_fits_in_memory(capacity + l2_rows, shape.row_bytes)
-        self._reporting = Reporting(reporters, report_every, shape.row_bytes)
+        reporting = Reporting(reporters, report_every, shape.row_bytes)
         planner, regions = Planner(spec, capacity, l2_rows=l2_rows), self._regions(init_range)
         exits.close_dropped(folder)
         settings, read_only = store or StoreSettings(), bool(read_only)
         opened = Store(
             folder, shape, seed, settings, store_metrics, regions=regions, read_only=read_only
         )
-        self._engine = KeyedEngine(self, planner, opened, self._reporting)
-        self._reporting.start()
+        try:
+            self._engine = KeyedEngine(self, planner, opened, reporting)
+        except BaseException:
+            opened.close()
+            raise
+        reporting.start()
 
     @property
     def dim(self) -> int:
@@ -153,9 +156,7 @@ class EmbeddingCache:
 
         After a `WriteError`, this reopens the store and writes what failed.
         """
-        started = now_ms()
         self._engine.flush()
-        self._reporting.add_flush(now_ms() - started)
 
     def checkpoint(self, folder: str | os.PathLike[str]) -> None:
         """Flush, and make `folder` a store with exactly the updates so far. It must not exist.
@@ -165,10 +166,7 @@ class EmbeddingCache:
         self._store.require_writable()
         if os.path.lexists(folder):
             raise InputError(f"{folder} exists; a checkpoint needs a new folder")
-        with self._engine.lock():
-            if self._engine.closed or not self._store.removed:
-                self.flush()
-            self._engine.checkpoint(Path(folder).absolute())
+        self._engine.checkpoint(Path(folder).absolute())
 
     def restore(self, folder: str | os.PathLike[str]) -> None:
         """Replace all rows and their state by those of a checkpoint, which is left unchanged.

@@ -1,11 +1,5 @@
 """Every error that ssdcache raises on purpose."""
 
-import os
-import re
-
-# Where Linux lists a process's open files. An open store is reached through it.
-DESCRIPTORS = "/proc/self/fd"
-
 
 class Error(Exception):
     """The base of all ssdcache errors."""
@@ -21,9 +15,6 @@ class StateError(Error, RuntimeError):
 
 class StoreError(Error):
     """The store could not be opened, read or written."""
-
-    def __init__(self, message: str) -> None:
-        super().__init__(re.sub(rf"{DESCRIPTORS}/\d+", lambda at: os.path.realpath(at[0]), message))
 
 
 class WriteError(StoreError):

@@ -12,7 +12,6 @@ import numpy as np
 
 from ssdcache.arrays import Array, aligned_zeros
 from ssdcache.clock import now_ms
-from ssdcache.errors import StateError
 from ssdcache.rows import pooling
 from ssdcache.rows.bags import Bags
 from ssdcache.rows.optimizers import OPTIMIZERS
@@ -58,8 +57,6 @@ def updated(engine: Engine, gradients: Sequence[tuple[Fetch, Contribution]], lr:
         store.seed,
         _scratch(engine),
     )
-    if in_time and engine.closed:
-        raise StateError("a signal handler closed the cache; this update may not be saved")
     for fetch in fetches:
         _used(fetch)
     return in_time

@@ -9,7 +9,8 @@ import numpy as np
 
 from ssdcache import exits
 from ssdcache.arrays import Array
-from ssdcache.errors import StateError
+from ssdcache.clock import now_ms
+from ssdcache.errors import StateError, WriteError
 from ssdcache.planner.planner import Planner
 from ssdcache.rows.codec import encode
 from ssdcache.runtime.directory import Directory, positions_among
@@ -29,6 +30,7 @@ class KeyedEngine(Engine):
     def __init__(self, cache: object, planner: Planner, store: Store, reporting: Reporting) -> None:
         super().__init__(planner, store, store.initial, reporting.add)
         self.cache = weakref.ref(cache)
+        self._reporting = reporting
         self._directory = Directory(planner)
         self.on_close += [reporting.close, lambda _: exits.forget(self)]
         exits.close_after(self, cache)
@@ -36,6 +38,10 @@ class KeyedEngine(Engine):
     @property
     def restores(self) -> int:
         return self._worker.restores
+
+    @property
+    def saves_rows(self) -> bool:
+        return not self.store.read_only
 
     def holds(self, folder: Path) -> bool:
         return self.store.home.is_at(folder)
@@ -63,11 +69,21 @@ class KeyedEngine(Engine):
         return fetch, fetch.lookups.inverse, request
 
     def checkpoint(self, folder: Path) -> None:
-        """Of a store that was just flushed or, if it was removed, that cannot be."""
-        if self.store.removed:
-            self._wait_for(partial(self._worker.rescue, folder))
-        else:
-            self.run(partial(self.store.checkpoint, folder))
+        with self.lock():
+            try:
+                self.flush()
+            except WriteError:
+                if not self.store.removed:
+                    raise
+                self._wait_for(partial(self._worker.rescue, folder))
+            else:
+                self.run(partial(self.store.checkpoint, folder))
+
+    def flush(self) -> int:
+        started = now_ms()
+        rows = super().flush()
+        self._reporting.add_flush(now_ms() - started)
+        return rows
 
     def restore(self, folder: Path) -> None:
         def restore(check: _Check) -> None:

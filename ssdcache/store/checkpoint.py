@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from ssdcache.errors import StoreError
-from ssdcache.store.files import failing_as, remove, sync_path
+from ssdcache.store.files import failing_as, make_folder_like, remove, sync_path
 from ssdcache.store.scratch import Scratch, remove_abandoned
 
 # In the store, it says where a draft is, so that the next opening can clear that away.
@@ -25,7 +25,7 @@ def drafted(folder: Path, store: Path) -> Iterator[Path]:
         try:
             with closing(Scratch(folder.parent)) as scratch:
                 draft = scratch.path / "checkpoint"
-                draft.mkdir(store.stat().st_mode & 0o777 | 0o700 if store.exists() else 0o700)
+                make_folder_like(store, draft)
                 yield draft
                 draft.rename(folder)
                 try:

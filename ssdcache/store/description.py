@@ -23,8 +23,8 @@ NAME = "ssdcache.json"
 # It stands in for the description until the shards exist, so a crash before then loses nothing.
 _CREATING = "ssdcache.json.new"
 _REPLACEMENT = "ssdcache.json.tmp"
-# Shards of any generation, probes for direct IO, and the drafts of restores of format 2.
-_OWN_NAME = re.compile(r"shard-\d+(\.gen\d+)?|probe-\w{8}|restoring\.tmp")
+# Shards of any generation, and the drafts of restores of format 2.
+_OWN_NAME = re.compile(r"shard-\d+(\.gen\d+)?|restoring\.tmp")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,10 +107,11 @@ def remove_undescribed(folder: Path, description: Description) -> None:
                 remove(staged)
 
 
-def begin_creation(folder: Path) -> None:
+def begin_creation(folder: Path) -> Path:
     (folder / _CREATING).touch()
     sync_path(folder)
     sync_path(folder / "..")
+    return folder / _CREATING
 
 
 def write_description(folder: Path, description: Description) -> None:

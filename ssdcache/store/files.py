@@ -1,6 +1,7 @@
 """Copying, syncing and removing a store's files."""
 
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -8,6 +9,8 @@ from pathlib import Path
 
 from ssdcache.errors import StoreError
 
+# Where Linux lists a process's open files. An open store is reached through it.
+DESCRIPTORS = "/proc/self/fd"
 # Table files never change, and so can be shared between stores. Staged ones await an import.
 TABLES, STAGED = "*.sst", "import*.tmp"
 LOGS = "[0-9]*.log"
@@ -20,11 +23,16 @@ def matching(folder: Path, *patterns: str) -> list[Path]:
 
 def copy_database(source: Path, target: Path, share: Callable[[Path, Path], None]) -> None:
     """Of one that nobody is writing to. `share` gives a table file its new name."""
-    target.mkdir()
+    make_folder_like(source, target)
     for file in matching(source, *METADATA, LOGS):
         shutil.copyfile(file, target / file.name)
     for file in matching(source, TABLES, STAGED):
         share(file, target / file.name)
+
+
+def make_folder_like(source: Path, folder: Path) -> None:
+    """No more open than `source`, and private if that is gone."""
+    folder.mkdir(0o700 | (source.stat().st_mode & 0o077 if source.exists() else 0))
 
 
 def link_or_copy(file: Path, name: Path) -> None:
@@ -58,9 +66,17 @@ def remove(path: Path) -> None:
         path.rmdir()
 
 
+def with_real_paths(message: str) -> str:
+    """While the store that it speaks of is open."""
+    return re.sub(rf"{DESCRIPTORS}/\d+", lambda found: os.path.realpath(found[0]), message)
+
+
 @contextmanager
 def failing_as(failure: type[StoreError], action: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise failure(f"cannot {action}: {error}") from error
+        raise failure(with_real_paths(f"cannot {action}: {error}")) from error
+    except StoreError as error:
+        error.args = (with_real_paths(str(error)),)
+        raise

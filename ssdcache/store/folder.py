@@ -6,10 +6,12 @@ checks of the files, and readers do not take it.
 
 import fcntl
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from ssdcache.errors import DESCRIPTORS, StoreError
+from ssdcache.errors import StoreError
+from ssdcache.store.files import DESCRIPTORS
 
 
 class StoreFolder:
@@ -38,13 +40,11 @@ class StoreFolder:
         except OSError:
             return False
 
-    def recreate(self) -> None:
-        """Take a new, empty folder where this one was opened."""
-        self._named.mkdir(parents=True, exist_ok=True)
+    def replace(self, check: Callable[[Path], None]) -> None:
+        """Once this one is gone, take the folder that is at its path, unless `check` raises."""
         descriptor = _locked(self._named, shared=False)
         try:
-            if any(self._named.iterdir()):
-                raise StoreError(f"{self._named} was replaced while it was open, and is not empty")
+            check(self._named)
             os.dup2(descriptor, self._descriptor, inheritable=False)
         finally:
             os.close(descriptor)

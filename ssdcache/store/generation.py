@@ -59,7 +59,7 @@ class Generation:
             if self._read_only:
                 self._make_stand_ins(opened)
             # Opening a shard deletes files, so all are checked before any is opened.
-            for shard, extents in self._with(description.flushed):
+            for shard, extents in self._with_extents(description.flushed):
                 flushed.check(shard.folder, extents, partial(shard.first_needed_log, failure))
             self._open_shards(opened, failure, not self._read_only or description.importing)
             for shard in self.shards if description.importing else ():
@@ -72,7 +72,9 @@ class Generation:
         self.compacting = False
 
     def measure(self, before: list[flushed.Flushed] | None) -> list[flushed.Flushed]:
-        return [flushed.measure(shard.folder, extents) for shard, extents in self._with(before)]
+        return [
+            flushed.measure(shard.folder, extents) for shard, extents in self._with_extents(before)
+        ]
 
     def copy_to(self, folders: list[Path], check: Callable[[], None] = lambda: None) -> None:
         """Durably, and by hard links where it can. `check` is called often, and may raise."""
@@ -120,5 +122,7 @@ class Generation:
             shard.open(failure, writable)
             opened.callback(shard.close)
 
-    def _with(self, all_: list[flushed.Flushed] | None) -> Iterator[tuple[Shard, flushed.Flushed]]:
-        return zip(self.shards, all_ or repeat({}), strict=False)
+    def _with_extents(
+        self, extents: list[flushed.Flushed] | None
+    ) -> Iterator[tuple[Shard, flushed.Flushed]]:
+        return zip(self.shards, extents or repeat({}), strict=False)

@@ -1,7 +1,6 @@
 """From our settings to RocksDB's. Compaction is set up as in FBGEMM, so that wear is comparable."""
 
 import os
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -79,11 +78,6 @@ def write_options(*, log: bool) -> Any:
     # A stalled write would hold the GIL, and freeze every Python thread. This makes it fail.
     options.no_slowdown = True
     return options
-
-
-def allows_direct_io(folder: Path) -> bool:
-    with tempfile.NamedTemporaryFile(dir=folder, prefix="probe-") as probe:
-        return opens_for_direct_io(Path(probe.name))
 
 
 def opens_for_direct_io(file: Path) -> bool:

@@ -16,7 +16,16 @@ from ssdcache.clock import now_ms
 from ssdcache.errors import StateError, StoreError, WriteError
 from ssdcache.rows.shape import RowShape
 from ssdcache.store import forks
-from ssdcache.store.files import METADATA, STAGED, link_or_copy, matching, sync_path
+from ssdcache.store.files import (
+    LOGS,
+    METADATA,
+    STAGED,
+    link_or_copy,
+    make_folder_like,
+    matching,
+    sync_path,
+    with_real_paths,
+)
 from ssdcache.store.options import verifying_options
 
 # rocksdict holds the GIL while it writes, so batches are kept to about a millisecond.
@@ -48,7 +57,7 @@ class Shard:
         self._reading = reading
         self._db: Any = None
         self._cursors: set[Cursor] = set()
-        self._staged = 0
+        self._staged = self._writes = 0
 
     def first_needed_log(self, failure: type[StoreError]) -> int:
         """By the MANIFEST, the logs before this one are in table files.
@@ -113,6 +122,8 @@ class Shard:
 
     def cursor(self, *options: Any) -> "Cursor":
         """It sees the rows as they are now, whatever is written later."""
+        if self._db is None:
+            raise StoreError(f"cannot read {self.folder.resolve()}: it could not be reopened")
         with self._translating("read"):
             cursor = Cursor(self._db.iter(*options))
         self._cursors.add(cursor)
@@ -144,7 +155,8 @@ class Shard:
 
     def sync(self) -> None:
         with self._translating("flush", WriteError):
-            if self._writing.disable_wal:
+            # Whoever clears out a machine's log files takes RocksDB's too.
+            if self._writing.disable_wal or not matching(self.folder, LOGS):
                 self._db.flush()
             else:
                 self._db.flush_wal(True)
@@ -153,7 +165,7 @@ class Shard:
         """RocksDB's own checkpoints hold the GIL, and fail if hard links are forbidden."""
         with self._translating("flush", WriteError):
             self._db.flush()
-        folder.mkdir()
+        make_folder_like(self.folder, folder)
         with self._translating("checkpoint"):
             for pause_seconds in _CHECKPOINT_PAUSES_SECONDS:
                 try:
@@ -164,6 +176,11 @@ class Shard:
                 time.sleep(pause_seconds)
             self._copy_live_files(folder)
 
+    @property
+    def writes(self) -> int:
+        """Over its whole life, and so the same in a copy that has them all."""
+        return self._writes if self._db is None else int(self._db.latest_sequence_number())
+
     def gauge(self, name: str) -> int:
         return int(self._db.property_int_value(f"rocksdb.{name}") or 0)
 
@@ -171,7 +188,7 @@ class Shard:
         """What was synced is safe even if this fails to turn the log into a table file."""
         for cursor in list(self._cursors):
             self.release(cursor)
-        db, self._db = self._db, None
+        db, self._writes, self._db = self._db, self.writes, None
         if db is not None:
             forks.closed(db)
             with suppress(Exception):
@@ -245,7 +262,7 @@ class Shard:
             if self.stand_in:
                 cause = cause.replace(str(self.stand_in), str(self.folder))
             self.damaged |= failure is WriteError and "Corruption" in str(error)
-            raise failure(f"cannot {action} {self.folder}: {cause}") from error
+            raise failure(with_real_paths(f"cannot {action} {self.folder}: {cause}")) from error
 
 
 class Cursor:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, suppress
 from dataclasses import asdict, replace
 from functools import partial
-from itertools import chain
+from itertools import chain, count
 from pathlib import Path
 
 import numpy as np
@@ -28,13 +28,14 @@ from ssdcache.store.description import (
     Description,
     begin_creation,
     checked_description,
+    read_description,
     remove_undescribed,
     write_description,
 )
 from ssdcache.store.files import failing_as
 from ssdcache.store.folder import StoreFolder
 from ssdcache.store.generation import Generation
-from ssdcache.store.options import allows_direct_io, opens_for_direct_io
+from ssdcache.store.options import opens_for_direct_io
 from ssdcache.store.scratch import remove_abandoned
 from ssdcache.store.settings import StoreSettings
 from ssdcache.store.shard import Cursor, Shard
@@ -88,11 +89,8 @@ class Store:
             """A name for the stored rows as they are now. Every write changes it."""
             self.updates = np.array([self._description.updates], np.int64)
             """How many updates the rows have had. Whoever makes one counts it here."""
-            if not found:
-                begin_creation(root)
-            direct_io = settings.direct_io and (
-                opens_for_direct_io(root / NAME) if read_only else allows_direct_io(root)
-            )
+            any_file = root / NAME if found else begin_creation(root)
+            direct_io = settings.direct_io and opens_for_direct_io(any_file)
             self._new_generation = partial(
                 Generation,
                 root,
@@ -104,7 +102,7 @@ class Store:
             self.generation = self._new_generation(self._description)
             held.callback(lambda: self.generation.close())
             if found:
-                self.generation.open(found, StoreError, cut_logs=True)
+                self._open_existing()
             else:
                 self.generation.create()
             if not read_only:
@@ -114,7 +112,7 @@ class Store:
                 remove_abandoned(None)
             self._readers = Threads(settings.read_threads, "ssdcache-read", _READ_STACK_BYTES)
             held.callback(self._readers.stop)
-            held.callback(self._record_revision)
+            held.callback(self._close_shards)
             self._held = held.pop_all()
 
     @property
@@ -132,8 +130,9 @@ class Store:
 
     @property
     def removed(self) -> bool:
-        """Its files are no longer where it can write to them. Those that are open can be read."""
-        return not (self.home.present and self.generation.shards[0].folder.is_dir())
+        """Its files were deleted or moved away. Those that RocksDB has open can still be read."""
+        shards = self.generation.shards
+        return not (self.home.present and all(shard.folder.is_dir() for shard in shards))
 
     def require_writable(self) -> None:
         if self.read_only:
@@ -172,6 +171,8 @@ class Store:
                     outcome.result()
 
     def write(self, keys: Array, rows: Array) -> None:
+        if len(keys):
+            self._require_present()
         for shard, positions in self.generation.split(keys):
             self.revision = _new_revision()
             shard.put(keys[positions], rows if len(positions) == len(keys) else rows[positions])
@@ -235,6 +236,13 @@ class Store:
 
     def reopen(self) -> None:
         """RocksDB refuses every write after one has failed, until it is opened again."""
+        if not self.home.present and self.folder.exists():
+            try:
+                self.home.replace(self._require_whole_copy)
+            except (StoreError, OSError) as error:
+                raise WriteError(
+                    f"{self.folder} was replaced while it was open: {error}"
+                ) from error
         self._require_present()
         if self.can_stop_compacting:
             # Compaction would meet the same block, and stop the writes again.
@@ -289,9 +297,10 @@ class Store:
         ):
             source.verify(check)
             if not self.home.present:
-                self.home.recreate()
+                self.folder.mkdir(parents=True, exist_ok=True)
+                self.home.replace(_require_empty)
                 begin_creation(self._root)
-            new = replace(source._description, generation=self._unused_generation())
+            new = replace(source._description, generation=self._unused_generation().generation)
             undo.callback(self._tidy)
             source.generation.copy_to(new.shard_folders(self._root), check)
             generation = self._new_generation(new)
@@ -315,19 +324,38 @@ class Store:
         """It does not sync. Closing again does nothing."""
         self._held.close()
 
+    def _open_existing(self) -> None:
+        try:
+            self.generation.open(self._description, StoreError, cut_logs=True)
+        except StoreError as error:
+            if not self.read_only:
+                error.args = (f"{error}. If it is damaged, restore a checkpoint to a new folder",)
+            raise
+
     def _require_present(self) -> None:
         if self.removed:
             raise WriteError(
                 f"{self.folder} was removed while it was open, or moved where it cannot be "
-                "followed; checkpoint() saves its rows in a new folder, and abandon() closes it"
+                "followed. Put it back, or a symbolic link to it, and flush again; or checkpoint() "
+                "its rows to a new folder; or abandon() them"
             )
 
-    def _unused_generation(self) -> int:
+    def _require_whole_copy(self, folder: Path) -> None:
+        """Of this store, as moving it to another file system makes one."""
+        found = read_description(folder, required=True)
+        if found is None or found != (self._written or found):
+            raise StoreError(f"{folder} is another store")
+        with closing(Generation(folder, found, self.settings, read_only=True)) as copy:
+            copy.open(found, StoreError, cut_logs=False)
+            pairs = zip(copy.shards, self.generation.shards, strict=True)
+            if any(theirs.writes < ours.writes for theirs, ours in pairs):
+                raise StoreError(f"{folder} lacks rows that were written while it was copied")
+
+    def _unused_generation(self) -> Description:
         """One that failed may remain, for as long as the description may name it."""
-        later = self._description
-        while later is self._description or later.shard_folder(self._root, 0).exists():
-            later = replace(later, generation=later.generation + 1)
-        return later.generation
+        numbers = count(self._description.generation + 1)
+        later = (replace(self._description, generation=number) for number in numbers)
+        return next(each for each in later if not each.shard_folder(self._root, 0).exists())
 
     def _record(self, failure: type[StoreError]) -> None:
         with failing_as(failure, f"write to {self.folder}"):
@@ -355,11 +383,12 @@ class Store:
         self._written = description
 
     def _tidy(self) -> None:
+        """After a failed write the file may name either generation, so neither can go yet."""
         if self._written:
             remove_undescribed(self._root, self._written)
 
-    def _record_revision(self) -> None:
-        """If it fails, the next opening only picks another name."""
+    def _close_shards(self) -> None:
+        """Then record the revision. If that fails, the next opening only picks another."""
         self.generation.close()
         if not (self.read_only or self.removed):
             with suppress(OSError):
@@ -370,6 +399,11 @@ class Store:
 def _as_open(description: Description, generation: Generation) -> Description:
     flushed = generation.measure(description.flushed)
     return replace(description, format=FORMAT, revision=None, importing=False, flushed=flushed)
+
+
+def _require_empty(folder: Path) -> None:
+    if any(folder.iterdir()):
+        raise StoreError(f"{folder} was replaced while it was open, and is not empty")
 
 
 def _new_revision() -> str:

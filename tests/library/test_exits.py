@@ -1,5 +1,6 @@
 """Programs that never close their cache."""
 
+import signal
 import subprocess
 import sys
 
@@ -8,11 +9,11 @@ import pytest
 
 from ssdcache import EmbeddingCache
 from tests.support.exhaustive import all_in_ci
-from tests.support.faults import in_a_process
+from tests.support.faults import PRELUDE, in_a_process
 from tests.support.stores import ROWS, filled, opened, subtract_one
 
 CHILDREN = """
-import concurrent.futures, multiprocessing, sys, threading, time, numpy as np
+import concurrent.futures, hashlib, multiprocessing, sys, threading, time, numpy as np
 from ssdcache import EmbeddingCache
 
 def train(name):
@@ -28,10 +29,13 @@ def on_a_later_thread(name):
     globals()["idle"] = concurrent.futures.ThreadPoolExecutor(1)
     idle.submit(int)
 
+def on_a_thread(name):
+    concurrent.futures.ThreadPoolExecutor(1).submit(train, name).result()
+
 def until_stopped(name, trained):
     train(name)
     trained.set()
-    time.sleep(600)
+    hashlib.pbkdf2_hmac("sha256", b"", b"", 10**9)  # one long call
 
 if __name__ == "__main__":
     context = multiprocessing.get_context(sys.argv[2])
@@ -41,7 +45,7 @@ if __name__ == "__main__":
         child.join()
         assert child.exitcode == 0
     with context.Pool(1) as pool:
-        pool.apply(train, ["pool"])
+        pool.apply(on_a_thread, ["pool"])
     trained = context.Event()
     context.Process(target=until_stopped, args=["daemon", trained], daemon=True).start()
     trained.wait()
@@ -113,6 +117,42 @@ def test_rows_that_cannot_be_saved_are_reported_and_others_are_saved(tmp_path):
     assert "updates since the last flush are lost" in line and f"{tmp_path}/full/" in line
     with EmbeddingCache(tmp_path / "full-small", cache_rows=1) as cache:
         assert cache.export_rows([1]).tolist() == [[1]]
+
+
+def test_handlers_from_before_the_import_can_use_the_cache_and_ctrl_c_loses_nothing(tmp_path):
+    code = """if True:
+        import atexit, signal, sys, time, numpy as np
+        def last():
+            cache.lookup(range(500)).update(np.full((500, 64), -1.0), lr=1)
+            cache._engine.run_later(lambda: (time.sleep(0.2), signal.raise_signal(signal.SIGINT)))
+        atexit.register(last)
+        from ssdcache import EmbeddingCache
+        cache = EmbeddingCache(sys.argv[1], dim=64, cache_rows=640)
+        """
+    ended = subprocess.run([sys.executable, "-c", code, tmp_path], capture_output=True, text=True)
+    assert ended.stderr == "ssdcache: saving rows before the exit; SIGKILL gives them up\n"
+    assert is_trained(tmp_path)
+
+
+@pytest.mark.parametrize("handled", [False, True])
+def test_sigterm_saves_and_then_kills_unless_the_program_handles_it(tmp_path, handled):
+    code = f"""
+if {handled}:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(3))
+add_one(range(500))
+if not (child := os.fork()):
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(60)
+os.waitpid(child, 0)
+add_one([1])
+print("the child died alone", flush=True)
+os.kill(os.getpid(), signal.SIGTERM)
+time.sleep(60)
+"""
+    command = [sys.executable, "-c", PRELUDE + code, tmp_path]
+    ended = subprocess.run(command, capture_output=True, text=True, timeout=50)
+    assert (ended.returncode, ended.stderr) == (3 if handled else -signal.SIGTERM, "")
+    assert "alone" in ended.stdout and is_trained(tmp_path)
 
 
 def test_abandoned_rows_stay_abandoned(tmp_path):

@@ -92,7 +92,8 @@ def _trial(top, work, fault, at, links):
         ending = "interrupted"
     except Error as error:
         ending = "failed"
-        assert "/proc/" not in str(error), error
+        message = str(error)
+        assert "/proc/" not in message, message
     calls = system.arm(0, 0)
     if ending != "failed" or work == "restore":
         try:
@@ -108,7 +109,7 @@ def _trial(top, work, fault, at, links):
     if work == "checkpoint":
         is_new = (top / "trial/elsewhere/new").exists()
     assert is_new or ending != "returned"
-    assert not (is_new and (work, ending) == ("restore", "failed"))
+    assert not (is_new and ending == "failed") or "finishes the import" in message
     _add_one(cache, KEYS[::2])
     cache.close()
     assert np.array_equal(_stored(top / "trial/rows"), rows + (KEYS % 2 == 0))

@@ -241,6 +241,32 @@ def test_a_fault_inside_bulk_work_leaves_the_old_rows_or_the_new(tmp_path, progr
     assert {"killed", "interrupted", "failed"} <= {each.split()[-2][:-1] for each in endings}
 
 
+def test_a_flush_is_durable_after_the_log_files_were_cleared_out(tmp_path):
+    in_a_process(
+        tmp_path,
+        """
+        import glob
+        for _ in range(2):
+            add_one(range(500))
+            cache.flush()
+            for log in glob.glob(sys.argv[1] + "/*/*.log"):
+                os.remove(log)
+        os._exit(0)
+        """,
+    )
+    with opened(tmp_path, dim=64) as cache:
+        assert (cache.export_rows(range(500)) > 1.9).all()
+
+
+def test_a_users_own_files_in_a_store_are_left_alone(tmp_path):
+    names = {"probe-accuracy", "shard-0.bak", "notes.tmp"}
+    filled(tmp_path)
+    for name in names:
+        (tmp_path / name).mkdir()
+    filled(tmp_path)
+    assert names < {path.name for path in tmp_path.iterdir()}
+
+
 def test_an_existing_store_supplies_what_is_left_out(tmp_path):
     given = {"dim": 3, "dtype": "bf16", "optimizer": "adagrad", "seed": 5}
     with EmbeddingCache(tmp_path / "rows", cache_rows=32, **given) as cache:

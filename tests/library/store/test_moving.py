@@ -54,17 +54,39 @@ def test_where_a_folder_cannot_be_followed_it_can_be_moved_back(tmp_path, monkey
     assert np.array_equal(stored(tmp_path / "rows"), ROWS - 1)
 
 
-def test_the_rows_of_a_removed_store_can_still_be_saved(tmp_path):
-    """Moving it to another file system removes it too."""
+def move_to_another_file_system(folder, target):
+    shutil.copytree(folder, target)
+    shutil.rmtree(folder)
+
+
+def test_a_store_that_moved_to_another_file_system_goes_on_behind_a_link(tmp_path):
     cache = opened(filled(tmp_path / "rows"), l2_rows=50)
     subtract_one(cache, range(2000))
+    cache._engine.run(int)
+    move_to_another_file_system(tmp_path / "rows", tmp_path / "other")
+    with pytest.raises(WriteError, match="symbolic link"):
+        cache.close()
+    (tmp_path / "rows").symlink_to(tmp_path / "other")
+    cache.flush()
+    subtract_one(cache, range(2000))
+    cache.close()
+    assert np.array_equal(stored(tmp_path / "other"), ROWS - 2)
+
+
+def test_a_copy_that_lacks_rows_is_not_taken_and_a_checkpoint_saves_them(tmp_path):
+    cache = opened(filled(tmp_path / "rows"), l2_rows=50)
+    shutil.copytree(tmp_path / "rows", tmp_path / "too early")
+    subtract_one(cache, range(2000))
+    cache._engine.run(int)
     shutil.rmtree(tmp_path / "rows")
-    subtract_one(cache, range(1000))
-    with pytest.raises(WriteError, match=r"removed.*checkpoint"):
+    with pytest.raises(WriteError, match="removed"):
+        cache.close()
+    (tmp_path / "too early").rename(tmp_path / "rows")
+    with pytest.raises(WriteError, match="lacks rows"):
         cache.close()
     cache.checkpoint(tmp_path / "saved")
     cache.close()
-    assert np.array_equal(stored(tmp_path / "saved"), ROWS - 1 - (ROWS[:, :1] < 4000))
+    assert np.array_equal(stored(tmp_path / "saved"), ROWS - 1)
 
 
 def test_a_removed_store_with_nothing_unsaved_just_closes(tmp_path):

@@ -12,7 +12,7 @@ from sim.commands.replay.scratch_store import file_system
 from ssdcache import Error, InputError
 from ssdcache.planner.policies import POLICIES
 from ssdcache.stats.metrics import COUNTERS
-from ssdcache.store.options import allows_direct_io
+from ssdcache.store.options import opens_for_direct_io
 from ssdcache.store.store import Store
 from tests.support.traces import drifting_steps, trace_of
 
@@ -192,7 +192,8 @@ def test_calibration_finds_the_cost_of_a_slow_drive(cli, tmp_path, monkeypatch):
         monkeypatch.setattr(f"sim.commands.calibrate.{name}", value)
     profile = tmp_path / "drive.toml"
     flags = "--store-dir", tmp_path, "--out", profile, "--store-size", "1MiB", "--dim", 16
-    if not (allows_direct_io(tmp_path) and file_system(tmp_path)[1]):
+    (probe := tmp_path / "probe").touch()
+    if not (opens_for_direct_io(probe) and file_system(tmp_path)[1]):
         pytest.skip("the temporary folder has no drive behind it")
     found = cli.json("calibrate", *flags)["profile"]
     assert list(tmp_path.iterdir()) == [profile]
