@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from sim.support import parsers
-from sim.support.declaring import Option, Options
+from sim.support.declaring import Option, OptionGroup
 from sim.support.parsers import (
     as_given,
     as_list,
@@ -47,7 +47,7 @@ Numbers = float | str | Sequence[float]
 Quantities = int | str | Sequence[int | str]
 
 
-class ReadOptions(Options):
+class ReadOptions(OptionGroup):
     """None leaves a choice to the file, or to its default."""
 
     title = "reading the trace"
@@ -122,7 +122,7 @@ class SampleOptions(ReadOptions):
     )
 
 
-class ForecastOptions(Options):
+class ForecastOptions(OptionGroup):
     title = "the whole job"
     job_steps: Option[int | str, int | None] = Option(
         parsers.count(1, MAX_JOB_STEPS),
@@ -136,7 +136,7 @@ class ForecastOptions(Options):
     )
 
 
-class RowOptions(Options):
+class RowOptions(OptionGroup):
     title = "rows"
     dim: Option[int, int | None] = Option(
         whole(1, MAX_DIM), "N", f"elements in a row (default: the tables' own, or {DEFAULT_DIM})"
@@ -153,7 +153,7 @@ class RowOptions(Options):
     )
 
 
-class ShardOptions(Options):
+class ShardOptions(OptionGroup):
     shards: Option[int, int] = Option(whole(1, MAX_SHARDS), "N", "RocksDB databases in a store", 1)
 
 
@@ -176,7 +176,7 @@ class StackOptions(ShardOptions):
     )
 
 
-class WarmupOptions(Options):
+class WarmupOptions(OptionGroup):
     warmup: Option[int, int] = Option(whole(0), "N", "steps that run but are not counted", 1)
 
 
@@ -275,7 +275,7 @@ class JobOptions(ForecastOptions):
     )
 
 
-class ExecutorOptions(Options):
+class ExecutorOptions(OptionGroup):
     title = "where to simulate"
     jobs: Option[int, int | None] = Option(
         whole(1), "N", "simulations at once (default: one for each core)"
@@ -309,7 +309,7 @@ class StoreOptions(ShardOptions):
     block_cache: Option[str, int] = Option(parse_bytes, "BYTES", "RocksDB's block cache", "0")
 
 
-class SeedOptions(Options):
+class SeedOptions(OptionGroup):
     seed: Option[int, int] = Option(whole(0), "N", "of the random numbers", 0)
 
 
@@ -338,7 +338,7 @@ class CurveOptions(WarmupOptions):
     )
 
 
-class TargetOptions(Options):
+class TargetOptions(OptionGroup):
     title = "targets"
     hit_rate: Option[float, float | None] = Option(
         parsers.share, "F", "the least share of distinct rows that L1 must hit, such as 0.9"
@@ -394,7 +394,7 @@ class GenerateOptions(SeedOptions):
     )
 
 
-class ExportOptions(Options):
+class ExportOptions(OptionGroup):
     title = "converting"
     to: Option[str, str] = Option(
         choice(("prepared", "oracle-general")), "FORMAT", "prepared or oracle-general", "prepared"
@@ -404,7 +404,7 @@ class ExportOptions(Options):
 # What each function of `sim.api` takes. Its flags are shown group by group, in this order.
 
 
-class _Watched(Options):
+class _Watched(OptionGroup):
     progress: Option[Progress, Progress] = Option(as_given, default=silent)
 
 

@@ -20,14 +20,14 @@ from sim.report.steps_file import steps_writer
 from sim.report.sweep_outline import result_outline
 from sim.report.trace_outline import curves_outline, inspection_outline, trace_facts
 from sim.results import SCHEMA, Result, Run, document, without_details
-from sim.support.declaring import Options
+from sim.support.declaring import OptionGroup
 from sim.support.files import check_output, writing
 from sim.support.units import show_bytes
 from sim.traces.read import files_of
 from ssdcache.errors import InputError
 
 Flags = dict[str, Any]
-_Group = TypeVar("_Group", bound=Options)
+_Group = TypeVar("_Group", bound=OptionGroup)
 
 
 @dataclass(frozen=True)

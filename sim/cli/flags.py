@@ -7,13 +7,13 @@ from typing import Any
 from sim.config.device import CLASSES, DEFAULT_CLASS
 from sim.config.prefetchers import PREFETCHERS
 from sim.config.stacks import STACKS
-from sim.support.declaring import Option, Options
+from sim.support.declaring import Option, OptionGroup
 from sim.support.parsers import repeated, switch, text
 from sim.support.units import parse_duration_ms
 from sim.traces.formats import FORMATS
 
 
-class OutputOptions(Options):
+class OutputOptions(OptionGroup):
     title = "output"
     json: Option[bool, bool] = Option(
         switch, "", "print one JSON document instead of the report", False
@@ -32,7 +32,7 @@ class OutputOptions(Options):
     )
 
 
-class MonitorOptions(Options):
+class MonitorOptions(OptionGroup):
     title = "monitoring"
     log: Option[bool, bool] = Option(
         switch, "", "log each window to standard error, under FBGEMM's event names", False
@@ -58,7 +58,7 @@ _LISTS = {
 
 
 def add_flags(
-    parser: argparse.ArgumentParser, options: type[Options], without: Collection[str]
+    parser: argparse.ArgumentParser, options: type[OptionGroup], without: Collection[str]
 ) -> None:
     """A flag that is not given stays out of the parsed arguments, so its default applies."""
     added = set(without)
@@ -76,7 +76,7 @@ def add_flag(section: Any, option: Option[Any, Any]) -> None:
     section.add_argument(option.flag, **_settings(option))
 
 
-def _titled(options: type[Options]) -> Iterator[type[Options]]:
+def _titled(options: type[OptionGroup]) -> Iterator[type[OptionGroup]]:
     return (group for group in options.__mro__ if vars(group).get("title"))
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, NoReturn
 from sim import options
 from sim.cli.flags import MonitorOptions, OutputOptions, add_flag, add_flags
 from sim.config.prefetchers import PREFETCHERS
-from sim.support.declaring import Options
+from sim.support.declaring import OptionGroup
 from ssdcache import __version__
 from ssdcache.errors import InputError
 
@@ -17,7 +17,7 @@ _ONLY_JSON = ("html", *_NO_STEPS)
 
 class _Command(NamedTuple):
     summary: str
-    takes: type[Options]
+    takes: type[OptionGroup]
     examples: tuple[str, str]
     common: str  # the options that most people need, which are listed first
     without: tuple[str, ...] = _TUNE_ONLY

@@ -8,7 +8,7 @@ from sim.config.sizes import plain_row_bytes, used_rows
 from sim.config.sweep import ladder
 from sim.config.warmup import first_scored, warmup_warnings
 from sim.forecast.curve import Curve, JobCurve, job_curve
-from sim.forecast.outlook import Outlook
+from sim.forecast.trace_forecast import TraceForecast
 from sim.model.scope import ASSUMED_PACE, reasons_in_words
 from sim.options import DEFAULT_STEP_MS, Mrc
 from sim.results import document, frame_of
@@ -59,7 +59,7 @@ def find_curves(recording: Trace, options: Mrc) -> Curves:
     step_ms = recording.step_time_ms if options.step_time is None else options.step_time
     job_steps = job_steps_of(options, step_ms)
     trace, steps = recording.first_steps(job_steps or recording.steps), job_steps or recording.steps
-    outlook = Outlook(trace, job_steps) if job_steps else None
+    outlook = TraceForecast(trace, job_steps) if job_steps else None
     row_bytes = max(plain_row_bytes(trace, options))
     scored_from = first_scored(steps, options.warmup)
     sizes = [
@@ -145,7 +145,7 @@ def _point(curve: Curve, cache_rows: int, rate: float) -> dict[str, Any]:
 
 
 def _forecast(
-    recording: Trace, outlook: Outlook, whole: Curve, points: list[dict[str, Any]]
+    recording: Trace, outlook: TraceForecast, whole: Curve, points: list[dict[str, Any]]
 ) -> dict[str, Any]:
     """Also gives each point its range. The backtest is that of the worst of them."""
     rows = int(outlook.distinct_rows().sum())
@@ -156,10 +156,10 @@ def _forecast(
             size = point["cache_rows"]
             misses = [point["unique_misses"], whole.misses(size, -1), whole.misses(size, 1)]
             point |= {"unique_misses_low": min(misses), "unique_misses_high": max(misses)}
-            point["backtest_error"] = whole.doubt(size).backtest_error
+            point["backtest_error"] = whole.uncertainty(size).backtest_error
         worst = max(points, key=lambda point: point["backtest_error"])
         figures["backtest_error"] = worst["backtest_error"]
-        figures["reasons"] = list(whole.doubt(worst["cache_rows"]).reasons())
+        figures["reasons"] = list(whole.uncertainty(worst["cache_rows"]).reasons())
         cold = whole.misses(_ANY_SIZE)
         figures["distinct_rows_low"] = min(rows + whole.misses(_ANY_SIZE, -1) - cold, rows)
         most = rows + max(whole.misses(_ANY_SIZE, 1) - cold, 0)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sim.config.sharding import Span
 from sim.config.sizes import TableShape
 from sim.config.tiers import Tier
-from sim.forecast.outlook import Outlook
+from sim.forecast.trace_forecast import TraceForecast
 from sim.traces.trace import Trace
 
 
@@ -29,7 +29,7 @@ class Cache:
     rank: int
     parts: tuple[Part, ...]
     trace: Trace  # its own lookups
-    outlook: Outlook | None  # if the job's length is given
+    outlook: TraceForecast | None  # if the job's length is given
     shape: TableShape  # of its widest part
     row_bytes: int
     cache_rows: int = 0

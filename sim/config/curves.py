@@ -4,7 +4,7 @@ from sim.config.cache import Cache
 from sim.config.sharding import SubTraces
 from sim.config.warmup import first_scored
 from sim.forecast.curve import Curve, job_curve
-from sim.forecast.outlook import Outlook
+from sim.forecast.trace_forecast import TraceForecast
 from sim.options import RunOptions
 from sim.traces.miss_curve import miss_curves
 from sim.traces.trace import Trace
@@ -15,13 +15,13 @@ class Curves:
         """`traces` may be a sample of the caches' own."""
         self._traces = traces
         self._run = run
-        self._outlooks: dict[tuple[Trace, int], Outlook] = {}
-        self._curves: dict[Trace | Outlook, Curve] = {}
+        self._outlooks: dict[tuple[Trace, int], TraceForecast] = {}
+        self._curves: dict[Trace | TraceForecast, Curve] = {}
 
-    def outlook(self, trace: Trace, job_steps: int | None) -> Outlook | None:
+    def outlook(self, trace: Trace, job_steps: int | None) -> TraceForecast | None:
         if job_steps is None:
             return None
-        return self._outlooks.setdefault((trace, job_steps), Outlook(trace, job_steps))
+        return self._outlooks.setdefault((trace, job_steps), TraceForecast(trace, job_steps))
 
     def of(self, cache: Cache) -> Curve:
         """LRU's misses over the scored steps of the whole job."""

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple, TypeVar
 
-from sim.forecast.outlook import Outlook
+from sim.forecast.trace_forecast import TraceForecast
 from sim.options import DEFAULT_DIM, RowOptions
 from sim.traces.trace import Table, Trace
 from ssdcache.rows.shape import ELEMENT_BYTES, TABLE_DTYPES, RowShape
@@ -41,7 +41,7 @@ def plain_row_bytes(trace: Trace, rows: RowOptions) -> list[int]:
     return [shape.bytes_with_state(rows.optimizer or "sgd") for shape in table_shapes(trace, rows)]
 
 
-def used_rows(trace: Trace, outlook: Outlook | None) -> list[int]:
+def used_rows(trace: Trace, outlook: TraceForecast | None) -> list[int]:
     """By table, in the whole job."""
     if outlook is None:
         return [table.distinct_rows for table in trace.tables]

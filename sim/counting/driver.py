@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sim.counting.folding import Folded, Folder, drain, finished, new_folder
+from sim.counting.folding import Folded, RecordDeduplicator, drain, finished, new_folder
 from sim.counting.task import Task
 from sim.counting.warm_start import WarmStart
 from sim.support.scratch import Spool, pieces, scratch_zeros
@@ -150,7 +150,7 @@ def _run_steps(
     first_tick: int,
     stop_tick: int,
     records: Array,
-    folder: Folder,
+    folder: RecordDeduplicator,
 ) -> None:
     """At tick t, step t - depth - 1 ends and step t is prefetched. Folded, `records` is a ring."""
     own, rows, starts = borrow(state), steps.rows, steps.starts

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from sim.config.sharding import SubTraces
 from sim.counting.cluster import open_cluster
 from sim.counting.running import Executor
-from sim.counting.threads import Threads
+from sim.counting.threads import LocalExecutor
 from sim.options import ExecutorOptions
 
 
@@ -20,6 +20,6 @@ def open_executor(traces: SubTraces, options: ExecutorOptions) -> Iterator[Execu
         yield local_threads(traces, options)
 
 
-def local_threads(traces: SubTraces, options: ExecutorOptions) -> Threads:
+def local_threads(traces: SubTraces, options: ExecutorOptions) -> LocalExecutor:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return Threads(traces, options.jobs or cores or 1)
+    return LocalExecutor(traces, options.jobs or cores or 1)

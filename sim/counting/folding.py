@@ -27,7 +27,7 @@ class Folded(NamedTuple):
 
 
 @inline_methods
-class Folder(NamedTuple):
+class RecordDeduplicator(NamedTuple):
     """A kind that has dropped out of `known` is kept again, which only costs room."""
 
     folded: Folded  # empty if nothing is folded
@@ -57,9 +57,9 @@ class Folder(NamedTuple):
             words[at] = 0
 
 
-def new_folder(steps: int, in_flight: Array, most_fresh: int) -> Folder:
+def new_folder(steps: int, in_flight: Array, most_fresh: int) -> RecordDeduplicator:
     """With no steps, it is never used."""
-    return Folder(
+    return RecordDeduplicator(
         Folded(scratch_zeros(steps, np.uint32), scratch_zeros(2 * steps, np.uint32).reshape(-1, 2)),
         in_flight.view(np.int64).reshape(-1, _WORDS),
         np.zeros((_REMEMBERED * bool(steps), _WORDS + 1), np.int64),
@@ -68,12 +68,12 @@ def new_folder(steps: int, in_flight: Array, most_fresh: int) -> Folder:
     )
 
 
-def drain(folder: Folder, kinds: Spool) -> None:
+def drain(folder: RecordDeduplicator, kinds: Spool) -> None:
     kinds.append(folder.fresh[: folder.marks["fresh"][0]].view(COUNTERS)[:, 0])
     folder.marks["fresh"] = 0
 
 
-def finished(folder: Folder, kinds: Spool) -> Array:
+def finished(folder: RecordDeduplicator, kinds: Spool) -> Array:
     """Levels only rise, so with the last one in every kind, their peaks are right."""
     records = kinds.finish()
     for name, level in zip(LEVELS, folder.folded.levels[-1:].ravel(), strict=False):

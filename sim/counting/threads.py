@@ -14,7 +14,7 @@ from sim.support.progress import Progress
 from ssdcache.errors import Error
 
 
-class Threads:
+class LocalExecutor:
     """Kernels release the GIL, so threads use every core and share one prepared trace."""
 
     def __init__(self, traces: SubTraces, jobs: int) -> None:

@@ -4,11 +4,11 @@ from functools import cached_property
 
 import numpy as np
 
-from sim.forecast.doubt import Doubt, widening
-from sim.forecast.flows import Caches
+from sim.forecast.cache_forecast import CacheForecast
+from sim.forecast.flows import Hierarchy
 from sim.forecast.footprint import Side
-from sim.forecast.future import Future
-from sim.forecast.outlook import Outlook
+from sim.forecast.trace_forecast import TraceForecast
+from sim.forecast.uncertainty import Uncertainty, widening
 from sim.traces.miss_curve import MissCurve, miss_curves
 from sim.traces.sampling import thinned
 from sim.traces.trace import Trace
@@ -18,7 +18,11 @@ class JobCurve:
     """Of all the tables, or of one with a cache to itself, which has no range."""
 
     def __init__(
-        self, outlook: Outlook, recorded: MissCurve, scored_from: int, table: int | None = None
+        self,
+        outlook: TraceForecast,
+        recorded: MissCurve,
+        scored_from: int,
+        table: int | None = None,
     ) -> None:
         """`recorded` is of the trace's steps from `scored_from` on, which may be none."""
         trace = outlook.trace
@@ -37,14 +41,14 @@ class JobCurve:
         future = self._future(cache_rows)
         misses = self._future_misses(future, side)
         if side:
-            spread = future.doubt().spread(self._outlook.doublings)
+            spread = future.uncertainty().spread(self._outlook.doublings)
             misses *= widening(spread, self._future_misses(future, 0), misses) ** side
         return self._recorded.misses(cache_rows) + min(round(misses), self._future_uses)
 
-    def doubt(self, cache_rows: int) -> Doubt:
-        return self._future(cache_rows).doubt()
+    def uncertainty(self, cache_rows: int) -> Uncertainty:
+        return self._future(cache_rows).uncertainty()
 
-    def _future(self, cache_rows: int) -> Future:
+    def _future(self, cache_rows: int) -> CacheForecast:
         def counted_from(name: str, step: int) -> float | None:
             if name != "unique_misses" or self._served:
                 return None
@@ -52,9 +56,11 @@ class JobCurve:
                 [self._tails[step]] = miss_curves(self._thin, step, by_table=False)
             return self._tails[step].misses(cache_rows)
 
-        return Future(self._outlook, Caches(cache_rows, served=self._served), counted_from)
+        return CacheForecast(
+            self._outlook, Hierarchy(cache_rows, served=self._served), counted_from
+        )
 
-    def _future_misses(self, future: Future, side: Side) -> float:
+    def _future_misses(self, future: CacheForecast, side: Side) -> float:
         return float(future.rates(side, self._bounds)["unique_misses"][0]) * self._future_steps
 
     @cached_property
@@ -66,7 +72,7 @@ Curve = MissCurve | JobCurve
 
 
 def job_curve(
-    outlook: Outlook | None, recorded: MissCurve, scored_from: int, table: int | None = None
+    outlook: TraceForecast | None, recorded: MissCurve, scored_from: int, table: int | None = None
 ) -> Curve:
     if outlook and outlook.forecasts:
         return JobCurve(outlook, recorded, scored_from, table)

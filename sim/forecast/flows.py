@@ -16,7 +16,7 @@ _LOADS = 12
 _NEVER = 1e30
 
 
-class Caches(NamedTuple):
+class Hierarchy(NamedTuple):
     """One L1, and what lies behind it. Tables are given by their numbers."""
 
     cache_rows: int
@@ -60,7 +60,7 @@ class _Arrivals:
         return expired
 
 
-def flows(footprint: Footprint, side: Side, caches: Caches, times: Array) -> dict[str, Flow]:
+def flows(footprint: Footprint, side: Side, caches: Hierarchy, times: Array) -> dict[str, Flow]:
     """By metric. Inside, arrays have a line for each load of a set, and a column for each time."""
     every, stored, trained = (
         _Arrivals(footprint, side, tables)

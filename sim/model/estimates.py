@@ -9,8 +9,8 @@ import numpy as np
 from sim.config.setup import Setup
 from sim.counting.driver import Counts
 from sim.forecast.footprint import Side
-from sim.model.continuation import Continuation
-from sim.model.job import Job, recorded_job, with_misses_times
+from sim.model.forecast_records import ForecastRecords
+from sim.model.job import JobRecords, recorded_job, with_misses_times
 from sim.model.sampling_error import sampling_error
 from sim.model.summary import Summary, summarise
 from sim.totals import RANGED, Totals
@@ -44,15 +44,15 @@ def estimated(trace: Trace, setup: Setup, counts: Sequence[Counts]) -> Summary:
     return summary
 
 
-def whole_job(setup: Setup, counts: Sequence[Counts]) -> Job:
+def whole_job(setup: Setup, counts: Sequence[Counts]) -> JobRecords:
     job = recorded_job(setup, counts)
-    return Continuation(setup, job, setup.job_steps or 0).job(0) if setup.forecasts else job
+    return ForecastRecords(setup, job, setup.job_steps or 0).job(0) if setup.forecasts else job
 
 
 def _forecast(
-    trace: Trace, setup: Setup, job: Job, recorded: Summary, error: float
+    trace: Trace, setup: Setup, job: JobRecords, recorded: Summary, error: float
 ) -> tuple[Summary, Totals]:
-    later = Continuation(setup, job, setup.job_steps or 0)
+    later = ForecastRecords(setup, job, setup.job_steps or 0)
     whole = summarise(trace, setup, later.job(0))
     ends = [
         summarise(trace, setup, with_misses_times(later.job(end), (1 + error) ** end))
@@ -134,7 +134,7 @@ def _size(setups: Sequence[Setup]) -> Totals:
     }
 
 
-def _course(recorded: Summary, later: Continuation, factors: Sequence[float]) -> list[Totals]:
+def _course(recorded: Summary, later: ForecastRecords, factors: Sequence[float]) -> list[Totals]:
     """Misses a step, for stretches that grow with the job."""
     steps, points = recorded.steps, []
     assert not callable(steps)

@@ -4,8 +4,8 @@ from collections import defaultdict
 from typing import Any
 
 from sim.config.setup import Setup
-from sim.model.course import Window
-from sim.model.job import Job
+from sim.model.job import JobRecords
+from sim.model.step_index import RecordRange
 from sim.model.sums import demand
 from sim.model.timing import Timed
 from sim.model.wear import wear, whole_drives
@@ -16,11 +16,11 @@ from sim.totals import Totals
 
 def drive_totals(
     setup: Setup,
-    job: Job,
+    job: JobRecords,
     hosts: list[Totals],
     timed: Timed,
-    scored: Window,
-    worn: Window | None,
+    scored: RecordRange,
+    worn: RecordRange | None,
     measured_amplification: float | None,
 ) -> Totals:
     """Fills in each host's figures. All have the same drives, so the busiest one decides."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from sim.config.setup import Setup
 from sim.counting.driver import Counts, count_resident
-from sim.model.course import Course, Window
+from sim.model.step_index import RecordRange, StepIndex
 from sim.support.scratch import scratch_zeros
 from ssdcache.arrays import Array
 from ssdcache.stats.metrics import COUNTER_NAMES, METRICS
@@ -16,21 +16,21 @@ ASKED = ("requested_indices", "unique_indices", "resident_hits")
 FROM_MISSES = [name for name in COUNTER_NAMES if name not in ASKED and not METRICS[name].gauge]
 
 
-class Job(NamedTuple):
+class JobRecords(NamedTuple):
     counts: Sequence[Counts]  # by cache
     resident: Sequence[Array]  # for each rank that has tables in HBM
-    course: Course
+    course: StepIndex
     scored_from: int
 
     @property
     def records(self) -> int:
         return len(self.counts[0].records if self.counts else self.resident[0])
 
-    def records_from(self, position: int) -> Window:
+    def records_from(self, position: int) -> RecordRange:
         return self.course.records_from(position, self.records)
 
 
-def with_misses_times(job: Job, factor: float) -> Job:
+def with_misses_times(job: JobRecords, factor: float) -> JobRecords:
     """As it would be if so many times as many rows missed, and all that follows from that."""
     if factor == 1:
         return job
@@ -58,9 +58,9 @@ def as_estimates(counted: Array, more: int = 0) -> Array:
     return records
 
 
-def recorded_job(setup: Setup, counts: Sequence[Counts]) -> Job:
+def recorded_job(setup: Setup, counts: Sequence[Counts]) -> JobRecords:
     first, trace = setup.run.warm_start, setup.widest.trace
     resident = [count_resident(tables.trace, first) for tables in setup.resident]
     folded = counts[0].folded if counts else None
-    course = Course(first, trace.steps - first, order=folded.order if folded else None)
-    return Job(counts, resident, course, setup.scored_from(trace))
+    course = StepIndex(first, trace.steps - first, order=folded.order if folded else None)
+    return JobRecords(counts, resident, course, setup.scored_from(trace))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from sim.config.prefetchers import parse_prefetch
 from sim.config.setup import Setup
-from sim.model.job import Job
+from sim.model.job import JobRecords
 from sim.model.ranking import KEEPS_UP
 from sim.model.sums import speed
 from sim.model.timing import time_steps
@@ -23,7 +23,7 @@ class Remedy(NamedTuple):
     efficiency: float
 
 
-def find_remedy(setup: Setup, job: Job) -> Remedy:
+def find_remedy(setup: Setup, job: JobRecords) -> Remedy:
     """Every setting is raised to its most, and then lowered again as far as it can be."""
     start = job.course.position_of(job.scored_from)
     scored, in_time = job.records_from(start), job.course.positions_from(start)

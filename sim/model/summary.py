@@ -11,9 +11,9 @@ from sim.config.cache import Cache
 from sim.config.setup import Setup
 from sim.config.stacks.stack import Components, Peaks
 from sim.counting.driver import Counts
-from sim.model.course import Course, Window
 from sim.model.hosts import drive_totals
-from sim.model.job import Job
+from sim.model.job import JobRecords
+from sim.model.step_index import RecordRange, StepIndex
 from sim.model.sums import MIN_STEADY_STEPS, holds_all_rows, speed, steady_from, sum_up
 from sim.model.timing import Timed, time_steps, unfolded
 from sim.support.ratios import complement, ratio
@@ -35,7 +35,9 @@ class Summary(NamedTuple):
     details: dict[str, Any]
 
 
-def summarise(trace: Trace, setup: Setup, job: Job, amplification: float | None = None) -> Summary:
+def summarise(
+    trace: Trace, setup: Setup, job: JobRecords, amplification: float | None = None
+) -> Summary:
     """`amplification` is RocksDB's, if it was measured."""
     counts, course, step_ms = job.counts, job.course, setup.step_time_ms
     start = course.position_of(job.scored_from)
@@ -93,7 +95,9 @@ def summarise(trace: Trace, setup: Setup, job: Job, amplification: float | None 
     return Summary(steps, complete(totals, "run", "device"), details)
 
 
-def _cache(setup: Setup, cache: Cache, counts: Counts, course: Course, scored: Window) -> Totals:
+def _cache(
+    setup: Setup, cache: Cache, counts: Counts, course: StepIndex, scored: RecordRange
+) -> Totals:
     records, io, has_drive = counts.records, setup.io(cache), setup.stack.has_drive
     # Memory must hold the warm-up too, so its peaks are over all steps.
     peaks = Peaks(int(records["pad_rows"].max()), int(records["requested_indices"].max()))
@@ -126,7 +130,7 @@ def _cache(setup: Setup, cache: Cache, counts: Counts, course: Course, scored: W
     }
 
 
-def _sums(records: Array, scored: Window) -> Totals:
+def _sums(records: Array, scored: RecordRange) -> Totals:
     return {name: round(scored.sum(records[name]).item()) for name in _COUNTERS}
 
 
@@ -141,7 +145,7 @@ def _steady_step(caches: Iterable[Totals]) -> int | None:
 
 
 def _ranks(
-    setup: Setup, caches: list[Totals], job: Job, scored: Window, timed: Timed
+    setup: Setup, caches: list[Totals], job: JobRecords, scored: RecordRange, timed: Timed
 ) -> list[Totals]:
     held: list[list[Totals]] = [[] for _ in range(setup.ranks)]
     for cache in caches:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from sim.config.cache import Cache
-from sim.model.course import Course, Window
+from sim.model.step_index import RecordRange, StepIndex
 from sim.support.ratios import complement, ratio
 from sim.support.scratch import pieces, scratch_zeros
 from sim.totals import Totals
@@ -33,9 +33,9 @@ def step_table(
     return table
 
 
-def sum_up(steps: Array, window: Window | None = None) -> Totals:
+def sum_up(steps: Array, window: RecordRange | None = None) -> Totals:
     """Counters and times are summed. A gauge gives its peak."""
-    window = window or Window(0, len(steps))
+    window = window or RecordRange(0, len(steps))
     metrics = [METRICS[name] for name in (steps.dtype.names or ())[1:]]
     # Piece by piece, each is read from the processor's cache and not from memory.
     parts = [
@@ -55,14 +55,14 @@ def sum_up(steps: Array, window: Window | None = None) -> Totals:
     }
 
 
-def speed(stall_ms: Array, step_time_ms: float, window: Window | None = None) -> Totals:
-    window = window or Window(0, len(stall_ms))
+def speed(stall_ms: Array, step_time_ms: float, window: RecordRange | None = None) -> Totals:
+    window = window or RecordRange(0, len(stall_ms))
     efficiency = step_time_ms / (step_time_ms + window.mean(stall_ms)) if step_time_ms else None
     late = sum(window.sum(stall_ms[part] != 0, part) for part in pieces(0, len(stall_ms)))
     return {"offload_efficiency": efficiency, "late_steps": int(late)}
 
 
-def turned_over_at(evictions: Array, capacity: int, course: Course) -> int:
+def turned_over_at(evictions: Array, capacity: int, course: StepIndex) -> int:
     """The position of the step by which a tier has evicted as many rows as it holds, or its end."""
     left: float = capacity
     for part in pieces(0, course.length):
@@ -73,7 +73,7 @@ def turned_over_at(evictions: Array, capacity: int, course: Course) -> int:
     return course.length
 
 
-def steady_from(records: Array, cache: Cache, course: Course) -> int | None:
+def steady_from(records: Array, cache: Cache, course: StepIndex) -> int | None:
     """The first step after every tier has filled and turned over once; None if none is."""
     tiers = {"evictions": cache.cache_rows, "l2_evictions": cache.l2_rows}
     if cache.trace.declared_rows is not None and cache.l2_rows >= cache.rows:
@@ -82,7 +82,7 @@ def steady_from(records: Array, cache: Cache, course: Course) -> int | None:
     return course.step_at(first) if first < course.length else None
 
 
-def holds_all_rows(records: Array, cache: Cache, course: Course) -> bool:
+def holds_all_rows(records: Array, cache: Cache, course: StepIndex) -> bool:
     """All its declared rows or, without heights, all those of tables that have stopped growing."""
     if cache.cache_rows < cache.rows or cache.trace.declared_rows is not None:
         return cache.cache_rows >= cache.rows
@@ -91,7 +91,7 @@ def holds_all_rows(records: Array, cache: Cache, course: Course) -> bool:
     return bool(new_rows <= _STOPPED_GROWING * cache.rows)
 
 
-def demand(name: str, amounts: Array, steps_in_period: float, window: Window) -> Totals:
+def demand(name: str, amounts: Array, steps_in_period: float, window: RecordRange) -> Totals:
     """What the drives are asked for at the pace of the step time, whatever they are."""
     return {
         name: window.mean(amounts) * steps_in_period,

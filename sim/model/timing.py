@@ -10,9 +10,9 @@ from numpy.lib.recfunctions import structured_to_unstructured
 from sim.config.setup import Setup
 from sim.counting.driver import Counts
 from sim.counting.folding import LEVELS, Folded
-from sim.model.course import Window
 from sim.model.drive import Columns, DriveModel
-from sim.model.job import Job
+from sim.model.job import JobRecords
+from sim.model.step_index import RecordRange
 from sim.model.sums import step_table
 from sim.model.timeline import new_queue_times, stalls
 from sim.support.scratch import pieces, scratch_zeros
@@ -33,7 +33,7 @@ class Timed(NamedTuple):
     loads: dict[str, float]  # the time that each resource alone would take
 
 
-def time_steps(setup: Setup, job: Job, scored: Window, worn: Window) -> Timed:
+def time_steps(setup: Setup, job: JobRecords, scored: RecordRange, worn: RecordRange) -> Timed:
     counts, resident, course, count = job.counts, job.resident, job.course, job.records
     kind = np.int64 if course.weights is None else np.float64
     model = DriveModel(setup, any(each.records["rows_written"].max() for each in counts))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from sim.config.setup import Setup
-from sim.model.job import Job
+from sim.model.job import JobRecords
 from sim.model.ranking import KEEPS_UP
 from sim.model.remedy import Remedy, find_remedy
 from sim.model.scope import range_of, scope, with_range
@@ -32,7 +32,7 @@ _CHANGES = {
 
 
 def verdict(
-    totals: Figures, details: Figures, setup: Setup, job: Callable[[], Job] | None = None
+    totals: Figures, details: Figures, setup: Setup, job: Callable[[], JobRecords] | None = None
 ) -> str:
     """Without the `job` to time anew, as in a replay, it cannot check a remedy."""
     memory, cause = (

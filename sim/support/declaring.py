@@ -11,7 +11,7 @@ from ssdcache.errors import InputError
 
 _Given = TypeVar("_Given")
 _Parsed = TypeVar("_Parsed")
-_Group = TypeVar("_Group", bound="Options")
+_Group = TypeVar("_Group", bound="OptionGroup")
 _Result = TypeVar("_Result")
 _Call = ParamSpec("_Call")
 
@@ -34,17 +34,17 @@ class Option(Generic[_Given, _Parsed]):
         self.name, self.flag = name, f"--{name.replace('_', '-')}"
         self.given_type = get_args(inspect.get_annotations(group)[name])[0]
 
-    def __get__(self, options: "Options", group: type) -> _Parsed:
+    def __get__(self, options: "OptionGroup", group: type) -> _Parsed:
         parsed: _Parsed = vars(options)[self.name]
         return parsed
 
-    def __set__(self, options: "Options", value: _Given | None) -> None:
+    def __set__(self, options: "OptionGroup", value: _Given | None) -> None:
         written = self.default if value is None else value
         vars(options)[self.name] = None if written is None else self.parse(self.flag, written)
 
 
 @dataclass_transform(kw_only_default=True)
-class Options:
+class OptionGroup:
     """A group of `Option`s, which are parsed when it is made. Groups combine by inheritance.
 
     Annotations without a value, in a class that is not `kw_only`, are positional arguments.
@@ -56,7 +56,7 @@ class Options:
 
     def __init_subclass__(cls, kw_only: bool = True) -> None:
         own = {name: member for name, member in vars(cls).items() if isinstance(member, Option)}
-        bases = [base for base in cls.__bases__ if issubclass(base, Options)]
+        bases = [base for base in cls.__bases__ if issubclass(base, OptionGroup)]
         cls.declared = {k: v for base in bases for k, v in base.declared.items()} | own
         cls.positional = {k: v for base in bases[::-1] for k, v in base.positional.items()}
         cls.positional |= {} if kw_only else inspect.get_annotations(cls)
@@ -107,7 +107,7 @@ class Options:
 def takes(
     options: Callable[_Call, _Group],
 ) -> Callable[[Callable[[_Group], _Result]], Callable[_Call, _Result]]:
-    """Makes a function of one `Options` a function of its keywords, for editors and for `help`."""
+    """Turns a function of an `OptionGroup` into one of its keywords, for editors and `help`."""
 
     def decorate(function: Callable[[_Group], _Result]) -> Callable[_Call, _Result]:
         def call(*arguments: _Call.args, **keywords: _Call.kwargs) -> _Result:

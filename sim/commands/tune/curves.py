@@ -5,8 +5,8 @@ from itertools import product
 from typing import Any
 
 from sim.commands.simulate import simulate_setups
-from sim.commands.tune.rungs import l1_rows, resized, rows_of_job
 from sim.commands.tune.search import Search
+from sim.commands.tune.size_grid import l1_rows, resized, rows_of_job
 from sim.config.setup import Setup
 from sim.config.sweep import Sweep, ladder
 from sim.counting.executors import open_executor

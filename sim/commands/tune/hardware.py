@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from sim.commands.tune.judge import Inquiry
-from sim.commands.tune.search import Lead, Search
+from sim.commands.tune.evaluator import Inquiry
+from sim.commands.tune.search import Candidate, Search
 from sim.commands.tune.targets import Trial
 from sim.config.setup import Setup
 from sim.support.units import Size, in_bytes, in_rows
@@ -25,7 +25,7 @@ def is_allowed(search: Search, trial: Trial) -> bool:
     return trial.setup.drives <= most_drives(search, trial.setup)
 
 
-def survey(search: Search, start: Setup) -> list[Lead]:
+def survey(search: Search, start: Setup) -> list[Candidate]:
     """A lead for each device, L2 and number of drives that is worth having."""
     devices = search.sweep.devices if start.needs_drives else [start.device]
     series = search.scout.pursue(
@@ -112,8 +112,8 @@ def _l2_sizes(search: Search, setup: Setup) -> list[Size]:
     return [l2_size(setup, count) for count in sorted(units)]
 
 
-def _with_ever_more_drives(search: Search, setup: Setup) -> Inquiry[list[Lead]]:
-    leads: list[Lead] = []
+def _with_ever_more_drives(search: Search, setup: Setup) -> Inquiry[list[Candidate]]:
+    leads: list[Candidate] = []
     for drives in _drive_counts(search, setup):
         more = replace(setup, drives=drives)
         if leads and more.drives_in_use == leads[-1].trial.setup.drives_in_use:

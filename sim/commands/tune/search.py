@@ -4,8 +4,8 @@ from bisect import bisect_left
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
-from sim.commands.tune.judge import Inquiry, Judge
-from sim.commands.tune.rungs import Rungs
+from sim.commands.tune.evaluator import Evaluator, Inquiry
+from sim.commands.tune.size_grid import SizeGrid
 from sim.commands.tune.targets import Targets, Trial, wear_unknown
 from sim.config.curves import Curves
 from sim.config.setup import Setup
@@ -20,7 +20,7 @@ MOST_SIMULATIONS = 12
 _RUNGS_IN_A_QUARTER = 11
 
 
-class Lead(NamedTuple):
+class Candidate(NamedTuple):
     """What the sample points to."""
 
     trial: Trial
@@ -31,26 +31,26 @@ class Search:
     def __init__(self, sweep: Sweep, targets: Targets, executor: Executor, options: Tune) -> None:
         self.sweep = sweep
         self.targets = targets
-        self.judge = self.scout = Judge(sweep.trace, targets, executor, options.progress)
+        self.judge = self.scout = Evaluator(sweep.trace, targets, executor, options.progress)
         self.guide = sweep.curves
         if (sample := thinned(sweep.trace)) is not sweep.trace:
             traces = SubTraces(sample)
-            self.scout = Judge(sweep.trace, targets, local_threads(traces, options))
+            self.scout = Evaluator(sweep.trace, targets, local_threads(traces, options))
             self.guide = Curves(traces, sweep.run)
         self._least = options.min_cache
-        self._rungs: dict[Hashable, Rungs] = {}
+        self._rungs: dict[Hashable, SizeGrid] = {}
 
-    def rungs(self, setup: Setup) -> Rungs:
+    def rungs(self, setup: Setup) -> SizeGrid:
         key = setup.stack, setup.policy, setup.prefetch, setup.tiers, setup.job.hbm_budget
         if key not in self._rungs:
-            self._rungs[key] = Rungs(self.sweep, self.guide, setup, self._least)
+            self._rungs[key] = SizeGrid(self.sweep, self.guide, setup, self._least)
         return self._rungs[key]
 
-    def lead(self, setup: Setup) -> Inquiry[Lead]:
+    def lead(self, setup: Setup) -> Inquiry[Candidate]:
         """For the scout. Where wear has a price, an L1 above the least may be the cheaper."""
         rungs, targets = self.rungs(setup), self.targets
         trial = yield from self._smallest(setup)
-        best, rung = Lead(trial), rungs.rung_of(trial.setup)
+        best, rung = Candidate(trial), rungs.rung_of(trial.setup)
         while (
             targets.minimize == "cost"
             and trial.met
@@ -63,10 +63,12 @@ class Search:
             if not wear_unknown(trial.setup, trial.run) and targets.order(trial) < targets.order(
                 best.trial
             ):
-                best = Lead(trial, rung)
+                best = Candidate(trial, rung)
         return best
 
-    def confirmed(self, tight: Iterable[Lead] = (), loose: Iterable[Lead] = ()) -> list[Trial]:
+    def confirmed(
+        self, tight: Iterable[Candidate] = (), loose: Iterable[Candidate] = ()
+    ) -> list[Trial]:
         """On the trace itself. A loose answer meets the targets, but may be 5% too large."""
         leads = [*((lead, True) for lead in tight), *((lead, False) for lead in loose)]
         if self.scout is self.judge:
@@ -74,7 +76,7 @@ class Search:
         return self.judge.pursue(self._smallest(lead.trial.setup, lead, t) for lead, t in leads)
 
     def _smallest(
-        self, setup: Setup, lead: Lead | None = None, tight: bool = True
+        self, setup: Setup, lead: Candidate | None = None, tight: bool = True
     ) -> Inquiry[Trial]:
         """The smallest size not known to miss a target, whose next smaller one is; or the largest.
 

@@ -8,7 +8,7 @@ from typing import Any
 from sim.commands.tune import alternatives, curves, hardware, settings, verdicts
 from sim.commands.tune.remedies import remedies
 from sim.commands.tune.result import Tuning
-from sim.commands.tune.search import Lead, Search
+from sim.commands.tune.search import Candidate, Search
 from sim.commands.tune.targets import Trial, targets_of
 from sim.config.setup import Setup
 from sim.config.sweep import Sweep
@@ -107,12 +107,12 @@ def _starts(sweep: Sweep) -> tuple[list[Setup], list[str]]:
     return starts, list(dict.fromkeys(f"Left out: {error}." for error in refusals))
 
 
-def _leader(search: Search, leads: list[Lead]) -> Lead:
+def _leader(search: Search, leads: list[Candidate]) -> Candidate:
     allowed = (lead for lead in leads if hardware.is_allowed(search, lead.trial))
     return min(allowed, key=lambda lead: search.targets.order(lead.trial))
 
 
-def _rivals(search: Search, leads: list[Lead], best: Trial) -> tuple[list[Trial], list[Trial]]:
+def _rivals(search: Search, leads: list[Candidate], best: Trial) -> tuple[list[Trial], list[Trial]]:
     """The smallest L1 for each L2, with all the drives allowed; and those with the trade-off's."""
     leader = _leader(search, leads)
     by_l2 = {

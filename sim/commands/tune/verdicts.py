@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from sim.commands.tune.alternatives import Change
-from sim.commands.tune.search import Lead, Search
+from sim.commands.tune.search import Candidate, Search
 from sim.commands.tune.targets import SPOKEN, Targets, Trial, cautious, wear_unknown
 from sim.model.scope import forecast_hint, range_of, scope
 from sim.model.sums import MIN_STEADY_STEPS
@@ -51,7 +51,7 @@ def verdict(
     return " ".join(filter(None, sentences))
 
 
-def warnings(search: Search, best: Trial, leads: Iterable[Lead]) -> Iterator[str]:
+def warnings(search: Search, best: Trial, leads: Iterable[Candidate]) -> Iterator[str]:
     setup, run, targets = best.setup, best.run, search.targets
     yield from run.warnings
     rungs, life = search.rungs(setup), cautious(run, "ssd_life_days")

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from sim.counting.threads import Threads
+from sim.counting.threads import LocalExecutor
 from tests.support.traces import SSDCACHE, zipf_ids
 
 
@@ -165,8 +165,10 @@ def test_a_page_changes_nothing_in_the_json(cli, trace, arguments):
 
 
 def test_drawing_a_tuning_simulates_nothing(cli, trace, monkeypatch):
-    counted, real = [], Threads.run
-    monkeypatch.setattr(Threads, "run", lambda *arguments: counted.append(1) or real(*arguments))
+    counted, real = [], LocalExecutor.run
+    monkeypatch.setattr(
+        LocalExecutor, "run", lambda *arguments: counted.append(1) or real(*arguments)
+    )
     cli("tune", trace, "--hit-rate", 0.5)
     without_page = len(counted)
     cli("tune", trace, "--hit-rate", 0.5, "--html", trace.with_suffix(".html"))

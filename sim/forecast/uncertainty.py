@@ -14,27 +14,27 @@ _MOST = math.log(4)
 _NOISE = 10
 
 
-class Doubt(NamedTuple):
+class Uncertainty(NamedTuple):
     """Its evidence is the trace's misses, summed over the caches of a job."""
 
-    foretold: float = 0  # for the second half, from the first quarter
+    backtest_misses: float = 0  # for the second half, from the first quarter
     counted: float = 0
     third_quarter: float = 0  # counted
     third_expected: float = 0  # by the model of the whole trace
     fourth_expected: float = 0
     weight: float = 0  # of the two below
     drifting: float = 0
-    reaching: float = 0  # doublings of the longest gap that the trace shows, to that which decides
+    extrapolation: float = 0  # doublings from the longest recorded gap to the one that decides
 
     @property
     def backtest_error(self) -> float:
-        return abs(self.foretold - self.counted) / max(self.counted, 1)
+        return abs(self.backtest_misses - self.counted) / max(self.counted, 1)
 
     def spread(self, doublings: float) -> float:
         """The logarithm of the factor, for a job that is so many doublings of the trace."""
         reach = math.sqrt(max(doublings, 1) / 2)
         doubts = (
-            _FLOOR + _FOR_EACH_DOUBLING * self.reaching / max(self.weight, 1),
+            _FLOOR + _FOR_EACH_DOUBLING * self.extrapolation / max(self.weight, 1),
             self._missed_by * reach,
             self._course_change,
             _FOR_DRIFT * self._drift * reach,
@@ -46,7 +46,7 @@ class Doubt(NamedTuple):
         if self._missed_by > _NOTABLE:
             error, way = (
                 show_share(self.backtest_error),
-                "many" if self.foretold > self.counted else "few",
+                "many" if self.backtest_misses > self.counted else "few",
             )
             yield f"its first quarter foretold {error} too {way} misses for its second half"
         if self._course_change > _NOTABLE:
@@ -56,7 +56,7 @@ class Doubt(NamedTuple):
 
     @property
     def _missed_by(self) -> float:
-        return abs(_log_ratio(self.foretold, self.counted))
+        return abs(_log_ratio(self.backtest_misses, self.counted))
 
     @property
     def _course_change(self) -> float:

@@ -34,7 +34,7 @@ def holds_steps_in_flight(setup: Setup) -> bool:
     return all(c.cache_rows >= min(c.trace.most_pinned(depth), most(c)) for c in setup.caches)
 
 
-class Rungs:
+class SizeGrid:
     """For one stack, policy, prefetcher, placement and budget. Each is 2% or a set below the next.
 
     The lowest holds the steps in flight, even if that is over the budget.

@@ -15,7 +15,7 @@ MIN_RECORDED_STEPS = 8
 
 
 @dataclass(frozen=True, eq=False)
-class Outlook:
+class TraceForecast:
     trace: Trace  # no longer than the job
     job_steps: int
 

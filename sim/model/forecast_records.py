@@ -14,12 +14,12 @@ from sim.config.setup import Setup
 from sim.config.warmup import first_scored
 from sim.counting.driver import Counts
 from sim.counting.task import task_of
-from sim.forecast.doubt import Doubt, widening
-from sim.forecast.flows import Caches, flows
+from sim.forecast.cache_forecast import CacheForecast
+from sim.forecast.flows import Hierarchy, flows
 from sim.forecast.footprint import Side
-from sim.forecast.future import Future
-from sim.model.course import Course
-from sim.model.job import ASKED, FROM_MISSES, Job, as_estimates
+from sim.forecast.uncertainty import Uncertainty, widening
+from sim.model.job import ASKED, FROM_MISSES, JobRecords, as_estimates
+from sim.model.step_index import StepIndex
 from ssdcache.arrays import Array
 
 _STRETCHES = 24
@@ -37,8 +37,8 @@ _DOUBTED_AS = {
 _HELD = ("pad_rows", "pinned_rows")
 
 
-class Continuation:
-    def __init__(self, setup: Setup, recorded: Job, job_steps: int) -> None:
+class ForecastRecords:
+    def __init__(self, setup: Setup, recorded: JobRecords, job_steps: int) -> None:
         first, steps = recorded.course.first_step, recorded.course.step_at(recorded.course.length)
         self._recorded = recorded
         self._caches = setup.caches
@@ -58,7 +58,9 @@ class Continuation:
         ]
         self._rates = remembered(lambda side: [f.rates(side, self.bounds) for f in self.futures])
         self.doubts = {
-            name: Doubt(*np.sum([Doubt(), *(f.doubt(name) for f in self.futures)], 0).tolist())
+            name: Uncertainty(
+                *np.sum([Uncertainty(), *(f.uncertainty(name) for f in self.futures)], 0).tolist()
+            )
             for name in {"unique_misses", *_DOUBTED_AS.values()}
         }
         self._doublings = np.log2(job_steps / steps)
@@ -89,17 +91,17 @@ class Continuation:
         levels = np.append(held[-1], self.rate("resident_rows"))
         return round(np.interp(wanted, levels, self.bounds)) if levels[-1] >= wanted else None
 
-    def job(self, side: Side) -> Job:
+    def job(self, side: Side) -> JobRecords:
         recorded, factors = (
             self._recorded,
             {name: self.widening(side, name) for name in self.doubts},
         )
         weights = np.concatenate([np.ones(recorded.course.length), self._weights])
         caches = zip(self._caches, recorded.counts, self.futures, self._rates(side), strict=True)
-        return Job(
+        return JobRecords(
             counts=[self._counts(*cache, factors) for cache in caches],
             resident=[self._with_lookups(records) for records in recorded.resident],
-            course=Course(recorded.course.first_step, len(weights), weights),
+            course=StepIndex(recorded.course.first_step, len(weights), weights),
             scored_from=self._scored_from,
         )
 
@@ -119,7 +121,7 @@ class Continuation:
         self,
         cache: Cache,
         counts: Counts,
-        future: Future,
+        future: CacheForecast,
         rates: dict[str, Array],
         factors: dict[str, float],
     ) -> Counts:
@@ -184,7 +186,7 @@ class Continuation:
         in_all: Array = np.rint(before + scored * shares / max(shares.sum(), 1e-30))
         return in_all.astype(np.int64)
 
-    def _surprises(self, recorded: Array, future: Future) -> Array:
+    def _surprises(self, recorded: Array, future: CacheForecast) -> Array:
         """The misses of the copied steps, over those that the model has for them."""
         times = np.concatenate([self._copied, self._copied + 1]).astype(float)
         before, after = np.split(
@@ -211,10 +213,10 @@ def _copied_steps(start: int, steps: int) -> Array:
     return copied[copied < stop]
 
 
-def _future(setup: Setup, cache: Cache, counts: Counts) -> Future:
+def _future(setup: Setup, cache: Cache, counts: Counts) -> CacheForecast:
     task, first = task_of(setup, cache), setup.run.warm_start
     stored = [part for part in cache.parts if part.tier.on_drive]
-    caches = Caches(
+    caches = Hierarchy(
         cache_rows=task.cache_rows,
         set_rows=task.spec.set_rows,
         l2_rows=task.l2_rows,
@@ -229,4 +231,4 @@ def _future(setup: Setup, cache: Cache, counts: Counts) -> Future:
         return float(amounts[step - first :].sum())
 
     assert cache.outlook
-    return Future(cache.outlook, caches, counted_from, first)
+    return CacheForecast(cache.outlook, caches, counted_from, first)

@@ -5,18 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sim.forecast.doubt import Doubt
-from sim.forecast.flows import Caches, Flow, flows
+from sim.forecast.flows import Flow, Hierarchy, flows
 from sim.forecast.footprint import Footprint, Side, at_ages
-from sim.forecast.outlook import Outlook
+from sim.forecast.trace_forecast import TraceForecast
+from sim.forecast.uncertainty import Uncertainty
 from ssdcache.arrays import Array
 
 LEVELS = ("resident_rows", "l2_resident_rows", "dirty_rows")
 
 
-class Future(NamedTuple):
-    outlook: Outlook
-    caches: Caches
+class CacheForecast(NamedTuple):
+    outlook: TraceForecast
+    caches: Hierarchy
     counted_from: Callable[[str, int], float | None]
     """A metric's sum from a step to the trace's end; None if it was not counted."""
     first_step: int = 0
@@ -25,7 +25,7 @@ class Future(NamedTuple):
         """By metric, for each stretch of steps: the mean, or else the level at its end."""
         return self._rates(self.outlook.footprint, side, bounds)
 
-    def doubt(self, name: str = "unique_misses") -> Doubt:
+    def uncertainty(self, name: str = "unique_misses") -> Uncertainty:
         steps, footprint = self.outlook.trace.steps, self.outlook.footprint
         marks = np.maximum([steps // 2, 3 * steps // 4, steps], self.first_step)
         [foretold] = self._rates(self.outlook.backtest, 0, marks[::2])[name] * (steps - marks[0])
@@ -34,7 +34,7 @@ class Future(NamedTuple):
         beyond = np.log2(max(2 * min(flow.settles_at, self.outlook.job_steps) / steps, 1))
         half, quarter = (self.counted_from(name, mark) or 0 for mark in marks[:2])
         weight = half + 1
-        return Doubt(
+        return Uncertainty(
             foretold,
             half,
             half - quarter,

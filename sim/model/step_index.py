@@ -14,7 +14,7 @@ from ssdcache.arrays import Array
 _ALL = slice(0, None)
 
 
-class Window(NamedTuple):
+class RecordRange(NamedTuple):
     """The records that count. `values` are those of `part` of all, along their last axis."""
 
     start: int
@@ -48,7 +48,7 @@ class Window(NamedTuple):
         return values[..., skipped:], None if self.weights is None else self.weights[part][skipped:]
 
 
-class Course(NamedTuple):
+class StepIndex(NamedTuple):
     """A line of positions in time."""
 
     first_step: int
@@ -56,11 +56,11 @@ class Course(NamedTuple):
     weights: Array | None = None  # by position: its steps; None for one each
     order: Array | None = None  # by position: its record; None if that is the position
 
-    def positions_from(self, position: int) -> Window:
+    def positions_from(self, position: int) -> RecordRange:
         steps = self.step_at(self.length) - self.step_at(min(position, self.length))
-        return Window(position, steps, self.weights)
+        return RecordRange(position, steps, self.weights)
 
-    def records_from(self, position: int, records: int) -> Window:
+    def records_from(self, position: int, records: int) -> RecordRange:
         window = self.positions_from(position)
         if self.order is None:
             return window
@@ -68,7 +68,7 @@ class Course(NamedTuple):
         for part in pieces(position, self.length):
             counts = np.bincount(self.order[part])
             weights[: len(counts)] += counts
-        return Window(0, window.steps, weights)
+        return RecordRange(0, window.steps, weights)
 
     def step_at(self, position: int) -> int:
         before = position if self.weights is None else int(self.weights[:position].sum())

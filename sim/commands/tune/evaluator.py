@@ -18,7 +18,7 @@ Found = TypeVar("Found")
 Inquiry = Generator[list[Setup], list[Trial], Found]
 
 
-class Judge:
+class Evaluator:
     def __init__(
         self, trace: Trace, targets: Targets, executor: Executor, progress: Progress = silent
     ) -> None:
