@@ -58,7 +58,7 @@ def mrc(call: options.Mrc) -> "Curves":
 @takes(options.Tune)
 def tune(call: options.Tune) -> "Tuning":
     """The smallest setup that meets the targets. Its `recommendation` is None if none does."""
-    from sim.commands.tune.tuner import tune_trace
+    from sim.commands.tune.tune import tune_trace
 
     return tune_trace(read.read_trace(call.trace, call, call.progress), call)
 

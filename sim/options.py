@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from sim.support import parsers
-from sim.support.declaring import Option, OptionGroup
+from sim.support.declaring import Option, OptionGroup, Swept
 from sim.support.parsers import (
     as_given,
     as_list,
@@ -124,12 +124,12 @@ class SampleOptions(ReadOptions):
 
 class ForecastOptions(OptionGroup):
     title = "the whole job"
-    job_steps: Option[int | str, int | None] = Option(
+    job_steps: Swept[Counts, int | None] = Swept(
         parsers.count(1, MAX_JOB_STEPS),
         "N",
         "forecast a job that begins as the trace does, and has this many steps",
     )
-    job_length: Option[str, float | None] = Option(
+    job_length: Swept[Names, float | None] = Swept(
         partial(parse_duration_ms, most="10y"),
         "TIME",
         "forecast a job that lasts this long, such as 24h, at the pace of the step time",
@@ -138,15 +138,15 @@ class ForecastOptions(OptionGroup):
 
 class RowOptions(OptionGroup):
     title = "rows"
-    dim: Option[int, int | None] = Option(
+    dim: Swept[Counts, int | None] = Swept(
         whole(1, MAX_DIM), "N", f"elements in a row (default: the tables' own, or {DEFAULT_DIM})"
     )
-    dtype: Option[str, str | None] = Option(
+    dtype: Swept[Names, str | None] = Swept(
         choice(TABLE_DTYPES),
         "NAME",
         f"{', '.join(TABLE_DTYPES)} (default: the tables' own, or fp32)",
     )
-    optimizer: Option[str, str | None] = Option(
+    optimizer: Swept[Names, str | None] = Swept(
         choice(OPTIMIZERS),
         "NAME",
         f"{', '.join(OPTIMIZERS)} (default: sgd, or what the stack runs by default)",
@@ -154,21 +154,21 @@ class RowOptions(OptionGroup):
 
 
 class ShardOptions(OptionGroup):
-    shards: Option[int, int] = Option(whole(1, MAX_SHARDS), "N", "RocksDB databases in a store", 1)
+    shards: Swept[Counts, int] = Swept(whole(1, MAX_SHARDS), "N", "RocksDB databases in a store", 1)
 
 
 class StackOptions(ShardOptions):
     title = "the stack"
-    stack: Option[Names, list[str]] = Option(
-        as_list, "NAME,...", "the software that holds the caches: {stacks}", "ssdcache"
+    stack: Swept[Names, str] = Swept(
+        text, "NAME", "the software that holds the caches: {stacks}", "ssdcache"
     )
-    io_uring: Option[bool, bool | None] = Option(
+    io_uring: Swept[bool | Sequence[bool], bool | None] = Swept(
         switch, "", "whether FBGEMM's RocksDB was built with io_uring (default: with)"
     )
-    queue_depth: Option[int, int | None] = Option(
+    queue_depth: Swept[Counts, int | None] = Swept(
         whole(1, 2**16), "N", "reads in flight for each store (default: what the stack achieves)"
     )
-    backward_time: Option[str, float | None] = Option(
+    backward_time: Swept[Names, float | None] = Swept(
         parse_duration_ms,
         "TIME",
         "the embedding backward's part of the step, which hides no prefetch in TorchRec "
@@ -177,71 +177,68 @@ class StackOptions(ShardOptions):
 
 
 class WarmupOptions(OptionGroup):
-    warmup: Option[int, int] = Option(whole(0), "N", "steps that run but are not counted", 1)
+    warmup: Swept[Counts, int] = Swept(whole(0), "N", "steps that run but are not counted", 1)
 
 
 class RunOptions(WarmupOptions, StackOptions):
     title = "the cache"
-    policy: Option[Names, list[str] | None] = Option(
-        or_word("all", ["all"], each(choice(SIMULATED))),
-        "NAME,...",
+    sweeps = True
+    policy: Swept[Names, str | None] = Swept(
+        or_word("all", "all", choice(SIMULATED)),
+        "NAME",
         f"{', '.join(SIMULATED)} or all (default: fbgemm)",
     )
-    cache: Option[Quantities, list[Size] | None] = Option(
-        or_word("auto", [], each(parse_size)),
-        "SIZE,...",
+    cache: Swept[Quantities, Size | str | None] = Swept(
+        or_word("auto", "auto", parse_size),
+        "SIZE",
         "L1, the cache in GPU memory, for each rank: 4096 rows, 64MiB, 5% of the trace's distinct "
         "rows, or auto for a range of sizes (default: 10% or twice the rows in flight; "
         "in TorchRec, a load factor of 0.2)",
     )
-    load_factor: Option[Numbers, list[Decimal] | None] = Option(
-        each(parsers.exact_share),
-        "F,...",
-        "L1 as TorchRec states it: a share of each cache's declared rows",
+    load_factor: Swept[Numbers, Decimal | None] = Swept(
+        parsers.exact_share, "F", "L1 as TorchRec states it: a share of each cache's declared rows"
     )
-    l2: Option[Quantities, list[Size]] = Option(
-        each(or_word("none", in_rows(0), parse_size)),
-        "SIZE,...",
+    l2: Swept[Quantities, Size] = Swept(
+        or_word("none", in_rows(0), parse_size),
+        "SIZE",
         "L2, a second cache in host memory, in the forms of --cache",
         "none",
     )
-    l2_write_back: Option[str, str | None] = Option(
+    l2_write_back: Swept[Names, str | None] = Swept(
         choice(("dirty", "all")),
         "WHICH",
         "the victims that L2 writes: dirty, or all as FBGEMM does (default: the stack's)",
     )
-    prefetch: Option[Any, list[Any] | None] = Option(
-        as_list, "NAME,...", "{prefetchers} (default: lookahead:1)"
-    )
-    admit_after: Option[int, int] = Option(
+    prefetch: Swept[Any, Any] = Swept(as_given, "NAME", "{prefetchers} (default: lookahead:1)")
+    admit_after: Swept[Counts, int] = Swept(
         whole(1, 2**16 - 1), "K", "keep a row out of L1 until the K-th step that uses it", 1
     )
-    warm_start: Option[int, int] = Option(
+    warm_start: Swept[Counts, int] = Swept(
         whole(0), "N", "fill the cache from the first N steps, and skip them", 0
     )
-    init: Option[str, str] = Option(
+    init: Swept[Names, str] = Swept(
         choice(("preload", "lazy")),
         "HOW",
         "preload, or lazy: a row that was never written costs no drive read",
         "preload",
     )
-    mode: Option[str, str] = Option(
+    mode: Swept[Names, str] = Swept(
         choice(OPERATIONS),
         "NAME",
         "train updates every row that a step touches; infer, none",
         "train",
     )
-    step_time: Option[Quantities, list[float] | None] = Option(
-        each(parse_duration_ms),
-        "TIME,...",
+    step_time: Swept[Quantities, float | None] = Swept(
+        parse_duration_ms,
+        "TIME",
         "your model's time for one batch, which a prefetch hides behind "
         f"(default: as recorded, or {DEFAULT_STEP_MS:g}ms)",
     )
-    device: Option[PathLike | Sequence[PathLike], list[str] | None] = Option(
-        unless_empty(each(text)), "NAME,...", "a profile from calibrate, or {devices}"
+    device: Swept[PathLike | Sequence[PathLike], str | None] = Swept(
+        text, "NAME", "a profile from calibrate, or {devices}"
     )
-    drives: Option[Counts, list[int]] = Option(
-        wholes(1, 10**6), "N,...", "drives striped on each host; tune uses up to this many", 1
+    drives: Swept[Counts, int] = Swept(
+        whole(1, 10**6), "N", "drives striped on each host; tune uses up to this many", 1
     )
     details: Option[bool, bool] = Option(
         switch,
@@ -262,17 +259,21 @@ class JobOptions(ForecastOptions):
     frozen: Option[Quantities, list[str | int] | None] = Option(
         as_list, "A,B", "tables that are never updated"
     )
-    hbm_budget: Option[str, int | None] = Option(parse_bytes, "BYTES", "GPU memory for each rank")
-    dram_budget: Option[str, int | None] = Option(parse_bytes, "BYTES", "host memory for each host")
-    ranks: Option[int, int | None] = Option(
+    hbm_budget: Swept[Names, int | None] = Swept(parse_bytes, "BYTES", "GPU memory for each rank")
+    dram_budget: Swept[Names, int | None] = Swept(parse_bytes, "BYTES", "host memory for each host")
+    ranks: Swept[Counts, int | None] = Swept(
         whole(1, MAX_RANKS), "N", "ranks that share the global batch (default: 1)"
     )
-    sharding: Option[str, str] = Option(
+    sharding: Swept[Names, str] = Swept(
         choice(("table", "row", "column")), "HOW", "table, row or column", "table"
     )
-    ranks_per_host: Option[int, int | None] = Option(
+    ranks_per_host: Swept[Counts, int | None] = Swept(
         whole(1), "N", "ranks that share a host's drives and DRAM (default: all)"
     )
+
+
+class SetupOptions(RunOptions, RowOptions, JobOptions):
+    """All that a sweep's setups are made from."""
 
 
 class ExecutorOptions(OptionGroup):

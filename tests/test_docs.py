@@ -14,8 +14,8 @@ import numpy as np
 import pytest
 
 import sim
-from sim.commands.tune.prices import read_prices
 from sim.config.device import find_device
+from sim.search.prices import read_prices
 from sim.tables import read_tables_file
 from tests.support.doc_tables import rewritten_pages
 from tests.support.traces import SSDCACHE

@@ -14,8 +14,10 @@ LAYERS = {
     "threads exits arrays checks imports clock errors",
     "ssdcache.torch": "collection embedding module options state weights prefetching autograd "
     "optimizer tables recording tensors",
-    "sim": "__main__ cli report api commands model counting config forecast results totals traces "
-    "options tables support",
+    "sim": "__main__ cli report api commands wording search trials model counting layout results "
+    "forecast config steps totals traces options tables support",
+    "sim.search": "tuner changes remedy hardware levers sizing in_memory resident size_grid "
+    "evaluator targets prices",
     "sim.traces": "read synthetic prepare saved formats merging sampling miss_curve depths subset "
     "trace",
 }

@@ -19,7 +19,7 @@ from sim.report.outline import Code, Facts, Outline, printable
 from sim.report.steps_file import steps_writer
 from sim.report.sweep_outline import result_outline
 from sim.report.trace_outline import curves_outline, inspection_outline, trace_facts
-from sim.results import SCHEMA, Result, Run, document, without_details
+from sim.results import SCHEMA, Result, Run, document
 from sim.support.declaring import OptionGroup
 from sim.support.files import check_output, writing
 from sim.support.units import show_bytes
@@ -126,7 +126,7 @@ def _of_runs(
     details = flags.get("details", False)
     # The page always has the details, while all else has them only if asked to.
     drawn = run(**flags | {"details": details or bool(output.html)})
-    result = drawn if details else without_details(drawn)
+    result = drawn if details else drawn.without_details()
 
     def outline() -> Outline:
         made = result_outline(result, details)
@@ -166,11 +166,11 @@ def _tune(flags: Flags, output: OutputOptions) -> _Outcome:
     from sim.report.tuning_outline import tuning_outline
 
     if output.export_torchrec:
-        for name in RunOptions(stack=flags.get("stack")).stack:
+        for name in RunOptions(stack=flags.get("stack")).values("stack"):
             check_exportable(find_stack(name))
     tuning = api.tune(**flags)
     if output.export and (flags.keys() & {"job_steps", "job_length"} or tuning.trace.sample):
-        sampled = ", estimated from the sample" * bool(tuning.trace.sample)
+        sampled = ", estimated from the sample" if tuning.trace.sample else ""
         tuning.warnings.append(f"--export has the curves of the recorded steps alone{sampled}.")
     return _Outcome(
         tuning.to_dict,

@@ -7,7 +7,7 @@ from typing import Any
 from sim.config.device import CLASSES, DEFAULT_CLASS
 from sim.config.prefetchers import PREFETCHERS
 from sim.config.stacks import STACKS
-from sim.support.declaring import Option, OptionGroup
+from sim.support.declaring import Option, OptionGroup, Swept
 from sim.support.parsers import repeated, switch, text
 from sim.support.units import parse_duration_ms
 from sim.traces.formats import FORMATS
@@ -69,18 +69,18 @@ def add_flags(
         for option in group.declared.values():
             if option.help and option.name not in added | inherited:
                 added.add(option.name)
-                add_flag(section, option)
+                add_flag(section, option, options.sweeps)
 
 
-def add_flag(section: Any, option: Option[Any, Any]) -> None:
-    section.add_argument(option.flag, **_settings(option))
+def add_flag(section: Any, option: Option[Any, Any], sweeps: bool) -> None:
+    section.add_argument(option.flag, **_settings(option, sweeps))
 
 
 def _titled(options: type[OptionGroup]) -> Iterator[type[OptionGroup]]:
     return (group for group in options.__mro__ if vars(group).get("title"))
 
 
-def _settings(option: Option[Any, Any]) -> dict[str, Any]:
+def _settings(option: Option[Any, Any], sweeps: bool) -> dict[str, Any]:
     described = option.help.format_map(_LISTS).replace("%", "%%")
     if option.default not in (None, (), 0, "0"):
         described += f" (default: {option.default})"
@@ -89,4 +89,5 @@ def _settings(option: Option[Any, Any]) -> dict[str, Any]:
         both_ways = option.default is not False
         return settings | {"action": argparse.BooleanOptionalAction if both_ways else "store_true"}
     action = "append" if option.parse is repeated else "store"
-    return settings | {"action": action, "metavar": option.placeholder}
+    more = ",..." if sweeps and isinstance(option, Swept) else ""
+    return settings | {"action": action, "metavar": option.placeholder + more}

@@ -139,12 +139,12 @@ def build_parser() -> argparse.ArgumentParser:
 def _add_command(commands: Any, name: str, command: _Command) -> None:
     takes_trace = "trace" in command.takes.positional
     examples = "".join(f"\n  ssdcache {name} {example}" for example in command.examples)
-    words = _WORDS * issubclass(command.takes, options.RunOptions)
+    words = _WORDS if issubclass(command.takes, options.RunOptions) else ""
     sub = commands.add_parser(
         name,
         help=command.summary,
         description=f"{command.summary[0].upper()}{command.summary[1:]}.\n\nexamples:{examples}{words}",
-        usage=f"ssdcache {name}{' TRACE...' * takes_trace} [flags]",
+        usage=f"ssdcache {name}{' TRACE...' if takes_trace else ''} [flags]",
         prog=f"ssdcache {name}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
@@ -159,8 +159,10 @@ def _add_command(commands: Any, name: str, command: _Command) -> None:
         common.add_argument("--out", "-o", required=True, metavar="FILE", help="the file to write")
     first = command.common.split()
     for option in first:
-        add_flag(common, (OutputOptions.declared | command.takes.declared)[option])
+        add_flag(
+            common, (OutputOptions.declared | command.takes.declared)[option], command.takes.sweeps
+        )
     common.add_argument("-h", "--help", action="help", help="show this help")
-    monitored = issubclass(command.takes, options.ReplayOptions)
-    for group in (command.takes, *[MonitorOptions] * monitored, OutputOptions):
+    monitoring = [MonitorOptions] if issubclass(command.takes, options.ReplayOptions) else []
+    for group in (command.takes, *monitoring, OutputOptions):
         add_flags(sub, group, (*first, *command.without))

@@ -95,10 +95,11 @@ def measure_device(options: Calibrate) -> Device:
         runs[row_shape, mode, page_cache] = replayed(row_shape, mode, rounds, page_cache=page_cache)
 
     quiet, busy = (runs[shape, mode, options.page_cache] for mode in ("infer", "train"))
-    facts = busy.details.store
-    if not options.page_cache and not (facts["direct_io"] and facts["has_drive"]):
+    assert busy.replay
+    store = busy.replay.store
+    if not options.page_cache and not (store.settings.direct_io and store.has_drive):
         raise InputError(
-            f"{facts['folder']} is on {facts['file_system']}, where reads cannot reach a drive; "
+            f"{store.folder} is on {store.file_system}, where reads cannot reach a drive; "
             "choose another --store-dir, or give --page-cache"
         )
     read_us, read_bandwidth = _by_row_size(
@@ -126,13 +127,13 @@ def measure_device(options: Calibrate) -> Device:
         read_iops=iops,
         read_latency_us=round(reading.fixed_us, 1),
         serial_read_us=round(serial or 0, 1),
-        read_threads=iops and facts["read_threads"],
+        read_threads=iops and store.settings.read_threads,
         read_bandwidth=iops and iops * block,
         write_bandwidth=None,
-        capacity=shutil.disk_usage(facts["folder"]).total,
+        capacity=shutil.disk_usage(store.folder).total,
         write_amplification=round(busy.totals.write_amplification, 2)
         if rewritten
-        else busy.details.caches[0]["write_amplification"],
+        else busy.caches[0].write_amplification,
         write_amplification_measured=rewritten,
         host_step_us=round(planning.fixed_us, 1),
         host_row_us=round(planning.per_row_us, 4),

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sim.config.sizes import plain_row_bytes
-from sim.model.sums import MIN_STEADY_STEPS
+from sim.model.steady import MIN_STEADY_STEPS
 from sim.options import RowOptions
-from sim.results import document, frame_of
+from sim.results import Figures, document, frame_of
 from sim.support.ratios import complement, ratio
-from sim.support.units import counted, show_bytes, show_share
 from sim.traces.trace import Trace
+from sim.wording.inspection import verdict
 from ssdcache.arrays import Array
 
 if TYPE_CHECKING:
@@ -79,13 +79,9 @@ def inspect_trace(whole: Trace, rows: RowOptions) -> Inspection:
         "sizable_cache_rows": int(seen) // 2,
     }
     totals["long_enough"] = totals["sizable_cache_rows"] >= totals["rows_in_flight"]
-    verdict = _verdict(trace, totals)
-    if whole.sample:
-        verdict = (
-            f"This is a sample of {show_share(whole.rate)} of the rows, and the tables and rows "
-            "below are the sample's own. simulate, mrc and tune scale it back up."
-        )
-    return Inspection(trace=whole, tables=tables, totals=totals, verdict=verdict)
+    return Inspection(
+        trace=whole, tables=tables, totals=totals, verdict=verdict(whole, Figures(totals))
+    )
 
 
 def _hottest(lookups: Array) -> Array:
@@ -97,19 +93,3 @@ def _drift(early: Array, late: Array) -> float | None:
     if not early.any():
         return None
     return complement(int(late[_hottest(early)].sum()), int(late[_hottest(late)].sum()))
-
-
-def _verdict(trace: Trace, totals: dict[str, Any]) -> str:
-    if not totals["long_enough"]:
-        return (
-            f"Too short to size a cache from: in {counted(trace.steps, 'step')}, a cache of the "
-            f"{totals['rows_in_flight']:,} rows in flight may not fill, turn over and then run "
-            f"{MIN_STEADY_STEPS} steps. Record more, or forecast with --job-length."
-        )
-    rows = totals["sizable_cache_rows"]
-    return (
-        f"Long enough to size a cache of up to {rows:,} rows "
-        f"({show_bytes(rows * totals['row_bytes'])}). "
-        f"A larger one may not settle before the trace ends. In the last quarter "
-        f"{show_share(totals['new_row_rate'])} of each step's rows are new, which no cache can hit."
-    )

@@ -4,18 +4,18 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from sim.config.estimable import job_steps_of, smallest_sampled
-from sim.config.sizes import plain_row_bytes, used_rows
+from sim.config.sizes import plain_row_bytes
 from sim.config.sweep import ladder
-from sim.config.warmup import first_scored, warmup_warnings
+from sim.config.warmup import first_scored
 from sim.forecast.curve import Curve, JobCurve, job_curve
-from sim.forecast.trace_forecast import TraceForecast
-from sim.model.scope import ASSUMED_PACE, reasons_in_words
+from sim.forecast.trace_forecast import TraceForecast, used_rows
 from sim.options import DEFAULT_STEP_MS, Mrc
 from sim.results import document, frame_of
 from sim.support.ratios import complement
 from sim.support.units import counted, show_share
 from sim.traces.miss_curve import miss_curves
 from sim.traces.trace import Trace
+from sim.wording.scope import ASSUMED_PACE, reasons_for, reasons_in_words, warmup_warnings
 from ssdcache.checks import whole_number
 
 if TYPE_CHECKING:
@@ -109,7 +109,7 @@ def find_curves(recording: Trace, options: Mrc) -> Curves:
     if options.step_time is not None and not options.job_length:
         warnings.append("--step-time changes no miss curve, unless --job-length is given.")
     forecast = _forecast(recording, outlook, whole, curve) if outlook else None
-    warnings += reasons_in_words(forecast)
+    warnings += reasons_in_words(forecast["reasons"] if forecast else [])
     return Curves(
         trace=recording,
         config={
@@ -159,7 +159,7 @@ def _forecast(
             point["backtest_error"] = whole.uncertainty(size).backtest_error
         worst = max(points, key=lambda point: point["backtest_error"])
         figures["backtest_error"] = worst["backtest_error"]
-        figures["reasons"] = list(whole.uncertainty(worst["cache_rows"]).reasons())
+        figures["reasons"] = list(reasons_for(whole.uncertainty(worst["cache_rows"])))
         cold = whole.misses(_ANY_SIZE)
         figures["distinct_rows_low"] = min(rows + whole.misses(_ANY_SIZE, -1) - cold, rows)
         most = rows + max(whole.misses(_ANY_SIZE, 1) - cold, 0)

@@ -1,1 +1,1 @@
-"""From options to resolved setups."""
+"""From options to plain values: what a run is given, before any cache is laid out."""

@@ -3,23 +3,38 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sim.config.sharding import Span
 from sim.config.sizes import TableShape
 from sim.config.tiers import Tier
-from sim.forecast.trace_forecast import TraceForecast
-from sim.traces.trace import Trace
+from ssdcache.planner.policies import POLICIES
+
+WAYS = POLICIES["fbgemm"].set_rows
+
+
+class Span(NamedTuple):
+    """Some consecutive rows of a table."""
+
+    table: int
+    first_row: int
+    height: int
 
 
 class Part(NamedTuple):
     """What one rank has of a table."""
 
+    name: str
     span: Span
     shape: TableShape
     tier: Tier
     trained: bool
     row_bytes: int
-    used: int  # the rows that the job comes to
-    rows: int  # that take space: its height if that is declared, or else those
+    height_declared: bool
+    recorded: int  # the rows that the trace uses
+    used: int  # those that the whole job uses
+
+    @property
+    def rows(self) -> int:
+        """Those that take space."""
+        return self.span.height if self.height_declared else self.used
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,8 +43,8 @@ class Cache:
 
     rank: int
     parts: tuple[Part, ...]
-    trace: Trace  # its own lookups
-    outlook: TraceForecast | None  # if the job's length is given
+    job_steps: int | None  # None if the job is the trace
+    heights_declared: bool  # of all the job's tables
     shape: TableShape  # of its widest part
     row_bytes: int
     cache_rows: int = 0
@@ -65,4 +80,4 @@ class Cache:
         return sum(part.rows * part.row_bytes for part in self.parts if part.tier.memory == memory)
 
     def table_names(self) -> list[str]:
-        return [self.trace.tables[part.span.table].name for part in self.parts]
+        return [part.name for part in self.parts]

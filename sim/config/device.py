@@ -71,8 +71,9 @@ class Device:
     def profile(self) -> dict[str, Any]:
         """What a TOML file would say to give this device."""
         changed = {f.name: getattr(self, f.name) for f in fields(self)[1:]}
+        units = {key: "B/s" if key.endswith("bandwidth") else "B" for key in _SIZES}
         return {
-            key: f"{value}B{'/s' * key.endswith('bandwidth')}" if key in _SIZES else value
+            key: f"{value}{units[key]}" if key in units else value
             for key, value in changed.items()
             if value != getattr(Device, key)
         }

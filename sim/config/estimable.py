@@ -1,9 +1,6 @@
 """What can be forecast, and what can be estimated from a sample."""
 
-from collections.abc import Sequence
-
-from sim.config.cache import Cache
-from sim.config.prefetchers import Prefetch
+from sim.config.setup import Scheme
 from sim.options import DEFAULT_STEP_MS, MAX_JOB_STEPS, ForecastOptions
 from sim.support.units import counted
 from ssdcache.errors import InputError
@@ -27,11 +24,11 @@ def job_steps_of(options: ForecastOptions, step_ms: float | None) -> int | None:
     return steps
 
 
-def beyond_forecasts(policy: str, prefetch: Prefetch, admit_after: int) -> str | None:
+def beyond_forecasts(scheme: Scheme) -> str | None:
     obstacles = {
-        policy: policy not in FORECAST_POLICIES,
-        prefetch.name: not prefetch.only_looks_ahead,
-        "--admit-after": admit_after > 1,
+        scheme.policy: scheme.policy not in FORECAST_POLICIES,
+        scheme.prefetch.name: not scheme.prefetch.only_looks_ahead,
+        "--admit-after": scheme.admit_after > 1,
     }
     if name := next((name for name, applies in obstacles.items() if applies), None):
         return (
@@ -42,11 +39,9 @@ def beyond_forecasts(policy: str, prefetch: Prefetch, admit_after: int) -> str |
     return None
 
 
-def too_small_to_sample(caches: Sequence[Cache]) -> str | None:
-    if not caches or not caches[0].trace.sample:
-        return None
-    rate, rows = caches[0].trace.rate, sum(cache.cache_rows for cache in caches)
-    if round(rows * rate) < FEWEST_SAMPLED_ROWS:
+def too_small_to_sample(rows: int, rate: float) -> str | None:
+    """`rows` are those of all a job's caches."""
+    if rate < 1 and round(rows * rate) < FEWEST_SAMPLED_ROWS:
         remedy = "the whole trace"
         if rows >= 2 * FEWEST_SAMPLED_ROWS:
             remedy = f"--sample 1/{rows // FEWEST_SAMPLED_ROWS:d}, or {remedy}"

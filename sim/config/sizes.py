@@ -2,9 +2,8 @@
 
 from typing import NamedTuple, TypeVar
 
-from sim.forecast.trace_forecast import TraceForecast
 from sim.options import DEFAULT_DIM, RowOptions
-from sim.traces.trace import Table, Trace
+from sim.traces.trace import Trace
 from ssdcache.rows.shape import ELEMENT_BYTES, TABLE_DTYPES, RowShape
 
 _Value = TypeVar("_Value")
@@ -27,29 +26,19 @@ class TableShape(NamedTuple):
         return RowShape(self.dim, self.dtype, optimizer).row_bytes if held else self.weight_bytes
 
 
-def table_shapes(trace: Trace, rows: RowOptions) -> list[TableShape]:
-    dims = _overridden([table.dim for table in trace.tables], rows.dim, DEFAULT_DIM)
-    dtypes = _overridden([table.dtype for table in trace.tables], rows.dtype, "fp32")
+def table_shapes(trace: Trace, dim: int | None, dtype: str | None) -> list[TableShape]:
+    dims = _overridden([table.dim for table in trace.tables], dim, DEFAULT_DIM)
+    dtypes = _overridden([table.dtype for table in trace.tables], dtype, "fp32")
     return [
-        TableShape(dim, dtype, table.pooling or "sum")
-        for table, dim, dtype in zip(trace.tables, dims, dtypes, strict=True)
+        TableShape(own_dim, own_dtype, table.pooling or "sum")
+        for table, own_dim, own_dtype in zip(trace.tables, dims, dtypes, strict=True)
     ]
 
 
 def plain_row_bytes(trace: Trace, rows: RowOptions) -> list[int]:
     """By table, for the commands that know of no stack."""
-    return [shape.bytes_with_state(rows.optimizer or "sgd") for shape in table_shapes(trace, rows)]
-
-
-def used_rows(trace: Trace, outlook: TraceForecast | None) -> list[int]:
-    """By table, in the whole job."""
-    if outlook is None:
-        return [table.distinct_rows for table in trace.tables]
-    return list(outlook.distinct_rows().tolist())
-
-
-def stored_rows(table: Table, used: int) -> int:
-    return table.height if table.height_declared else used
+    shapes = table_shapes(trace, rows.dim, rows.dtype)
+    return [shape.bytes_with_state(rows.optimizer or "sgd") for shape in shapes]
 
 
 def _overridden(own: list[_Value | None], given: _Value | None, default: _Value) -> list[_Value]:

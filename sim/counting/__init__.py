@@ -1,1 +1,1 @@
-"""Exact counters: the planner alone, on local threads or on a cluster."""
+"""Exact counters: the planner alone, with no rows and no IO."""

@@ -5,9 +5,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sim.counting.folding import Folded, RecordDeduplicator, drain, finished, new_folder
+from sim.counting.folding import (
+    RecordDeduplicator,
+    drain,
+    finished,
+    new_deduplicator,
+    worth_folding,
+)
 from sim.counting.task import Task
 from sim.counting.warm_start import WarmStart
+from sim.steps import StepIndex
 from sim.support.scratch import Spool, pieces, scratch_zeros
 from sim.traces.trace import Trace
 from ssdcache.arrays import Array
@@ -28,13 +35,13 @@ _COST_OF_A_STEP = 128  # in rows; it also bounds the records that one call folds
 
 
 class Counts(NamedTuple):
-    records: Array  # by step, from the first that was not skipped
-    memtable_hits: Array  # likewise; empty unless the stack models them
+    records: Array
+    step_index: StepIndex  # from the first step that was not skipped
+    memtable_hits: Array  # by record; empty unless the stack models them
     table_misses: Array  # over the scored steps; empty unless asked for
     table_writes: Array
     dirty_at_end: int
     unknown_keys: int
-    folded: Folded | None = None  # if so, `records` is by kind
 
 
 class _Steps(NamedTuple):
@@ -77,7 +84,7 @@ class _LowerTiers(NamedTuple):
 
 def count(trace: Trace, task: Task, check: Callable[[], None]) -> Counts:
     """`check` is called often, and raises to abandon the run."""
-    first = task.warm_start
+    first, folds = task.warm_start, worth_folding(trace, task)
     start, predictor = WarmStart(trace, task), task.prefetch.predictor(trace)
     planner, steps = start.planner, trace.steps - first
     depth, largest = min(task.prefetch.depth, steps), trace.most_pinned(0)
@@ -96,7 +103,7 @@ def count(trace: Trace, task: Task, check: Callable[[], None]) -> Counts:
     if first:
         unscored, rows = np.zeros(1, COUNTERS), start.warm_rows
         warm = _Steps(rows, np.ones_like(rows), np.array([0, len(rows)]), 0, False, 1)
-        _run_steps(planner.state, lower(), warm, 0, 2, unscored, new_folder(0, unscored, 0))
+        _run_steps(planner.state, lower(), warm, 0, 2, unscored, new_deduplicator(0, unscored, 0))
         start.warmed()
     scored = task.scored_from - first
     trace_steps = _Steps(trace.rows, trace.counts, trace.starts[first:], depth, True, scored)
@@ -104,15 +111,21 @@ def count(trace: Trace, task: Task, check: Callable[[], None]) -> Counts:
         1 if predictor else max(_ROWS_PER_CALL // (largest + _COST_OF_A_STEP), 1),
         steps + depth + 1,
     )
-    records = scratch_zeros(power_of_two(depth + 1) if task.folds else steps, COUNTERS)
-    folder, kinds = new_folder(steps * task.folds, records, stride), Spool(COUNTERS)
+    records = scratch_zeros(power_of_two(depth + 1) if folds else steps, COUNTERS)
+    deduplicator, kinds = new_deduplicator(steps * folds, records, stride), Spool(COUNTERS)
     for tick in range(0, ticks, stride):
         check()
         _run_steps(
-            planner.state, lower(), trace_steps, tick, min(tick + stride, ticks), records, folder
+            planner.state,
+            lower(),
+            trace_steps,
+            tick,
+            min(tick + stride, ticks),
+            records,
+            deduplicator,
         )
-        if task.folds:
-            drain(folder, kinds)
+        if folds:
+            drain(deduplicator, kinds)
         if predictor and tick < steps:
             extras, limit = predictor.extras(first + tick)
             planner.reserve(min(len(extras), limit), 1)
@@ -120,15 +133,15 @@ def count(trace: Trace, task: Task, check: Callable[[], None]) -> Counts:
             plan_extras(state, extras, limit, records[tick])
             if tiers := lower():
                 _plan_lower_tiers(state.ledger, state.plan, tiers, tick, scored, records[tick])
-    by_kind = finished(folder, kinds)
+    by_kind = finished(deduplicator, kinds)
     return Counts(
-        records=by_kind if task.folds else records,
+        records=by_kind if folds else records,
+        step_index=StepIndex(first, steps, folded=deduplicator.folded if folds else None),
         memtable_hits=memtable.hits,
         table_misses=table_counts[0],
         table_writes=table_counts[1],
         dirty_at_end=_count_dirty(planner.states),
         unknown_keys=predictor.unknown_keys if predictor else 0,
-        folded=folder.folded if task.folds else None,
     )
 
 
@@ -150,11 +163,11 @@ def _run_steps(
     first_tick: int,
     stop_tick: int,
     records: Array,
-    folder: RecordDeduplicator,
+    deduplicator: RecordDeduplicator,
 ) -> None:
     """At tick t, step t - depth - 1 ends and step t is prefetched. Folded, `records` is a ring."""
     own, rows, starts = borrow(state), steps.rows, steps.starts
-    ledger, plan, folds = own.ledger, own.plan, len(folder.known) > 0
+    ledger, plan, folds = own.ledger, own.plan, len(deduplicator.known) > 0
     ring = len(records) - 1 if folds else -1
     for tick in range(first_tick, stop_tick):
         if tick > steps.depth:
@@ -164,7 +177,7 @@ def _run_steps(
             if lower is not None:
                 _plan_lower_tiers(ledger, plan, lower, step, steps.scored, record)
             if folds:
-                folder.fold(step)
+                deduplicator.fold(step)
         if tick < len(starts) - 1:
             start, stop, record = starts[tick], starts[tick + 1], records[tick & ring]
             # A step of a few rows cannot look ahead by itself.

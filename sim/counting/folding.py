@@ -1,29 +1,24 @@
-"""Keeps each kind of record once. Millions of tiny steps are of a few dozen kinds.
-
-How full each tier is would set all the steps apart, so that is kept beside them, step by step.
-"""
+"""Keeps each kind of record once. Millions of tiny steps are of a few dozen kinds."""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from sim.counting.task import Task
+from sim.steps import LEVELS, Folded
 from sim.support.scratch import Spool, scratch_zeros
+from sim.traces.trace import Trace
 from ssdcache.arrays import Array
 from ssdcache.jit.hashing import mix
 from ssdcache.jit.methods import inline_methods
 from ssdcache.jit.scalars import scalars
 from ssdcache.stats.metrics import COUNTER_NAMES, COUNTERS
 
-LEVELS = ("resident_rows", "l2_resident_rows")
+_FOLDED_FROM_STEPS, _MOST_FOLDED_ROWS = 2**12, 6
 _L1, _L2 = (COUNTER_NAMES.index(name) for name in LEVELS)
 _WORDS = COUNTERS.itemsize // 8
 _REMEMBERED = 2**12
 _FACTORS = mix(np.arange(1, _WORDS + 1, dtype=np.uint64)).view(np.int64)
-
-
-class Folded(NamedTuple):
-    order: Array  # by step: its kind
-    levels: Array  # by step, for each of `LEVELS`
 
 
 @inline_methods
@@ -57,7 +52,13 @@ class RecordDeduplicator(NamedTuple):
             words[at] = 0
 
 
-def new_folder(steps: int, in_flight: Array, most_fresh: int) -> RecordDeduplicator:
+def worth_folding(trace: Trace, task: Task) -> bool:
+    """Many tiny steps, whose records nothing adds to once they have ended."""
+    tiny = trace.steps >= max(_FOLDED_FROM_STEPS, len(trace.rows) // _MOST_FOLDED_ROWS)
+    return tiny and task.alone and not (task.prefetch.kind.predicts or task.memtable_rows)
+
+
+def new_deduplicator(steps: int, in_flight: Array, most_fresh: int) -> RecordDeduplicator:
     """With no steps, it is never used."""
     return RecordDeduplicator(
         Folded(scratch_zeros(steps, np.uint32), scratch_zeros(2 * steps, np.uint32).reshape(-1, 2)),
@@ -68,14 +69,14 @@ def new_folder(steps: int, in_flight: Array, most_fresh: int) -> RecordDeduplica
     )
 
 
-def drain(folder: RecordDeduplicator, kinds: Spool) -> None:
-    kinds.append(folder.fresh[: folder.marks["fresh"][0]].view(COUNTERS)[:, 0])
-    folder.marks["fresh"] = 0
+def drain(deduplicator: RecordDeduplicator, kinds: Spool) -> None:
+    kinds.append(deduplicator.fresh[: deduplicator.marks["fresh"][0]].view(COUNTERS)[:, 0])
+    deduplicator.marks["fresh"] = 0
 
 
-def finished(folder: RecordDeduplicator, kinds: Spool) -> Array:
+def finished(deduplicator: RecordDeduplicator, kinds: Spool) -> Array:
     """Levels only rise, so with the last one in every kind, their peaks are right."""
     records = kinds.finish()
-    for name, level in zip(LEVELS, folder.folded.levels[-1:].ravel(), strict=False):
+    for name, level in zip(LEVELS, deduplicator.folded.levels[-1:].ravel(), strict=False):
         records[name] = level
     return records

@@ -1,17 +1,14 @@
 """Counts one cache, wherever that runs."""
 
 import threading
-from collections.abc import Sequence
 from concurrent.futures import CancelledError
-from typing import Protocol
 
 import psutil
 
-from sim.config.sharding import SubTraces
 from sim.counting.driver import Counts, count
 from sim.counting.sampled import estimate
 from sim.counting.task import Task
-from sim.support.progress import Progress
+from sim.layout.parts import TraceParts
 from sim.support.units import show_bytes
 from sim.traces.trace import Trace
 from ssdcache.errors import Error, InputError
@@ -19,20 +16,15 @@ from ssdcache.errors import Error, InputError
 _BYTES_PER_ROW = 64
 
 
-class Executor(Protocol):
-    def run(self, tasks: Sequence[Task], progress: Progress) -> list[Counts | Error]:
-        """The outcome of each task, in their order."""
-
-
 def run_task(
-    traces: SubTraces, task: Task, stopping: threading.Event | None = None
+    parts: TraceParts, task: Task, stopping: threading.Event | None = None
 ) -> Counts | Error:
     def check() -> None:
         if stopping and stopping.is_set():
             raise CancelledError
 
     try:
-        trace = traces.of(task.spans, task.steps)
+        trace = trace_of(parts, task)
         needed = memory_needed(task, trace)
         available = psutil.virtual_memory().available
         if needed > available:
@@ -44,6 +36,10 @@ def run_task(
         return error
     except MemoryError:
         return Error("this run ran out of memory")
+
+
+def trace_of(parts: TraceParts, task: Task) -> Trace:
+    return (parts.sample if task.on_sample else parts).of(task.spans, task.steps)
 
 
 def memory_needed(task: Task, trace: Trace) -> int:

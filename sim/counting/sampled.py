@@ -48,8 +48,12 @@ def estimate(trace: Trace, task: Task, check: Callable[[], None]) -> Counts:
         ):
             own[name] = np.minimum(own[name], own[most])
     by_table = np.rint(np.array([counts.table_misses, counts.table_writes]) / rate).astype(np.int64)
-    return Counts(
-        records, memtable_hits, by_table[0], by_table[1], round(counts.dirty_at_end / rate), 0
+    return counts._replace(
+        records=records,
+        memtable_hits=memtable_hits,
+        table_misses=by_table[0],
+        table_writes=by_table[1],
+        dirty_at_end=round(counts.dirty_at_end / rate),
     )
 
 
@@ -68,7 +72,7 @@ def _miniature(task: Task, rate: float) -> Task:
         cache_rows=max(round(task.cache_rows * rate / spec.set_rows), 1) * spec.set_rows,
         l2_rows=shrunk(task.l2_rows),
         memtable_rows=shrunk(task.memtable_rows),
-        folds=False,  # its records are scaled up step by step
+        alone=False,  # its records are scaled up step by step
     )
 
 

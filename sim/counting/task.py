@@ -2,10 +2,9 @@
 
 from typing import NamedTuple
 
-from sim.config.cache import Cache
+from sim.config.cache import Span
 from sim.config.prefetchers import Prefetch
-from sim.config.setup import Setup
-from sim.config.sharding import Span
+from sim.layout.layout import Layout
 from ssdcache.planner.policies import PolicySpec
 
 
@@ -24,23 +23,31 @@ class Task(NamedTuple):
     warm_start: int
     scored_from: int
     by_table: bool
-    folds: bool = False  # its records, by kind
+    alone: bool  # no other records will be laid beside its own, step by step
+    on_sample: bool  # it is only to guide a search
 
 
-def task_of(setup: Setup, cache: Cache) -> Task:
-    return Task(
-        spans=cache.spans,
-        steps=cache.trace.steps,
-        frozen=tuple(part.span.table for part in cache.parts if not part.trained),
-        in_dram=tuple(part.span.table for part in cache.parts if part.tier.memory == "dram"),
-        spec=setup.spec,
-        prefetch=setup.prefetch,
-        cache_rows=cache.cache_rows,
-        l2_rows=cache.l2_rows,
-        l2_writes_clean=setup.stack.l2_write_back(setup) == "all",
-        memtable_rows=setup.io(cache).memtable_rows,
-        admit_after=setup.run.admit_after,
-        warm_start=setup.run.warm_start,
-        scored_from=setup.scored_from(cache.trace),
-        by_table=setup.run.details,
+def tasks_of(layout: Layout, by_table: bool, on_sample: bool = False) -> tuple[Task, ...]:
+    """One for each cache."""
+    scheme, alone = layout.stack.scheme, len(layout.holders) == 1 and not layout.forecasts
+    return tuple(
+        Task(
+            spans=cache.spans,
+            steps=layout.steps,
+            frozen=tuple(part.span.table for part in cache.parts if not part.trained),
+            in_dram=tuple(part.span.table for part in cache.parts if part.tier.memory == "dram"),
+            spec=scheme.spec,
+            prefetch=scheme.prefetch,
+            cache_rows=cache.cache_rows,
+            l2_rows=cache.l2_rows,
+            l2_writes_clean=layout.stack.l2_write_back() == "all",
+            memtable_rows=io.memtable_rows,
+            admit_after=scheme.admit_after,
+            warm_start=scheme.warm_start,
+            scored_from=layout.scored_from,
+            by_table=by_table,
+            alone=alone,
+            on_sample=on_sample,
+        )
+        for cache, io in zip(layout.caches, layout.ios, strict=True)
     )

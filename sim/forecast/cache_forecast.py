@@ -15,7 +15,7 @@ LEVELS = ("resident_rows", "l2_resident_rows", "dirty_rows")
 
 
 class CacheForecast(NamedTuple):
-    outlook: TraceForecast
+    of_trace: TraceForecast
     caches: Hierarchy
     counted_from: Callable[[str, int], float | None]
     """A metric's sum from a step to the trace's end; None if it was not counted."""
@@ -23,19 +23,21 @@ class CacheForecast(NamedTuple):
 
     def rates(self, side: Side, bounds: Array) -> dict[str, Array]:
         """By metric, for each stretch of steps: the mean, or else the level at its end."""
-        return self._rates(self.outlook.footprint, side, bounds)
+        return self._rates(self.of_trace.footprint, side, bounds)
 
     def uncertainty(self, name: str = "unique_misses") -> Uncertainty:
-        steps, footprint = self.outlook.trace.steps, self.outlook.footprint
+        steps, footprint = self.of_trace.trace.steps, self.of_trace.footprint
         marks = np.maximum([steps // 2, 3 * steps // 4, steps], self.first_step)
-        [foretold] = self._rates(self.outlook.backtest, 0, marks[::2])[name] * (steps - marks[0])
+        [backtest_misses] = self._rates(self.of_trace.backtest, 0, marks[::2])[name] * (
+            steps - marks[0]
+        )
         flow = flows(footprint, 0, self.caches, marks)[name]
         third, fourth = np.diff(flow.so_far)
-        beyond = np.log2(max(2 * min(flow.settles_at, self.outlook.job_steps) / steps, 1))
+        beyond = np.log2(max(2 * min(flow.settles_at, self.of_trace.job_steps) / steps, 1))
         half, quarter = (self.counted_from(name, mark) or 0 for mark in marks[:2])
         weight = half + 1
         return Uncertainty(
-            foretold,
+            backtest_misses,
             half,
             half - quarter,
             third,
@@ -55,9 +57,9 @@ class CacheForecast(NamedTuple):
         return writes
 
     def _by_table(self, name: str) -> Array:
-        footprint, end = self.outlook.footprint, self.outlook.job_steps
+        footprint, end = self.of_trace.footprint, self.of_trace.job_steps
         age = flows(footprint, 0, self.caches, np.array([end], float))[name].settles_at
-        start = self.outlook.trace.steps
+        start = self.of_trace.trace.steps
         ages = np.minimum(np.linspace(start, end, 33), age)
         rates: Array = at_ages(footprint.ages, footprint.arrivals(0), ages).mean(axis=1)
         return rates
@@ -72,7 +74,7 @@ class CacheForecast(NamedTuple):
             trust = min(2 * (1 - flow.settles_at / steps), 1)
             if trust <= 0 or start == steps or (counted := self.counted_from(name, start)) is None:
                 return rates.clip(0)
-            if steps < self.outlook.trace.steps:
+            if steps < self.of_trace.trace.steps:
                 counted -= self.counted_from(name, steps) or 0
             excess = (counted - flow.so_far[1] + flow.so_far[0]) / (steps - start)
             mended: Array = (rates + trust * excess).clip(0)

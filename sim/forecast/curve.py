@@ -19,36 +19,36 @@ class JobCurve:
 
     def __init__(
         self,
-        outlook: TraceForecast,
+        forecast: TraceForecast,
         recorded: MissCurve,
         scored_from: int,
         table: int | None = None,
     ) -> None:
         """`recorded` is of the trace's steps from `scored_from` on, which may be none."""
-        trace = outlook.trace
+        trace = forecast.trace
         self.largest_step = recorded.largest_step
-        self._outlook = outlook
+        self._forecast = forecast
         self._recorded = recorded
         self._served = None if table is None else (table,)
-        self._bounds = np.array([max(trace.steps, scored_from), outlook.job_steps])
+        self._bounds = np.array([max(trace.steps, scored_from), forecast.job_steps])
         self._future_steps = int(np.diff(self._bounds)[0])
-        uses = trace.unique_indices() if table is None else int(outlook.table_uses[table])
+        uses = trace.unique_indices() if table is None else int(forecast.table_uses[table])
         self._future_uses = round(uses / trace.steps * self._future_steps)
         self.uses = recorded.uses + self._future_uses
         self._tails: dict[int, MissCurve] = {}
 
     def misses(self, cache_rows: int, side: Side = 0) -> int:
-        future = self._future(cache_rows)
-        misses = self._future_misses(future, side)
+        of_cache = self._of_cache(cache_rows)
+        misses = self._future_misses(of_cache, side)
         if side:
-            spread = future.uncertainty().spread(self._outlook.doublings)
-            misses *= widening(spread, self._future_misses(future, 0), misses) ** side
+            spread = of_cache.uncertainty().spread(self._forecast.doublings)
+            misses *= widening(side, spread, self._future_misses(of_cache, 0), misses)
         return self._recorded.misses(cache_rows) + min(round(misses), self._future_uses)
 
     def uncertainty(self, cache_rows: int) -> Uncertainty:
-        return self._future(cache_rows).uncertainty()
+        return self._of_cache(cache_rows).uncertainty()
 
-    def _future(self, cache_rows: int) -> CacheForecast:
+    def _of_cache(self, cache_rows: int) -> CacheForecast:
         def counted_from(name: str, step: int) -> float | None:
             if name != "unique_misses" or self._served:
                 return None
@@ -57,23 +57,23 @@ class JobCurve:
             return self._tails[step].misses(cache_rows)
 
         return CacheForecast(
-            self._outlook, Hierarchy(cache_rows, served=self._served), counted_from
+            self._forecast, Hierarchy(cache_rows, served=self._served), counted_from
         )
 
-    def _future_misses(self, future: CacheForecast, side: Side) -> float:
-        return float(future.rates(side, self._bounds)["unique_misses"][0]) * self._future_steps
+    def _future_misses(self, of_cache: CacheForecast, side: Side) -> float:
+        return float(of_cache.rates(side, self._bounds)["unique_misses"][0]) * self._future_steps
 
     @cached_property
     def _thin(self) -> Trace:
-        return thinned(self._outlook.trace)
+        return thinned(self._forecast.trace)
 
 
 Curve = MissCurve | JobCurve
 
 
 def job_curve(
-    outlook: TraceForecast | None, recorded: MissCurve, scored_from: int, table: int | None = None
+    forecast: TraceForecast | None, recorded: MissCurve, scored_from: int, table: int | None = None
 ) -> Curve:
-    if outlook and outlook.forecasts:
-        return JobCurve(outlook, recorded, scored_from, table)
+    if forecast and forecast.forecasts:
+        return JobCurve(forecast, recorded, scored_from, table)
     return recorded

@@ -1,7 +1,7 @@
 """Extends a table's rate of new rows past the end of the trace. docs/forecasts.md has the method.
 
-A law is a spread of rates at which rows are used. No trace can tell how rare its unseen rows are,
-so some 25,000 laws each get a say, in proportion to how well they explain the gaps that it has.
+A law is a distribution of the rates at which rows are used. No trace can tell how rare its unseen
+rows are, so we average 25,000 laws, weighted by the likelihood of the trace's gaps.
 """
 
 from functools import cache

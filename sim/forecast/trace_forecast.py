@@ -40,7 +40,7 @@ class TraceForecast:
 
     @cached_property
     def backtest(self) -> Footprint:
-        """What the first quarter of the trace would have foretold of the rest."""
+        """Fitted to the first quarter of the trace, to be held against the rest."""
         return fit_footprint(self.trace, max(self.trace.steps // 4, 2), self.trace.steps)
 
     @cached_property
@@ -57,3 +57,10 @@ class TraceForecast:
             rows = self.trace.by_table(self.trace.uses() > 0) / self.trace.rate
         heights = [t.height if t.height_declared else np.inf for t in self.trace.tables]
         return np.rint(np.minimum(rows, heights)).astype(np.int64)
+
+
+def used_rows(trace: Trace, forecast: TraceForecast | None) -> list[int]:
+    """By table, in the whole job."""
+    if forecast is None:
+        return [table.distinct_rows for table in trace.tables]
+    return list(forecast.distinct_rows().tolist())

@@ -1,12 +1,12 @@
 """How long each step's reads and writes take. docs/models.md gives the formulas."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from sim.config.cache import Cache
-from sim.config.setup import Setup
+from sim.layout.layout import Layout
 from sim.model.timeline import QueueTimes
 from ssdcache.arrays import Array
 
@@ -22,19 +22,44 @@ class Prediction(NamedTuple):
     limits: Columns  # the time that each resource alone would take, by rank and step
 
 
+class _Costs(NamedTuple):
+    reads: Array  # that reach the drive, by cache and step
+    # The rest is milliseconds, by rank and step. These are on the host and the drives,
+    planning: Array
+    own_read: Array
+    guessed_read: Array
+    victim_write: Array
+    pad_write: Array
+    # and these on the link.
+    entering: Array
+    guessed_link: Array
+    leaving: Array
+    released: Array
+    in_compute: Array
+
+    def queue(self) -> QueueTimes:
+        speculation = np.maximum(self.guessed_read, self.guessed_link)
+        return QueueTimes(
+            until_ready=self.planning + np.maximum(self.own_read, self.entering),
+            after_ready=np.maximum(self.victim_write, self.leaving) + speculation,
+            at_end=np.maximum(self.pad_write, self.released),
+            in_compute=self.in_compute,
+        )
+
+
 class DriveModel:
     """A rank's caches take turns in one queue, and a host's caches share its drives.
 
     Costs are in milliseconds for a row, with a line for each cache.
     """
 
-    def __init__(self, setup: Setup, writing_run: bool) -> None:
-        device, caches = setup.device, setup.caches
-        ios = list(map(setup.io, caches))
-        self._setup = setup
+    def __init__(self, layout: Layout, writing_run: bool) -> None:
+        stack, hardware, caches, ios = layout.stack, layout.hardware, layout.caches, layout.ios
+        self._stack = stack
+        self._device = device = hardware.device
         self._ranks = np.array([cache.rank for cache in caches], np.int64)
-        self._hosts = np.arange(setup.ranks) // setup.ranks_per_host
-        self._drives = max(setup.drives, 1)
+        self._hosts = np.arange(hardware.ranks) // hardware.ranks_per_host
+        self._drives = max(hardware.drives, 1)
 
         def each(values: Iterable[float]) -> Array:
             return np.array(list(values), float)[:, None]
@@ -46,7 +71,7 @@ class DriveModel:
         # of those there are than in the store that the profile describes.
         competition = amplification / (device.write_amplification or amplification)
         busy = 1 + (device.busy_read_factor - 1) * writing_run * competition
-        drive_depth = None if setup.run.queue_depth else device.queue_depth
+        drive_depth = None if stack.storage.queue_depth else device.queue_depth
         self._drive_read = {
             "IOPS": busy * _ms(np.ones_like(row_bytes), device.read_iops),
             "queue depth": busy
@@ -69,49 +94,28 @@ class DriveModel:
             )
         self._host_write = device.host_write_us / 1e3 + _ms(row_bytes, device.host_write_bandwidth)
         self._thread_write = each(io.thread_write_us / 1e3 for io in ios)
-        moved: Callable[[Cache], float] = (
-            _own_width if not setup.stack.pad_in_hbm else lambda c: c.row_bytes
-        )
-        self._link = _ms(each(map(moved, caches)), device.link_bandwidth)
+        moved = row_bytes if stack.pad_in_hbm else each(map(_own_width, caches))
+        self._link = _ms(moved, device.link_bandwidth)
+
+    def queue(self, counters: Columns) -> QueueTimes:
+        """All that the stalls depend on. `counters` are by cache and step."""
+        return self._costs(counters).queue()
 
     def predict(self, counters: Columns) -> Prediction:
-        """`counters` are by cache and step."""
-        setup, device = self._setup, self._setup.device
-        asked = counters["rows_read"]
-        # A lazy store answers for a row that was never written without reading the drive.
-        reads = (
-            asked
-            - counters["unwritten_reads"] * (setup.run.init == "lazy")
-            - counters["memtable_hits"]
-        ).clip(0)
-        guessed = counters["speculative_reads"] / np.maximum(asked, 1)
-        own_read = self._read_ms(reads - reads * guessed, asked - asked * guessed)
-        guessed_read = self._read_ms(reads * guessed, asked * guessed)
-        late_writes = counters["rows_written_at_end"]
-        cpu_write = np.maximum(self._host_write, self._thread_write)
-        victim_write = self._write_ms(counters["rows_written"] - late_writes, cpu_write)
-        pad_write = self._write_ms(late_writes, cpu_write)
-        planning = (
-            self._by_rank(device.host_step_us + device.host_row_us * counters["unique_indices"])
-            / 1e3
-        )
-        entering, leaving, released, in_compute = map(self._link_ms, self._crossing(counters))
-        guessed_link = self._link_ms(counters["speculative_reads"])
-        speculation = np.maximum(guessed_read, guessed_link)
-        queue = QueueTimes(
-            until_ready=planning + np.maximum(own_read, entering),
-            after_ready=np.maximum(victim_write, leaving) + speculation,
-            at_end=np.maximum(pad_write, released),
-            in_compute=in_compute,
-        )
+        costs = self._costs(counters)
+        queue, asked, reads = costs.queue(), counters["rows_read"], costs.reads
         limits = {name: self._on_drives(reads * each) for name, each in self._drive_read.items()}
         limits["queue depth"] = np.maximum(
             limits["queue depth"], self._by_rank(self._depth_ms(reads))
         )
         limits |= {
             "writes": self._write_ms(counters["rows_written"], self._host_write),
-            "link": entering + guessed_link + leaving + released + in_compute,
-            "host CPU": planning + self._by_rank(reads * self._host_read),
+            "link": costs.entering
+            + costs.guessed_link
+            + costs.leaving
+            + costs.released
+            + costs.in_compute,
+            "host CPU": costs.planning + self._by_rank(reads * self._host_read),
             "shard threads": self._by_rank(
                 np.maximum(asked * self._thread_read, counters["rows_written"] * self._thread_write)
             ),
@@ -121,20 +125,44 @@ class DriveModel:
         writing = counters["rows_written"] * self._drive_write
         times = {
             "prefetch_duration_ms": queue.until_ready,
-            "read_duration_ms": own_read + guessed_read,
-            "speculative_duration_ms": speculation,
+            "read_duration_ms": costs.own_read + costs.guessed_read,
+            "speculative_duration_ms": np.maximum(costs.guessed_read, costs.guessed_link),
             "l2_duration_ms": self._link_ms(counters["l2_hits"]),
-            "write_duration_ms": victim_write + pad_write,
-            "pad_write_duration_ms": pad_write,
+            "write_duration_ms": costs.victim_write + costs.pad_write,
+            "pad_write_duration_ms": costs.pad_write,
         }
         busy, queued = (
             self._by_host(writing + reads * each) for each in (occupying, self._slowest_read)
         )
         return Prediction(times, queue, reads, busy, queued, limits)
 
+    def _costs(self, counters: Columns) -> _Costs:
+        device, asked = self._device, counters["rows_read"]
+        # A lazy store answers for a row that was never written without reading the drive.
+        spared = counters["unwritten_reads"] if self._stack.storage.init == "lazy" else 0
+        reads = (asked - spared - counters["memtable_hits"]).clip(0)
+        guessed = counters["speculative_reads"] / np.maximum(asked, 1)
+        late_writes = counters["rows_written_at_end"]
+        cpu_write = np.maximum(self._host_write, self._thread_write)
+        planning_us = device.host_step_us + device.host_row_us * counters["unique_indices"]
+        entering, leaving, released, in_compute = map(self._link_ms, self._crossing(counters))
+        return _Costs(
+            reads=reads,
+            planning=self._by_rank(planning_us) / 1e3,
+            own_read=self._read_ms(reads - reads * guessed, asked - asked * guessed),
+            guessed_read=self._read_ms(reads * guessed, asked * guessed),
+            victim_write=self._write_ms(counters["rows_written"] - late_writes, cpu_write),
+            pad_write=self._write_ms(late_writes, cpu_write),
+            entering=entering,
+            guessed_link=self._link_ms(counters["speculative_reads"]),
+            leaving=leaving,
+            released=released,
+            in_compute=in_compute,
+        )
+
     def _crossing(self, counters: Columns) -> tuple[Array, Array, Array, Array]:
         """Rows that cross the link: until a step is ready, after, at its end, and within it."""
-        stack, evicted = self._setup.stack, counters["evictions"]
+        stack, evicted = self._stack, counters["evictions"]
         none = np.zeros_like(evicted)
         if stack.pad_in_hbm:
             entering = counters["unique_misses"] - counters["handed_over"]
@@ -142,7 +170,7 @@ class DriveModel:
         # The forward reads each lookup of a row outside L1. The backward reads and writes each row.
         outside = counters["conflict_unique_misses"] + counters["bypassed"]
         within = counters["conflict_misses"] + counters["bypassed"]
-        within = within + 2 * outside * (self._setup.run.mode == "train")
+        within = within + 2 * outside * (stack.workload.mode == "train")
         if stack.has_drive:
             return counters["insertions"], evicted, none, within
         return counters["insertions"] + evicted, none, none, within
@@ -165,7 +193,7 @@ class DriveModel:
 
     def _depth_ms(self, reads: Array) -> Array:
         """A batch takes one latency at least. A forecast may have one in only some steps."""
-        latency_ms = self._setup.device.read_latency_us / 1e3
+        latency_ms = self._device.read_latency_us / 1e3
         longer: Array = np.maximum(reads * self._own_depth_read, latency_ms * np.minimum(reads, 1))
         return longer
 
@@ -200,7 +228,7 @@ def _grouped(lines: Array, groups: Array, count: int) -> Array:
 
 def _own_width(cache: Cache) -> float:
     """FBGEMM moves a row at its table's width. Misses are taken to follow the distinct rows."""
-    rows = [cache.trace.tables[part.span.table].distinct_rows + 1 for part in cache.parts]
+    rows = [part.recorded + 1 for part in cache.parts]
     return float(np.average([part.row_bytes for part in cache.parts], weights=rows))
 
 

@@ -4,22 +4,22 @@ The rest of the job is cut into stretches, each with the forecast's mean rates. 
 differ from one another as some recorded ones did, since it is bursts that stall.
 """
 
+from collections.abc import Sequence
 from functools import cache as remembered
 from functools import reduce
 
 import numpy as np
 
 from sim.config.cache import Cache
-from sim.config.setup import Setup
-from sim.config.warmup import first_scored
 from sim.counting.driver import Counts
-from sim.counting.task import task_of
+from sim.counting.task import Task
 from sim.forecast.cache_forecast import CacheForecast
 from sim.forecast.flows import Hierarchy, flows
 from sim.forecast.footprint import Side
+from sim.forecast.trace_forecast import TraceForecast
 from sim.forecast.uncertainty import Uncertainty, widening
 from sim.model.job import ASKED, FROM_MISSES, JobRecords, as_estimates
-from sim.model.step_index import StepIndex
+from sim.steps import StepIndex
 from ssdcache.arrays import Array
 
 _STRETCHES = 24
@@ -27,7 +27,7 @@ _STRETCHES = 24
 _RUNS, _RUN_STEPS = 16, 16
 _FULL = 0.95  # the last few sets of a cache take far longer
 # A small L1 may have settled within the trace, while the L2 behind it is far from full.
-_DOUBTED_AS = {
+_WIDENED_AS = {
     "cold_misses": "cold_misses",
     **dict.fromkeys(
         ("rows_read", "unwritten_reads", "rows_written", "l2_evictions", "l2_clean_evictions"),
@@ -38,11 +38,23 @@ _HELD = ("pad_rows", "pinned_rows")
 
 
 class ForecastRecords:
-    def __init__(self, setup: Setup, recorded: JobRecords, job_steps: int) -> None:
-        first, steps = recorded.course.first_step, recorded.course.step_at(recorded.course.length)
+    def __init__(
+        self,
+        recorded: JobRecords,
+        caches: Sequence[Cache],
+        forecasts: Sequence[CacheForecast],
+        job_steps: int,
+        scored_from: int,
+    ) -> None:
+        """`scored_from` is among the whole job's steps."""
+        first, steps = (
+            recorded.step_index.first_step,
+            recorded.step_index.step_at(recorded.step_index.length),
+        )
         self._recorded = recorded
-        self._caches = setup.caches
-        self._scored_from = first_scored(job_steps, setup.run.warmup, first)
+        self._caches = caches
+        self._forecasts = forecasts
+        self._scored_from = scored_from
         edges = np.rint(np.geomspace(steps, job_steps, _STRETCHES + 1)).astype(np.int64)
         self.bounds = np.unique([*edges, max(self._scored_from, steps)])
         self._copied = _copied_steps(max(first, steps // 2), steps)
@@ -53,22 +65,21 @@ class ForecastRecords:
         self._stretch = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
         self._copy = np.concatenate([np.arange(len(part)) for part in parts])
         self._weights = np.concatenate(parts)
-        self.futures = [
-            _future(setup, *pair) for pair in zip(setup.caches, recorded.counts, strict=True)
-        ]
-        self._rates = remembered(lambda side: [f.rates(side, self.bounds) for f in self.futures])
-        self.doubts = {
+        self._rates = remembered(lambda side: [f.rates(side, self.bounds) for f in self._forecasts])
+        self.uncertainties = {
             name: Uncertainty(
-                *np.sum([Uncertainty(), *(f.uncertainty(name) for f in self.futures)], 0).tolist()
+                *np.sum(
+                    [Uncertainty(), *(f.uncertainty(name) for f in self._forecasts)], 0
+                ).tolist()
             )
-            for name in {"unique_misses", *_DOUBTED_AS.values()}
+            for name in {"unique_misses", *_WIDENED_AS.values()}
         }
         self._doublings = np.log2(job_steps / steps)
 
     def widening(self, side: Side, name: str) -> float:
-        """Of one of `doubts`: the factor by which that end of its range lies beyond the model's."""
+        """For one of `uncertainties`: how far that end of its range lies beyond the model's."""
         best, end = (float(self.rate(name, each) @ np.diff(self.bounds)) for each in (0, side))
-        return float(widening(self.doubts[name].spread(self._doublings), best, end) ** side)
+        return widening(side, self.uncertainties[name].spread(self._doublings), best, end)
 
     def rate(self, name: str, side: Side = 0) -> Array:
         """Of all the caches, for each stretch."""
@@ -80,35 +91,38 @@ class ForecastRecords:
 
         Beside L1s that can fill, one that is larger than its rows is full once it has them.
         """
-        recorded, sizes = self._recorded, [future.caches.cache_rows for future in self.futures]
+        recorded, sizes = (
+            self._recorded,
+            [forecast.caches.cache_rows for forecast in self._forecasts],
+        )
         usable = [min(cache.used_rows / cache.cache_rows, 1) for cache in self._caches]
         wanted = _FULL * float(np.dot(sizes, usable) if 1 in usable else sum(sizes))
         if not wanted:
             return None
         held = reduce(np.add, (counts.records["resident_rows"] for counts in recorded.counts))
         if held[-1] >= wanted:
-            return recorded.course.step_at(int(np.argmax(held >= wanted)))
+            return recorded.step_index.step_at(int(np.argmax(held >= wanted)))
         levels = np.append(held[-1], self.rate("resident_rows"))
         return round(np.interp(wanted, levels, self.bounds)) if levels[-1] >= wanted else None
 
     def job(self, side: Side) -> JobRecords:
         recorded, factors = (
             self._recorded,
-            {name: self.widening(side, name) for name in self.doubts},
+            {name: self.widening(side, name) for name in self.uncertainties},
         )
-        weights = np.concatenate([np.ones(recorded.course.length), self._weights])
-        caches = zip(self._caches, recorded.counts, self.futures, self._rates(side), strict=True)
+        weights = np.concatenate([np.ones(recorded.step_index.length), self._weights])
+        caches = zip(self._caches, recorded.counts, self._forecasts, self._rates(side), strict=True)
         return JobRecords(
             counts=[self._counts(*cache, factors) for cache in caches],
             resident=[self._with_lookups(records) for records in recorded.resident],
-            course=StepIndex(recorded.course.first_step, len(weights), weights),
+            step_index=StepIndex(recorded.step_index.first_step, len(weights), weights),
             scored_from=self._scored_from,
         )
 
     def _with_lookups(self, recorded: Array) -> Array:
         records = as_estimates(recorded, len(self._weights))
         copied, later = (
-            recorded[self._copied - self._recorded.course.first_step],
+            recorded[self._copied - self._recorded.step_index.first_step],
             records[len(recorded) :],
         )
         for name in ASKED:
@@ -121,14 +135,14 @@ class ForecastRecords:
         self,
         cache: Cache,
         counts: Counts,
-        future: CacheForecast,
+        forecast: CacheForecast,
         rates: dict[str, Array],
         factors: dict[str, float],
     ) -> Counts:
         factors = factors | self._within_heights(cache, counts.records, rates, factors)
         recorded, records = counts.records, self._with_lookups(counts.records)
         later, tail = records[len(recorded) :], recorded[len(recorded) // 4 :]
-        shape = self._varied(self._surprises(recorded, future))
+        shape = self._varied(self._surprises(recorded, forecast))
         # Rows that are read are among those that miss, and those among the rows asked for.
         most, widened = recorded["unique_indices"].mean(), {}
         for name in ("unique_misses", "rows_read", "cold_misses"):
@@ -137,7 +151,7 @@ class ForecastRecords:
             most = factor * rates[name] if name == "unique_misses" else most
         for name in FROM_MISSES:
             # What the model lacks follows from the steps in flight, and so stays as it was.
-            later[name] = widened[_DOUBTED_AS.get(name, "unique_misses")] * (
+            later[name] = widened[_WIDENED_AS.get(name, "unique_misses")] * (
                 rates[name][self._stretch] if name in rates else tail[name].mean()
             )
         for name in rates.keys() & {"resident_rows", "l2_resident_rows"}:
@@ -156,10 +170,10 @@ class ForecastRecords:
             records=records,
             memtable_hits=hits,
             table_misses=self._by_table(
-                counts.table_misses, records, "unique_misses", future.misses_by_table()
+                counts.table_misses, records, "unique_misses", forecast.misses_by_table()
             ),
             table_writes=self._by_table(
-                counts.table_writes, records, "rows_written", future.writes_by_table()
+                counts.table_writes, records, "rows_written", forecast.writes_by_table()
             ),
             dirty_at_end=round(rates["dirty_rows"][-1]),
         )
@@ -168,7 +182,7 @@ class ForecastRecords:
         self, cache: Cache, recorded: Array, rates: dict[str, Array], factors: dict[str, float]
     ) -> dict[str, float]:
         """Each declared row is used first once, and in a cache that holds all, misses only then."""
-        if cache.trace.declared_rows is None:
+        if not cache.heights_declared:
             return {}
         unseen = max(cache.height - float(recorded["cold_misses"].sum()), 0)
         most = unseen / max(float(rates["cold_misses"] @ np.diff(self.bounds)), 1e-30)
@@ -186,14 +200,14 @@ class ForecastRecords:
         in_all: Array = np.rint(before + scored * shares / max(shares.sum(), 1e-30))
         return in_all.astype(np.int64)
 
-    def _surprises(self, recorded: Array, future: CacheForecast) -> Array:
+    def _surprises(self, recorded: Array, forecast: CacheForecast) -> Array:
         """The misses of the copied steps, over those that the model has for them."""
         times = np.concatenate([self._copied, self._copied + 1]).astype(float)
         before, after = np.split(
-            flows(future.outlook.footprint, 0, future.caches, times)["unique_misses"].so_far, 2
+            flows(forecast.of_trace.footprint, 0, forecast.caches, times)["unique_misses"].so_far, 2
         )
         expected = (after - before).clip(0)
-        misses = recorded["unique_misses"][self._copied - future.first_step]
+        misses = recorded["unique_misses"][self._copied - forecast.first_step]
         surprises: Array = misses / (expected + expected.mean() / 10 + 1e-30)
         return surprises
 
@@ -213,8 +227,10 @@ def _copied_steps(start: int, steps: int) -> Array:
     return copied[copied < stop]
 
 
-def _future(setup: Setup, cache: Cache, counts: Counts) -> CacheForecast:
-    task, first = task_of(setup, cache), setup.run.warm_start
+def cache_forecast(
+    of_trace: TraceForecast, cache: Cache, task: Task, counts: Counts
+) -> CacheForecast:
+    first = task.warm_start
     stored = [part for part in cache.parts if part.tier.on_drive]
     caches = Hierarchy(
         cache_rows=task.cache_rows,
@@ -230,5 +246,4 @@ def _future(setup: Setup, cache: Cache, counts: Counts) -> CacheForecast:
         amounts = counts.memtable_hits if name == "memtable_hits" else counts.records[name]
         return float(amounts[step - first :].sum())
 
-    assert cache.outlook
-    return CacheForecast(cache.outlook, caches, counted_from, first)
+    return CacheForecast(of_trace, caches, counted_from, first)

@@ -1,80 +1,94 @@
 """What a job asks of each host's drives."""
 
-from collections import defaultdict
+from dataclasses import replace
 from typing import Any
 
-from sim.config.setup import Setup
+from sim.layout.layout import Layout
 from sim.model.job import JobRecords
-from sim.model.step_index import RecordRange
 from sim.model.sums import demand
 from sim.model.timing import Timed
 from sim.model.wear import wear, whole_drives
+from sim.results import HostTotals
+from sim.steps import RecordRange
 from sim.support.ratios import ratio
 from sim.support.units import MS_PER_DAY
 from sim.totals import Totals
 
 
-def drive_totals(
-    setup: Setup,
+def host_wear(
+    layout: Layout,
     job: JobRecords,
-    hosts: list[Totals],
+    worn: RecordRange | None,
+    step_ms: float,
+    measured_amplification: float | None = None,
+) -> tuple[list[float | None], Totals]:
+    """The bytes of rows that each host writes in a day, and the wear of the busiest's drives."""
+    stack, hardware = layout.stack, layout.hardware
+    row_bytes, drive_bytes = [0.0] * hardware.hosts, [0.0] * hardware.hosts
+    for cache, io, counts in zip(layout.caches, layout.ios, job.counts, strict=True):
+        written = worn.mean(counts.records["rows_written"]) * cache.row_bytes if worn else 0
+        row_bytes[hardware.host_of(cache.rank)] += written
+        drive_bytes[hardware.host_of(cache.rank)] += written * io.write_amplification
+    per_day = [each * MS_PER_DAY / step_ms if worn else None for each in row_bytes]
+    busiest = drive_bytes.index(max(drive_bytes))
+    if not (amplification := ratio(drive_bytes[busiest], row_bytes[busiest])):
+        largest = max(layout.caches, key=stack.store_bytes, default=layout.widest)
+        amplification = stack.io(largest, hardware.device).write_amplification
+    drives, amplification = layout.drives_in_use, round(amplification, 9)
+    return per_day, wear(
+        per_day[busiest], hardware.device, drives, amplification, measured_amplification
+    )
+
+
+def with_drives(
+    hosts: list[HostTotals],
+    bytes_per_day: list[float | None],
+    drives: int,
     timed: Timed,
     scored: RecordRange,
     worn: RecordRange | None,
-    measured_amplification: float | None,
+    step_ms: float,
+) -> list[HostTotals]:
+    busy_ms, queue_ms = timed.drive_busy_ms.tolist(), timed.drive_queue_ms.tolist()
+    return [
+        replace(
+            host,
+            drive_utilisation=ratio(busy_ms[at] / scored.steps, step_ms),
+            written_bytes_per_day=bytes_per_day[at],
+            drives_for_speed=whole_drives(queue_ms[at] / worn.steps * drives / step_ms)
+            if worn
+            else None,
+        )
+        for at, host in enumerate(hosts)
+    ]
+
+
+def drive_totals(
+    hosts: list[HostTotals],
+    capacity: int | None,
+    timed: Timed,
+    scored: RecordRange,
+    worn: RecordRange | None,
+    step_ms: float,
 ) -> Totals:
-    """Fills in each host's figures. All have the same drives, so the busiest one decides."""
-    step_ms = setup.step_time_ms
-    totals: Totals = {}
-    for name, amounts in {
-        "reads_per_second": timed.drive_reads["rows"],
-        "read_bytes_per_second": timed.drive_reads["bytes"],
-        "written_bytes_per_second": timed.steps["written_bytes"],
-    }.items():
-        totals |= demand(name, amounts, 1e3 / step_ms, scored) if step_ms else {}
-    if worn:
-        amounts = timed.steps["written_bytes"]
-        totals |= demand("written_bytes_per_day", amounts, MS_PER_DAY / step_ms, worn)
-    row_bytes: defaultdict[int, float] = defaultdict(float)
-    drive_bytes: defaultdict[int, float] = defaultdict(float)
-    for cache, each in zip(setup.caches, job.counts, strict=True):
-        written = worn.mean(each.records["rows_written"]) * cache.row_bytes if worn else 0
-        row_bytes[cache.rank // setup.ranks_per_host] += written
-        drive_bytes[cache.rank // setup.ranks_per_host] += (
-            written * setup.io(cache).write_amplification
-        )
-    for number, host in enumerate(hosts):
-        host["drive_utilisation"] = ratio(
-            float(timed.drive_busy_ms[number]) / scored.steps, step_ms
-        )
-        if worn:
-            host["written_bytes_per_day"] = row_bytes[number] * MS_PER_DAY / step_ms
-            queued_ms = float(timed.drive_queue_ms[number]) / worn.steps
-            host["drives_for_speed"] = whole_drives(queued_ms * setup.drives / step_ms)
+    """All hosts have the same drives, so the busiest one decides."""
 
     def most(name: str) -> Any:
-        return max((host[name] for host in hosts if host[name] is not None), default=None)
+        known = (value for host in hosts if (value := getattr(host, name)) is not None)
+        return max(known, default=None)
 
-    busiest = max(range(len(hosts)), key=drive_bytes.__getitem__)
-    largest = max(setup.caches, key=setup.store_bytes, default=setup.widest)
-    amplification = (
-        ratio(drive_bytes[busiest], row_bytes[busiest]) or setup.io(largest).write_amplification
-    )
-    fills = ratio(most("store_bytes"), setup.device.capacity) if worn else None
-    utilisation = most("drive_utilisation")
-    return (
-        totals
-        | wear(
-            hosts[busiest]["written_bytes_per_day"],
-            setup.device,
-            setup.drives_in_use,
-            round(amplification, 9),
-            measured_amplification,
-        )
-        | {
-            "drive_utilisation": utilisation,
-            "drive_headroom": None if utilisation is None else 1 - utilisation,
-            "drives_for_speed": most("drives_for_speed"),
-            "drives_for_capacity": None if fills is None else whole_drives(fills),
-        }
-    )
+    fills = ratio(most("store_bytes"), capacity) if worn else None
+    utilisation, written = most("drive_utilisation"), timed.records["written_bytes"]
+    totals = {
+        "drive_utilisation": utilisation,
+        "drive_headroom": None if utilisation is None else 1 - utilisation,
+        "drives_for_speed": most("drives_for_speed"),
+        "drives_for_capacity": None if fills is None else whole_drives(fills),
+    }
+    if step_ms:
+        totals |= demand("reads_per_second", timed.drive_reads["rows"], 1e3 / step_ms, scored)
+        totals |= demand("read_bytes_per_second", timed.drive_reads["bytes"], 1e3 / step_ms, scored)
+        totals |= demand("written_bytes_per_second", written, 1e3 / step_ms, scored)
+    if worn:
+        totals |= demand("written_bytes_per_day", written, MS_PER_DAY / step_ms, worn)
+    return totals

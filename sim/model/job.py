@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sim.config.setup import Setup
 from sim.counting.driver import Counts, count_resident
-from sim.model.step_index import RecordRange, StepIndex
+from sim.layout.layout import Layout
+from sim.layout.parts import TraceParts
+from sim.steps import RecordRange, StepIndex
 from sim.support.scratch import scratch_zeros
 from ssdcache.arrays import Array
 from ssdcache.stats.metrics import COUNTER_NAMES, METRICS
@@ -19,7 +20,7 @@ FROM_MISSES = [name for name in COUNTER_NAMES if name not in ASKED and not METRI
 class JobRecords(NamedTuple):
     counts: Sequence[Counts]  # by cache
     resident: Sequence[Array]  # for each rank that has tables in HBM
-    course: StepIndex
+    step_index: StepIndex
     scored_from: int
 
     @property
@@ -27,7 +28,7 @@ class JobRecords(NamedTuple):
         return len(self.counts[0].records if self.counts else self.resident[0])
 
     def records_from(self, position: int) -> RecordRange:
-        return self.course.records_from(position, self.records)
+        return self.step_index.records_from(position, self.records)
 
 
 def with_misses_times(job: JobRecords, factor: float) -> JobRecords:
@@ -45,10 +46,10 @@ def with_misses_times(job: JobRecords, factor: float) -> JobRecords:
         hits = counts.memtable_hits
         return counts._replace(records=records, memtable_hits=hits * factors[: len(hits)])
 
-    course = job.course
-    if course.weights is None:
-        course = course._replace(weights=np.broadcast_to(1.0, course.length))
-    return job._replace(counts=list(map(scaled, job.counts)), course=course)
+    index = job.step_index
+    if index.weights is None:
+        index = index._replace(weights=np.broadcast_to(1.0, index.length))
+    return job._replace(counts=list(map(scaled, job.counts)), step_index=index)
 
 
 def as_estimates(counted: Array, more: int = 0) -> Array:
@@ -58,9 +59,8 @@ def as_estimates(counted: Array, more: int = 0) -> Array:
     return records
 
 
-def recorded_job(setup: Setup, counts: Sequence[Counts]) -> JobRecords:
-    first, trace = setup.run.warm_start, setup.widest.trace
-    resident = [count_resident(tables.trace, first) for tables in setup.resident]
-    folded = counts[0].folded if counts else None
-    course = StepIndex(first, trace.steps - first, order=folded.order if folded else None)
-    return JobRecords(counts, resident, course, setup.scored_from(trace))
+def recorded_job(parts: TraceParts, layout: Layout, counts: Sequence[Counts]) -> JobRecords:
+    first, steps = layout.stack.scheme.warm_start, layout.steps
+    resident = [count_resident(parts.of(tables.spans, steps), first) for tables in layout.resident]
+    index = counts[0].step_index if counts else StepIndex(first, steps - first)
+    return JobRecords(counts, resident, index, layout.scored_from)

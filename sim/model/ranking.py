@@ -2,31 +2,31 @@
 
 from collections.abc import Sequence
 
-from sim.results import Run
+from sim.results import Figures, Run
 from ssdcache.planner.policies import SIMULATED
 
 # A step that loses less than this share of its speed is said to keep up.
 KEEPS_UP = 0.99
 
 
-def cost(run: Run) -> tuple[int, int, int]:
+def outlay(totals: Figures, drives: int) -> tuple[int, int, int]:
     """Less HBM comes first, then less DRAM, then fewer drives."""
-    return run.totals.hbm_bytes, run.totals.dram_bytes, run.config.drives
+    return totals.hbm_bytes, totals.dram_bytes, drives
 
 
-def is_ideal(run: Run) -> bool:
-    """It knows the future, so nobody can deploy it."""
+def is_optimum(run: Run) -> bool:
+    """Its policy knows the whole future, so it is a bound and no rival."""
     return SIMULATED[run.config.policy].needs_future
 
 
 def best_value(runs: Sequence[Run]) -> Run:
     """The cheapest run that keeps up or, if none does, that keeps up with the fastest."""
-    real = [run for run in runs if not is_ideal(run)] or runs
+    real = [run for run in runs if not is_optimum(run)] or runs
     speeds = {run: run.totals.offload_efficiency or 0 for run in real}
     fastest = max(speeds.values())
     enough = KEEPS_UP if fastest >= KEEPS_UP else KEEPS_UP * fastest
     good = [run for run in real if speeds[run] >= enough]
-    return min(good, key=cost)
+    return min(good, key=lambda run: outlay(run.totals, run.config.drives))
 
 
 def step_ms(run: Run) -> float:

@@ -6,8 +6,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from sim.config.cache import Cache
-from sim.config.setup import Setup
+from sim.layout.layout import Layout
+from sim.layout.parts import TraceParts
 from sim.traces.depths import stack_depths
 from sim.traces.trace import Trace
 from ssdcache.arrays import Array
@@ -18,33 +18,35 @@ _STANDARD_ERRORS = 2.13
 _misses_by_depth: WeakKeyDictionary[Trace, dict[int, list[Array]]] = WeakKeyDictionary()
 
 
-def sampling_error(setup: Setup) -> float:
+def sampling_error(parts: TraceParts, layout: Layout) -> float:
     """As a share of the misses, at 95%: from how sixteen parts of the sample differ under LRU."""
+    caches, rate, set_rows = layout.caches, parts.trace.rate, layout.stack.scheme.spec.set_rows
+    curves = [_curves(parts.of(cache.spans, layout.steps), layout.scored_from) for cache in caches]
     errors = [0.0]
-    for with_l2 in {False, bool(setup.l2_rows)} if setup.caches else ():
-        sizes = [cache.cache_rows + cache.l2_rows * with_l2 for cache in setup.caches]
-        by_group = _misses(setup, sizes)
-        rate, mean = setup.widest.trace.rate, max(by_group.mean(), 1)
+    for with_l2 in {False, bool(layout.l2_rows)}:
+        sizes = [cache.cache_rows + (cache.l2_rows if with_l2 else 0) for cache in caches]
+        by_group = _misses(curves, sizes, rate)
         luck = _STANDARD_ERRORS * by_group.std(ddof=1) * math.sqrt((1 - rate) / _GROUPS)
         rounded = [
-            size + _rounding(c, setup.spec.set_rows)
-            for c, size in zip(setup.caches, sizes, strict=True)
+            size + _rounding(cache.cache_rows, set_rows, rate)
+            for cache, size in zip(caches, sizes, strict=True)
         ]
-        errors.append((luck + abs(_misses(setup, rounded).mean() - by_group.mean())) / mean)
+        bias = abs(_misses(curves, rounded, rate).mean() - by_group.mean())
+        errors.append((luck + bias) / max(by_group.mean(), 1))
     return float(max(errors))
 
 
-def _rounding(cache: Cache, set_rows: int) -> float:
+def _rounding(cache_rows: int, set_rows: int, rate: float) -> float:
     """The rows that a cache gains as its miniature is rounded to whole sets."""
-    sets = cache.cache_rows * cache.trace.rate / set_rows
-    return (round(sets) - sets) * set_rows / cache.trace.rate if sets >= 1 else 0
+    sets = cache_rows * rate / set_rows
+    return (round(sets) - sets) * set_rows / rate if sets >= 1 else 0
 
 
-def _misses(setup: Setup, sizes: Sequence[float]) -> Array:
+def _misses(curves: Sequence[list[Array]], sizes: Sequence[float], rate: float) -> Array:
     misses = np.zeros(_GROUPS)
-    for cache, size in zip(setup.caches, sizes, strict=True):
-        depth = size * cache.trace.rate / _GROUPS
-        for group, curve in enumerate(_curves(cache.trace, setup.scored_from(cache.trace))):
+    for of_cache, size in zip(curves, sizes, strict=True):
+        depth = size * rate / _GROUPS
+        for group, curve in enumerate(of_cache):
             near = curve[min(int(depth), len(curve) - 1) :][:2]
             misses[group] += near[0] + depth % 1 * (near[-1] - near[0])
     return misses

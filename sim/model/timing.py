@@ -1,20 +1,18 @@
 """Adds a job's caches up step by step, and lays their predicted times beside the counters."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
 
-from sim.config.setup import Setup
-from sim.counting.driver import Counts
-from sim.counting.folding import LEVELS, Folded
+from sim.layout.layout import Layout
 from sim.model.drive import Columns, DriveModel
-from sim.model.job import JobRecords
-from sim.model.step_index import RecordRange
-from sim.model.sums import step_table
-from sim.model.timeline import new_queue_times, stalls
+from sim.model.job import ASKED, JobRecords
+from sim.model.sums import new_records
+from sim.model.timeline import QueueTimes, new_queue_times, stalls
+from sim.steps import RecordRange
 from sim.support.scratch import pieces, scratch_zeros
 from ssdcache.arrays import Array
 from ssdcache.stats.metrics import COUNTER_NAMES, METRICS, byte_metrics
@@ -24,7 +22,7 @@ _SIMULATED -= {"compute_duration_ms"}
 
 
 class Timed(NamedTuple):
-    steps: Array  # by record
+    records: Array  # without their stalls
     stall_ms: Array  # by position
     drive_reads: Array  # by record: `rows` and `bytes`
     prefetch_ms: Array  # by rank, over the scored steps
@@ -33,64 +31,76 @@ class Timed(NamedTuple):
     loads: dict[str, float]  # the time that each resource alone would take
 
 
-def time_steps(setup: Setup, job: JobRecords, scored: RecordRange, worn: RecordRange) -> Timed:
-    counts, resident, course, count = job.counts, job.resident, job.course, job.records
-    kind = np.int64 if course.weights is None else np.float64
-    model = DriveModel(setup, any(each.records["rows_written"].max() for each in counts))
-    has_memtables = any(len(each.memtable_hits) for each in counts)
-    names = _SIMULATED | ({"memtable_hits"} if has_memtables else set())
-    steps = step_table(names, course.first_step, count, () if course.weights is None else names)
-    queue = new_queue_times(setup.ranks, count)
-    drive_reads = scratch_zeros(count, [("rows", kind), ("bytes", kind)])
-    capacities, row_bytes = (
-        np.array([getattr(cache, name) for cache in setup.caches], np.int64)[:, None]
-        for name in ("cache_rows", "row_bytes")
-    )
-    prefetch_ms = drive_busy_ms = drive_queue_ms = np.zeros(1)
-    loads: defaultdict[str, float] = defaultdict(float)
-    for part in pieces(0, count, max(len(counts), setup.ranks)):
-        counters = _by_cache(counts, part, kind)
-        prediction = model.predict(counters)
-        for whole, piece in zip(queue, prediction.queue, strict=True):
-            whole[:, part] = piece
-        counters |= byte_metrics(counters, capacities, row_bytes)
-        for name in counters.keys() & set(steps.dtype.names or ()):
-            steps[name][part] = counters[name].sum(axis=0)
-        for tables in resident:
-            for name in ("requested_indices", "unique_indices", "resident_hits"):
-                steps[name][part] += tables[name][part]
-        for name, times in prediction.times.items():
-            steps[name][part] = times.max(axis=0)
-        drive_reads["rows"][part] = prediction.drive_reads.sum(axis=0)
-        drive_reads["bytes"][part] = (prediction.drive_reads * row_bytes).sum(axis=0)
-        prefetch_ms = prefetch_ms + scored.sum(prediction.queue.until_ready, part)
-        drive_busy_ms = drive_busy_ms + scored.sum(prediction.drive_busy_ms, part)
-        drive_queue_ms = drive_queue_ms + worn.sum(prediction.drive_queue_ms, part)
-        for name, times in prediction.limits.items():
-            loads[name] += float(scored.sum(times.max(axis=0), part))
-    backward_ms = (setup.run.backward_time or 0) if setup.stack.waits_in_backward else None
-    stall_ms = stalls(queue, setup.prefetch.depth, setup.step_time_ms, backward_ms, course.order)
-    if course.order is None:
-        steps["stall_ms"] = stall_ms
-    return Timed(steps, stall_ms, drive_reads, prefetch_ms, drive_busy_ms, drive_queue_ms, loads)
+class Timer:
+    def __init__(self, layout: Layout, job: JobRecords) -> None:
+        self._job = job
+        self._caches, self._stack, self._ranks = layout.caches, layout.stack, layout.hardware.ranks
+        self._kind = np.int64 if job.step_index.weights is None else np.float64
+        writes = any(each.records["rows_written"].max() for each in job.counts)
+        self._model = DriveModel(layout, writes)
+
+    def stall_ms(self) -> Array:
+        """By position. This alone takes less than half the time of `timed`."""
+        queue = new_queue_times(self._ranks, self._job.records)
+        for part, counters in self._counters():
+            _put(queue, part, self._model.queue(counters))
+        return self._stalls(queue)
+
+    def timed(self, scored: RecordRange, worn: RecordRange) -> Timed:
+        job, index, count = self._job, self._job.step_index, self._job.records
+        has_memtables = any(len(each.memtable_hits) for each in job.counts)
+        names = _SIMULATED | ({"memtable_hits"} if has_memtables else set())
+        records = new_records(
+            names, index.first_step, count, () if index.weights is None else names
+        )
+        queue = new_queue_times(self._ranks, count)
+        drive_reads = scratch_zeros(count, [("rows", self._kind), ("bytes", self._kind)])
+        capacities, row_bytes = (
+            np.array([getattr(cache, name) for cache in self._caches], np.int64)[:, None]
+            for name in ("cache_rows", "row_bytes")
+        )
+        prefetch_ms = busy_ms = queue_ms = np.zeros(1)
+        loads: defaultdict[str, float] = defaultdict(float)
+        for part, counters in self._counters():
+            prediction = self._model.predict(counters)
+            _put(queue, part, prediction.queue)
+            counters |= byte_metrics(counters, capacities, row_bytes)
+            for name in counters.keys() & names:
+                records[name][part] = counters[name].sum(axis=0)
+            for tables in job.resident:
+                for name in ASKED:
+                    records[name][part] += tables[name][part]
+            for name, times in prediction.times.items():
+                records[name][part] = times.max(axis=0)
+            drive_reads["rows"][part] = prediction.drive_reads.sum(axis=0)
+            drive_reads["bytes"][part] = (prediction.drive_reads * row_bytes).sum(axis=0)
+            prefetch_ms = prefetch_ms + scored.sum(prediction.queue.until_ready, part)
+            busy_ms = busy_ms + scored.sum(prediction.drive_busy_ms, part)
+            queue_ms = queue_ms + worn.sum(prediction.drive_queue_ms, part)
+            for name, times in prediction.limits.items():
+                loads[name] += float(scored.sum(times.max(axis=0), part))
+        stall_ms = self._stalls(queue)
+        return Timed(records, stall_ms, drive_reads, prefetch_ms, busy_ms, queue_ms, loads)
+
+    def _counters(self) -> Iterator[tuple[slice, Columns]]:
+        """By cache and record, a piece at a time."""
+        counts = self._job.counts
+        for part in pieces(0, self._job.records, max(len(counts), self._ranks)):
+            shape = len(COUNTER_NAMES) + 1, len(counts), part.stop - part.start
+            table = np.zeros(shape, self._kind)
+            for number, each in enumerate(counts):
+                table[:-1, number] = structured_to_unstructured(each.records[part]).T
+                if len(each.memtable_hits):
+                    table[-1, number] = each.memtable_hits[part]
+            yield part, dict(zip([*COUNTER_NAMES, "memtable_hits"], table, strict=True))
+
+    def _stalls(self, queue: QueueTimes) -> Array:
+        stack, workload = self._stack, self._stack.workload
+        backward_ms = (workload.backward_time_ms or 0) if stack.waits_in_backward else None
+        order = self._job.step_index.order
+        return stalls(queue, stack.scheme.depth, workload.step_time_ms, backward_ms, order)
 
 
-def unfolded(kinds: Array, stall_ms: Array, folded: Folded, first_step: int, start: int) -> Array:
-    """A record for each step of a folded run, from that position on."""
-    steps = scratch_zeros(len(stall_ms) - start, kinds.dtype)
-    for part in pieces(start, len(stall_ms)):
-        own = steps[part.start - start : part.stop - start]
-        np.take(kinds, folded.order[part], out=own)
-        own["step"], own["stall_ms"] = np.arange(part.start, part.stop) + first_step, stall_ms[part]
-        for at, name in enumerate(LEVELS):
-            own[name] = folded.levels[part, at]
-    return steps
-
-
-def _by_cache(counts: Sequence[Counts], part: slice, kind: type) -> Columns:
-    table = np.zeros((len(COUNTER_NAMES) + 1, len(counts), part.stop - part.start), kind)
-    for number, each in enumerate(counts):
-        table[:-1, number] = structured_to_unstructured(each.records[part]).T
-        if len(each.memtable_hits):
-            table[-1, number] = each.memtable_hits[part]
-    return dict(zip([*COUNTER_NAMES, "memtable_hits"], table, strict=True))
+def _put(queue: QueueTimes, part: slice, piece: QueueTimes) -> None:
+    for whole, own in zip(queue, piece, strict=True):
+        whole[:, part] = own

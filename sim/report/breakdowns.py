@@ -1,10 +1,9 @@
 """A run taken apart: by table, by rank, by metric, and against its prediction."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from sim.report.outline import Facts, Grid, Section
-from sim.results import Run, distribution
+from sim.results import CacheTotals, Measurement, Run, distribution
 from sim.support.scratch import Spool, pieces
 from sim.support.units import (
     counted,
@@ -22,19 +21,19 @@ _STATISTICS = ("median", "p10", "p90", "p99", "mean", "min", "max")
 
 def breakdowns(run: Run) -> Iterator[Section]:
     # One cache for each rank is what the figures by rank already show.
-    if len({cache["rank"] for cache in run.details.caches}) < len(run.details.caches):
-        yield _caches(run.details.caches)
-    if "ranks" in run.details:
+    if len({cache.rank for cache in run.caches}) < len(run.caches):
+        yield _caches(run.caches)
+    if len(run.ranks) > 1:
         yield from _job(run)
-    if "tables" in run.details:
+    if run.tables:
         rows = [
             [
-                t["name"],
-                run.config.placement[t["name"]],
-                f"{t['unique_misses']:,}",
-                f"{t['rows_written']:,}",
+                t.name,
+                run.config.placement[t.name],
+                f"{t.unique_misses:,}",
+                f"{t.rows_written:,}",
             ]
-            for t in run.details.tables
+            for t in run.tables
         ]
         yield Grid("By table", ["Table", "Tier", "Misses", "Rows written"], rows, 2)
     rows = [
@@ -45,17 +44,17 @@ def breakdowns(run: Run) -> Iterator[Section]:
     yield Facts("The slow tail", list(_slow_tail(run)))
 
 
-def _caches(caches: list[dict[str, Any]]) -> Grid:
+def _caches(caches: list[CacheTotals]) -> Grid:
     rows = [
         [
-            str(cache["rank"]),
-            listing(cache["tables"], 3),
-            f"{cache['dim']} x {cache['dtype']}, {cache['pooling']}",
-            f"{cache['cache_rows']:,}",
-            f"{cache['l2_rows']:,}",
-            show_share(cache["hit_rate"]),
-            show_bytes(cache["hbm_bytes"]),
-            show_bytes(cache["dram_bytes"]),
+            str(cache.rank),
+            listing(cache.tables, 3),
+            f"{cache.dim} x {cache.dtype}, {cache.pooling}",
+            f"{cache.cache_rows:,}",
+            f"{cache.l2_rows:,}",
+            show_share(cache.hit_rate),
+            show_bytes(cache.hbm_bytes),
+            show_bytes(cache.dram_bytes),
         ]
         for cache in caches
     ]
@@ -80,17 +79,14 @@ def _slow_tail(run: Run) -> Iterator[tuple[str, str]]:
         )
 
 
-def prediction_grid(prediction: dict[str, Any]) -> Grid:
+def prediction_grid(replay: Measurement) -> Grid:
     rows = []
-    for name, entry in prediction.items():
-        if name != "basis":
-            relative, error = name != "offload_efficiency", entry["error"]
-            shown = "n/a" if error is None else f"{error:+.0%}" if relative else f"{error:+.3f}"
-            rows.append(
-                [name, *(show(name, entry[kind]) for kind in ("predicted", "measured")), shown]
-            )
+    for name, entry in replay.prediction.items():
+        form = "{:+.3f}" if name == "offload_efficiency" else "{:+.0%}"
+        error = "n/a" if entry.error is None else form.format(entry.error)
+        rows.append([name, show(name, entry.predicted), show(name, entry.measured), error])
     return Grid(
-        f"Predicted ({prediction['basis']}) against measured",
+        f"Predicted ({replay.prediction_basis}) against measured",
         ["Mean of a step", "Predicted", "Measured", "Error"],
         rows,
     )
@@ -100,18 +96,18 @@ def _job(run: Run) -> Iterator[Section]:
     table_ranks = run.config.table_ranks or {}
     rows = [
         [
-            str(rank["rank"]),
-            listing((name for name, owner in table_ranks.items() if owner == rank["rank"]), 4)
+            str(rank.rank),
+            listing((name for name, owner in table_ranks.items() if owner == rank.rank), 4)
             if table_ranks
             else "a part of each",
-            str(rank["host"]),
-            show_share(rank["hit_rate"]),
-            f"{rank['rows_read']:,}",
-            f"{rank['rows_written']:,}",
-            show_ms(rank["prefetch_duration_ms"] / run.totals.steps),
-            show_bytes(rank["hbm_bytes"]),
+            str(rank.host),
+            show_share(rank.hit_rate),
+            f"{rank.rows_read:,}",
+            f"{rank.rows_written:,}",
+            show_ms(rank.prefetch_duration_ms / run.totals.steps),
+            show_bytes(rank.hbm_bytes),
         ]
-        for rank in run.details.ranks
+        for rank in run.ranks
     ]
     title = f"By rank: the busiest reads {show_number(run.totals.imbalance)}x the mean"
     yield Grid(
@@ -122,14 +118,14 @@ def _job(run: Run) -> Iterator[Section]:
     )
     rows = [
         [
-            str(host["host"]),
-            f"{host['rows_read']:,}",
-            f"{host['rows_written']:,}",
-            show_share(host["drive_utilisation"]),
-            show_bytes(host["written_bytes_per_day"], decimal=True),
-            show_bytes(host["dram_bytes"]),
+            str(host.host),
+            f"{host.rows_read:,}",
+            f"{host.rows_written:,}",
+            show_share(host.drive_utilisation),
+            show_bytes(host.written_bytes_per_day, decimal=True),
+            show_bytes(host.dram_bytes),
         ]
-        for host in run.details.hosts
+        for host in run.hosts
     ]
     yield Grid(
         "By host",

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.ticker import LogLocator, MaxNLocator
 
 from sim.model.ranking import best_value
-from sim.report.detail_facts import components, is_replay
+from sim.report.detail_facts import components
 from sim.report.drawing import (
     COLOURS,
     MARKERS,
@@ -19,18 +19,17 @@ from sim.report.drawing import (
     lines,
     plain_numbers,
 )
-from sim.report.estimate_facts import is_forecast
 from sim.report.outline import printable
-from sim.report.settings import label, varied
 from sim.report.sweep_charts import sweep_charts
 from sim.report.tuning_outline import trade_off_title
-from sim.results import Result, Run
+from sim.results import Extrapolation, RankTotals, Result, Run, TableTotals
 from sim.support.units import show_bytes, unit_of_bytes
+from sim.wording.settings import label, varied
 
 if TYPE_CHECKING:
     from sim.commands.inspect import Inspection
     from sim.commands.mrc import Curves
-    from sim.commands.tune.result import Tuning
+    from sim.commands.tune.result import Outcome, Tuning
 
 _MOST_CURVES = 9
 # Each curve's name, and its points as (cache rows, hit rate).
@@ -38,17 +37,18 @@ _MissCurves = Mapping[str, Sequence[tuple[int, float | None]]]
 
 
 def run_charts(run: Run) -> Iterator[Chart]:
-    if is_forecast(run):
-        yield Chart("Misses over the whole job", partial(_course, run.details.forecast))
-    yield from (
-        chart._replace(title=chart.title + ", as recorded" * is_forecast(run))
-        for chart in _step_charts(run)
-    )
+    if run.forecast and (beyond := run.extrapolation):
+        yield Chart(
+            "Misses over the whole job", partial(_course, run.forecast.recorded_steps, beyond)
+        )
+        yield from (c._replace(title=f"{c.title}, as recorded") for c in _step_charts(run))
+    else:
+        yield from _step_charts(run)
     yield from _whole_run_charts(run)
 
 
 def _step_charts(run: Run) -> Iterator[Chart]:
-    steps, how = run.steps, "measured" if is_replay(run) else "predicted"
+    steps, how = run.steps, "measured" if run.replay else "predicted"
     numbers = steps["step"]
     rows = {"distinct rows": steps["unique_indices"], "misses": steps["unique_misses"]}
     yield Chart("Distinct rows and misses", lambda axes: lines(axes, numbers, rows, "rows a step"))
@@ -65,9 +65,7 @@ def _step_charts(run: Run) -> Iterator[Chart]:
     yield Chart(f"Prefetch duration against the step time ({how})", durations)
     period_ms = np.maximum(
         steps["stall_ms"]
-        + np.maximum(
-            run.config.step_time_ms, steps["compute_duration_ms"] if is_replay(run) else 0
-        ),
+        + np.maximum(run.config.step_time_ms, steps["compute_duration_ms"] if run.replay else 0),
         1e-6,
     )
     rates = {
@@ -83,34 +81,30 @@ def _step_charts(run: Run) -> Iterator[Chart]:
 def _whole_run_charts(run: Run) -> Iterator[Chart]:
     yield Chart(
         "Memory by component",
-        partial(_measured_memory if is_replay(run) else _modelled_memory, run),
+        partial(_measured_memory if run.replay else _modelled_memory, run),
     )
-    if "prediction" in run.details:
+    if run.replay and (errors := run.replay.prediction):
         times = {
-            name[:-3].replace("_", " "): entry
-            for name, entry in run.details.prediction.items()
-            if name.endswith("_ms")
+            name[:-3].replace("_", " "): e for name, e in errors.items() if name.endswith("_ms")
         }
         series = {
-            kind: [entry[kind] for entry in times.values()] for kind in ("predicted", "measured")
+            "predicted": [entry.predicted or 0 for entry in times.values()],
+            "measured": [entry.measured or 0 for entry in times.values()],
         }
-        yield Chart(
-            "Predicted against measured",
-            lambda axes: bars(axes, list(times), series, "mean ms a step"),
-        )
-    for key, name, title in (
-        ("tables", "{name}", "Traffic by table"),
-        ("ranks", "rank {rank}", "Traffic by rank"),
-    ):
-        if parts := run.details.get(key):
-            traffic = {
-                "misses": [p["unique_misses"] for p in parts],
-                "written": [p["rows_written"] for p in parts],
-            }
-            yield Chart(
-                title,
-                partial(bars, names=[name.format(**p) for p in parts], series=traffic, unit="rows"),
-            )
+        draw = partial(bars, names=list(times), series=series, unit="mean ms a step")
+        yield Chart("Predicted against measured", draw)
+    if run.tables:
+        yield _traffic("table", {table.name: table for table in run.tables})
+    if len(run.ranks) > 1:
+        yield _traffic("rank", {f"rank {rank.rank}": rank for rank in run.ranks})
+
+
+def _traffic(by: str, parts: Mapping[str, TableTotals | RankTotals]) -> Chart:
+    series = {
+        "misses": [part.unique_misses for part in parts.values()],
+        "written": [part.rows_written for part in parts.values()],
+    }
+    return Chart(f"Traffic by {by}", partial(bars, names=list(parts), series=series, unit="rows"))
 
 
 def result_charts(result: Result) -> Iterator[Chart]:
@@ -167,12 +161,7 @@ def inspection_charts(inspection: "Inspection") -> Iterator[Chart]:
 
 
 def tuning_charts(tuning: "Tuning") -> Iterator[Chart]:
-    run = tuning.recommendation or tuning.closest
-    assert run is not None
-    curves = {
-        name: [(p["cache_rows"], p["hit_rate"]) for p in curve]
-        for name, curve in tuning._tried.items()
-    }
+    run, curves = tuning.best, {name: list(own.items()) for name, own in tuning.hit_rates.items()}
     if len(tuning.trade_off) > 1:
         yield Chart(trade_off_title(tuning), partial(_trade_off, tuning))
     mark = ("recommended" if tuning.recommendation else "closest", run.config.cache_rows)
@@ -193,47 +182,42 @@ def _miss_curves(curves: _MissCurves, mark: tuple[str, int] | None, axes: Any) -
 def _trade_off(tuning: "Tuning", axes: Any) -> None:
     """Against the drives, with a line for each L2; or against DRAM, if the drives do not vary."""
     points, cost = tuning.trade_off, tuning.cost if tuning.minimize == "cost" else None
-    by_drives = len({point["drives"] for point in points}) > 1
-    hbm_unit, hbm_size = unit_of_bytes(max(point["hbm_bytes"] for point in points))
-    dram_unit, dram_size = unit_of_bytes(max(point["dram_bytes"] for point in points))
+    by_drives = len({point.drives for point in points}) > 1
+    hbm_unit, hbm_size = unit_of_bytes(max(point.hbm_bytes for point in points))
+    dram_unit, dram_size = unit_of_bytes(max(point.dram_bytes for point in points))
 
-    def place(point: dict[str, Any]) -> tuple[float, float]:
-        across = point["drives"] if by_drives else point["dram_bytes"] / dram_size
-        return across, point["cost"] if cost else point["hbm_bytes"] / hbm_size
+    def place(point: "Outcome") -> tuple[float, float]:
+        across = point.drives if by_drives else point.dram_bytes / dram_size
+        return across, point.cost or 0 if cost else point.hbm_bytes / hbm_size
 
     series = defaultdict(list)
     for point in points:
-        dram = f", {show_bytes(point['dram_bytes'])} of DRAM" * (by_drives and point["l2_rows"] > 0)
-        series[printable(point["device"])[-40:] + dram].append(place(point))
+        dram = f", {show_bytes(point.dram_bytes)} of DRAM" if by_drives and point.l2_rows else ""
+        series[printable(point.device)[-40:] + dram].append(place(point))
     for at, (name, places) in enumerate(series.items()):
         axes.plot(*zip(*sorted(places), strict=True), marker=MARKERS[at % len(MARKERS)], label=name)
-    [chosen] = (point for point in points if point["chosen"])
+    [chosen] = (point for point in points if point.chosen)
     axes.plot(*place(chosen), "o", color="black", fillstyle="none", markersize=14, label="chosen")
     across = "drives on a host" if by_drives else f"DRAM of a host, {dram_unit}"
-    up = (
-        f"cost, {printable(cost['currency'])}".rstrip(", ")
-        if cost
-        else f"HBM of a rank, {hbm_unit}"
-    )
+    up = f"cost, {printable(cost.currency)}".rstrip(", ") if cost else f"HBM of a rank, {hbm_unit}"
     axes.set(xlabel=across, ylabel=up)
     axes.set_ylim(0, 1.08 * axes.get_ylim()[1])
     axes.xaxis.set_major_locator(MaxNLocator(8, integer=by_drives))
     plain_numbers(axes.xaxis, axes.yaxis)
 
 
-def _course(forecast: dict[str, Any], axes: Any) -> None:
-    recorded = forecast["recorded_steps"]
+def _course(recorded: int, beyond: Extrapolation, axes: Any) -> None:
     for name, colour, points in (
-        ("recorded", COLOURS[0], [p for p in forecast["course"] if p["to_step"] <= recorded]),
-        ("forecast", COLOURS[1], [p for p in forecast["course"] if p["to_step"] > recorded]),
+        ("recorded", COLOURS[0], [p for p in beyond.course if p.to_step <= recorded]),
+        ("forecast", COLOURS[1], [p for p in beyond.course if p.to_step > recorded]),
     ):
-        edges = np.maximum([points[0]["from_step"], *(point["to_step"] for point in points)], 0.5)
+        edges = np.maximum([points[0].from_step, *(point.to_step for point in points)], 0.5)
         best, low, high = (
-            [p[f"unique_misses{end}"] for p in points] for end in ("", "_low", "_high")
+            [getattr(p, f"unique_misses{end}") for p in points] for end in ("", "_low", "_high")
         )
         axes.stairs(best, edges, baseline=None, color=colour, linewidth=2, label=name)
     axes.stairs(high, edges, baseline=low, fill=True, color=colour, alpha=0.2, label="its range")
-    if step := forecast["fills_at_step"]:
+    if step := beyond.fills_at_step:
         axes.axvline(step, color="black", linestyle=":", label="L1 fills")
     axes.set(xscale="log", xlabel="step (log scale)", ylabel="misses a step")
     axes.set_ylim(0, 1.08 * axes.get_ylim()[1])
@@ -257,7 +241,7 @@ def _modelled_memory(run: Run, axes: Any) -> None:
     parts = {
         f"{tier.upper()}: {name}": size
         for tier in ("hbm", "dram")
-        for name, size in components(run.details.memory[tier]).items()
+        for name, size in components(run.memory[tier]).items()
     }
     unit, size = unit_of_bytes(max(parts.values(), default=0))
     bars(axes, list(parts), {"memory": [value / size for value in parts.values()]}, unit)

@@ -1,10 +1,10 @@
 """The figures of a run that only `--details` and the page show."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-from sim.report.estimate_facts import is_forecast
 from sim.report.outline import Fact
-from sim.results import Run, distribution
+from sim.results import Figures, Run, distribution
 from sim.support.units import (
     counted,
     show_bytes,
@@ -29,16 +29,11 @@ _COMPONENTS = {
     "lfu_counts_bytes": "LFU counts",
     "index_and_filter_bytes": "index and filters",
 }
-_MEMORIES = {"hbm": "HBM", "dram": "DRAM", "fbgemm": "If in FBGEMM"}
-
-
-def is_replay(run: Run) -> bool:
-    return "store" in run.details
 
 
 def typical(run: Run, name: str) -> str:
     """The median step's. A forecast has no steps of its own, so there it is the mean."""
-    if is_forecast(run):
+    if run.extrapolation:
         return show(name, run.totals[name] / run.totals.steps)
     return show(name, distribution(run.steps[name])["median"])
 
@@ -48,7 +43,7 @@ def components(parts: dict[str, int]) -> dict[str, int]:
 
 
 def detail_facts(run: Run) -> Iterator[Fact]:
-    totals, kind = run.totals, "Mean" if is_forecast(run) else "Median"
+    totals, kind = run.totals, "Mean" if run.extrapolation else "Median"
     causes = {
         "first uses of a row": totals.cold_misses,
         "found no room in L1": totals.conflict_unique_misses,
@@ -62,12 +57,14 @@ def detail_facts(run: Run) -> Iterator[Fact]:
     if totals.get("timeline_stall_ms") is not None:
         stall += f" ({show_ms(totals.timeline_stall_ms)} if no step had overrun)"
     yield "Waiting", stall
-    if totals.get("memtable_hits") and not is_replay(run):
+    if totals.memtable_hits and not run.replay:
         share = show_share(totals.memtable_hits / totals.rows_read)
         yield "Memtables", f"serve {share} of the reads, which spares the drive"
     yield from _drive_facts(run)
     yield from _drives_needed(run)
-    yield from _store_facts(run) if is_replay(run) else _memory_facts(run)
+    yield from (
+        _store_facts(run.totals, run.replay.closing_flush) if run.replay else _memory_facts(run)
+    )
 
 
 def _drive_facts(run: Run) -> Iterator[Fact]:
@@ -99,17 +96,16 @@ def _drives_needed(run: Run) -> Iterator[Fact]:
 
 
 def _memory_facts(run: Run) -> Iterator[Fact]:
-    for name, sizes in run.details.memory.items():
-        label, parts = _MEMORIES[name], components(sizes)
+    for name, sizes in run.memory.items():
+        label, parts = name.upper(), components(sizes)
         listed = ", ".join(f"{part} {show_bytes(size)}" for part, size in parts.items())
         each = " a rank" if run.config.ranks > 1 else ""
         yield label, f"{show_bytes(sum(parts.values()))}{each}: {listed or 'none'}"
-    if run.details.fbgemm_lacks:
-        yield "FBGEMM lacks", ", ".join(run.details.fbgemm_lacks)
+    if run.fbgemm_lacks:
+        yield "FBGEMM lacks", ", ".join(run.fbgemm_lacks)
 
 
-def _store_facts(run: Run) -> Iterator[Fact]:
-    totals, closing = run.totals, run.details.closing_flush
+def _store_facts(totals: Figures, closing: Mapping[str, Any]) -> Iterator[Fact]:
     for label, verb in (("Reads", "read"), ("Writes", "write")):
         if (per_row := totals[f"{verb}_us_per_row"]) is not None:
             amplification = totals[f"{verb}_amplification"]

@@ -2,52 +2,44 @@
 
 from collections.abc import Iterator
 
-from sim.model.scope import range_of, with_range
 from sim.report.outline import Fact
 from sim.report.trace_outline import backtest_fact, job_rows_fact
-from sim.results import Run
+from sim.results import Extrapolation, Figures, Forecast, Run
 from sim.support.units import show_bytes, show_ms, show_number, show_share
-
-
-def is_forecast(run: Run) -> bool:
-    return "settled" in run.details.get("forecast", {})
+from sim.wording.scope import with_range
 
 
 def estimate_facts(run: Run) -> Iterator[Fact]:
-    if is_forecast(run):
-        yield from _forecast(run)
-    if sample := run.details.get("sample"):
-        error = show_share(sample["error"])
-        yield (
-            "Sample",
-            f"{sample['sampled_rows']:,} rows; misses are within {error}, 19 times in 20",
-        )
+    if run.forecast and run.extrapolation:
+        yield from _forecast(run.forecast, run.extrapolation, run.config)
+    if sample := run.sample:
+        error = show_share(sample.error)
+        yield "Sample", f"{sample.sampled_rows:,} rows; misses are within {error}, 19 times in 20"
 
 
 def range_facts(run: Run) -> Iterator[Fact]:
     names = {"Rows read": "rows_read", "Rows written": "rows_written"} if run.config.drives else {}
     names |= {"Waiting": "stall_ms", "Life, by writes alone": "ssd_life_days"}
     for label, name in names.items():
-        if run.totals[name] is not None and range_of(run.details, name):
-            yield label, with_range(run.totals, run.details, name)
+        if run.totals[name] is not None and run.range_of(name):
+            yield label, with_range(run, name)
 
 
-def _forecast(run: Run) -> Iterator[Fact]:
-    forecast, config = run.details.forecast, run.config
-    names = {"unique_misses": "misses"}
-    names |= {"rows_read": "reads", "rows_written": "writes"} if config.drives else {}
-    for label, when in (("As recorded", "start"), ("At the end", "settled")):
-        rates = (f"{show_number(forecast[when][f'{n}_per_step'])} {w}" for n, w in names.items())
-        yield label, f"{', '.join(rates)} a step"
-    if (step := forecast["fills_at_step"]) is None:
+def _forecast(forecast: Forecast, beyond: Extrapolation, config: Figures) -> Iterator[Fact]:
+    for label, rates in (("As recorded", beyond.start), ("At the end", beyond.settled)):
+        words = f"{show_number(rates.unique_misses_per_step)} misses"
+        if config.drives:
+            words += f", {show_number(rates.rows_read_per_step)} reads"
+            words += f", {show_number(rates.rows_written_per_step)} writes"
+        yield label, f"{words} a step"
+    if (step := beyond.fills_at_step) is None:
         yield "L1 fills", "not before the job ends"
     else:
-        after = f", after {show_ms(step * config.step_time_ms)}" * bool(config.step_time_ms)
+        after = f", after {show_ms(step * config.step_time_ms)}" if config.step_time_ms else ""
         yield "L1 fills", f"at step {step:,}{after}"
-    yield job_rows_fact(forecast)
-    if forecast["store_bytes"]:
-        best, low, high = (
-            show_bytes(forecast[f"store_bytes{end}"], decimal=True) for end in ("", "_low", "_high")
-        )
-        yield "Store", f"{best}{f' ({low} to {high})' * (low != high)}, with room for compaction"
-    yield backtest_fact(forecast)
+    yield job_rows_fact(forecast.distinct_rows)
+    if forecast.store_bytes and forecast.store_bytes.best:
+        best, low, high = (show_bytes(size, decimal=True) for size in forecast.store_bytes)
+        size = best if low == high else f"{best} ({low} to {high})"
+        yield "Store", f"{size}, with room for compaction"
+    yield backtest_fact(forecast.backtest_error)

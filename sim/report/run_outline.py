@@ -3,10 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from sim.model.ranking import KEEPS_UP, step_ms
-from sim.model.scope import scope, with_range
 from sim.report.breakdowns import breakdowns, prediction_grid
-from sim.report.detail_facts import detail_facts, is_replay, typical
-from sim.report.estimate_facts import estimate_facts, is_forecast, range_facts
+from sim.report.detail_facts import detail_facts, typical
+from sim.report.estimate_facts import estimate_facts, range_facts
 from sim.report.outline import Fact, Facts, Outline, Section
 from sim.report.trace_outline import size_forms, trace_facts
 from sim.results import Run
@@ -20,11 +19,13 @@ from sim.support.units import (
     show_share,
 )
 from sim.traces.trace import Trace
+from sim.wording.scope import with_range
 
+# The least sure comes last, and is what a sweep says.
 _COUNTERS = {
     "exact": "Counters are exact",
-    "forecast": "Counters are forecast",
     "sampled": "Counters are estimated, with bursts smoothed",
+    "forecast": "Counters are forecast",
 }
 
 
@@ -35,14 +36,14 @@ def run_outline(trace: Trace, run: Run, details: bool) -> Outline:
         *further_sections(run, details),
     ]
     basis = basis_of([run], details)
-    return Outline(run.verdict, sections, run.warnings, basis, scope=scope_of(run))
+    return Outline(run.verdict, sections, run.warnings, basis, scope=run.scope)
 
 
 def further_sections(run: Run, details: bool) -> Iterator[Section]:
     if estimates := list(estimate_facts(run)):
         yield Facts("", estimates)
-    if "prediction" in run.details:
-        yield prediction_grid(run.details.prediction)
+    if run.replay and run.replay.prediction:
+        yield prediction_grid(run.replay)
     if details:
         yield Facts("Details", list(detail_facts(run)))
         if ranges := list(range_facts(run)):
@@ -50,43 +51,41 @@ def further_sections(run: Run, details: bool) -> Iterator[Section]:
         yield from breakdowns(run)
 
 
-def scope_of(run: Run) -> str:
-    return scope(run.totals, run.details, run.config.step_time_ms)
-
-
 def basis_of(runs: Sequence[Run], details: bool) -> str:
     run = runs[0]
-    config, basis = run.config, run.details.basis
-    if is_replay(run):
+    config = run.config
+    if run.replay:
         sentences = ["Counters and times are measured on this host."]
-        sentences += ["The times include the checks of --verify."] * config.verify
+        if config.verify:
+            sentences.append("The times include the checks of --verify.")
     else:
-        sources = dict.fromkeys(r.details.basis["times"].removeprefix("predicted: ") for r in runs)
+        sources = dict.fromkeys(r.basis.times.removeprefix("predicted: ") for r in runs)
+        counters = max((each.basis.counters for each in runs), key=list(_COUNTERS).index)
         sentences = [
-            f"{_COUNTERS[basis['counters']]}. Times are predicted ({'; '.join(sources)}), "
+            f"{_COUNTERS[counters]}. Times are predicted ({'; '.join(sources)}), "
             "and not validated against FBGEMM on a GPU."
         ]
-        stacks = {each.config.stack: each.details.basis["stack"] for each in runs}
+        stacks = {each.config.stack: each.basis.stack or "" for each in runs}
         sentences += [f"In the stack {name}, {s[0].lower()}{s[1:]}" for name, s in stacks.items()]
     if config.step_time_basis != "given":
-        hint = "; set yours with --step-time" * (config.step_time_basis == "assumed")
+        hint = "; set yours with --step-time" if config.step_time_basis == "assumed" else ""
         sentences.append(f"The step time is {config.step_time_basis}{hint}.")
-    return " ".join(sentences + ["--details shows more."] * (not details))
+    return " ".join(sentences if details else [*sentences, "--details shows more."])
 
 
 def setup_facts(trace: Trace, run: Run) -> Iterator[Fact]:
-    config, caches = run.config, run.details.caches
-    several = f", in {counted(len(caches), 'cache')}" * (len(caches) > config.ranks)
+    config, caches = run.config, run.caches
+    several = f", in {counted(len(caches), 'cache')}" if len(caches) > config.ranks else ""
     yield "Setup", f"{config.stack}{several}; policy {config.policy}, prefetch {config.prefetch}"
-    mixed = len({cache["row_bytes"] for cache in caches}) > 1
+    mixed = len({cache.row_bytes for cache in caches}) > 1
     if mixed:
-        sizes = (f"{c['cache_rows']:,} x {c['row_bytes']:,} B" for c in caches)
+        sizes = (f"{c.cache_rows:,} x {c.row_bytes:,} B" for c in caches)
         yield "L1", f"{show_bytes(config.l1_bytes)}, with caches of {listing(sizes, 4)}"
     elif caches:
         yield "L1", size_forms(config.cache_rows, config.l1_bytes, trace)
     if config.l2_rows:
         yield "L2", size_forms(config.l2_rows, config.l2_rows * config.row_bytes, trace)
-    rows = f"{'up to ' * mixed}{config.row_bytes:,} B ({config.dim} x {config.dtype}), "
+    rows = f"{'up to ' if mixed else ''}{config.row_bytes:,} B ({config.dim} x {config.dtype}), "
     rows += f"trained with {config.optimizer}" if config.mode == "train" else "never updated"
     if config.drives and config.init == "lazy":
         rows += "; a row's first use costs no read"
@@ -111,20 +110,19 @@ def placement_facts(run: Run) -> Iterator[Fact]:
 
 def result_facts(run: Run) -> Iterator[Fact]:
     totals, config = run.totals, run.config
-    hits = f"{with_range(totals, run.details, 'hit_rate')} of each step's distinct rows, "
+    hits = f"{with_range(run, 'hit_rate')} of each step's distinct rows, "
     hits += f"{show_share(totals.lookup_hit_rate)} of lookups"
-    yield (
-        "Hits",
-        hits + f"; L2 has {show_share(totals.l2_hit_rate)} of the rest" * bool(config.l2_rows),
-    )
+    if config.l2_rows:
+        hits += f"; L2 has {show_share(totals.l2_hit_rate)} of the rest"
+    yield "Hits", hits
     yield (
         "Misses",
-        f"{with_range(totals, run.details, 'unique_misses')} in {counted(totals.steps, 'step')}",
+        f"{with_range(run, 'unique_misses')} in {counted(totals.steps, 'step')}",
     )
     moved = {"rows_read": "read", "rows_written": "written"}
     moved = moved if config.drives else {"insertions": "loaded", "evictions": "written back"}
     yield (
-        "Mean step" if is_forecast(run) else "Median step",
+        "Mean step" if run.extrapolation else "Median step",
         f"{typical(run, 'requested_indices')} lookups of {typical(run, 'unique_indices')} rows: "
         f"{typical(run, 'unique_misses')} miss, "
         + ", ".join(f"{typical(run, name)} {verb}" for name, verb in moved.items()),
@@ -139,33 +137,32 @@ def result_facts(run: Run) -> Iterator[Fact]:
     if (totals.offload_efficiency or 0) < KEEPS_UP:
         speed += f", and {counted(totals.late_steps, 'late step')}"
     if totals.offload_efficiency is not None:
-        speed = (
-            f"{with_range(totals, run.details, 'offload_efficiency')} of in-memory speed: {speed}"
-        )
+        speed = f"{with_range(run, 'offload_efficiency')} of in-memory speed: {speed}"
     yield "Speed", speed
     yield from _drive_facts(run) if config.drives else ()
     yield "Memory", _memory(run)
-    if checked := run.details.get("verified"):
+    if run.replay and (checked := run.replay.verified):
         yield (
             "Verified",
-            f"{checked['lookups']:,} lookups, and {checked['rows']:,} rows after reopening",
+            f"{checked.lookups:,} lookups, and {checked.rows:,} rows after reopening",
         )
 
 
 def _drive_facts(run: Run) -> Iterator[Fact]:
     totals, config = run.totals, run.config
-    if is_replay(run):
-        store = run.details.store
-        how = "direct IO" if store["direct_io"] else "the page cache"
+    if run.replay:
+        store = run.replay.store
+        how = "direct IO" if store.settings.direct_io else "the page cache"
         times = {verb: totals[f"{verb}_us_per_row"] for verb in ("read", "write")}
         measured = [f"{show_number(us)} us to {verb} a row" for verb, us in times.items() if us]
-        yield "Store", ", ".join([f"RocksDB on {store['file_system']} with {how}", *measured])
+        yield "Store", ", ".join([f"RocksDB on {store.file_system} with {how}", *measured])
     if totals.drive_utilisation is not None:
-        depths = {cache["reads_in_flight"] for cache in run.details.caches} - {None}
+        depths = [cache.reads_in_flight for cache in run.caches if cache.reads_in_flight]
         in_flight = f", with {counted(max(depths), 'read')} in flight" if depths else ""
+        where = " on each host" if config.ranks > 1 else ""
         yield (
             "Drives",
-            f"{config.drives} x {config.device}{' on each host' * (config.ranks > 1)}{in_flight}; "
+            f"{config.drives} x {config.device}{where}{in_flight}; "
             f"busy for {show_share(totals.drive_utilisation)} of the step time",
         )
     if totals.written_bytes_per_day is not None:
@@ -175,19 +172,20 @@ def _drive_facts(run: Run) -> Iterator[Fact]:
                 show_days(totals[f"ssd_life_days{e}"]) for e in ("", "_low", "_high")
             )
             wear += f"; a drive lasts {life}"
-            wear += f" ({low} to {high} at other write amplifications)" * (low != high)
+            if low != high:
+                wear += f" ({low} to {high} at other write amplifications)"
         yield "Wear", wear
 
 
 def _memory(run: Run) -> str:
     totals = run.totals
-    if is_replay(run):
+    if run.replay:
         sizes = f"{show_bytes(totals.cache_bytes)} of cache"
     else:
         sizes = f"{show_bytes(totals.hbm_bytes)} of HBM, {show_bytes(totals.dram_bytes)} of DRAM"
         sizes += " a host" if run.config.ranks > 1 else ""
     share, whole = totals.full_memory_share, "the full tables"
     if share is None:
-        share, whole = totals.memory_share, f"the {'job' if is_forecast(run) else 'trace'}'s rows"
-    apart = "RocksDB aside, " * bool(run.config.drives and not is_replay(run))
+        share, whole = totals.memory_share, f"the {'job' if run.extrapolation else 'trace'}'s rows"
+    apart = "RocksDB aside, " if run.config.drives and not run.replay else ""
     return f"{sizes}; {apart}that is {show_share(share)} of the size of {whole}"

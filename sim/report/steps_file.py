@@ -31,11 +31,20 @@ def steps_writer(path: Path) -> Callable[[Sequence[Run]], None]:
 
 
 def _pieces(runs: Sequence[Run]) -> _Pieces:
+    """All have the same columns, of the same types. What a run lacks is masked."""
+    kinds: dict[str, Any] = {}
+    for run in runs:
+        for name in run.steps.dtype.names or ():
+            kinds[name] = np.result_type(kinds.get(name, np.int64), run.steps.dtype[name])
     for number, run in enumerate(runs):
         for start in range(0, len(run.steps), _PIECE_ROWS):
             steps = run.steps[start : start + _PIECE_ROWS]
-            yield {"run": np.full(len(steps), number)} | {
-                name: steps[name] for name in steps.dtype.names or ()
+            own, length = steps.dtype.names or (), len(steps)
+            yield {"run": np.full(length, number)} | {
+                name: steps[name].astype(kind)
+                if name in own
+                else np.ma.MaskedArray(np.zeros(length, kind), True)
+                for name, kind in kinds.items()
             }
 
 

@@ -6,20 +6,21 @@ from functools import partial
 
 from sim.model.ranking import misses_a_step, step_ms
 from sim.report.drawing import Chart, against_size, bars
-from sim.report.settings import Setting, label, varied
 from sim.results import Result, Run
+from sim.wording.settings import Setting, label, varied
 
 _MOST_LINES, _MOST_PANELS = 9, 6
 _Measure = Callable[[Run], float | None]
 _Series = dict[str, list[Run]]
-# Misses depend on neither L2 nor the drives.
-_DECIDE_MISSES = ("stack", "policy", "prefetch")
+# What lies behind L1, and the pace of the steps, change no miss.
+_BEHIND_L1 = ("l2_rows", "device", "drives", "shards", "queue_depth", "io_uring", "l2_write_back")
+_CHANGE_NO_MISS = (*_BEHIND_L1, "init", "step_time_ms", "backward_time_ms")
 
 
 def sweep_charts(result: Result) -> Iterator[Chart]:
     runs = [run for run in result.runs if not run.error]
     settings = [setting for setting in varied(runs) if setting.key != "cache_rows"]
-    of_misses = [setting for setting in settings if setting.key in _DECIDE_MISSES]
+    of_misses = [setting for setting in settings if setting.key not in _CHANGE_NO_MISS]
     relative = _relative_misses(result)
     measures: list[tuple[str, str, _Measure, Sequence[Setting]]] = [
         ("Misses", "misses a step", misses_a_step, of_misses),
@@ -49,10 +50,10 @@ def sweep_charts(result: Result) -> Iterator[Chart]:
 def _relative_misses(result: Result) -> dict[Run, float]:
     """Policies' curves lie close together, so each is also drawn against the first."""
     relative: dict[Run, float] = {}
-    for contest in result.details.comparisons:
-        runs = [result.runs[number] for number in contest["runs"]]
+    for contest in result.comparisons:
+        runs = [result.runs[number] for number in contest.runs]
         is_first = runs[0].config.policy == result.runs[0].config.policy
-        if contest["setting"] == "policy" and is_first and (first := misses_a_step(runs[0])):
+        if contest.setting == "policy" and is_first and (first := misses_a_step(runs[0])):
             relative |= {run: 100 * (misses_a_step(run) / first - 1) for run in runs}
     return relative
 
@@ -65,7 +66,7 @@ def _panels(runs: Sequence[Run], settings: Sequence[Setting]) -> Iterator[tuple[
     lines = next((setting for setting in settings if setting.key == "policy"), settings[0])
     panels = _grouped(runs, [setting for setting in settings if setting is not lines])
     for at, (name, own) in enumerate(list(panels.items())[:_MOST_PANELS]):
-        cut = f" ({at + 1} of {len(panels)} cases)" * (len(panels) > _MOST_PANELS)
+        cut = f" ({at + 1} of {len(panels)} cases)" if len(panels) > _MOST_PANELS else ""
         yield f": {name}{cut}", _grouped(own, [lines])
 
 

@@ -5,14 +5,13 @@ from typing import Any
 
 from sim import totals
 from sim.model.ranking import misses_a_step, step_ms
-from sim.model.scope import range_of
 from sim.report.outline import Fact, Facts, Grid, Outline, Section
 from sim.report.run_outline import basis_of, further_sections, placement_facts, run_outline
-from sim.report.settings import SETTINGS, Setting, label, varied
-from sim.report.sweep_verdict import sweep_scope, sweep_verdict
 from sim.report.trace_outline import trace_facts
 from sim.results import Result, Run
 from sim.support.units import listing, show_bytes, show_days, show_ms, show_number, show_share
+from sim.wording.settings import SETTINGS, Setting, label, varied
+from sim.wording.sweep import sweep_scope, sweep_verdict
 
 _Done = list[tuple[int, Run]]
 # For each grid of the details: each header, and the total under it.
@@ -44,7 +43,7 @@ def result_outline(result: Result, details: bool, each_run: bool = True) -> Outl
         else _sweep_outline(result, details, details and each_run)
     )
     if details and result.runs[0].config.place:
-        outline.sections.append(placement_grid(result.details.placement_map))
+        outline.sections.append(placement_grid(result.placement_map))
     return outline
 
 
@@ -64,11 +63,13 @@ def placement_grid(resolved: list[dict[str, Any]]) -> Grid:
 
 def _sweep_outline(result: Result, details: bool, each_run: bool) -> Outline:
     done = [(number, run) for number, run in enumerate(result.runs) if not run.error]
-    settings, first = varied(result.runs) or [SETTINGS["policy"]], done[0][1]
+    settings = varied(result.runs) or [SETTINGS["policy"]]
     facts = trace_facts(result.trace, brief=not details)
-    facts += [_in_common(done, settings), *placement_facts(first)]
+    facts += [_in_common(done, settings)]
+    own = [list(placement_facts(run)) for _, run in done]
+    facts += [fact for fact in own[0] if all(fact in others for others in own)]
     sections: list[Section] = [Facts("", facts), _runs(done, settings)]
-    if any(range_of(run.details, "hit_rate") for _, run in done):
+    if any(run.range_of("hit_rate") for _, run in done):
         sections.append(_ranges(done))
     if details:
         sections += _details(result, done, settings)
@@ -89,12 +90,21 @@ def _sweep_outline(result: Result, details: bool, each_run: bool) -> Outline:
 
 def _in_common(done: _Done, settings: Sequence[Setting]) -> Fact:
     first = done[0][1]
-    names = ["stack", "policy", "prefetch", "cache_rows"] + ["device"] * bool(first.config.drives)
+    names = [
+        "stack",
+        "policy",
+        "prefetch",
+        "cache_rows",
+        *(["device"] if first.config.drives else []),
+    ]
     fixed = [SETTINGS[name] for name in names if first.config[name]]
     sizes = sorted({run.config.row_bytes for _, run in done})
     rows = f"rows of {' or '.join(f'{size:,}' for size in sizes)} B, "
-    rows += (
-        f"trained with {first.config.optimizer}" if first.config.mode == "train" else "read only"
+    rows += " or ".join(
+        dict.fromkeys(
+            f"trained with {run.config.optimizer}" if run.config.mode == "train" else "read only"
+            for _, run in done
+        )
     )
     shared = label(first, (setting for setting in fixed if setting not in settings))
     return "All runs", f"{shared}; {rows}".removeprefix("; ")
@@ -115,8 +125,8 @@ def _runs(done: _Done, settings: Sequence[Setting]) -> Grid:
         columns["Reads/step"] = lambda run: show_number(run.totals.rows_read / run.totals.steps)
     else:
         columns["Misses/step"] = lambda run: show_number(misses_a_step(run))
-    if any(run.details.fbgemm_lacks for run in runs):
-        columns["In FBGEMM"] = lambda run: "no" if run.details.fbgemm_lacks else "yes"
+    if any(run.fbgemm_lacks for run in runs):
+        columns["In FBGEMM"] = lambda run: "no" if run.fbgemm_lacks else "yes"
     rows = [
         [
             str(number),
@@ -146,30 +156,28 @@ def _ranges(done: _Done) -> Grid:
 
     def ends(run: Run, name: str) -> str:
         return " to ".join(
-            dict.fromkeys(totals.show(name, end) for end in range_of(run.details, name) or [None])
+            dict.fromkeys(totals.show(name, end) for end in run.range_of(name) or [None])
         )
 
     rows = [[str(number), *(ends(run, name) for name in names.values())] for number, run in done]
     grid = Grid("Ranges", ["Run", *names], rows)
-    if "forecast" in done[0][1].details:
+    if any(run.forecast for _, run in done):
         grid.headers.extend(["L1 fills at", "Self-test error"])
         for row, (_, run) in zip(rows, done, strict=True):
-            forecast = run.details.forecast
-            row += [
-                show_number(forecast.get("fills_at_step")),
-                show_share(forecast["backtest_error"]),
-            ]
+            fills = run.extrapolation.fills_at_step if run.extrapolation else None
+            error = run.forecast.backtest_error if run.forecast else None
+            row += [show_number(fills), show_share(error)]
     return grid
 
 
 def _knees(result: Result, settings: Sequence[Setting]) -> Iterator[Fact]:
     others = [setting for setting in settings if setting.key != "prefetch"]
-    for knee in result.details.knees:
-        run = result.runs[knee["run"]]
-        deepest = ", the deepest tried" if knee["depth"] == knee["depths"][-1] else ""
+    for knee in result.knees:
+        run = result.runs[knee.run]
+        deepest = ", the deepest tried" if knee.depth == knee.depths[-1] else ""
         yield (
             label(run, others) or run.config.policy,
-            f"{run.config.prefetch} (run {knee['run']}){deepest}",
+            f"{run.config.prefetch} (run {knee.run}){deepest}",
         )
 
 

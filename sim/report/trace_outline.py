@@ -1,14 +1,14 @@
 """Outlines of a trace itself: how it was read, its tables, and its miss curves."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sim.model.scope import forecast_hint, job_in_words
 from sim.report.outline import Facts, Grid, Outline
+from sim.results import Estimate
 from sim.support.ratios import complement
 from sim.support.units import counted, listing, show_bytes, show_number, show_share
 from sim.traces.trace import Trace
+from sim.wording.scope import forecast_hint, job_in_words
 
 if TYPE_CHECKING:
     from sim.commands.inspect import Inspection
@@ -29,7 +29,7 @@ def trace_facts(trace: Trace, *, brief: bool = True) -> list[tuple[str, str]]:
     if trace.skipped_lookups:
         size += f"; {trace.skipped_lookups:,} skipped as padding or pruned"
     taken = [feature for table in trace.tables for feature in table.features]
-    numbered = f"column{'s' * (len(taken) > 1)} " * all(map(str.isdigit, taken))
+    numbered = ("columns " if len(taken) > 1 else "column ") if all(map(str.isdigit, taken)) else ""
     columns = f"took {numbered}{listing(taken, most)}"
     reasons: dict[str, list[str]] = {}
     for name, reason in reading.left_out.items():
@@ -98,7 +98,8 @@ def inspection_outline(inspection: "Inspection") -> Outline:
 def curves_outline(curves: "Curves", details: bool) -> Outline:
     trace, totals, sample = curves.trace, curves.totals, curves.totals["sampled_rows"]
     forecast = curves.forecast or {}
-    ranged = "unique_misses_low" in curves.curve[0]
+    recorded, job_steps = trace.steps, curves.config["job_steps"] or 0
+    ranged = job_steps > recorded
     best = (
         1 - totals["cold_misses"] / totals["unique_indices"] if totals["unique_indices"] else None
     )
@@ -113,19 +114,24 @@ def curves_outline(curves: "Curves", details: bool) -> Outline:
         ]
         for point in curves.curve
     ]
-    opening = f"{job_in_words(forecast, curves.config['step_time_ms'] or 0)}. " if forecast else ""
+    opening = (
+        f"{job_in_words(recorded, job_steps, curves.config['step_time_ms'] or 0)}. "
+        if forecast
+        else ""
+    )
     if totals["too_short"]:
-        opening = f"The trace is too short for the larger sizes. {forecast_hint({})} "
+        opening = f"The trace is too short for the larger sizes. {forecast_hint()} "
     facts = trace_facts(trace)
     if ranged:
-        facts += [job_rows_fact(forecast), backtest_fact(forecast)]
+        used = Estimate(*(forecast[f"distinct_rows{end}"] for end in ("", "_low", "_high")))
+        facts += [job_rows_fact(used), backtest_fact(forecast["backtest_error"])]
     headers = [
         "Cache rows",
         "Bytes",
         "Of the trace's rows",
         "Misses",
         "Hit rate",
-        *["Range"] * ranged,
+        *(["Range"] if ranged else []),
     ]
     outline = Outline(
         f"{opening}{_most_of_the_hits(curves)} Even a cache without limit misses each row once, "
@@ -174,13 +180,12 @@ def _most_of_the_hits(curves: "Curves") -> str:
     )
 
 
-def job_rows_fact(forecast: Mapping[str, Any]) -> tuple[str, str]:
-    rows = "{distinct_rows:,} ({distinct_rows_low:,} to {distinct_rows_high:,}) distinct rows"
-    return "The job uses", rows.format(**forecast)
+def job_rows_fact(rows: Estimate) -> tuple[str, str]:
+    return "The job uses", f"{rows.best:,} ({rows.low:,} to {rows.high:,}) distinct rows"
 
 
-def backtest_fact(forecast: Mapping[str, Any]) -> tuple[str, str]:
-    error = show_share(forecast["backtest_error"])
+def backtest_fact(backtest_error: float) -> tuple[str, str]:
+    error = show_share(backtest_error)
     return "Self-test", f"{error} off, forecasting the trace's second half from its first quarter"
 
 

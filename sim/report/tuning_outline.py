@@ -5,20 +5,20 @@ from collections.abc import Callable, Iterator
 from textwrap import wrap
 from typing import Any
 
-from sim.commands.tune.result import Tuning
-from sim.commands.tune.targets import SPOKEN, cautious
+from sim.commands.tune.result import Outcome, Tuning
+from sim.commands.tune.settings import CacheSettings, Settings
 from sim.commands.tune.torchrec_module import parameter_calls
-from sim.config.stacks import find_stack
-from sim.model.ranking import is_ideal
 from sim.report.outline import Code, Facts, Grid, Outline, Section
 from sim.report.run_outline import basis_of, further_sections, result_facts, setup_facts
 from sim.report.sweep_outline import placement_grid
 from sim.report.trace_outline import trace_facts
 from sim.results import Run
+from sim.search.prices import Cost
 from sim.support.units import listing, show_bytes, show_days, show_money, show_number, show_share
 from sim.totals import show
+from sim.wording.tuning import figures_in_words
+from ssdcache.store.settings import StoreSettings
 
-_Point = dict[str, Any]
 _COLUMNS: list[tuple[str, str, Callable[[Any], str]]] = [
     ("Device", "device", str),
     ("Drives", "drives", "{:,}".format),
@@ -34,12 +34,11 @@ _COLUMNS: list[tuple[str, str, Callable[[Any], str]]] = [
 
 
 def tuning_outline(tuning: Tuning, details: bool) -> Outline:
-    run = tuning.recommendation or tuning.closest
-    assert run is not None
+    run = tuning.best
     margins = [
         (
             "" if at else "Margin",
-            f"{SPOKEN[name]} {show(name, cautious(run, name))} against {show(name, least)}"
+            f"{figures_in_words({name: run.cautious(name)})} against {show(name, least)}"
             + _margin(name, tuning.margins[name]),
         )
         for at, (name, least) in enumerate(tuning.targets.items())
@@ -51,26 +50,26 @@ def tuning_outline(tuning: Tuning, details: bool) -> Outline:
         *further_sections(run, details),
     ]
     if len(points := tuning.trade_off) > 1:
-        marks = ["chosen" * point["chosen"] for point in points]
+        marks = ["chosen" if point.chosen else "" for point in points]
         sections.append(_grid(trade_off_title(tuning), "", marks, points, run))
     for title, points in (
         ("What would meet it", tuning.remedies),
         ("What a change would give", tuning.alternatives),
     ):
         if points:
-            changes = [point["change"] + " (misses it)" * (not point["meets"]) for point in points]
+            changes = [f"{point.change}{'' if point.meets else ' (misses it)'}" for point in points]
             grid = _grid(title, "Change", changes, points, run)
-            if any(point["fbgemm_lacks"] for point in points):
+            if any(point.fbgemm_lacks for point in points):
                 grid.headers.append("In FBGEMM")
                 for row, point in zip(grid.rows, points, strict=True):
-                    row.append("no" if point["fbgemm_lacks"] else "yes")
+                    row.append("no" if point.fbgemm_lacks else "yes")
             sections.append(grid)
     if tuning.settings:
-        sections.append(Code("Settings to paste", _settings(tuning.settings, run)))
+        sections.append(Code("Settings to paste", list(_settings(tuning.settings))))
     if details:
         sections.append(placement_grid(tuning.placement_map))
     return Outline(
-        tuning.verdict, sections, tuning.warnings, basis_of([run], details), scope=tuning._scope
+        tuning.verdict, sections, tuning.warnings, basis_of([run], details), scope=tuning.scope
     )
 
 
@@ -80,34 +79,35 @@ def trade_off_title(tuning: Tuning) -> str:
     return "The least HBM that meets the target"
 
 
-def _grid(title: str, header: str, labels: list[str], points: list[_Point], run: Run) -> Grid:
+def _grid(title: str, header: str, labels: list[str], points: list[Outcome], run: Run) -> Grid:
     """Without the columns that are empty, or that only repeat the run's own hardware."""
     columns = [
         (name, key, shown)
         for name, key, shown in _COLUMNS
-        if any(point[key] for point in points)
-        and (key not in ("device", "drives") or any(p[key] != run.config[key] for p in points))
+        if any(getattr(point, key) for point in points)
+        and (
+            key not in ("device", "drives")
+            or any(getattr(p, key) != run.config[key] for p in points)
+        )
     ]
     rows = [
-        [label, *(shown(point[key]) for _, key, shown in columns)]
+        [label, *(shown(getattr(point, key)) for _, key, shown in columns)]
         for label, point in zip(labels, points, strict=True)
     ]
     return Grid(title, [header, *(c[0] for c in columns)], rows, 1 + (columns[0][1] == "device"))
 
 
-def _cost(cost: dict[str, Any] | None) -> Iterator[tuple[str, str]]:
+def _cost(cost: Cost | None) -> Iterator[tuple[str, str]]:
     if cost:
-        names = {
-            "hbm": "HBM",
-            "dram": "DRAM",
-            "drives": "drives",
-            "replacements": "worn-out drives",
+        amounts = {
+            "HBM": cost.hbm,
+            "DRAM": cost.dram,
+            "drives": cost.drives,
+            "worn-out drives": cost.replacements,
         }
-        parts = ", ".join(
-            f"{name} {show_number(cost[key])}" for key, name in names.items() if cost[key]
-        )
-        total = show_money(cost["total"], cost["currency"])
-        yield "Cost", f"{total} over {cost['years']:g} years: {parts}"
+        parts = ", ".join(f"{name} {show_number(n)}" for name, n in amounts.items() if n)
+        total = show_money(cost.total, cost.currency)
+        yield "Cost", f"{total} over {cost.years:g} years: {parts}"
 
 
 def _margin(name: str, margin: float | None) -> str:
@@ -119,33 +119,47 @@ def _margin(name: str, margin: float | None) -> str:
     return f": {amount} {'to spare' if margin >= 0 else 'short'}"
 
 
-def _settings(settings: dict[str, Any], run: Run) -> list[str]:
+def _settings(settings: Settings) -> Iterator[str]:
+    """Only for software that can run the setup: without what it lacks, it would miss the target."""
+    caches = settings.caches
+    if settings.library_lacks:
+        yield f"# This library cannot do this today. It lacks {', '.join(settings.library_lacks)}."
+    elif caches and (library := caches[0].library):
+        own = ", ".join(f"{name}={library[name]!r}" for name in ("cache_rows", "l2_rows", "policy"))
+        if library["read_threads"] != StoreSettings.read_threads:
+            own += f", store=StoreSettings(read_threads={library['read_threads']})"
+        yield f"# In EmbeddingCache or a PyTorch module: {own}"
+        yield f"# In its steps() or prefetched(): lookahead={library['lookahead']}"
+    if settings.fbgemm_lacks:
+        yield f"# FBGEMM cannot do this today. It lacks {', '.join(settings.fbgemm_lacks)}."
+    elif caches:
+        yield from _for_fbgemm(settings.fbgemm_class, caches)
+    if caches and not (settings.fbgemm_lacks and caches[0].torchrec):
+        yield f"# {settings.note}"
+
+
+def _for_fbgemm(name_of_class: str, caches: list[CacheSettings]) -> Iterator[str]:
     """Caches with the same tables and settings, on several ranks, are shown once."""
-    config, lines, ranks = run.config, [], defaultdict(list)
-    if config.cache_rows and not find_stack(config.stack).kernel and not is_ideal(run):
-        own = f"cache_rows={config.cache_rows}, l2_rows={config.l2_rows}, policy={config.policy!r}"
-        lines.append(f"# In EmbeddingCache or a PyTorch module: {own}")
-    lines += ["# In TorchRec, among the ParameterConstraints of each table:"] * bool(
-        config.cache_rows
-    )
-    for cache in settings["caches"]:
-        arguments = ", ".join(f"{name}={value}" for name, value in cache["fbgemm"].items())
-        calls = [
-            f"{n}({', '.join(given)})" for n, given in parameter_calls(cache["torchrec"]).items()
-        ]
-        call = f"{settings['fbgemm_class']}(..., {arguments})"
-        calls += wrap(call, 96, initial_indent="# or: ", subsequent_indent="#     ")
-        ranks[listing(cache["tables"], 6), *calls].append(str(cache["rank"]))
-    for (tables, *calls), on in ranks.items():
-        lines += [f"# Rank {listing(on, 8)}: {tables}"] * (len(settings["caches"]) > 1) + calls
-    if sets := [cache["torchrec"].get("cache_sets", 0) for cache in settings["caches"]]:
-        lines += [
-            f"EmbeddingBagCollectionSharder(fused_params={{'cache_sets': {max(sets)}}})"
-        ] * any(sets)
-    if config.l2_rows and not find_stack(config.stack).kernel:
-        lines.append("# FBGEMM takes its L2 in whole GiB, so l2_cache_size is rounded up.")
-    if settings["fbgemm_lacks"]:
-        lines.append(
-            f"# FBGEMM cannot do this today. It lacks {', '.join(settings['fbgemm_lacks'])}."
+    in_torchrec, ranks = caches[0].torchrec is not None, defaultdict(list)
+    if in_torchrec:
+        yield "# In TorchRec, among the ParameterConstraints of each table:"
+    for cache in caches:
+        given = parameter_calls(cache.torchrec or {})
+        calls = [f"{name}({', '.join(arguments)})" for name, arguments in given.items()]
+        arguments = ", ".join(f"{name}={value}" for name, value in cache.fbgemm.items())
+        opening = "# or: " if in_torchrec else "# In FBGEMM: "
+        calls += wrap(
+            f"{name_of_class}(..., {arguments})",
+            96,
+            initial_indent=opening,
+            subsequent_indent="#     ",
         )
-    return [*lines, f"# {settings['note']}"]
+        ranks[listing(cache.tables, 6), *calls].append(str(cache.rank))
+    for (tables, *calls), on in ranks.items():
+        if len(caches) > 1:
+            yield f"# Rank {listing(on, 8)}: {tables}"
+        yield from calls
+    if sets := max((cache.torchrec or {}).get("cache_sets", 0) for cache in caches):
+        yield f"EmbeddingBagCollectionSharder(fused_params={{'cache_sets': {sets}}})"
+    if not in_torchrec and caches[0].fbgemm["l2_cache_size"]:
+        yield "# FBGEMM takes its L2 in whole GiB, so l2_cache_size is rounded up."

@@ -1,12 +1,15 @@
 """How options are declared. One declaration gives a flag, its help and a typed keyword."""
 
 import inspect
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from difflib import get_close_matches
 from functools import update_wrapper
+from itertools import product
 from typing import Any, ClassVar, Generic, ParamSpec, Self, TypeVar, dataclass_transform, get_args
 
-from sim.support.parsers import Parser
+from sim.support.parsers import Parser, as_list
 from ssdcache.errors import InputError
 
 _Given = TypeVar("_Given")
@@ -35,12 +38,36 @@ class Option(Generic[_Given, _Parsed]):
         self.given_type = get_args(inspect.get_annotations(group)[name])[0]
 
     def __get__(self, options: "OptionGroup", group: type) -> _Parsed:
-        parsed: _Parsed = vars(options)[self.name]
-        return parsed
+        values: list[_Parsed] = options.values(self.name)
+        if len(values) > 1:
+            raise InputError(f"{self.flag} takes one value in this command")
+        return values[0]
 
     def __set__(self, options: "OptionGroup", value: _Given | None) -> None:
         written = self.default if value is None else value
-        vars(options)[self.name] = None if written is None else self.parse(self.flag, written)
+        if written is None:
+            vars(options)[self.name] = [None]
+        else:
+            items = self.items(written) if options.sweeps else [written]
+            vars(options)[self.name] = [self.parse(self.flag, item) for item in items]
+
+    def items(self, written: Any) -> list[Any]:
+        return [written]
+
+
+class Swept(Option[_Given, _Parsed]):
+    """A setting of a run. A command that sweeps takes a sequence or a comma list of them."""
+
+    def items(self, written: Any) -> list[Any]:
+        if re.fullmatch(r"\d{1,3}(,\d{3})+", str(written)):
+            with suppress(InputError):  # unless it takes one number that is written so
+                self.parse(self.flag, written)
+                return [written]
+        items = as_list(self.flag, written)
+        for item in items[1:]:
+            if isinstance(item, str) and re.match(r"0\d", item):
+                raise InputError(f"{self.flag} cannot be {item!r}; write a number without commas")
+        return items
 
 
 @dataclass_transform(kw_only_default=True)
@@ -51,6 +78,7 @@ class OptionGroup:
     """
 
     title: ClassVar[str] = ""
+    sweeps: ClassVar[bool] = False
     declared: ClassVar[dict[str, Option[Any, Any]]] = {}
     positional: ClassVar[dict[str, Any]] = {}
 
@@ -90,9 +118,26 @@ class OptionGroup:
         """As the user wrote them, without those that were left to their defaults."""
         return dict(self._given)
 
+    def values(self, name: str) -> list[Any]:
+        """All that were listed for an option, where reading it gives the only one."""
+        listed: list[Any] = vars(self)[name]
+        return listed
+
+    def combinations(self, *names: str) -> Iterator[Self]:
+        """A copy for each choice of one value for those options. The last changes fastest."""
+        for chosen in product(*map(self.values, names)):
+            other = self.only(type(self))
+            vars(other).update({name: [one] for name, one in zip(names, chosen, strict=True)})
+            yield other
+
     def only(self, group: type[_Group]) -> _Group:
+        """What that group declares and this one does not has its default."""
         part = object.__new__(group)
-        vars(part).update({name: vars(self)[name] for name in group.declared})
+        for name in group.declared:
+            if name in self.declared:
+                vars(part)[name] = self.values(name)
+            else:
+                setattr(part, name, None)
         part._given = {name: v for name, v in self._given.items() if name in group.declared}
         return part
 

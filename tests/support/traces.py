@@ -34,6 +34,11 @@ def run_of(steps, **options):
     return run
 
 
+def plain_totals(run):
+    """Those that `pytest.approx` can compare."""
+    return {name: value for name, value in run.totals.items() if not isinstance(value, dict)}
+
+
 def keys_by_step(trace):
     return [trace.keys[trace.rows[trace.span(step)]].tolist() for step in range(trace.steps)]
 

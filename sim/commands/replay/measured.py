@@ -1,18 +1,13 @@
-"""What a replay's clocks and RocksDB's counters say, and where they should not be believed."""
-
-from collections.abc import Iterator
-from typing import Any
+"""What a replay's clocks and RocksDB's counters say."""
 
 import numpy as np
 import psutil
 
-from sim.config.device import CLASSES, Device
-from sim.config.setup import Setup
 from sim.model.sums import speed
 from sim.model.timeline import new_queue_times, stalls
+from sim.results import Discrepancy, Figures
 from sim.support.ratios import ratio
 from sim.support.scratch import pieces
-from sim.support.units import counted, show_number, show_rate, show_share
 from sim.totals import Totals
 from ssdcache.arrays import Array
 from ssdcache.runtime.fetch import Values
@@ -21,7 +16,7 @@ _CAUSES = ("reads", "writes", "host CPU")
 _STORE_WRITES = ("wal_bytes", "flush_bytes", "compaction_written_bytes")
 
 
-def measured_speed(records: Array, steps: Array, setup: Setup) -> Totals:
+def measured_speed(records: Array, steps: Array, depth: int, step_ms: float) -> Totals:
     """`records` has every step that ran, and `steps` the scored ones, which are its last."""
 
     def waits(without: str = "") -> Array:
@@ -37,16 +32,16 @@ def measured_speed(records: Array, steps: Array, setup: Setup) -> Totals:
                 writing * victims + reading * own["speculative_duration_ms"]
             )
             times.at_end[0, part] = writing * own["pad_write_duration_ms"]
-        return stalls(times, setup.prefetch.depth, setup.step_time_ms)[-len(steps) :]
+        return stalls(times, depth, step_ms)[-len(steps) :]
 
-    overruns = int(np.count_nonzero(steps["compute_duration_ms"] > setup.step_time_ms))
-    figures = speed(steps["stall_ms"], setup.step_time_ms) | {"overrun_steps": overruns}
+    overruns = int(np.count_nonzero(steps["compute_duration_ms"] > step_ms))
+    figures = speed(steps["stall_ms"], step_ms) | {"overrun_steps": overruns}
     figures["timeline_stall_ms"] = None
-    if overruns and setup.step_time_ms:
+    if overruns and step_ms:
         # A step that computes for too long hides IO that the real one would have waited for.
         laid_out = waits()
         figures["timeline_stall_ms"] = float(laid_out.sum())
-        figures["offload_efficiency"] = speed(laid_out, setup.step_time_ms)["offload_efficiency"]
+        figures["offload_efficiency"] = speed(laid_out, step_ms)["offload_efficiency"]
     # The limit is what, if it were free, would leave the least waiting; or else the most work.
     work = {"reads": steps["read_duration_ms"].sum(), "writes": steps["write_duration_ms"].sum()}
     work["host CPU"] = steps["prefetch_duration_ms"].sum() - work["reads"]
@@ -81,88 +76,20 @@ def store_figures(records: Array, totals: Totals, closing: Values, store_bytes: 
     }
 
 
-def compared(ours: float, real: float | None) -> dict[str, float | None]:
-    return {"predicted": ours, "measured": real, "error": ratio(ours - (real or 0), real)}
+def prediction_errors(
+    predicted: Figures, measured: Totals, amplifications: tuple[float | None, float | None]
+) -> dict[str, Discrepancy]:
+    """Of a mean step. Times err by a share of the measurement, and efficiency by a difference."""
 
+    def relative(ours: float | None, real: float | None) -> Discrepancy:
+        return Discrepancy(ours, real, ratio((ours or 0) - (real or 0), real))
 
-def prediction_errors(predicted: Totals, measured: Totals) -> dict[str, Any]:
-    """Times err by a share of the measurement, and efficiency by a difference."""
+    names = "prefetch_duration_ms", "read_duration_ms", "write_duration_ms", "stall_ms"
     errors = {
-        name: compared(predicted[name] / predicted["steps"], measured[name] / measured["steps"])
-        for name in ("prefetch_duration_ms", "read_duration_ms", "write_duration_ms", "stall_ms")
+        name: relative(predicted[name] / predicted.steps, measured[name] / measured["steps"])
+        for name in (*names, "memtable_hits")
+        if predicted[name] is not None
     }
-    if "memtable_hits" in predicted:
-        errors["memtable_hits"] = compared(
-            *(t["memtable_hits"] / t["steps"] for t in (predicted, measured))
-        )
-    ours, real = predicted["offload_efficiency"], measured["offload_efficiency"]
-    error = None if real is None else ours - real
-    return errors | {"offload_efficiency": {"predicted": ours, "measured": real, "error": error}}
-
-
-def warnings(
-    steps: Array, totals: Totals, store: dict[str, Any], device: Device | None
-) -> Iterator[str]:
-    if totals["timeline_stall_ms"] is not None:
-        yield (
-            f"This host's lookup and update overran the step time in "
-            f"{counted(totals['overrun_steps'], 'step')}, which gave the prefetch extra time. "
-            "The speed shown is what the same reads and writes would allow without it."
-        )
-    if not store["has_drive"]:
-        yield (
-            f"The store is on {store['file_system']}, with no drive behind it: times are of "
-            "memory. See --store-dir."
-        )
-    elif not store["direct_io"] and not store["page_cache"]:
-        yield (
-            f"The file system ({store['file_system']}) has no direct IO, so the page "
-            "cache may have served reads."
-        )
-    elif store["direct_io"] and totals["file_read_bytes"] and totals["device_read_bytes"] == 0:
-        yield (
-            f"The operating system saw no drive read, so {store['file_system']} may have "
-            "no local drive behind it."
-        )
-    if (totals["memtable_hit_rate"] or 0) > 0.5:
-        yield (
-            f"Memtables served {show_share(totals['memtable_hit_rate'])} of the reads, which "
-            "never reached the drive."
-        )
-    yield from _above_ceiling(steps, device)
-
-
-def _above_ceiling(steps: Array, device: Device | None) -> Iterator[str]:
-    """Without a device, the ceiling is that of the fastest class. A calibration is no ceiling."""
-    ceiling = device if device and not device.calibrated else CLASSES["pcie5-tlc"]
-    whose = ceiling.name if ceiling is device else "any drive class"
-    for what, amounts, duration, limit, show in (
-        (
-            "read rate",
-            steps["rows_read"],
-            "read_duration_ms",
-            ceiling.read_iops,
-            lambda v: f"{show_number(v)} rows/s",
-        ),
-        (
-            "read bandwidth",
-            steps["read_bytes"],
-            "read_duration_ms",
-            ceiling.read_bandwidth,
-            show_rate,
-        ),
-        (
-            "write bandwidth",
-            steps["written_bytes"],
-            "write_duration_ms",
-            ceiling.write_bandwidth,
-            show_rate,
-        ),
-    ):
-        rates = 1e3 * amounts / np.maximum(steps[duration], 1e-9)
-        if limit and (above := int(np.count_nonzero(rates > limit))):
-            yield (
-                f"The {what} was above the ceiling of {whose} ({show(limit)}) in "
-                f"{counted(above, 'step')}, "
-                f"up to {show(rates.max())}: the page cache or a memtable served it, not the drive."
-            )
+    ours, real = predicted.offload_efficiency, measured["offload_efficiency"]
+    errors["offload_efficiency"] = Discrepancy(ours, real, None if real is None else ours - real)
+    return errors | {"write_amplification": relative(*amplifications)}

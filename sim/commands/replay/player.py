@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from sim.commands.replay.contents import Checked, Unchecked
-from sim.config.setup import Setup
+from sim.config.setup import Workload
 from sim.counting.task import Task
 from sim.counting.warm_start import WarmStart
-from sim.model.sums import step_table
+from sim.model.sums import new_records
 from sim.support.progress import Progress
 from sim.support.scratch import scratch_zeros
 from sim.traces.trace import Trace
@@ -38,7 +38,7 @@ class Played(NamedTuple):
 
 def play(
     trace: Trace,
-    setup: Setup,
+    workload: Workload,
     task: Task,
     store: Store,
     contents: Checked | Unchecked,
@@ -48,7 +48,7 @@ def play(
     """Closes the store, however it ends."""
     first = task.warm_start
     start, predictor = WarmStart(trace, task), task.prefetch.predictor(trace)
-    records = step_table(METRICS, first, trace.steps - first, _UNMEASURED)
+    records = new_records(METRICS, first, trace.steps - first, _UNMEASURED)
     compute_ms = scratch_zeros(len(records), float)
 
     def record(number: int, values: Values) -> None:
@@ -76,10 +76,10 @@ def play(
         requests = map(request, range(first, trace.steps))
         for at, step in enumerate(steps(engine, requests, task.prefetch.depth)):
             entered = now_ms()
-            contents.compute(step, first + at, setup.run.mode == "train")
+            contents.compute(step, first + at, workload.mode == "train")
             compute_ms[at] = now_ms() - entered
             progress("Replaying", at + 1, len(records))
-            if (left_ms := entered + setup.step_time_ms - now_ms()) > 0:
+            if (left_ms := entered + workload.step_time_ms - now_ms()) > 0:
                 time.sleep(left_ms / 1e3)
         flushing = engine.run(now_ms)
         rows = engine.flush()

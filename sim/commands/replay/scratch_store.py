@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 import psutil
 
-from sim.config.setup import Setup
-from sim.config.stacks.stack import StoreTuning
+from sim.config.setup import Storage
+from sim.layout.layout import Layout
 from sim.options import StoreOptions
 from sim.support.progress import Progress
 from sim.support.units import show_bytes
@@ -33,30 +33,34 @@ class StorePlan(NamedTuple):
     size_bytes: int  # of all its rows, once they are stored
 
 
-def tuning_of(setup: Setup, options: StoreOptions) -> StoreTuning:
+def replayed_storage(layout: Layout, options: StoreOptions) -> Storage:
     """A replay stores the trace's rows and any padding, not the declared tables."""
-    row_bytes, distinct = setup.widest.row_bytes, setup.widest.trace.distinct_rows
-    rows = max((options.store_size or 0) // row_bytes, distinct)
-    threads = options.read_threads or setup.run.queue_depth
-    return StoreTuning(rows * row_bytes, options.write_buffer, threads)
+    cache, storage = layout.widest, layout.stack.storage
+    rows = max((options.store_size or 0) // cache.row_bytes, cache.used_rows)
+    return replace(
+        storage,
+        store_bytes=rows * cache.row_bytes,
+        write_buffer_bytes=options.write_buffer,
+        read_threads=options.read_threads or storage.queue_depth,
+    )
 
 
-def plan_store(setup: Setup, options: StoreOptions) -> StorePlan:
-    cache, size_bytes = setup.widest, setup.store.size_bytes or 0
-    settings = setup.stack.store_settings(setup, size_bytes)
+def plan_store(layout: Layout, options: StoreOptions) -> StorePlan:
+    stack, cache, size_bytes = layout.stack, layout.widest, layout.stack.storage.store_bytes or 0
+    settings = stack.store_settings(size_bytes)
     if settings is None:
-        raise InputError(f"{setup.stack.name} has no store to replay; use simulate")
-    if len(setup.caches) > 1:
+        raise InputError(f"{stack.name} has no store to replay; use simulate")
+    if len(layout.caches) > 1:
         raise InputError(
-            f"{setup.stack.name} makes {len(setup.caches)} caches of these tables, and replay runs "
+            f"{stack.name} makes {len(layout.caches)} caches of these tables, and replay runs "
             "one; give only one cache's tables, in both --columns and --tables, or simulate"
         )
     # Where the optimizer's state is not in the rows, SGD stands in for it.
-    shape = RowShape(cache.shape.dim, cache.shape.dtype, setup.optimizer)
+    shape = RowShape(cache.shape.dim, cache.shape.dtype, stack.workload.optimizer)
     return StorePlan(
         replace(settings, direct_io=not options.page_cache, block_cache_bytes=options.block_cache),
         shape if shape.row_bytes == cache.row_bytes else replace(shape, optimizer="sgd"),
-        size_bytes // cache.row_bytes - cache.trace.distinct_rows,
+        size_bytes // cache.row_bytes - cache.used_rows,
         size_bytes,
     )
 

@@ -1,19 +1,44 @@
 """What `tune` returns."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any
 
-from sim.commands.tune.curves import HitRates
-from sim.commands.tune.settings import offload_stats
+from sim.commands.tune.settings import Settings, offload_stats
 from sim.commands.tune.torchrec_module import torchrec_module
-from sim.config.setup import Setup
-from sim.results import Result, Run, document
+from sim.layout.layout import Layout
+from sim.results import Result, Run, as_json, document
+from sim.search.prices import Cost
+from sim.search.tuner import HitRates
 from sim.traces.trace import Trace
 from ssdcache.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    """A setup that was simulated, in a line."""
+
+    change: str | None  # the flags that lead to it
+    stack: str
+    policy: str
+    prefetch: str
+    cache_rows: int
+    l2_rows: int
+    device: str
+    drives: int
+    place: list[str]
+    hbm_bytes: int
+    dram_bytes: int
+    hit_rate: float | None
+    offload_efficiency: float | None
+    ssd_life_days: float | None
+    cost: float | None
+    meets: bool
+    chosen: bool
+    saves_hbm_bytes: int | None
+    fbgemm_lacks: list[str]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -26,31 +51,35 @@ class Tuning:
     closest: Run | None
     """The nearest miss, where there is no recommendation."""
     runs: list[Run]
-    """The best for each stack, policy and prefetcher that was listed."""
+    """The best for each combination of the settings that were listed, on any of the devices."""
     margins: dict[str, float | None]
     """At the cautious end of any range."""
-    cost: dict[str, Any] | None
-    settings: dict[str, Any] | None
-    frontier: list[dict[str, Any]]
+    cost: Cost | None
+    settings: Settings | None
+    frontier: list[Outcome]
     """The smallest L1 for each L2."""
-    trade_off: list[dict[str, Any]]
+    trade_off: list[Outcome]
     """The least HBM that meets the targets, for each device, number of drives and DRAM."""
-    alternatives: list[dict[str, Any]]
-    remedies: list[dict[str, Any]]
+    alternatives: list[Outcome]
+    remedies: list[Outcome]
     """Where there is no recommendation: changes that would each bring one."""
     warnings: list[str]
     ssd_needed: bool
     simulations: int
     """How many it took to find the recommendation, without the alternatives."""
     placement_map: list[dict[str, Any]]
-    _scope: str = field(repr=False)
-    _setup: Setup = field(repr=False)
-    _tried: HitRates = field(repr=False)
-    _curves: Callable[[], HitRates] = field(repr=False)
+    scope: str = field(repr=False)
+    """The sentences at the start of the verdict that only say what it is about."""
+    hit_rates: HitRates = field(repr=False)
+    """At the sizes that were tried, for the chart."""
+    _layout: Layout = field(repr=False)
 
-    def miss_curves(self) -> HitRates:
-        """Simulates the listed policies, and `belady`, at sizes around the one that was found."""
-        return self._curves()
+    @property
+    def best(self) -> Run:
+        """The recommendation, or else the nearest miss."""
+        run = self.recommendation or self.closest
+        assert run
+        return run
 
     def offload_stats(self) -> dict[str, dict[str, Any]]:
         """For each table, the arguments of TorchRec's `EmbeddingOffloadStats`."""
@@ -60,17 +89,16 @@ class Tuning:
         """Python source that defines the `constraints` and `sharders` of the recommendation."""
         if self.settings is None:
             raise InputError("nothing met the targets, so there are no settings to export")
-        return torchrec_module(self.trace, self._setup, self.settings)
+        return torchrec_module(self._layout, self.best.config, self.settings)
 
     def to_frame(self) -> "pd.DataFrame":
         """A row for each of `runs`."""
         return Result(trace=self.trace, runs=self.runs).to_frame()
 
     def to_dict(self) -> dict[str, Any]:
-        plain = {
-            name: value for name, value in vars(self).items() if name != "trace" and name[0] != "_"
-        }
-        plain["runs"] = [run.to_dict() for run in self.runs]
-        for name in ("recommendation", "closest"):
-            plain[name] = plain[name] and plain[name].to_dict()
-        return document(self.trace, **plain)
+        parts: dict[str, Any] = {"runs": [run.to_dict() for run in self.runs]}
+        for name in (each.name for each in fields(self) if each.repr):
+            if name not in ("trace", "runs"):
+                value = getattr(self, name)
+                parts[name] = value.to_dict() if isinstance(value, Run) else as_json(value)
+        return document(self.trace, **parts)

@@ -1,11 +1,11 @@
-"""A setup in the terms of FBGEMM and TorchRec, under their names and with their rounding."""
+"""A setup in the terms of the software that builds it, under its names and with its rounding."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from sim.config.setup import Setup
-from sim.config.sweep import Sweep
+from sim.layout.layout import Layout
 from sim.traces.miss_curve import miss_curves
 from sim.traces.trace import Trace
 
@@ -13,26 +13,42 @@ from sim.traces.trace import Trace
 _FEWEST_BINS, _BINS_FOR_THE_TRACE, _MOST_BINS = 1000, 200, 100_000
 
 
-def settings(sweep: Sweep, setup: Setup) -> dict[str, Any]:
-    """`caches` has each one's. Beside it stand those of the largest."""
-    caches: list[dict[str, Any]] = [{}] * len(setup.caches)
-    for numbers in sweep.layout(setup).units:
-        unit = [setup.caches[number] for number in numbers]
+@dataclass(frozen=True, kw_only=True)
+class CacheSettings:
+    rank: int
+    tables: list[str]
+    fbgemm: dict[str, Any]
+    torchrec: dict[str, Any] | None
+    library: dict[str, Any] | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """Those for a software hold only if it lacks nothing."""
+
+    caches: list[CacheSettings]
+    fbgemm_class: str
+    fbgemm_lacks: list[str]
+    library_lacks: list[str] | None  # None for a stack of TorchRec's
+    note: str
+
+
+def settings_of(layout: Layout) -> Settings:
+    stack, caches = layout.stack, {}
+    for numbers in layout.units:
+        unit = [layout.caches[number] for number in numbers]
         for number, cache in zip(numbers, unit, strict=True):
-            own = setup.stack.settings(cache, unit, setup)
-            caches[number] = {"rank": cache.rank, "tables": cache.table_names(), **own}
-    sizes = [(cache.cache_rows * cache.row_bytes, cache.height) for cache in setup.caches]
-    largest = caches[sizes.index(max(sizes))] if caches else {"fbgemm": {}, "torchrec": {}}
-    return {
-        "fbgemm_class": setup.stack.fbgemm_class,
-        "fbgemm": largest["fbgemm"],
-        "torchrec": largest["torchrec"],
-        "caches": caches,
-        "note": "--export-torchrec FILE.py writes all this as a module."
-        if setup.stack.kernel
+            arguments = stack.settings(cache, unit)._asdict()
+            caches[number] = CacheSettings(rank=cache.rank, tables=cache.table_names(), **arguments)
+    return Settings(
+        caches=[caches[number] for number in sorted(caches)],
+        fbgemm_class=stack.fbgemm_class,
+        fbgemm_lacks=stack.fbgemm_gaps(layout.caches),
+        library_lacks=None if stack.kernel else stack.own_gaps(layout.caches),
+        note="--export-torchrec FILE.py writes all this as a module."
+        if stack.kernel
         else "TorchRec splits a rank's tables among caches: for its job, use --stack torchrec-ssd.",
-        "fbgemm_lacks": setup.fbgemm_gaps(),
-    }
+    )
 
 
 def offload_stats(trace: Trace) -> dict[str, dict[str, Any]]:

@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from sim.config.setup import Setup
+from sim.commands.tune.settings import Settings
 from sim.config.stacks.stack import Stack
-from sim.traces.trace import Trace
+from sim.layout.layout import Layout
+from sim.results import Figures
 from ssdcache.errors import InputError
 from ssdcache.rows.optimizers import OPTIMIZERS
 
@@ -71,7 +72,7 @@ class SequenceSharder(OnSimulatedRanks, EmbeddingCollectionSharder):
 '''
 
 
-def check_exportable(stack: Stack) -> None:
+def check_exportable(stack: type[Stack]) -> None:
     if stack.kernel is None:
         raise InputError(
             f"TorchRec does not build the caches of --stack {stack.name}; to export settings, tune "
@@ -79,21 +80,18 @@ def check_exportable(stack: Stack) -> None:
         )
 
 
-def torchrec_module(trace: Trace, setup: Setup, settings: Mapping[str, Any]) -> str:
-    check_exportable(setup.stack)
-    if settings["fbgemm_lacks"]:
-        raise InputError(
-            f"TorchRec cannot build this: it lacks {', '.join(settings['fbgemm_lacks'])}"
-        )
-    body = "".join(_body(trace, setup, settings))
+def torchrec_module(layout: Layout, config: Figures, settings: Settings) -> str:
+    check_exportable(type(layout.stack))
+    if settings.fbgemm_lacks:
+        raise InputError(f"TorchRec cannot build this: it lacks {', '.join(settings.fbgemm_lacks)}")
+    body = "".join(_body(layout, config, settings))
     modules: defaultdict[str, list[str]] = defaultdict(list)
     for name, module in _IMPORTS.items():
-        modules[module] += [name] * (name in body)
-    imports = "".join(
-        f"from {m} import {', '.join(names)}\n" for m, names in modules.items() if names
-    )
+        if name in body:
+            modules[module].append(name)
+    imports = "".join(f"from {m} import {', '.join(names)}\n" for m, names in modules.items())
     ranks = (
-        "one rank" if setup.ranks == 1 else f"{setup.ranks} ranks, {setup.ranks_per_host} a host"
+        "one rank" if config.ranks == 1 else f"{config.ranks} ranks, {config.ranks_per_host} a host"
     )
     return f"{_HEAD.format(ranks=ranks)}\n{imports}{body}"
 
@@ -109,32 +107,32 @@ def parameter_calls(torchrec: Mapping[str, Any]) -> dict[str, list[str]]:
     return {name: arguments for name, arguments in calls.items() if arguments}
 
 
-def _body(trace: Trace, setup: Setup, settings: Mapping[str, Any]) -> Iterator[str]:
-    of_table = {name: cache["torchrec"] for cache in settings["caches"] for name in cache["tables"]}
+def _body(layout: Layout, config: Figures, settings: Settings) -> Iterator[str]:
+    of_table = {name: cache.torchrec or {} for cache in settings.caches for name in cache.tables}
     ranks: defaultdict[str, list[int]] = defaultdict(list)
     dims = {}
-    for cache in sorted((*setup.caches, *setup.resident), key=lambda cache: cache.rank):
+    for cache in sorted(layout.holders, key=lambda cache: cache.rank):
         for name, part in zip(cache.table_names(), cache.parts, strict=True):
             ranks[name].append(cache.rank)
             dims[name] = part.shape.dim
-    if setup.stack.has_drive:
+    if layout.stack.has_drive:
         yield _STORAGE
     yield "\nconstraints = {\n"
-    for table in trace.tables:
-        yield f"    {table.name!r}: ParameterConstraints(\n"
-        lines = _constraint(setup, of_table.get(table.name), dims[table.name])
+    for name in config.placement:
+        yield f"    {name!r}: ParameterConstraints(\n"
+        lines = _constraint(layout.stack.kernel, config.sharding, of_table.get(name), dims[name])
         yield from (f"        {line}\n" for line in lines)
         yield "    ),\n"
     yield "}\n\n# Add your learning rate and the optimizer's other settings.\nfused_params = {\n"
-    yield f"    'optimizer': EmbOptimType.{OPTIMIZERS[setup.optimizer].fbgemm_name},\n"
+    yield f"    'optimizer': EmbOptimType.{OPTIMIZERS[config.optimizer].fbgemm_name},\n"
     if sets := [own["cache_sets"] for own in of_table.values() if "cache_sets" in own]:
         yield "    # The largest cache's. max_l1_cache_size, in MiB, cuts the others to size.\n"
         yield f"    'cache_sets': {max(sets)},\n"
     yield "}\n"
     sharders = "EmbeddingBagCollectionSharder", "EmbeddingCollectionSharder"
-    if setup.ranks > 1 and setup.job.sharding != "row":
-        yield f"\nRANKS_PER_HOST = {setup.ranks_per_host}\nRANKS = {{\n"
-        yield from (f"    {table.name!r}: {ranks[table.name]},\n" for table in trace.tables)
+    if config.ranks > 1 and config.sharding != "row":
+        yield f"\nRANKS_PER_HOST = {config.ranks_per_host}\nRANKS = {{\n"
+        yield from (f"    {name!r}: {ranks[name]},\n" for name in config.placement)
         yield f"}}\n{_PINNING}"
         sharders = "BagSharder", "SequenceSharder"
     yield "\nsharders = [\n"
@@ -142,11 +140,13 @@ def _body(trace: Trace, setup: Setup, settings: Mapping[str, Any]) -> Iterator[s
     yield "]\n"
 
 
-def _constraint(setup: Setup, torchrec: Mapping[str, Any] | None, dim: int) -> Iterator[str]:
-    yield f"sharding_types=[{_SHARDING_TYPES[setup.job.sharding]!r}],"
-    if setup.job.sharding == "column":
+def _constraint(
+    kernel: str | None, sharding: str, torchrec: Mapping[str, Any] | None, dim: int
+) -> Iterator[str]:
+    yield f"sharding_types=[{_SHARDING_TYPES[sharding]!r}],"
+    if sharding == "column":
         yield f"min_partition={dim},"
-    yield f"compute_kernels=[{setup.stack.kernel if torchrec else 'fused'!r}],"
+    yield f"compute_kernels=[{kernel if torchrec else 'fused'!r}],"
     for name, arguments in parameter_calls(torchrec or {}).items():
         if name == "KeyValueParams":
             arguments.append("ssd_storage_directory=STORAGE_DIRECTORY")

@@ -103,6 +103,10 @@ class Prefetch:
         return made
 
 
+def lookahead(depth: int) -> Prefetch:
+    return Prefetch(f"lookahead:{depth}", PREFETCHERS["lookahead"], depth, depth)
+
+
 def parse_prefetch(value: str | Prefetcher) -> Prefetch:
     if not isinstance(value, str):
         if not isinstance(getattr(value, "name", None), str):
@@ -115,7 +119,7 @@ def parse_prefetch(value: str | Prefetcher) -> Prefetch:
     if match and (kind := PREFETCHERS.get(match[1])):
         amount = int(match[2] or (kind.depth is None))
         if kind.depth is None:
-            return Prefetch(f"{kind.name}:{amount}", kind, amount, amount)
+            return lookahead(amount)
         if amount if kind.amount else match[2] is None:
             return Prefetch(
                 f"{kind.name}:{amount}" if amount else kind.name, kind, kind.depth, amount

@@ -1,4 +1,4 @@
-"""The registry of stacks. A stack's module has `STACK`, and is imported when it is first used."""
+"""The registry of stacks. Each module names its class `STACK`, and is imported when first used."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -15,7 +15,7 @@ STACKS = {
 }
 
 
-def find_stack(name: str) -> "Stack":
+def find_stack(name: str) -> "type[Stack]":
     module = one_of("--stack", name, STACKS).replace("-", "_")
-    stack: Stack = import_module(f"{__name__}.{module}").STACK
+    stack: type[Stack] = import_module(f"{__name__}.{module}").STACK
     return stack

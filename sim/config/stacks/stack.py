@@ -2,55 +2,19 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from sim.config.cache import Cache, Part
 from sim.config.device import Device
-from sim.config.prefetchers import Prefetch
+from sim.config.setup import Scheme, Storage, Workload
 from sim.config.sizes import TableShape
-from sim.options import JobOptions, RunOptions
-from ssdcache.planner.policies import POLICIES, PolicySpec
+from ssdcache.planner.policies import POLICIES
 from ssdcache.store.settings import MAX_READ_THREADS, StoreSettings
 
 Components = dict[str, int]
-
-
-@dataclass(frozen=True)
-class StoreTuning:
-    """What a replay's own store has in place of the stack's."""
-
-    size_bytes: int | None = None
-    write_buffer_bytes: int | None = None
-    read_threads: int | None = None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Choices:
-    """What a stack may look at. The options that are no list are in `run` and `job`."""
-
-    run: RunOptions
-    job: JobOptions
-    policy: str
-    prefetch: Prefetch
-    optimizer: str
-    ranks: int
-    ranks_per_host: int
-    store: StoreTuning = StoreTuning()
-
-    @property
-    def spec(self) -> PolicySpec:
-        return self.prefetch.policy_spec(self.policy)
-
-    def store_bytes(self, cache: Cache) -> int:
-        """A lazy store has only the rows that the job comes to."""
-        rows = cache.rows_on_drive
-        if self.run.init == "lazy":
-            rows = min(rows, cache.used_rows)
-        return self.store.size_bytes or rows * cache.row_bytes
 
 
 class Peaks(NamedTuple):
@@ -72,13 +36,24 @@ class Io(NamedTuple):
     memtable_rows: int = 0  # written between two flushes; 0 if reads of those are not modelled
 
 
+class Arguments(NamedTuple):
+    """What builds one cache, in each software that can be asked for it."""
+
+    fbgemm: dict[str, Any]
+    torchrec: dict[str, Any] | None = None
+    library: dict[str, Any] | None = None
+
+
 class Stack(ABC):
+    """The software that holds the caches, as one run sets it up."""
+
     name: str
     basis: str
     """In a sentence: what of it is exact, measured, or only read from source."""
     optimizer = "sgd"
     policies: Sequence[str] = tuple(POLICIES)
     load_factor: Decimal | None = None  # its default size, if the heights are declared
+    obeys_load_factor = True
     tiers: tuple[str, ...] = ()  # the default first; empty for all
     ignores: tuple[str, ...] = ()
     """The options that mean nothing in it."""
@@ -88,32 +63,35 @@ class Stack(ABC):
     waits_in_backward = False
     """Each embedding backward waits for the next step's prefetch."""
     l2_granule_bytes = 0  # L2's size is a multiple of this; 0 if any will do
-    depth_option = "queue_depth", MAX_READ_THREADS
-    """The option that puts more reads in flight, and the most that it can be."""
+    depth_setting: Literal["queue_depth", "shards"] = "queue_depth"
+    """The setting that puts more reads in flight."""
+    most_depth = MAX_READ_THREADS
     fbgemm_class = "SSDTableBatchedEmbeddingBags"
     kernel: str | None = None  # TorchRec's name for it
 
-    def __reduce__(self) -> str:
-        return "STACK"
+    def __init__(self, workload: Workload, scheme: Scheme, storage: Storage) -> None:
+        self.workload = workload
+        self.scheme = scheme
+        self.storage = storage
 
     @abstractmethod
-    def row_bytes(self, shape: TableShape, optimizer: str) -> int: ...
+    def row_bytes(self, shape: TableShape) -> int: ...
 
-    def resident_row_bytes(self, shape: TableShape, optimizer: str) -> int:
+    def resident_row_bytes(self, shape: TableShape) -> int:
         """Of a table that lies wholly in one memory, with the optimizer's state."""
-        return self.row_bytes(shape, optimizer)
+        return self.row_bytes(shape)
 
     @abstractmethod
-    def cache_key(self, shape: TableShape, choices: Choices) -> Hashable:
+    def cache_key(self, shape: TableShape) -> Hashable:
         """A rank's tables share a cache if this is equal. None for one, alike on all ranks."""
 
     @abstractmethod
     def rows_at(self, factor: Decimal, cache: Cache, job: Sequence[Cache]) -> int:
         """The size that a load factor gives one of the job's caches."""
 
-    def rows_built(self, rows: int, unit: Sequence[Cache], choices: Choices) -> list[int]:
+    def rows_built(self, rows: int, unit: Sequence[Cache]) -> list[int]:
         """What caches that share one setting get, when that setting aims at `rows`."""
-        return [rows and choices.spec.capacity(rows)] * len(unit)
+        return [rows and self.scheme.spec.capacity(rows)] * len(unit)
 
     def most_rows(self, cache: Cache) -> int:
         """The largest that its settings can build."""
@@ -126,44 +104,74 @@ class Stack(ABC):
     def l2_rows(self, size_bytes: int, row_bytes: int) -> int:
         return size_bytes // (self.l2_row_bytes(row_bytes) or row_bytes)
 
-    def l2_write_back(self, choices: Choices) -> str:
-        return choices.run.l2_write_back or "dirty"
+    def l2_write_back(self) -> str:
+        return self.storage.l2_write_back or "dirty"
 
-    @abstractmethod
-    def refusals(self, parts: Sequence[Part], choices: Choices) -> Iterator[str]:
-        """Why it cannot run that. Each completes a sentence that starts with its name."""
+    def refusals(self, parts: Sequence[Part]) -> Iterator[str]:
+        """Why it cannot be simulated. Each completes a sentence that starts with its name."""
+        for tier in dict.fromkeys(part.tier.name for part in parts):
+            if self.tiers and tier not in self.tiers:
+                yield f"has no tier {tier}; it has {' and '.join(self.tiers)}"
 
-    def gaps(self, caches: Sequence[Cache], choices: Choices) -> list[str]:
+    def fbgemm_gaps(self, caches: Sequence[Cache]) -> list[str]:
         """What we can simulate, but FBGEMM cannot do today."""
-        prefetch = choices.prefetch
-        gaps = {
-            f"the {choices.policy} policy": not choices.policy.startswith("fbgemm"),
+        prefetch = self.scheme.prefetch
+        gaps: dict[str, object] = {
+            f"the {self.scheme.policy} policy": not self.scheme.policy.startswith("fbgemm"),
             prefetch.name: prefetch.depth > 1 or not prefetch.only_looks_ahead,
-            "an admission filter": choices.run.admit_after > 1,
-            "a warm start": choices.run.warm_start,
+            "an admission filter": self.scheme.admit_after > 1,
+            "a warm start": self.scheme.warm_start,
         }
-        return [gap for gap, applies in gaps.items() if applies]
+        gaps |= {p.tier.fbgemm_lacks: p.tier.fbgemm_lacks for c in caches for p in c.parts}
+        return applying(gaps)
 
-    def warnings(self, caches: Sequence[Cache], choices: Choices) -> Iterator[str]:
+    def own_gaps(self, caches: Sequence[Cache]) -> list[str]:
+        """What we can simulate, but its own software cannot do today."""
+        return self.fbgemm_gaps(caches)
+
+    def warnings(self, caches: Sequence[Cache]) -> Iterator[str]:
         return iter(())
 
     @abstractmethod
-    def memory(self, cache: Cache, choices: Choices, peaks: Peaks) -> dict[str, Components]:
+    def memory(self, cache: Cache, peaks: Peaks) -> dict[str, Components]:
         """Its parts in `hbm` and in `dram`."""
 
-    def resident_memory(self, tables: Cache, choices: Choices) -> Components:
+    def resident_memory(self, tables: Cache) -> Components:
         return {"hbm_tables_bytes": tables.table_bytes("hbm")}
 
-    def io(self, cache: Cache, choices: Choices, device: Device) -> Io:
+    def store_bytes(self, cache: Cache) -> int:
+        """A lazy store has only the rows that the job comes to."""
+        rows = cache.rows_on_drive
+        if self.storage.init == "lazy":
+            rows = min(rows, cache.used_rows)
+        return self.storage.store_bytes or rows * cache.row_bytes
+
+    def space_on_drive(self, cache: Cache, io: Io) -> int | None:
+        """With room for compaction. Without heights, only the length of the job can tell."""
+        if not (self.has_drive and (cache.job_steps or cache.heights_declared)):
+            return None
+        grows = cache.job_steps and self.storage.init == "lazy"
+        rows = sum(
+            (part.used if grows else part.rows) * (io.space if part.tier.compacted else 1)
+            for part in cache.parts
+            if part.tier.on_drive
+        )
+        return round(rows * cache.row_bytes)
+
+    def io(self, cache: Cache, device: Device) -> Io:
         return Io()
 
-    def store_settings(self, choices: Choices, store_bytes: int) -> StoreSettings | None:
+    def store_settings(self, store_bytes: int) -> StoreSettings | None:
         """How `replay` sets RocksDB up to behave like its store; None if it has none."""
         return None
 
     @abstractmethod
-    def settings(self, cache: Cache, unit: Sequence[Cache], choices: Choices) -> dict[str, Any]:
-        """The arguments that build that cache: `fbgemm` for its class, and `torchrec`."""
+    def settings(self, cache: Cache, unit: Sequence[Cache]) -> Arguments:
+        """`unit` is the caches that share one setting with that one."""
+
+
+def applying(gaps: Mapping[str, object]) -> list[str]:
+    return [gap for gap, applies in gaps.items() if applies]
 
 
 def by_size(measured: Mapping[float, float], size: float) -> float:

@@ -3,10 +3,9 @@
 from collections.abc import Hashable, Iterator, Sequence
 from decimal import Decimal
 
-from sim.config.cache import Cache, Part
-from sim.config.sharing import WAYS
+from sim.config.cache import WAYS, Cache, Part
 from sim.config.sizes import TableShape
-from sim.config.stacks.stack import Choices, Components, Stack
+from sim.config.stacks.stack import Components, Stack
 from ssdcache.rows.optimizers import OPTIMIZERS
 from ssdcache.rows.shape import TAG_BYTES
 
@@ -19,50 +18,51 @@ class TorchRec(Stack):
     pad_in_hbm = False
     waits_in_backward = True
 
-    def row_bytes(self, shape: TableShape, optimizer: str) -> int:
+    def row_bytes(self, shape: TableShape) -> int:
         """The optimizer's state lies apart from the rows."""
         return shape.weight_bytes
 
-    def resident_row_bytes(self, shape: TableShape, optimizer: str) -> int:
-        state = OPTIMIZERS[optimizer]
+    def resident_row_bytes(self, shape: TableShape) -> int:
+        state = OPTIMIZERS[self.workload.optimizer]
         floats = state.row_floats + state.element_floats * shape.dim
         return shape.weight_bytes + 4 * floats * (shape.dtype in TRAINED_DTYPES)
 
-    def cache_key(self, shape: TableShape, choices: Choices) -> Hashable:
+    def cache_key(self, shape: TableShape) -> Hashable:
         return shape
 
-    def rows_built(self, rows: int, unit: Sequence[Cache], choices: Choices) -> list[int]:
+    def rows_built(self, rows: int, unit: Sequence[Cache]) -> list[int]:
         return [rows and max(rows // WAYS, 1) * WAYS] * len(unit)
 
-    def refusals(self, parts: Sequence[Part], choices: Choices) -> Iterator[str]:
+    def refusals(self, parts: Sequence[Part]) -> Iterator[str]:
+        yield from super().refusals(parts)
+        if (self.workload.backward_time_ms or 0) > self.workload.step_time_ms:
+            yield "needs a --backward-time that is part of the --step-time, and no longer"
         for dim in sorted({part.shape.dim for part in parts if part.shape.dim % 4}):
             yield f"needs dims that are multiples of 4, and {dim} is not"
-        if choices.run.mode == "train" and not all(part.trained for part in parts):
+        if self.workload.mode == "train" and not all(part.trained for part in parts):
             yield "has no --frozen: FBGEMM keeps no dirty bit, and writes back every victim"
 
-    def warnings(self, caches: Sequence[Cache], choices: Choices) -> Iterator[str]:
-        if caches and caches[0].trace.declared_rows is None:
+    def warnings(self, caches: Sequence[Cache]) -> Iterator[str]:
+        if caches and not caches[0].heights_declared:
             yield (
                 "TorchRec's memory and settings follow the tables' heights, which are not "
                 "declared, so they are taken from the trace and may be far too small. "
                 "Give --tables."
             )
 
-    def resident_memory(self, tables: Cache, choices: Choices) -> Components:
-        state = sum(state_bytes(tables, choices))
-        return super().resident_memory(tables, choices) | {"optimizer_state_bytes": state}
+    def resident_memory(self, tables: Cache) -> Components:
+        state = sum(self.state_bytes(tables))
+        return super().resident_memory(tables) | {"optimizer_state_bytes": state}
 
+    def state_bytes(self, cache: Cache) -> tuple[int, int]:
+        """The optimizer's float32 state for all its tables' rows: row-wise, and element-wise."""
+        optimizer = OPTIMIZERS[self.workload.optimizer]
+        trainable = [part for part in cache.parts if part.shape.dtype in TRAINED_DTYPES]
+        return (
+            4 * optimizer.row_floats * sum(part.rows for part in trainable),
+            4 * optimizer.element_floats * sum(part.rows * part.shape.dim for part in trainable),
+        )
 
-def state_bytes(cache: Cache, choices: Choices) -> tuple[int, int]:
-    """The optimizer's float32 state for all the rows of its tables: row-wise, and element-wise."""
-    optimizer = OPTIMIZERS[choices.optimizer]
-    trainable = [part for part in cache.parts if part.shape.dtype in TRAINED_DTYPES]
-    return (
-        4 * optimizer.row_floats * sum(part.rows for part in trainable),
-        4 * optimizer.element_floats * sum(part.rows * part.shape.dim for part in trainable),
-    )
-
-
-def tag_bytes(choices: Choices) -> int:
-    """For each row of an LRU: its key, its stamp and, with the pipeline, a lock."""
-    return TAG_BYTES if choices.prefetch.depth else TAG_BYTES - 4
+    def tag_bytes(self) -> int:
+        """For each row of an LRU: its key, its stamp and, with the pipeline, a lock."""
+        return TAG_BYTES if self.scheme.depth else TAG_BYTES - 4

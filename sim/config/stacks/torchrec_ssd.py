@@ -2,19 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
-from typing import Any
 
-from sim.config.cache import Cache, Part
+from sim.config.cache import WAYS, Cache, Part
 from sim.config.device import Device
-from sim.config.sharing import WAYS
-from sim.config.stacks.stack import Choices, Components, Io, Peaks, by_size
-from sim.config.stacks.torchrec import (
-    MEMTABLES_BYTES,
-    TRAINED_DTYPES,
-    TorchRec,
-    state_bytes,
-    tag_bytes,
-)
+from sim.config.stacks.stack import Arguments, Components, Io, Peaks, applying, by_size
+from sim.config.stacks.torchrec import MEMTABLES_BYTES, TRAINED_DTYPES, TorchRec
 from ssdcache.store.settings import MAX_READ_THREADS, MAX_SHARDS, FbgemmStoreSettings, StoreSettings
 
 _OPTIMIZERS = ("rowwise_adagrad", "partial_rowwise_adam", "adam")
@@ -38,8 +30,10 @@ class TorchRecSsd(TorchRec):
     )
     optimizer = "rowwise_adagrad"
     tiers = ("ssd", "hbm")
+    obeys_load_factor = False
     l2_granule_bytes = 2**30
-    depth_option = "shards", MAX_SHARDS
+    depth_setting = "shards"
+    most_depth = MAX_SHARDS
     kernel = "key_value"
 
     def rows_at(self, factor: Decimal, cache: Cache, job: Sequence[Cache]) -> int:
@@ -52,66 +46,58 @@ class TorchRecSsd(TorchRec):
             size = -(-(size * 5 // 4) // 8) * 8
         return size
 
-    def l2_write_back(self, choices: Choices) -> str:
+    def l2_write_back(self) -> str:
         return "all"
 
-    def refusals(self, parts: Sequence[Part], choices: Choices) -> Iterator[str]:
-        yield from super().refusals(parts, choices)
-        if choices.optimizer not in _OPTIMIZERS:
-            yield (
-                f"cannot run {choices.optimizer}: FBGEMM's SSD class takes {', '.join(_OPTIMIZERS)}"
-            )
+    def refusals(self, parts: Sequence[Part]) -> Iterator[str]:
+        yield from super().refusals(parts)
+        if self.workload.optimizer not in _OPTIMIZERS:
+            takes = ", ".join(_OPTIMIZERS)
+            yield f"cannot run {self.workload.optimizer}: FBGEMM's SSD class takes {takes}"
         for dtype in sorted({part.shape.dtype for part in parts} - set(TRAINED_DTYPES)):
             yield f"has no {dtype} rows: FBGEMM's SSD class takes fp32 and fp16"
-        if choices.policy not in self.policies:
-            yield f"has no policy {choices.policy}: only FBGEMM's UVM cache has LFU"
-        if choices.run.l2_write_back == "dirty":
+        if self.scheme.policy not in self.policies:
+            yield f"has no policy {self.scheme.policy}: only FBGEMM's UVM cache has LFU"
+        if self.storage.l2_write_back == "dirty":
             yield "has no --l2-write-back dirty: its L2 keeps no dirty bit, and writes every victim"
 
-    def gaps(self, caches: Sequence[Cache], choices: Choices) -> list[str]:
+    def fbgemm_gaps(self, caches: Sequence[Cache]) -> list[str]:
         fractional = any(cache.l2_bytes % self.l2_granule_bytes for cache in caches)
-        return super().gaps(caches, choices) + ["an L2 that is not whole GiB"] * fractional
+        return super().fbgemm_gaps(caches) + applying({"an L2 that is not whole GiB": fractional})
 
-    def warnings(self, caches: Sequence[Cache], choices: Choices) -> Iterator[str]:
-        yield from super().warnings(caches, choices)
-        if choices.run.queue_depth and choices.run.io_uring is not None:
+    def warnings(self, caches: Sequence[Cache]) -> Iterator[str]:
+        yield from super().warnings(caches)
+        if self.storage.queue_depth and self.storage.io_uring is not None:
             yield "--queue-depth sets the reads in flight, so --io-uring changes nothing."
-        if choices.run.mode == "infer" and any(cache.l2_rows for cache in caches):
+        if self.workload.mode == "infer" and any(cache.l2_rows for cache in caches):
             yield "FBGEMM's L2 writes every victim, even a row that inference has only read."
-        if choices.run.load_factor:
-            yield (
-                "TorchRec ignores a load factor for SSD tables, and uses 0.2. To build these "
-                "sizes, set cache_sets and max_l1_cache_size, as tune does."
-            )
 
-    def memory(self, cache: Cache, choices: Choices, peaks: Peaks) -> dict[str, Components]:
+    def memory(self, cache: Cache, peaks: Peaks) -> dict[str, Components]:
         rows, size = cache.cache_rows, cache.row_bytes
         # Adam also counts each row's updates here.
-        counters = 4 * cache.rows * (choices.optimizer == "adam")
+        counters = 4 * cache.rows * (self.workload.optimizer == "adam")
         return {
             "hbm": {
                 "l1_bytes": rows * size,
-                "tags_bytes": rows * tag_bytes(choices),
-                "optimizer_state_bytes": sum(state_bytes(cache, choices)) + counters,
+                "tags_bytes": rows * self.tag_bytes(),
+                "optimizer_state_bytes": sum(self.state_bytes(cache)) + counters,
             },
             "dram": {
-                "pad_bytes": (choices.prefetch.depth + 1) * peaks.lookups * size,
+                "pad_bytes": (self.scheme.depth + 1) * peaks.lookups * size,
                 "eviction_buffers_bytes": 2 * rows * (size + 8 + 4),
                 "l2_bytes": cache.l2_bytes,
                 "memtables_bytes": MEMTABLES_BYTES * (cache.writes_to_drive or cache.l2_rows > 0),
-                "index_and_filter_bytes": choices.store_bytes(cache)
-                // size
-                * _INDEX_AND_FILTER_BYTES,
+                "index_and_filter_bytes": self.store_bytes(cache) // size * _INDEX_AND_FILTER_BYTES,
             },
         }
 
-    def io(self, cache: Cache, choices: Choices, device: Device) -> Io:
-        shards, size = choices.run.shards, choices.store_bytes(cache)
-        memtable = self.store_settings(choices, size).write_buffer_bytes
+    def io(self, cache: Cache, device: Device) -> Io:
+        shards, size = self.storage.shards, self.store_bytes(cache)
+        memtable = self.store_settings(size).write_buffer_bytes
         # What calibration measured is the amplification of our store, not of FBGEMM's.
         stated = None if device.calibrated else device.write_amplification
         return Io(
-            reads_in_flight=self._reads_in_flight(choices),
+            reads_in_flight=self._reads_in_flight(),
             most_drives=shards,
             thread_read_us=_READ_CPU_US / shards,
             thread_write_us=_WRITE_CPU_US / shards,
@@ -122,33 +108,33 @@ class TorchRecSsd(TorchRec):
             ),
         )
 
-    def store_settings(self, choices: Choices, store_bytes: int) -> StoreSettings:
+    def store_settings(self, store_bytes: int) -> StoreSettings:
         """rocksdict has no io_uring, so threads stand in for its reads in flight."""
         return FbgemmStoreSettings(
-            shards=choices.run.shards,
-            read_threads=min(self._reads_in_flight(choices), MAX_READ_THREADS),
-            write_buffer_bytes=choices.store.write_buffer_bytes or MEMTABLES_BYTES // 4,
+            shards=self.storage.shards,
+            read_threads=min(self._reads_in_flight(), MAX_READ_THREADS),
+            write_buffer_bytes=self.storage.write_buffer_bytes or MEMTABLES_BYTES // 4,
         )
 
-    def settings(self, cache: Cache, unit: Sequence[Cache], choices: Choices) -> dict[str, Any]:
+    def settings(self, cache: Cache, unit: Sequence[Cache]) -> Arguments:
         """TorchRec's `cache_sets` is the same for all caches, so each is capped at its size."""
         mebibytes = cache.cache_rows * cache.row_bytes / 2**20
         shared = {
             "cache_sets": cache.cache_rows // WAYS,
             "l2_cache_size": cache.l2_bytes // 2**30,
-            "ssd_rocksdb_shards": choices.run.shards,
-            "prefetch_pipeline": choices.prefetch.depth > 0,
+            "ssd_rocksdb_shards": self.storage.shards,
+            "prefetch_pipeline": self.scheme.depth > 0,
         }
         cap = int(mebibytes) if mebibytes.is_integer() else mebibytes
-        return {
-            "fbgemm": shared | {"ssd_cache_location": "EmbeddingLocation.DEVICE"},
-            "torchrec": shared | {"max_l1_cache_size": cap},
-        }
+        return Arguments(
+            fbgemm=shared | {"ssd_cache_location": "EmbeddingLocation.DEVICE"},
+            torchrec=shared | {"max_l1_cache_size": cap},
+        )
 
-    def _reads_in_flight(self, choices: Choices) -> int:
-        run = choices.run
-        each = 1 if run.io_uring is False else _READS_IN_FLIGHT_WITH_IO_URING
-        return choices.store.read_threads or run.queue_depth or run.shards * each
+    def _reads_in_flight(self) -> int:
+        storage = self.storage
+        each = 1 if storage.io_uring is False else _READS_IN_FLIGHT_WITH_IO_URING
+        return storage.read_threads or storage.queue_depth or storage.shards * each
 
 
-STACK = TorchRecSsd()
+STACK = TorchRecSsd

@@ -2,14 +2,14 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 from decimal import Decimal
-from typing import Any
 
-from sim.config.cache import Cache, Part
-from sim.config.sharing import WAYS
+from sim.config.cache import WAYS, Cache, Part
 from sim.config.sizes import TableShape
-from sim.config.stacks.stack import Choices, Components, Peaks
-from sim.config.stacks.torchrec import TRAINED_DTYPES, TorchRec, state_bytes, tag_bytes
+from sim.config.stacks.stack import Arguments, Components, Peaks, applying
+from sim.config.stacks.torchrec import TRAINED_DTYPES, TorchRec
 from ssdcache.planner.policies import FBGEMM_LFU, SIMULATED
+
+_UNPIPELINED = ("none", "lookahead:0")
 
 
 class TorchRecUvm(TorchRec):
@@ -25,14 +25,14 @@ class TorchRecUvm(TorchRec):
     fbgemm_class = "SplitTableBatchedEmbeddingBagsCodegen"
     kernel = "fused_uvm_caching"
 
-    def cache_key(self, shape: TableShape, choices: Choices) -> Hashable:
+    def cache_key(self, shape: TableShape) -> Hashable:
         """Without the pipeline, pooled tables of all dims share a cache as wide as the widest."""
-        return shape if choices.prefetch.depth or shape.pooling == "none" else shape._replace(dim=0)
+        return shape if self.scheme.depth or shape.pooling == "none" else shape._replace(dim=0)
 
     def rows_at(self, factor: Decimal, cache: Cache, job: Sequence[Cache]) -> int:
         return _rows_at(float(factor), cache.height)
 
-    def rows_built(self, rows: int, unit: Sequence[Cache], choices: Choices) -> list[int]:
+    def rows_built(self, rows: int, unit: Sequence[Cache]) -> list[int]:
         wanted = min(max(rows // WAYS, 1) * WAYS, max(map(self.most_rows, unit)))
         return [rows and _rows_at(_load_factor(wanted, unit), cache.height) for cache in unit]
 
@@ -40,32 +40,32 @@ class TorchRecUvm(TorchRec):
         """TorchRec's planner takes only load factors below 1."""
         return _rows_at(1, max(cache.height, cache.rows) - 1)
 
-    def refusals(self, parts: Sequence[Part], choices: Choices) -> Iterator[str]:
-        yield from super().refusals(parts, choices)
+    def refusals(self, parts: Sequence[Part]) -> Iterator[str]:
+        yield from super().refusals(parts)
         for dtype in sorted({part.shape.dtype for part in parts} - set(TRAINED_DTYPES)):
             if dtype == "bf16":
                 yield "has no bf16 rows: FBGEMM's UVM cache trains fp32 and fp16"
-            elif choices.run.mode == "train":
+            elif self.workload.mode == "train":
                 yield f"cannot train {dtype} rows: FBGEMM caches them for inference (--mode infer)"
-        if choices.policy == FBGEMM_LFU.name and choices.prefetch.name not in (
-            "none",
-            "lookahead:0",
-        ):
-            yield f"runs {choices.policy} only with --prefetch none: FBGEMM's LFU has no pipeline"
+        if self.scheme.policy == FBGEMM_LFU.name and self.scheme.prefetch.name not in _UNPIPELINED:
+            yield f"runs {FBGEMM_LFU.name} only with --prefetch none: FBGEMM's LFU has no pipeline"
 
-    def gaps(self, caches: Sequence[Cache], choices: Choices) -> list[str]:
+    def fbgemm_gaps(self, caches: Sequence[Cache]) -> list[str]:
         quantised = any(cache.shape.dtype not in TRAINED_DTYPES for cache in caches)
-        kernel = ["quantised rows in this kernel (quant_uvm_caching has them)"] * quantised
         whole = any(cache.cache_rows > _rows_at(1, cache.height - 1) for cache in caches)
-        return super().gaps(caches, choices) + kernel + ["a load factor of 1 or more"] * whole
+        gaps = {
+            "quantised rows in this kernel (quant_uvm_caching has them)": quantised,
+            "a load factor of 1 or more": whole,
+        }
+        return super().fbgemm_gaps(caches) + applying(gaps)
 
-    def memory(self, cache: Cache, choices: Choices, peaks: Peaks) -> dict[str, Components]:
-        rows, lfu = cache.cache_rows, choices.policy == FBGEMM_LFU.name
-        row_wise, element_wise = state_bytes(cache, choices)
+    def memory(self, cache: Cache, peaks: Peaks) -> dict[str, Components]:
+        rows, lfu = cache.cache_rows, self.scheme.policy == FBGEMM_LFU.name
+        row_wise, element_wise = self.state_bytes(cache)
         return {
             "hbm": {
                 "l1_bytes": rows * cache.row_bytes,
-                "tags_bytes": rows * (8 if lfu else tag_bytes(choices)),
+                "tags_bytes": rows * (8 if lfu else self.tag_bytes()),
                 "lfu_counts_bytes": 8 * (cache.rows + 1) * lfu,
                 "table_map_bytes": 4 * cache.rows,
                 "optimizer_state_bytes": row_wise,
@@ -76,21 +76,21 @@ class TorchRecUvm(TorchRec):
             },
         }
 
-    def settings(self, cache: Cache, unit: Sequence[Cache], choices: Choices) -> dict[str, Any]:
-        algorithm = f"CacheAlgorithm.{'LFU' if choices.policy == FBGEMM_LFU.name else 'LRU'}"
-        pipelined = choices.prefetch.depth > 0
-        return {
-            "fbgemm": {
+    def settings(self, cache: Cache, unit: Sequence[Cache]) -> Arguments:
+        algorithm = f"CacheAlgorithm.{'LFU' if self.scheme.policy == FBGEMM_LFU.name else 'LRU'}"
+        pipelined = self.scheme.depth > 0
+        return Arguments(
+            fbgemm={
                 "cache_sets": cache.cache_rows // WAYS,
                 "cache_algorithm": algorithm,
                 "prefetch_pipeline": pipelined,
             },
-            "torchrec": {
+            torchrec={
                 "load_factor": _load_factor(max(each.cache_rows for each in unit), unit),
                 "algorithm": algorithm,
                 "prefetch_pipeline": pipelined,
             },
-        }
+        )
 
 
 def _rows_at(factor: float, height: int) -> int:
@@ -114,4 +114,4 @@ def _load_factor(rows: int, unit: Sequence[Cache]) -> float:
     return factor
 
 
-STACK = TorchRecUvm()
+STACK = TorchRecUvm

@@ -8,8 +8,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from sim.counting.threads import LocalExecutor
+from sim.trials.local import LocalExecutor
 from tests.support.traces import SSDCACHE, zipf_ids
+
+READERS = {
+    "csv": pd.read_csv,
+    "parquet": pd.read_parquet,
+    "jsonl": lambda path: pd.read_json(path, lines=True),
+}
 
 
 @pytest.fixture
@@ -46,7 +52,7 @@ def test_the_json_contract(cli, trace):
 
 
 @pytest.mark.parametrize("command", ["simulate", "replay"])
-@pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
+@pytest.mark.parametrize("suffix", READERS)
 def test_the_steps_file_agrees_with_the_totals(cli, trace, command, suffix):
     out = trace.with_suffix(f".{suffix}")
     runs = cli.json(
@@ -63,17 +69,26 @@ def test_the_steps_file_agrees_with_the_totals(cli, trace, command, suffix):
         "--steps-out",
         out,
     )["runs"]
-    frame = {
-        "csv": pd.read_csv,
-        "parquet": pd.read_parquet,
-        "jsonl": lambda p: pd.read_json(p, lines=True),
-    }[suffix](out)
+    frame = READERS[suffix](out)
     assert list(frame.columns) == ["run", "step", *runs[0]["per_step"]]
     assert frame.step.tolist() == list(range(3, 30)) * 2
     for name in ("unique_misses", "stall_ms"):
         assert frame.groupby("run")[name].sum().tolist() == pytest.approx(
             [run["totals"][name] for run in runs]
         )
+
+
+@pytest.mark.parametrize("suffix", READERS)
+@pytest.mark.parametrize("stacks", ["ssdcache,torchrec-ssd", "torchrec-ssd,torchrec-uvm"])
+def test_a_metric_that_only_some_runs_have_is_null_in_the_others(cli, trace, suffix, stacks):
+    out = trace.with_suffix(f".{suffix}")
+    runs = cli.json("simulate", trace, "--stack", stacks, "--steps-out", out)["runs"]
+    by_run = READERS[suffix](out).groupby("run").sum(min_count=1)
+    assert sorted(run["totals"]["memtable_hits"] is None for run in runs) == [False, True]
+    for number, run in enumerate(runs):
+        for name in ("memtable_hits", "unique_misses", "stall_ms"):
+            found = by_run[name][number]
+            assert (None if pd.isna(found) else pytest.approx(found)) == run["totals"][name]
 
 
 @pytest.mark.parametrize(

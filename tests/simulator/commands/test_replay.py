@@ -3,6 +3,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -57,7 +58,7 @@ def test_replay_is_verified_and_counts_as_simulate_does(policy):
             assert real.steps[name].tolist() == predicted.steps[name].tolist(), (name, options)
         assert real.totals.closing_flush_rows == predicted.totals.closing_flush_rows
         assert (
-            real.details.verified["lookups"]
+            real.replay.verified.lookups
             == trace.step_lookups()[options.get("warm_start", 0) :].sum()
         )
 
@@ -143,9 +144,9 @@ def test_rates_above_the_ceiling_are_flagged_and_kept(trace, tmp_path):
     (tmp_path / "slow.toml").write_text("read_iops = 1")
     [run] = sim.replay(trace, cache=32, device=tmp_path / "slow.toml", **FAST).runs
     assert any("above the ceiling" in warning for warning in run.warnings)
-    compared = run.details.prediction["read_duration_ms"]
-    assert compared["predicted"] == pytest.approx(1000 * run.totals.rows_read / 39)
-    assert compared["measured"] == pytest.approx(run.totals.read_duration_ms / 39)
+    compared = run.replay.prediction["read_duration_ms"]
+    assert compared.predicted == pytest.approx(1000 * run.totals.rows_read / 39)
+    assert compared.measured == pytest.approx(run.totals.read_duration_ms / 39)
 
 
 def test_amplification_is_measured_only_once_the_store_is_rewritten():
@@ -180,14 +181,19 @@ def test_too_little_space_is_refused_before_the_run(trace, tmp_path):
 
 
 def test_calibration_finds_the_cost_of_a_slow_drive(cli, tmp_path, monkeypatch):
-    """Reads that bypass the page cache take 400 us longer here, and those that use it do not."""
-    read = Store.read
+    """Time passes only in the store here: 5 us for a row, and 400 more to read it from a drive."""
+    clock = SimpleNamespace(seconds=0.0, perf_counter=lambda: clock.seconds)
 
-    def slow_read(store, keys):
-        time.sleep(400e-6 * len(keys) * store.settings.direct_io)
-        return read(store, keys)
+    def costing(method, drive_us):
+        def charged(store, keys, *rest):
+            clock.seconds += len(keys) * (5 + (drive_us if store.settings.direct_io else 0)) / 1e6
+            return method(store, keys, *rest)
 
-    monkeypatch.setattr(Store, "read", slow_read)
+        return charged
+
+    monkeypatch.setattr("ssdcache.clock.time", clock)
+    monkeypatch.setattr(Store, "read", costing(Store.read, 400))
+    monkeypatch.setattr(Store, "write", costing(Store.write, 0))
     for name, value in {"_STEP_ROWS": (16, 64, 256), "_DRIVE_ROUNDS": 2, "_PACE": "1ms"}.items():
         monkeypatch.setattr(f"sim.commands.calibrate.{name}", value)
     profile = tmp_path / "drive.toml"
@@ -197,10 +203,11 @@ def test_calibration_finds_the_cost_of_a_slow_drive(cli, tmp_path, monkeypatch):
         pytest.skip("the temporary folder has no drive behind it")
     found = cli.json("calibrate", *flags)["profile"]
     assert list(tmp_path.iterdir()) == [profile]
-    assert 350 < 1e6 / found["read_iops"] < 800 and found.get("host_read_us", 0) < 200
+    costs = 1e6 / found["read_iops"], found["host_read_us"], found["host_write_us"]
+    assert costs == pytest.approx((405, 5, 5), rel=1e-3)
     [run] = sim.replay(fresh_rows(12, 200), dim=16, device=profile, store_dir=tmp_path).runs
-    assert run.details.prediction["basis"] == "RocksDB measured on this host"
-    assert abs(run.details.prediction["read_duration_ms"]["error"]) < 0.6
+    assert run.replay.prediction_basis == "RocksDB measured on this host"
+    assert abs(run.replay.prediction["read_duration_ms"].error) < 1e-3
 
 
 def test_calibration_notices_a_busy_machine(cli, tmp_path, monkeypatch):
@@ -224,6 +231,6 @@ def test_fbgemm_s_memtables_serve_the_reads_that_were_predicted(tmp_path):
     options = {"cache": 3200, "step_time": "0ms", "device": "sata", "store_dir": tmp_path}
     [run] = sim.replay(trace, stack="torchrec-ssd", page_cache=True, verify=True, **options).runs
     assert run.totals.memtable_hits > run.totals.rows_read / 3
-    assert abs(run.details.prediction["memtable_hits"]["error"]) < 0.01
+    assert abs(run.replay.prediction["memtable_hits"].error) < 0.01
     with pytest.raises(InputError, match="no store to replay"):
         sim.replay(trace, stack="torchrec-uvm", **options)

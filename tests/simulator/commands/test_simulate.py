@@ -8,7 +8,7 @@ import pytest
 
 import sim
 from ssdcache import Error, InputError
-from tests.support.traces import drifting_steps, run_of, trace_of, zipf_ids
+from tests.support.traces import drifting_steps, plain_totals, run_of, trace_of, zipf_ids
 
 
 @pytest.fixture(scope="module")
@@ -24,12 +24,8 @@ def test_the_warm_up_is_dropped_once_and_everywhere(trace):
     whole, trimmed = run_of(trace, cache=320), run_of(trace, cache=320, warmup=7, details=True)
     assert trimmed.steps.tolist() == whole.steps[7:].tolist()
     totals, misses = trimmed.totals, trimmed.steps["unique_misses"]
-    assert (
-        totals.unique_misses
-        == misses.sum()
-        == sum(t["unique_misses"] for t in trimmed.details.tables)
-    )
-    assert totals.rows_written == sum(table["rows_written"] for table in trimmed.details.tables)
+    assert totals.unique_misses == misses.sum() == sum(t.unique_misses for t in trimmed.tables)
+    assert totals.rows_written == sum(table.rows_written for table in trimmed.tables)
     assert (
         totals.hit_rate == 1 - totals.unique_misses / totals.unique_indices < totals.lookup_hit_rate
     )
@@ -120,7 +116,7 @@ def test_threads_change_nothing(trace):
 
 def test_what_fbgemm_can_run(trace):
     runs = sim.simulate(trace, policy="fbgemm,lru", prefetch="none,lookahead:1,lookahead:2").runs
-    assert [not run.details.fbgemm_lacks for run in runs] == [
+    assert [not run.fbgemm_lacks for run in runs] == [
         True,
         True,
         False,
@@ -229,7 +225,7 @@ def test_scoring_in_pieces_changes_nothing(monkeypatch):
     cut = sim.simulate(ids, warmup=300, **options).runs[0]
     assert whole.totals.stall_ms and whole.totals.ssd_life_days
     assert cut.steps.tolist() == whole.steps.tolist()
-    assert cut.totals.without("wear_factors") == pytest.approx(whole.totals.without("wear_factors"))
+    assert plain_totals(cut) == pytest.approx(plain_totals(whole))
     assert cut.per_step["stall_ms"] == pytest.approx(whole.per_step["stall_ms"])
 
 

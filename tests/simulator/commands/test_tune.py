@@ -1,12 +1,13 @@
 import json
-import math
 import pickle
+import re
+from types import SimpleNamespace
 
 import pytest
 
 import sim
-from ssdcache import InputError
-from tests.support.traces import zipf_ids
+from ssdcache import EmbeddingCache, InputError, StoreSettings
+from tests.support.traces import keys_by_step, zipf_ids
 
 HEIGHTS = [30_000, 5000, 40]
 SLOW = 'read_iops = 40_000\ncapacity = "100GB"\ndwpd = 1\nwarranty_years = 5\n'
@@ -52,7 +53,7 @@ def test_dram_and_drives_buy_hbm_and_are_not_wasted(trace, slow):
     assert (
         with_l2.totals.hbm_bytes < plain.totals.hbm_bytes and with_l2.totals.dram_bytes <= 8 * 2**20
     )
-    l1_sizes = [point["cache_rows"] for point in tuning.frontier]
+    l1_sizes = [point.cache_rows for point in tuning.frontier]
     assert l1_sizes == sorted(l1_sizes, reverse=True) and l1_sizes[0] == plain.config.cache_rows
     striped = sim.tune(trace, efficiency=0.95, drives=64, **slow).recommendation
     fewer = sim.simulate(
@@ -82,15 +83,60 @@ def test_it_says_when_no_ssd_is_needed(trace):
     assert "No SSD is needed" in sim.tune(trace, hit_rate=0.5, hbm_budget="1GiB").verdict
 
 
-def test_the_settings_survive_their_owners_rounding(trace):
+def test_fbgemm_s_settings_build_a_cache_as_large(trace):
     tuning = sim.tune(trace, hit_rate=0.7)
-    sets, torchrec = tuning.settings["fbgemm"]["cache_sets"], tuning.settings["torchrec"]
-    assert sets * 32 == tuning.recommendation.config.cache_rows
-    assert math.floor(torchrec["load_factor"] * sum(HEIGHTS) / 32) == sets
-    assert [
-        mib * 2**20 // 32 // 4 // 128 >= sets
-        for mib in (torchrec["max_l1_cache_size"] - n for n in (0, 1))
-    ] == [True, False]
+    [cache] = tuning.settings.caches
+    assert cache.fbgemm["cache_sets"] * 32 == tuning.recommendation.config.cache_rows
+
+
+@pytest.mark.parametrize(
+    "flags", ["", "--policy s3fifo --prefetch lookahead:3 --queue-depth 7", "--prefetch none"]
+)
+def test_the_library_s_settings_meet_the_target_in_the_library(trace, cli, tmp_path, flags):
+    sim.convert(trace, tmp_path / "t")
+    cli("tune", tmp_path / "t", "--hit-rate", 0.6, "--warmup", 0, *flags.split())
+    of_cache, of_steps = (
+        eval(f"dict({line})", {"StoreSettings": StoreSettings})
+        for line in re.findall(r"# In (?:EmbeddingCache|its steps).*?: (.*)", cli.out)
+    )
+    windows = []
+    watching = {"reporters": [SimpleNamespace(report=windows.append)], "report_every": trace.steps}
+    with EmbeddingCache(tmp_path / "rows", dim=4, **watching, **of_cache) as cache:
+        for step in cache.steps(keys_by_step(trace), **of_steps):
+            step.lookup()
+    assert [0.6 <= window.hit_rate < 0.61 for window in windows] == [True]
+    assert ("store" in of_cache) == ("--queue-depth" in flags)
+
+
+@pytest.mark.parametrize(
+    ("flags", "lacks"),
+    [
+        ("--prefetch window:50", "window:50"),
+        ("--prefetch history:20", "history:20"),
+        ("--policy belady", "the belady policy"),
+        ("--admit-after 2", "an admission filter"),
+        ("--warm-start 100", "a warm start"),
+        ("--place dram:1MiB-4MiB:inf", "in DRAM"),
+        ("--stack torchrec-uvm --policy lru", "the lru policy"),
+    ],
+)
+def test_no_settings_are_printed_for_software_that_cannot_run_them(
+    trace, cli, tmp_path, flags, lacks
+):
+    sim.convert(trace, tmp_path / "t")
+    shown = cli("tune", tmp_path / "t", "--hit-rate", 0.55, *flags.split())
+    assert lacks in shown.partition("cannot do this today")[2]
+    assert not re.search("cache_rows=|cache_sets|load_factor=", shown)
+
+
+def test_it_chooses_among_the_values_of_a_list_and_names_its_choice(trace):
+    job = {"stack": "torchrec-ssd", "efficiency": 0.95, "step_time": "1ms"}
+    both, eight = (sim.tune(trace, shards=shards, **job) for shards in ("1,8", 8))
+    assert [run.config.shards for run in both.runs] == [1, 8] and "--shards 8" in both.verdict
+    assert both.recommendation.totals == eight.recommendation.totals
+    assert "--shards 1" in [other.change for other in both.alternatives]
+    with pytest.raises(InputError, match="tune takes one --dtype"):
+        sim.tune(trace, dtype="fp16,fp32", **job)
 
 
 def test_a_proposed_rule_saves_what_it_promises(tmp_path):
@@ -99,12 +145,12 @@ def test_a_proposed_rule_saves_what_it_promises(tmp_path):
         zipf_ids(1, 40_000, [30_000, 2000]), batch_size=200, tables=tmp_path / "tables.toml"
     )
     tuning = sim.tune(trace, hit_rate=0.7)
-    [proposal] = [point for point in tuning.alternatives if point["place"]]
-    [run] = sim.simulate(trace, cache=proposal["cache_rows"], place=proposal["place"]).runs
+    [proposal] = [point for point in tuning.alternatives if point.place]
+    [run] = sim.simulate(trace, cache=proposal.cache_rows, place=proposal.place).runs
     assert run.totals.hit_rate >= 0.7
     assert (
         tuning.recommendation.totals.hbm_bytes - run.totals.hbm_bytes
-        == proposal["saves_hbm_bytes"]
+        == proposal.saves_hbm_bytes
         > 0
     )
 
@@ -138,4 +184,4 @@ def test_bad_targets(trace, options, words):
 def test_a_tuning_can_be_pickled(trace):
     tuning = sim.tune(trace, hit_rate=0.5, jobs=1, progress=lambda *_: None)
     copy = pickle.loads(pickle.dumps(tuning))
-    assert copy.to_dict() == tuning.to_dict() and copy.miss_curves() == tuning.miss_curves()
+    assert copy.to_dict() == tuning.to_dict() and copy.offload_stats() == tuning.offload_stats()

@@ -7,7 +7,7 @@ import shlex
 import pytest
 
 import sim
-from sim.commands.tune.prices import EXAMPLE
+from sim.search.prices import EXAMPLE
 from ssdcache import InputError
 from tests.support.traces import zipf_ids
 
@@ -33,7 +33,7 @@ def test_l1_holds_the_steps_in_flight_unless_less_is_asked_for(trace):
     tuning, in_flight = sim.tune(trace, **easy), trace.most_pinned(1)
     assert in_flight <= tuning.recommendation.config.cache_rows < in_flight + 32
     assert not any("do not fit" in warning for warning in tuning.warnings)
-    assert not any("--policy" in point["change"] for point in tuning.alternatives)
+    assert not any("--policy" in point.change for point in tuning.alternatives)
     assert sim.tune(trace, min_cache=1, **easy).recommendation.config.cache_rows == 32
 
 
@@ -52,8 +52,8 @@ def test_no_setup_on_a_grid_is_cheaper(trace, job, tmp_path, hbm_price):
     sizes = {"cache": [1024, 2048, 4096, 8192, 12_000], "l2": [0, 4000, 8000]}
     grid = sim.simulate(trace, drives=[1, 2, 3, 4, 5, 6], **sizes, **job).runs
     good = [r for r in grid if r.totals.offload_efficiency >= 0.95 and r.totals.ssd_life_days]
-    assert tuning.cost["total"] == pytest.approx(cost(tuning.recommendation))
-    assert tuning.cost["total"] <= 1.03 * min(map(cost, good))
+    assert tuning.cost.total == pytest.approx(cost(tuning.recommendation))
+    assert tuning.cost.total <= 1.03 * min(map(cost, good))
 
 
 def test_each_line_of_the_trade_off_meets_the_target_and_buys_something(trace, job):
@@ -63,11 +63,11 @@ def test_each_line_of_the_trade_off_meets_the_target_and_buys_something(trace, j
         for goal in ("hbm", "drives")
     )
     points = least_hbm.trade_off
-    assert len(points) > 2 and points[-1]["chosen"] and fewest.trade_off[0]["chosen"]
+    assert len(points) > 2 and points[-1].chosen and fewest.trade_off[0].chosen
     for fewer, more in itertools.pairwise(points):
-        assert fewer["drives"] < more["drives"] and fewer["hbm_bytes"] > more["hbm_bytes"]
+        assert fewer.drives < more.drives and fewer.hbm_bytes > more.hbm_bytes
     for point in points:
-        [run] = sim.simulate(trace, cache=point["cache_rows"], drives=point["drives"], **job).runs
+        [run] = sim.simulate(trace, cache=point.cache_rows, drives=point.drives, **job).runs
         assert run.totals.offload_efficiency >= 0.95
 
 
@@ -101,7 +101,7 @@ def test_the_drives_hold_the_store(trace):
     huge = sim.read_trace(zipf_ids(0, 4000, [10**9]), batch_size=100, table_rows=[10**9])
     assert sim.tune(huge, hit_rate=0.05, device="optane").recommendation.config.drives == 2
     tuning = sim.tune(huge, hit_rate=0.05, device="optane", drives=1)
-    assert "fills 2 drives" in tuning.verdict and tuning.remedies[0]["change"] == "--drives 2"
+    assert "fills 2 drives" in tuning.verdict and tuning.remedies[0].change == "--drives 2"
 
 
 def test_a_search_led_by_a_sample_is_exact_all_the_same():
@@ -116,7 +116,7 @@ def test_a_search_led_by_a_sample_is_exact_all_the_same():
 
 def test_the_example_prices_say_that_they_are_assumed(trace):
     tuning = sim.tune(trace, hit_rate=0.5, step_time="9ms", prices="example", device="qlc,sata")
-    assert "assumed prices" in tuning.verdict and tuning.cost["basis"] == "assumed"
+    assert "assumed prices" in tuning.verdict and tuning.cost.basis == "assumed"
 
 
 @pytest.mark.parametrize(
@@ -140,7 +140,7 @@ def test_bad_prices(trace, tmp_path, old, new, words):
 def test_no_drive_is_bought_for_tables_in_memory(trace, tier):
     options = {"place": f"{tier}:inf", "prices": "example", "minimize": "cost"}
     tuning = sim.tune(trace, efficiency=0.9, step_time="5ms", **options)
-    assert tuning.recommendation.config.drives == tuning.cost["drives"] == 0
+    assert tuning.recommendation.config.drives == tuning.cost.drives == 0
     assert "drive" not in tuning.verdict and "0 rows" not in tuning.verdict.replace("00 rows", "")
 
 
@@ -164,8 +164,8 @@ def test_a_sample_that_is_too_thin_for_the_budget_is_named():
 def test_more_shards_are_named_where_they_would_save_most_of_the_hbm(trace):
     job = {"stack": "torchrec-ssd", "efficiency": 0.95, "step_time": "1ms", "job_steps": 10**5}
     one, eight = (sim.tune(trace, shards=shards, **job) for shards in (1, 8))
-    [saving] = (point for point in one.alternatives if point["change"] == "--shards 8")
-    assert saving["hbm_bytes"] == pytest.approx(eight.recommendation.totals.hbm_bytes, rel=0.05)
+    [saving] = (point for point in one.alternatives if point.change == "--shards 8")
+    assert saving.hbm_bytes == pytest.approx(eight.recommendation.totals.hbm_bytes, rel=0.05)
     assert "With --shards 8" in one.verdict
 
 

@@ -93,25 +93,23 @@ def test_a_resident_table_never_enters_the_cache(trace, prefetch):
 def test_tables_in_dram_miss_but_spare_the_drive(trace):
     plain = run_of(trace, cache=256, details=True)
     placed = run_of(trace, cache=256, place="dram:1MiB-4MiB:inf")
-    own = plain.details.tables[1]
+    own = plain.tables[1]
     assert placed.totals.unique_misses == plain.totals.unique_misses
-    assert placed.totals.rows_read == plain.totals.rows_read - own["unique_misses"]
-    assert placed.totals.rows_written == plain.totals.rows_written - own["rows_written"]
-    assert placed.details.memory["dram"]["dram_tables_bytes"] == 4096 * 512
+    assert placed.totals.rows_read == plain.totals.rows_read - own.unique_misses
+    assert placed.totals.rows_written == plain.totals.rows_written - own.rows_written
+    assert placed.memory["dram"]["dram_tables_bytes"] == 4096 * 512
 
 
 def test_a_frozen_table_is_never_written(trace):
-    tables = run_of(trace, cache=256, frozen="0", details=True).details.tables
-    assert tables[0]["rows_written"] == 0 < tables[1]["rows_written"]
+    tables = run_of(trace, cache=256, frozen="0", details=True).tables
+    assert tables[0].rows_written == 0 < tables[1].rows_written
 
 
 def test_each_rank_of_table_sharding_is_a_run_on_its_own_tables(trace):
     run = run_of(trace, cache=128, ranks=2)
     assert run.config.table_ranks == {"0": 0, "1": 1, "2": 1}
     alone = [run_of(read(columns), cache=128).totals for columns in ((0,), (1, 2))]
-    assert [rank["unique_misses"] for rank in run.details.ranks] == [
-        each.unique_misses for each in alone
-    ]
+    assert [rank.unique_misses for rank in run.ranks] == [each.unique_misses for each in alone]
     assert run.totals.rows_written == sum(each.rows_written for each in alone)
     assert run.totals.imbalance == 2 * alone[0].rows_read / run.totals.rows_read
 
@@ -121,9 +119,9 @@ def test_row_sharding_uses_contiguous_blocks():
     run = run_of(
         sim.read_trace(ids, batch_size=50, table_rows=1000), cache=64, ranks=3, sharding="row"
     )
-    for rank, found in enumerate(run.details.ranks):
+    for rank, found in enumerate(run.ranks):
         steps = [step[step // 334 == rank] - 334 * rank for step in ids.reshape(-1, 50)]
-        assert found["unique_misses"] == run_of(steps, cache=64).totals.unique_misses
+        assert found.unique_misses == run_of(steps, cache=64).totals.unique_misses
 
 
 @pytest.mark.parametrize(("per_host", "stall_ms"), [(1, 30), (2, 40)])
@@ -132,7 +130,7 @@ def test_a_step_waits_for_the_slowest_rank_and_hosts_share_drives(tmp_path, per_
     trace = sim.read_trace({"a": np.arange(600).reshape(-1, 3), "b": np.arange(200)}, batch_size=10)
     run = run_of(trace, ranks=2, ranks_per_host=per_host, device=tmp_path / "drive.toml")
     assert run.steps["stall_ms"] == pytest.approx(stall_ms)
-    assert len(run.details.hosts) == 2 // per_host
+    assert len(run.hosts) == 2 // per_host
 
 
 def test_ranks_with_nothing_to_cache(trace):

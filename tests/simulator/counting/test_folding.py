@@ -3,7 +3,12 @@
 import pytest
 
 import sim
-from tests.support.traces import zipf_ids
+from tests.support.traces import plain_totals, zipf_ids
+
+
+def kept_share(run):
+    """Of a record for each step."""
+    return len(run.step_table.records) / len(run.steps)
 
 
 @pytest.mark.parametrize(
@@ -19,19 +24,19 @@ def test_folding_changes_no_figure(monkeypatch, options):
     trace = sim.read_trace(zipf_ids(0, 18_000, [3000]), batch_size=3, table_rows=[3000])
     options = {"cache": 200, "step_time": "50us"} | options
     [folded] = sim.simulate(trace, **options).runs
-    assert callable(vars(folded)["steps"])
-    monkeypatch.setattr("sim.commands.simulate._FOLDED_FROM_STEPS", 10**9)
+    assert kept_share(folded) < 0.5
+    monkeypatch.setattr("sim.counting.folding._FOLDED_FROM_STEPS", 10**9)
     [plain] = sim.simulate(trace, **options).runs
-    assert not callable(vars(plain)["steps"])
+    assert kept_share(plain) == 1
     assert folded.steps.tolist() == plain.steps.tolist()
-    ours, theirs = (run.totals.without("wear_factors") for run in (folded, plain))
-    assert ours == pytest.approx(theirs) and folded.verdict == plain.verdict
+    assert plain_totals(folded) == pytest.approx(plain_totals(plain))
+    assert folded.verdict == plain.verdict
 
 
-def test_tune_can_scout_tiny_steps_on_a_sample(monkeypatch):
+def test_tune_can_search_tiny_steps_on_a_sample(monkeypatch):
     monkeypatch.setattr("sim.traces.sampling._GUIDING_ROWS", 2000)
     trace = sim.read_trace(zipf_ids(0, 80_000, [100_000]), batch_size=2)
     folded = sim.tune(trace, hit_rate=0.4, policy="lru")
-    assert callable(vars(folded.recommendation)["steps"])
-    monkeypatch.setattr("sim.commands.simulate._FOLDED_FROM_STEPS", 10**9)
+    assert kept_share(folded.recommendation) < 0.5
+    monkeypatch.setattr("sim.counting.folding._FOLDED_FROM_STEPS", 10**9)
     assert folded.verdict == sim.tune(trace, hit_rate=0.4, policy="lru").verdict

@@ -40,7 +40,7 @@ def start(whole):
 def test_the_totals_are_those_of_the_whole_job(whole, start, options):
     [truth] = sim.simulate(whole, step_time="500us", **options).runs
     [run] = sim.simulate(start, step_time="500us", job_steps=STEPS, **options).runs
-    forecast = run.details.forecast
+    forecast = run.to_dict()["forecast"]
     assert (run.totals.steps, forecast["recorded_steps"]) == (truth.totals.steps, start.steps)
     for name in (
         *("unique_misses", "unique_indices", "cold_misses", "evictions", "rows_read", "dram_reads"),
@@ -62,7 +62,7 @@ def test_it_says_when_a_cache_larger_than_the_trace_fills(whole, start):
     plain, run = (
         sim.simulate(start, cache=40_000, policy="lru", job_steps=n).runs[0] for n in (None, STEPS)
     )
-    forecast, full = run.details.forecast, truth.steps["resident_rows"] >= 0.95 * 40_000
+    forecast, full = run.to_dict()["forecast"], truth.steps["resident_rows"] >= 0.95 * 40_000
     assert start.distinct_rows < 40_000 and plain.totals.ssd_life_days is None
     assert forecast["fills_at_step"] == pytest.approx(truth.steps["step"][full][0], rel=0.1)
     settled = truth.steps["unique_misses"][-300:].mean()
@@ -79,22 +79,16 @@ def test_a_change_of_course_widens_the_range_and_is_named(start):
     calm, turned = (sim.simulate(t, cache=5000, job_steps=STEPS).runs[0] for t in (start, turning))
 
     def width(run):
-        return (
-            run.details.forecast["unique_misses_high"] / run.details.forecast["unique_misses_low"]
-        )
+        return run.ranges["unique_misses"].high / run.ranges["unique_misses"].low
 
     assert width(calm) < 1.2 and width(turned) > 2
-    assert (
-        calm.details.forecast["backtest_error"] < 0.05 < turned.details.forecast["backtest_error"]
-    )
+    assert calm.forecast.backtest_error < 0.05 < turned.forecast.backtest_error
     assert any("changes course" in warning for warning in turned.warnings)
 
 
 def test_the_store_grows_with_the_job_unless_it_is_preloaded(whole, start):
     sizes = {
-        init: sim.simulate(start, job_steps=STEPS, init=init)
-        .runs[0]
-        .details.forecast["store_bytes"]
+        init: sim.simulate(start, job_steps=STEPS, init=init).runs[0].forecast.store_bytes.best
         for init in ("preload", "lazy")
     }
     assert sizes["preload"] == 2 * 512 * sum(HEIGHTS)
@@ -104,14 +98,14 @@ def test_the_store_grows_with_the_job_unless_it_is_preloaded(whole, start):
 def test_a_job_within_the_trace_is_counted_exactly_for_any_policy(whole, start):
     [cut] = sim.simulate(whole, cache=3000, policy="belady", job_steps=start.steps).runs
     [own] = sim.simulate(start, cache=3000, policy="belady").runs
-    assert np.array_equal(cut.steps, own.steps) and cut.details.basis["counters"] == "exact"
-    assert cut.details.forecast["unique_misses_high"] == own.totals.unique_misses
-    assert cut.details.forecast["distinct_rows"] == start.distinct_rows
+    assert np.array_equal(cut.steps, own.steps) and cut.basis.counters == "exact"
+    assert cut.ranges["unique_misses"].high == own.totals.unique_misses
+    assert cut.forecast.distinct_rows.best == start.distinct_rows
 
 
 def test_a_length_goes_by_each_step_time_and_a_share_by_the_trace(start):
     runs = sim.simulate(start, cache="50%", policy="lru", job_length="1h", step_time="1s,2s").runs
-    assert [run.details.forecast["job_steps"] for run in runs] == [3600, 1800]
+    assert [run.forecast.job_steps for run in runs] == [3600, 1800]
     assert runs[0].config.cache_rows == start.distinct_rows // 2
     assert "only assumed" in " ".join(sim.simulate(start, job_length="1h").runs[0].warnings)
 
@@ -135,7 +129,7 @@ def test_tune_meets_its_target_on_the_whole_job(whole, start):
     assert sim.tune(start, **target).recommendation is None
     tuning = sim.tune(start, job_steps=STEPS, **target)
     rows = tuning.recommendation.config.cache_rows
-    assert tuning.recommendation.details.forecast["ssd_life_days_low"] >= 30 * 365
+    assert tuning.recommendation.ranges["ssd_life_days"].low >= 30 * 365
     [truth] = sim.simulate(whole, cache=rows, step_time="20ms").runs
     assert rows > start.distinct_rows and 30 * 365 < truth.totals.ssd_life_days < 45 * 365
 
@@ -174,7 +168,7 @@ def test_all_policies_are_those_that_can_be_forecast(start):
 def test_odd_traces_give_figures_that_are_possible(steps, job_steps):
     for options in ({"cache": 1, "policy": "lru"}, {"l2": 5, "ranks": 2}, {"place": "hbm:inf"}):
         [run] = sim.simulate(trace_of(steps), job_steps=job_steps, details=True, **options).runs
-        totals, forecast = run.totals, run.details.forecast
+        totals, forecast = run.totals, run.to_dict()["forecast"]
         assert totals.steps == job_steps - 1
         assert 0 <= forecast["unique_misses_low"] <= totals.unique_misses
         assert totals.unique_misses <= forecast["unique_misses_high"] <= totals.unique_indices
@@ -182,7 +176,7 @@ def test_odd_traces_give_figures_that_are_possible(steps, job_steps):
 
 def test_a_cache_of_all_the_declared_rows_misses_each_once_at_most(start):
     [run] = sim.simulate(start, policy="lru", cache=sum(HEIGHTS), job_steps=10**7, warmup=0).runs
-    assert run.totals.cold_misses <= run.details.forecast["unique_misses_high"] <= sum(HEIGHTS)
+    assert run.totals.cold_misses <= run.ranges["unique_misses"].high <= sum(HEIGHTS)
 
 
 def test_a_small_table_alone_on_a_rank_does_not_make_a_trace_too_short():

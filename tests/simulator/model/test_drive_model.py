@@ -129,12 +129,13 @@ def test_rows_from_l2_cost_the_link(predict):
 
 def test_memory_by_component(predict):
     run = predict("read_iops = 1e6", cache=4000, l2=1000, mode="train")
-    memory = run.details.memory
+    memory = run.memory
     assert list(memory["hbm"].values()) == [4000 * 512, 20_000 * 20, 16_000 * 512, 0]
     assert run.totals.hbm_bytes == 20_000 * 532 and run.totals.dram_bytes == sum(
         memory["dram"].values()
     )
-    assert (memory["fbgemm"]["pad_bytes"], memory["fbgemm"]["l2_bytes"]) == (20_000 * 512, 2**30)
+    fbgemm = predict("read_iops = 1e6", cache=4000, l2="1GiB", stack="torchrec-ssd").memory["dram"]
+    assert (fbgemm["pad_bytes"], fbgemm["l2_bytes"]) == (20_000 * 512, 2**30)
 
 
 def test_the_knee_is_where_depth_stops_helping(tmp_path):
@@ -143,7 +144,7 @@ def test_the_knee_is_where_depth_stops_helping(tmp_path):
     trace = {"step": np.repeat(np.arange(len(sizes)), sizes), "item_id": np.arange(sizes.sum())}
     depths = [f"lookahead:{depth}" for depth in range(6)]
     result = sim.simulate(trace, prefetch=depths, step_time="10ms", device=tmp_path / "drive.toml")
-    assert result.details.knees == [{"run": 3, "depth": 3, "depths": list(range(6))}]
+    assert result.to_dict()["knees"] == [{"run": 3, "depth": 3, "depths": list(range(6))}]
 
 
 @pytest.mark.parametrize(
@@ -186,7 +187,7 @@ def test_reads_slow_down_in_proportion_to_the_compaction_beside_them(predict):
             for factor in (1, 2)
         )
         ratio = busy.totals.read_duration_ms / quiet.totals.read_duration_ms
-        return ratio, busy.details.caches[0]["write_amplification"]
+        return ratio, busy.caches[0].write_amplification
 
     training = {"mode": "train", "policy": "fbgemm"}
     assert slowing("ssdcache") == pytest.approx((2, 4))

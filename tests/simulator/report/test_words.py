@@ -32,6 +32,8 @@ def headline(cli):
         ("--stack torchrec-ssd --step-time 3ms", "too few are in flight", "--shards"),
         ("--device sata --step-time 5ms", "more than the drives can serve", "--drives"),
         ("--prefetch none --step-time 9ms", "waiting for reads", "--prefetch"),
+        ("--step-time 0.25ms", "too few are in flight", "--queue-depth"),
+        ("--stack torchrec-ssd --step-time 0.1ms", "too few are in flight", "--drives"),
         ("--step-time 1ms --job-steps 9000", "too few are in flight", "--queue-depth"),
     ],
 )
@@ -48,8 +50,25 @@ def test_the_remedy_works_and_less_would_not(cli, trace, flags, cause, remedy):
     assert cause in slow["verdict"] and remedy in advice
     assert "keeps its speed" in run(*advice)["verdict"]
     at = advice.index(remedy) + 1
-    advice[at] = int(advice[at]) // 2 if advice[at].isdigit() else "none"
+    advice[at] = int(advice[at]) - 1 if advice[at].isdigit() else "none"
     assert run(*advice)["totals"]["offload_efficiency"] < 0.99
+
+
+def test_simulate_finds_a_cure_wherever_tune_does(trace):
+    job = {"step_time": "0.2ms", "device": "sata"}
+    tuning = sim.tune(trace, efficiency=0.99, hbm_budget="2MiB", **job)
+    [cure] = tuning.remedies
+    [run] = sim.simulate(trace, cache=tuning.closest.config.cache_rows, **job).runs
+    assert cure.drives > 16 and f"would keep its speed ({cure.change})" in run.verdict
+
+
+def test_a_burst_that_no_hardware_hides_gets_a_deeper_lookahead(tmp_path):
+    (tmp_path / "host.toml").write_text("host_read_us = 100")
+    sizes = np.tile([1, 1, 1, 1, 1, 1, 1, 290], 20)
+    bursts = {"step": np.repeat(np.arange(len(sizes)), sizes), "item_id": np.arange(sizes.sum())}
+    job = {"cache": 3000, "step_time": "10ms", "device": tmp_path / "host.toml"}
+    assert "(--prefetch lookahead:4)" in sim.simulate(bursts, **job).runs[0].verdict
+    assert "keeps its speed" in sim.simulate(bursts, prefetch="lookahead:4", **job).runs[0].verdict
 
 
 def test_no_remedy_is_promised_where_io_cannot_help(trace):
@@ -103,7 +122,7 @@ def test_a_sweep_compares_like_with_like(cli, trace, flags, words):
 
 def test_jobs_of_different_lengths_are_compared_by_the_step(trace):
     result = sim.simulate(trace, policy="lru,fbgemm", step_time="10ms,40ms", job_length="1h")
-    assert [contest["runs"] for contest in result.details.comparisons] == [[0, 2], [1, 3]]
+    assert [contest.runs for contest in result.comparisons] == [[0, 2], [1, 3]]
 
 
 def test_a_wide_table_neither_wraps_nor_splits(capsys):
@@ -156,7 +175,7 @@ def test_a_recording_of_several_ranks_asks_for_their_number(tmp_path):
 def test_a_rank_with_a_tiny_table_does_not_keep_l1_from_filling(trace):
     def fills_at(cache):
         [run] = sim.simulate(trace, ranks=3, cache=cache, job_steps=10**5).runs
-        return run.details.forecast["fills_at_step"]
+        return run.extrapolation.fills_at_step
 
     assert 0 < fills_at(4000) < 50 and fills_at(10**6) is None
 

@@ -42,5 +42,5 @@ def test_one_shard_wears_one_drive(trace):
 
 def test_memory_keeps_its_parts_when_no_table_is_cached(trace):
     cached, resident = (sim.simulate(trace, place=p).runs[0] for p in (None, "hbm:inf"))
-    for kind, parts in cached.details.memory.items():
-        assert parts.keys() == resident.details.memory[kind].keys()
+    for kind, parts in cached.memory.items():
+        assert parts.keys() == resident.memory[kind].keys()

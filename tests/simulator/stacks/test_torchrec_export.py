@@ -91,7 +91,7 @@ def test_a_tiny_table_gets_a_load_factor_that_the_planner_takes(tmp_path, height
 def test_the_ssd_class_gets_l1_in_hbm_and_its_shards(trace, tmp_path):
     tuning = sim.tune(trace, stack="torchrec-ssd", hit_rate=0.55, shards=4)
     built = built_caches(CONFIGS, *exported(tuning, tmp_path))
-    printed = {tuple(cache["tables"]): cache["fbgemm"] for cache in tuning.settings["caches"]}
+    printed = {tuple(cache.tables): cache.fbgemm for cache in tuning.settings.caches}
     for cache in built:
         location = f"EmbeddingLocation.{cache.arguments['ssd_cache_location'].name}"
         arguments = cache.arguments | {"ssd_cache_location": location}

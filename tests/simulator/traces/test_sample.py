@@ -72,7 +72,7 @@ def test_estimates_are_at_full_scale_and_within_their_error(whole, sample, optio
     assert run.totals.hit_rate == pytest.approx(truth.totals.hit_rate, abs=0.01)
     for name in ("unique_indices", "rows_read", "rows_written", "offload_efficiency", "hbm_bytes"):
         assert run.totals[name] == pytest.approx(truth.totals[name], rel=0.03), name
-    facts = run.details.sample
+    facts = run.to_dict()["sample"]
     assert facts["unique_misses_low"] < truth.totals.unique_misses < facts["unique_misses_high"]
     assert facts["error"] < 0.05 and "Estimated from 12.5%" in run.verdict
 
@@ -83,7 +83,7 @@ def test_a_sample_can_be_forecast_and_tuned(whole, sample):
     assert run.totals.unique_misses == pytest.approx(truth.totals.unique_misses, rel=0.08)
     exact, cautious = (sim.tune(t, hit_rate=0.55).recommendation for t in (whole, sample))
     assert exact.config.cache_rows <= cautious.config.cache_rows < 1.3 * exact.config.cache_rows
-    assert cautious.details.sample["hit_rate_low"] >= 0.55
+    assert cautious.ranges["hit_rate"].low >= 0.55
 
 
 def test_a_saved_sample_is_never_taken_for_a_whole_trace(ids, sample, tmp_path, cli):

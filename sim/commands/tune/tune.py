@@ -1,0 +1,121 @@
+"""From `tune`'s options to its result."""
+
+from typing import cast
+
+from sim.commands.tune.result import Outcome, Tuning
+from sim.commands.tune.settings import settings_of
+from sim.config.setup import Change, Setup
+from sim.config.sweep import SETTINGS, Sweep
+from sim.layout.checks import check_all_but_sizes
+from sim.layout.layouts import Layouts, scores_of
+from sim.options import SetupOptions, Tune
+from sim.search.changes import Alternative
+from sim.search.hardware import Allowance
+from sim.search.sizing import SizeSearch
+from sim.search.targets import targets_of
+from sim.search.tuner import CHOSEN, Findings, find_best
+from sim.support.units import in_rows
+from sim.traces.trace import Trace
+from sim.trials.simulator import Trial, open_simulator
+from sim.wording import tuning
+from sim.wording.runs import run_of
+from sim.wording.scope import sentences
+from sim.wording.settings import change_as_flags
+from ssdcache.errors import InputError
+
+_ALWAYS_NAMED = ("stack", "policy", "prefetch", "device")
+
+
+def tune_trace(trace: Trace, options: Tune) -> Tuning:
+    given, layouts = options.given(), Layouts(trace)
+    if given.keys() & {"cache", "load_factor"} or any(size.amount for size in options.values("l2")):
+        raise InputError(
+            "tune finds the sizes itself; limit them with --hbm-budget and --dram-budget"
+        )
+    listed = [name for name in SETTINGS if len(options.values(name)) > 1]
+    if fixed := [name for name in listed if name not in (*CHOSEN, "drives")]:
+        raise InputError(f"tune takes one {options.declared[fixed[0]].flag}")
+    drives = max(options.values("drives"))
+    sweep = Sweep(trace, options.only(SetupOptions).changed(cache=1, drives=drives))
+    devices = list(sweep.devices.values())
+    setups = [s for s in sweep.setups(layouts.choose_sizes) if s.hardware.device is devices[0]]
+    starts, refusals = _starts(layouts, setups)
+    targets = targets_of(options, starts[0].workload)
+    allowance = Allowance(devices, drives if "drives" in given else None, targets)
+    with open_simulator(layouts, options) as simulator:
+        search = SizeSearch(simulator, targets, options.min_cache, options.progress)
+        found = find_best(search, allowance, starts)
+
+    best, settings = found.best, found.best.setup.settings()
+    chosen = {name: settings[name] for name in listed if name not in (*_ALWAYS_NAMED, "drives")}
+    runs = {trial: run_of(trace, trial, given) for trial in found.bests}
+    return Tuning(
+        trace=trace,
+        targets=targets.least,
+        minimize=targets.minimize,
+        verdict=sentences(
+            *tuning.verdict(found, cast(Change, chosen), "stack" in given), *refusals
+        ),
+        recommendation=runs[best] if found.met else None,
+        closest=None if found.met else runs[best],
+        runs=list(runs.values()),
+        margins=targets.margins(best.summary),
+        cost=targets.cost(best),
+        settings=settings_of(best.layout) if found.met else None,
+        frontier=[_outcome(found, trial) for trial in found.frontier],
+        trade_off=[_outcome(found, trial) for trial in found.trade_off],
+        alternatives=_outcomes(found, found.runners_up + found.savings),
+        remedies=_outcomes(found, found.remedies),
+        warnings=[*runs[best].warnings, *tuning.warnings(found)],
+        ssd_needed=found.ssd_needed,
+        simulations=found.simulations,
+        placement_map=scores_of(best.setup.stack, best.setup.place).resolved(),
+        scope=tuning.opening(found),
+        hit_rates=found.hit_rates,
+        _layout=best.layout,
+    )
+
+
+def _starts(layouts: Layouts, setups: list[Setup]) -> tuple[list[Setup], list[str]]:
+    """Those that can run, and why the others cannot."""
+    starts, refusals = [], []
+    for setup in setups:
+        try:
+            layout = layouts.of(layouts.placed(setup))
+            check_all_but_sizes(layouts.trace, layout)
+            # Tables are placed in the HBM that the steps in flight leave.
+            l1 = in_rows(layouts.rows_in_flight(layout, setup.scheme.depth))
+            starts.append(layouts.placed(setup.changed(l1=l1)))
+        except InputError as error:
+            refusals.append(error)
+    if not starts:
+        raise refusals[0]
+    return starts, list(dict.fromkeys(f"Left out: {error}." for error in refusals))
+
+
+def _outcomes(found: Findings, alternatives: list[Alternative]) -> list[Outcome]:
+    return [_outcome(found, trial, change_as_flags(change)) for change, trial in alternatives]
+
+
+def _outcome(found: Findings, trial: Trial, change: str | None = None) -> Outcome:
+    setup, layout, totals = trial.setup, trial.layout, trial.summary.totals
+    cost, met = found.targets.cost(trial), found.targets.met(trial)
+    saved = found.best.summary.totals.hbm_bytes - totals.hbm_bytes
+    figures = ("hbm_bytes", "dram_bytes", "hit_rate", "offload_efficiency", "ssd_life_days")
+    return Outcome(
+        change=change,
+        stack=setup.stack,
+        policy=setup.scheme.policy,
+        prefetch=setup.scheme.prefetch.name,
+        cache_rows=layout.cache_rows,
+        l2_rows=layout.l2_rows,
+        device=setup.hardware.device.name,
+        drives=setup.hardware.drives,
+        place=list(setup.place),
+        **{name: totals[name] for name in figures},
+        cost=cost.total if cost else None,
+        meets=met,
+        chosen=trial is found.best,
+        saves_hbm_bytes=saved if met and found.met else None,
+        fbgemm_lacks=layout.stack.fbgemm_gaps(layout.caches),
+    )

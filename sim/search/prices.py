@@ -1,0 +1,100 @@
+"""What a setup costs. docs/formats.md has the file."""
+
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sim.config.device import Device
+from sim.layout.layout import Layout
+from sim.model.wear import DAYS_PER_YEAR
+from sim.results import Summary
+from sim.support.files import read_settings
+from ssdcache.errors import InputError
+
+EXAMPLE = Path(__file__).with_name("prices.toml")
+_DEFAULTS: dict[str, Any] = {"assumed": False, "currency": "", "years": 5, "drives": {}}
+_REQUIRED = ("hbm_per_gib", "dram_per_gib")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cost:
+    total: float
+    hbm: float
+    dram: float
+    drives: float
+    replacements: float  # of drives that wear out
+    currency: str
+    years: float
+    basis: str  # assumed or given
+
+
+@dataclass(frozen=True)
+class Prices:
+    assumed: bool
+    currency: str
+    years: float
+    hbm_per_gib: float
+    dram_per_gib: float
+    drives: dict[str, float]
+
+    def of_drive(self, device: Device) -> float:
+        path = Path(device.name.lower())
+        if (
+            name := next((n for n in (str(path), path.name, path.stem) if n in self.drives), None)
+        ) is None:
+            raise InputError(f"--prices has no price for {path.stem}; add it under [drives]")
+        return self.drives[name]
+
+    def cost(self, layout: Layout, summary: Summary) -> Cost:
+        """Of the whole job, with every rank and host built like the fullest."""
+        hardware, totals, life = layout.hardware, summary.totals, summary.cautious("ssd_life_days")
+        drive = self.of_drive(hardware.device) if hardware.drives else 0
+        worn_out = max(self.years * DAYS_PER_YEAR / life - 1, 0) if life else 0
+        parts = {
+            "hbm": hardware.ranks * totals.hbm_bytes / 2**30 * self.hbm_per_gib,
+            "dram": hardware.hosts * totals.dram_bytes / 2**30 * self.dram_per_gib,
+            "drives": hardware.hosts * hardware.drives * drive,
+            "replacements": hardware.hosts * layout.drives_in_use * drive * worn_out,
+        }
+        basis = "assumed" if self.assumed else "given"
+        return Cost(
+            total=sum(parts.values()),
+            **parts,
+            currency=self.currency,
+            years=self.years,
+            basis=basis,
+        )
+
+
+def read_prices(name: str) -> Prices:
+    path = EXAMPLE if name.lower() == "example" and not Path(name).is_file() else Path(name)
+    try:
+        entries = _DEFAULTS | _lowered(tomllib.loads(read_settings(path)))
+        if unknown := entries.keys() - {*_DEFAULTS, *_REQUIRED}:
+            keys = ", ".join([*_REQUIRED, *_DEFAULTS])
+            raise InputError(f"unknown key {min(unknown)!r}; the keys are {keys}")
+        if missing := [key for key in _REQUIRED if key not in entries]:
+            raise InputError(f"it lacks {' and '.join(missing)}, which must stand above [drives]")
+        for key, kind in (
+            ("assumed", "true or false"),
+            ("currency", "text"),
+            ("drives", "a table"),
+        ):
+            if type(entries[key]) is not type(_DEFAULTS[key]):
+                raise InputError(f"{key} must be {kind}")
+        entries["drives"] = _lowered(entries["drives"])
+        amounts = [(key, entries[key]) for key in (*_REQUIRED, "years")]
+        for key, value in (*amounts, *entries["drives"].items()):
+            if type(value) not in (int, float) or not 0 <= value < 1e15:
+                raise InputError(f"{key} must be a plain number from 0, not {value!r}")
+        return Prices(**entries)
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f"--prices {name}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def _lowered(entries: dict[str, Any]) -> dict[str, Any]:
+    lowered = {key.lower(): value for key, value in entries.items()}
+    if len(lowered) < len(entries):
+        raise InputError("two keys differ only in their letter case")
+    return lowered

@@ -1,0 +1,117 @@
+"""Finds the smallest L1: first on a sample, which is quick, and then on the trace itself."""
+
+from bisect import bisect_left
+from collections.abc import Hashable, Iterable
+from typing import NamedTuple
+
+from sim.config.setup import Setup
+from sim.search.evaluator import Evaluator, Inquiry
+from sim.search.size_grid import SizeGrid
+from sim.search.targets import Targets, wear_unknown
+from sim.support.progress import Progress
+from sim.support.units import Size
+from sim.trials.simulator import Simulator, Trial
+
+MOST_SIMULATIONS = 12
+_SIZES_IN_A_QUARTER = 11
+
+
+class Candidate(NamedTuple):
+    """What the sample points to."""
+
+    trial: Trial
+    lowest: int = 0  # the index of the size below which a smaller L1 would cost more
+
+
+class SizeSearch:
+    def __init__(
+        self, simulator: Simulator, targets: Targets, least: Size | None, progress: Progress
+    ) -> None:
+        self.layouts = simulator.layouts
+        self.targets = targets
+        self.exact = self.on_sample = Evaluator(simulator, progress)
+        if self.layouts.parts.sample is not self.layouts.parts:
+            self.on_sample = Evaluator(simulator, progress, on_sample=True)
+        self._simulator = simulator
+        self._least = least
+        self._grids: dict[Hashable, SizeGrid] = {}
+
+    @property
+    def simulations(self) -> int:
+        return self._simulator.simulations
+
+    def grid(self, setup: Setup) -> SizeGrid:
+        tables = setup.stack, setup.sharding, setup.hardware.ranks, setup.tiers
+        if (key := (tables, setup.scheme, setup.hardware.hbm_budget)) not in self._grids:
+            self._grids[key] = SizeGrid(self.layouts, setup, self._least)
+        return self._grids[key]
+
+    def candidate(self, setup: Setup) -> Inquiry[Candidate]:
+        """To pursue `on_sample`. Where wear has a price, an L1 above the least may be cheaper."""
+        grid, targets = self.grid(setup), self.targets
+        trial = yield from self._smallest(setup)
+        best = Candidate(trial)
+        for at in range(grid.index_of(trial.setup.l1), len(grid), _SIZES_IN_A_QUARTER)[1:]:
+            now, least = targets.minimized_cost(trial), targets.minimized_cost(best.trial)
+            if not (now and least and now.replacements and targets.met(trial)):
+                break
+            if now.total - now.replacements > least.total:
+                break
+            [trial] = yield [setup.changed(l1=grid.size(at))]
+            if not wear_unknown(trial) and targets.order(trial) < targets.order(best.trial):
+                best = Candidate(trial, at)
+        return best
+
+    def confirmed(self, candidates: Iterable[Candidate], tight: bool) -> list[Trial]:
+        """On the trace itself. Unless `tight`, one meets the targets but may be 5% too large."""
+        if self.on_sample is self.exact:
+            return [candidate.trial for candidate in candidates]
+        return self.exact.pursue(self._smallest(c.trial.setup, c, tight) for c in candidates)
+
+    def _smallest(
+        self, setup: Setup, candidate: Candidate | None = None, tight: bool = True
+    ) -> Inquiry[Trial]:
+        """The smallest size not known to miss a target, whose next smaller one is; or the largest.
+
+        Each try is where LRU's miss curve, corrected by the last try, puts the answer. It is held
+        near enough to the middle that halving could still finish within `MOST_SIMULATIONS`.
+        """
+        grid, targets = self.grid(setup), self.targets
+        past_l2 = "hit_rate" not in targets.least
+
+        def index_with(misses: float) -> int:
+            return bisect_left(
+                range(len(grid)), -misses, key=lambda at: -grid.lru_misses(setup, at, past_l2)
+            )
+
+        tried: dict[int, Trial] = {}
+        too_small, enough, excess_at_target = -1, len(grid), 1.0
+        if candidate is None:
+            guess = index_with(grid.uses * (1 - targets.least.get("hit_rate", 0.5)))
+        else:
+            too_small, guess = candidate.lowest - 1, grid.index_of(candidate.trial.setup.l1)
+            if guess > candidate.lowest and targets.met(candidate.trial) and past_l2:
+                excess_at_target = targets.miss_excess(candidate.trial)
+            guess += guess > candidate.lowest and not tight
+        while enough - too_small > 1:
+            reach = max(
+                2 ** max(MOST_SIMULATIONS - 1 - len(tried), 0), (enough - too_small + 1) // 2
+            )
+            at = min(max(guess, too_small + 1, enough - reach), enough - 1, too_small + reach)
+            # A candidate is often right, and then both of these are needed.
+            batch = [at, at - 1] if candidate and tight and at - 1 > too_small else [at]
+            trials = yield [setup.changed(l1=grid.size(index)) for index in batch]
+            for at, trial in zip(batch, trials, strict=True):
+                tried[at] = trial
+                if targets.short(trial.summary):
+                    too_small = at
+                    break
+                enough = at
+            excess = max(targets.miss_excess(trial) / max(excess_at_target, 1e-9), 1e-9)
+            guess = index_with(grid.lru_misses(setup, at, past_l2) / excess)
+            if not tight and targets.met(trial) and guess >= enough - 2:
+                break
+            guess += not tight
+        found, below = tried[min(enough, len(grid) - 1)], tried.get(too_small)
+        # Where the first size that is enough fails for being too large, the one below came closer.
+        return found if targets.met(found) or not below else min(found, below, key=targets.order)

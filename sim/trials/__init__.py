@@ -1,0 +1,1 @@
+"""Counts and scores setups, on local threads or on a cluster."""

@@ -1,0 +1,1 @@
+"""Puts results into words. Nothing here counts, predicts or searches."""

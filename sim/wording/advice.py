@@ -1,0 +1,91 @@
+"""A warning for each way in which a run's figures could mislead."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+from sim.config.setup import Hardware
+from sim.config.stacks.stack import Stack
+from sim.layout.layout import Layout
+from sim.results import CacheTotals, Figures, Summary
+from sim.support.units import counted, show_bytes, show_share
+from sim.traces.trace import Trace
+
+
+def of_the_options(stack: Stack, given: Collection[str]) -> Iterator[str]:
+    if ignored := [f"--{name.replace('_', '-')}" for name in stack.ignores if name in given]:
+        yield f"{stack.name} has no use for {', '.join(ignored)}."
+    if "load_factor" in given and not stack.obeys_load_factor:
+        yield (
+            "TorchRec ignores a load factor for SSD tables, and uses 0.2. To build these "
+            "sizes, set cache_sets and max_l1_cache_size, as tune does."
+        )
+
+
+def of_the_hardware(
+    trace: Trace, layout: Layout, sharding: str, given: Collection[str]
+) -> Iterator[str]:
+    hardware, ranks = layout.hardware, layout.hardware.ranks
+    if "ranks" not in given and (recorded := trace.world_size or 0) > ranks:
+        yield (
+            f"The trace was recorded on {recorded:,} ranks, but this answer is for "
+            f"{ranks:,}; give --ranks {recorded}."
+        )
+    busy = {cache.rank for cache in layout.holders if cache.parts}
+    if len(busy) < ranks and sharding == "table":
+        yield (
+            f"The tables lie on only {len(busy):,} of the {ranks:,} ranks; "
+            "--sharding row would use them all."
+        )
+    if layout.drives_in_use < hardware.drives:
+        drives = counted(layout.drives_in_use, "drive")
+        yield f"It uses only {drives}: each of --shards lies on one."
+    if (device := hardware.device).busy_cores:
+        yield f"{device.name} was calibrated on a busy machine, so its times may be too slow."
+
+
+def of_a_short_trace(totals: Figures, caches: Sequence[CacheTotals]) -> Iterator[str]:
+    growing = [cache for cache in caches if not cache.holds_all_rows] or caches
+    fullest = max(growing, key=lambda cache: cache.resident_rows / cache.cache_rows, default=None)
+    if (
+        fullest
+        and 0 < fullest.resident_rows < fullest.cache_rows
+        and totals.steady_from_step is None
+    ):
+        yield (
+            f"The cache never filled: it reached {fullest.resident_rows:,} of "
+            f"{fullest.cache_rows:,} rows, so this trace cannot show what the rest is worth."
+        )
+    if totals.too_short and 2 * totals.cold_misses > totals.unique_misses:
+        yield (
+            f"Cold misses dominate: {show_share(totals.cold_misses / totals.unique_misses)} "
+            "of the misses are first uses of a row, which no cache avoids."
+        )
+
+
+def of_the_figures(summary: Summary, hardware: Hardware, pad_in_hbm: bool) -> Iterator[str]:
+    totals = summary.totals
+    rest = "held in extra HBM" if pad_in_hbm else "read from the host at each use"
+    tightest = max(summary.caches, key=lambda c: c.pinned_rows - c.cache_rows, default=None)
+    if tightest and (pinned := tightest.pinned_rows) > tightest.cache_rows:
+        yield (
+            f"The steps in flight do not fit in L1: they need {pinned:,} rows "
+            f"({show_bytes(pinned * tightest.row_bytes)}), and the rest are {rest}."
+        )
+    elif totals.conflict_unique_misses > 0.01 * totals.unique_misses:
+        share = show_share(totals.conflict_unique_misses / totals.unique_misses)
+        yield (
+            f"{share} of the misses are conflict misses, which find one of L1's 32-way sets full "
+            f"and are {rest}. The figures allow for that; a larger L1 has fewer."
+        )
+    if totals.padding_share:
+        yield (
+            f"Mixed dims: cached rows are as wide as the widest table's, so "
+            f"{show_share(totals.padding_share)} of their bytes are padding."
+        )
+    for name, budget in hardware.over_budget(totals.hbm_bytes, totals.dram_bytes).items():
+        needed = show_bytes(totals[f"{name}_bytes"])
+        yield f"It needs {needed} of {name.upper()}, over the budget of {show_bytes(budget)}."
+    if summary.unknown_keys:
+        yield (
+            f"{summary.unknown_keys:,} predicted keys occur nowhere in the trace and were not "
+            "fetched, so the prefetcher's waste is understated."
+        )

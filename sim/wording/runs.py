@@ -1,0 +1,124 @@
+"""Makes a `Run` of a trial: its settings by their public names, its verdict and its warnings."""
+
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from sim.config.setup import Setup
+from sim.layout.layout import Layout
+from sim.results import Basis, Figures, Run
+from sim.search.remedy import Remedy
+from sim.traces.trace import Trace
+from sim.trials.simulator import Failure, Trial
+from sim.wording import advice
+from sim.wording.scope import (
+    ASSUMED_PACE,
+    reasons_for,
+    reasons_in_words,
+    scope,
+    sentences,
+    warmup_warnings,
+)
+from sim.wording.verdict import drive_verdict, speed_verdict
+
+# The settings that a run's config has as they are.
+_PLAIN = (
+    *("warmup", "shards", "io_uring", "queue_depth", "admit_after", "warm_start", "init", "mode"),
+    *("optimizer", "step_time_ms", "step_time_basis", "backward_time_ms", "job_steps", "drives"),
+    *("ranks", "ranks_per_host", "sharding"),
+)
+
+
+def run_of(
+    trace: Trace, trial: Trial | Failure, given: Collection[str], remedy: Remedy | None = None
+) -> Run:
+    """`given` names the options that were not left to their defaults."""
+    config = _config(trace, trial.setup, trial.layout)
+    if isinstance(trial, Failure):
+        return Run(config=config, error=trial.error)
+    layout, summary, workload = trial.layout, trial.summary, trial.setup.workload
+    opening, beyond = scope(summary, workload.step_time_ms), summary.extrapolation
+    reasons = list(reasons_for(beyond.uncertainty)) if beyond else []
+    verdict = sentences(
+        opening,
+        *speed_verdict(summary, workload, trial.setup.scheme.depth, remedy),
+        *drive_verdict(summary.totals, layout.drives_in_use, layout.hardware.device.warranty_years),
+    )
+    return Run(
+        **vars(summary),
+        config=config,
+        verdict=verdict,
+        scope=opening,
+        warnings=list(_warnings(trace, trial, given, reasons)),
+        reasons=reasons,
+        basis=_basis(trial),
+        fbgemm_lacks=layout.stack.fbgemm_gaps(layout.caches),
+    )
+
+
+def _config(trace: Trace, setup: Setup, layout: Layout) -> Figures:
+    settings, widest, device = setup.settings(), layout.widest, setup.hardware.device
+    names = [table.name for table in trace.tables]
+    ranks = {part.name: cache.rank for cache in layout.holders for part in cache.parts}
+    frozen = setup.workload.frozen if setup.workload.mode == "train" else ()
+    config: dict[str, Any] = {
+        "stack": setup.stack,
+        "policy": setup.scheme.policy,
+        "cache_rows": layout.cache_rows,
+        "l1_bytes": layout.l1_bytes,
+        "l2_rows": layout.l2_rows,
+        "prefetch": setup.scheme.prefetch.name,
+        **{name: settings[name] for name in _PLAIN},
+        "l2_write_back": layout.stack.l2_write_back(),
+        "dim": widest.shape.dim,
+        "dtype": widest.shape.dtype,
+        "row_bytes": widest.row_bytes,
+        "frozen": [name for name in names if name in frozen],
+        "device": device.name,
+        "device_profile": None if device.is_class else device.profile(),
+        "place": list(setup.place),
+        "placement": {name: tier.name for name, tier in zip(names, setup.tiers, strict=True)},
+        "hbm_budget_bytes": setup.hardware.hbm_budget,
+        "dram_budget_bytes": setup.hardware.dram_budget,
+        "table_ranks": {name: ranks[name] for name in names} if setup.sharding == "table" else None,
+    }
+    return Figures(config | trace.reading.options)
+
+
+def _basis(trial: Trial) -> Basis:
+    summary, stack, step_time = (
+        trial.summary,
+        trial.layout.stack,
+        trial.setup.workload.step_time_basis,
+    )
+    if summary.replay:
+        return Basis(counters="measured", times="measured", step_time=step_time)
+    source = trial.setup.hardware.device.basis if stack.has_drive else "link bandwidth"
+    return Basis(
+        counters="forecast" if summary.extrapolation else "sampled" if summary.sample else "exact",
+        times=f"predicted: {source}",
+        step_time=step_time,
+        stack=stack.basis,
+    )
+
+
+def _warnings(
+    trace: Trace, trial: Trial, given: Collection[str], reasons: list[str]
+) -> Iterator[str]:
+    setup, layout, summary, workload = (
+        trial.setup,
+        trial.layout,
+        trial.summary,
+        trial.setup.workload,
+    )
+    yield from trace.reading.warnings
+    steps = workload.job_steps or trace.steps
+    yield from warmup_warnings(steps, workload.warmup, setup.scheme.warm_start)
+    yield from advice.of_the_options(layout.stack, given)
+    yield from layout.stack.warnings(layout.caches)
+    yield from advice.of_the_hardware(trace, layout, setup.sharding, given)
+    if not workload.job_steps:
+        yield from advice.of_a_short_trace(summary.totals, summary.caches)
+    yield from reasons_in_words(reasons)
+    if "job_length" in given and workload.step_time_basis == "assumed":
+        yield ASSUMED_PACE
+    yield from advice.of_the_figures(summary, setup.hardware, layout.stack.pad_in_hbm)

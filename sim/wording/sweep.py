@@ -1,0 +1,120 @@
+"""A sweep's headline: which setting wins at the same size, and the least that keeps up."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from sim.model.ranking import KEEPS_UP, best_value, is_optimum, step_ms
+from sim.results import Comparison, Result, Run
+from sim.support.units import counted, in_words, show_bytes, show_days, show_share
+from sim.wording.scope import forecast_hint, length_of_job, sentences, share_of_rows
+from sim.wording.settings import SETTINGS, label, varied
+from sim.wording.verdict import step_in_words
+
+_MOST_SETTINGS = 2
+
+
+def sweep_scope(runs: Sequence[Run]) -> str:
+    """The runs differ in whether they are too short, and agree on the rest."""
+    first, too_short = runs[0], ""
+    length = length_of_job(first, first.config.step_time_ms)
+    if len({run.config.job_steps for run in runs}) > 1:
+        by_pace = len({run.config.step_time_ms for run in runs}) > 1
+        length = f"Each run is of the whole job, at its own {'step time' if by_pace else 'length'}."
+    if short := sum(run.totals.too_short for run in runs):
+        which = f"{short:,} of the {len(runs):,} runs" if short < len(runs) else "these sizes"
+        too_short = f"The trace is too short for {which}. {forecast_hint(bool(first.replay))}"
+    return sentences(too_short, length, share_of_rows(first))
+
+
+def sweep_verdict(result: Result) -> Iterator[str]:
+    by_setting: dict[str, list[Comparison]] = {}
+    for contest in result.comparisons:
+        by_setting.setdefault(contest.setting, []).append(contest)
+    for contests in list(by_setting.values())[:_MOST_SETTINGS]:
+        yield _winner(result.runs, contests)
+        yield from _too_close(result.runs, contests)
+    done = [run for run in result.runs if not run.error]
+
+    def name_of(run: Run) -> str:
+        return f"run {result.runs.index(run)} ({label(run, varied(done)) or run.config.policy})"
+
+    lives = {run: life for run in done if (life := run.totals.ssd_life_days)}
+    if by_setting.keys() & {"device", "drives"} and len(set(lives.values())) > 1:
+        worst, *_, best = sorted(lives, key=lives.__getitem__)
+        yield (
+            f"A drive lasts from {show_days(lives[worst])} in {name_of(worst)} to "
+            f"{show_days(lives[best])} in {name_of(best)}."
+        )
+    if timed := [run for run in done if run.totals.offload_efficiency is not None]:
+        run = best_value(timed)
+        name, sizes = name_of(run), [each.config.cache_rows for each in done]
+        least = "cheapest" if _alike(sizes) else "smallest"
+        if run.totals.offload_efficiency >= KEEPS_UP:
+            step = step_in_words(run.config.step_time_ms, run.config.step_time_basis)
+            hbm = show_bytes(run.totals.hbm_bytes)
+            yield f"The {least} that keeps up with {step} is {name}, with {hbm} of HBM."
+        else:
+            own = run.verdict.removeprefix(run.scope).lstrip()
+            yield f"None keeps up. In the best, {name}, {own[0].lower()}{own[1:]}"
+    elif not by_setting:
+        low, *_, high = sorted(done + done, key=lambda run: run.config.cache_rows)
+        span = f"From {low.config.cache_rows:,} to {high.config.cache_rows:,} rows"
+        if [setting.key for setting in varied(done)] != ["cache_rows"]:
+            low, *_, high = sorted(done + done, key=lambda run: run.totals.hit_rate or 0)
+            span = f"From {name_of(low)} to {name_of(high)}"
+        rates = (show_share(run.totals.hit_rate) for run in (low, high))
+        yield f"{span}, the hit rate goes from {' to '.join(rates)}."
+
+
+def _alike(sizes: Sequence[int]) -> bool:
+    return max(sizes) <= 1.1 * min(sizes)
+
+
+def _too_close(runs: Sequence[Run], contests: list[Comparison]) -> Iterator[str]:
+    """What a win does not show: a lead that a sample cannot prove, or rivals that are as fast."""
+    first, best = contests[0], runs[contests[0].best]
+    if first.by == "misses":
+        if 0 < max(c.gain for c in contests) < (best.sample.error if best.sample else 0):
+            yield "That is within the error of the sample."
+    elif len(contests) == 1 and first.against is not None:
+        setting = [SETTINGS[first.setting]]
+        level = (runs[n] for n in first.runs if KEEPS_UP * step_ms(runs[n]) <= step_ms(best))
+        if rivals := {label(run, setting) for run in level} - {label(best, setting)}:
+            yield f"It is as fast with {in_words(sorted(rivals))}."
+
+
+def _winner(runs: Sequence[Run], contests: list[Comparison]) -> str:
+    setting, by_misses = SETTINGS[contests[0].setting], contests[0].by == "misses"
+
+    def named(number: int) -> str:
+        name = label(runs[number], [setting])
+        return (
+            f"{name}, which knows the future," if by_misses and is_optimum(runs[number]) else name
+        )
+
+    sizes = [[runs[number].config.cache_rows for number in c.runs] for c in contests]
+    alike = setting.key not in ("stack", "sharding") or all(map(_alike, sizes))
+    opening = "At the same size" if alike else "At these sizes"
+    decided = [contest for contest in contests if contest.against is not None]
+    if not decided:
+        rivals = in_words(dict.fromkeys(label(runs[n], [setting]) for n in contests[0].runs))
+        return f"{opening}, {rivals} {'miss equally often' if by_misses else 'are equally fast'}."
+
+    def where(winner: str, wins: int) -> str:
+        if wins == len(contests):
+            return "" if wins == 1 else f" in all {wins} cases" if wins > 2 else " in both cases"
+        if wins == 1 and len({own[0] for own in sizes}) == len(contests) <= 3:
+            [run] = (runs[c.best] for c in decided if named(c.best) == winner)
+            return f" at {counted(run.config.cache_rows, 'row')}"
+        return f" in {wins} of {len(contests)} cases"
+
+    winners = Counter(named(contest.best) for contest in decided).most_common()
+    claims = [
+        f"{name}{'' if at else ' wins'}{where(name, n)}" for at, (name, n) in enumerate(winners)
+    ]
+    beaten = [(named(c.against), c.gain) for c in contests if c.against is not None]
+    [(rival, _)] = Counter(name for name, _ in beaten).most_common(1)
+    gains = sorted(gain for name, gain in beaten if name == rival)
+    gain = " to ".join(dict.fromkeys(map(show_share, (gains[0], gains[-1]))))
+    how = f"{gain} fewer misses than" if by_misses else f"steps {gain} shorter than with"
+    return f"{opening}, {in_words(claims)}, with {how} {rival}."

@@ -1,0 +1,170 @@
+"""The outcome of tuning, in words."""
+
+from collections.abc import Iterator, Mapping
+
+from sim.config.setup import Change
+from sim.model.steady import MIN_STEADY_STEPS
+from sim.model.wear import DAYS_PER_YEAR
+from sim.search.targets import Targets, drives_filled, over_budget, wear_unknown
+from sim.search.tuner import Findings
+from sim.support.ratios import complement
+from sim.support.units import counted, in_words, show_bytes, show_days, show_money, show_share
+from sim.totals import show
+from sim.trials.simulator import Trial
+from sim.wording.scope import forecast_hint, scope, sentences
+from sim.wording.settings import change_as_flags
+from sim.wording.verdict import WAITING_FOR
+
+_SPOKEN = {
+    "hit_rate": "a hit rate of",
+    "offload_efficiency": "an efficiency of",
+    "ssd_life_days": "a drive life of",
+}
+
+
+def figures_in_words(figures: Mapping[str, float | None]) -> str:
+    return " and ".join(f"{_SPOKEN[name]} {show(name, value)}" for name, value in figures.items())
+
+
+def opening(found: Findings) -> str:
+    summary = found.best.summary
+    words = scope(summary, found.best.setup.workload.step_time_ms)
+    if "ssd_life_days" in found.targets.short(summary) and not (
+        summary.forecast or summary.totals.too_short or found.budget_binds
+    ):
+        too_short = "The trace is too short to show the wear of larger caches."
+        return sentences(too_short, forecast_hint(), words)
+    return words
+
+
+def verdict(found: Findings, chosen: Change, names_stack: bool) -> Iterator[str]:
+    """`chosen` is what it took of the other settings for which the user listed several values."""
+    best, summary, targets = found.best, found.best.summary, found.targets
+    goal = figures_in_words(targets.least)
+    if summary.range_of("hit_rate"):
+        goal += (
+            f", at the cautious end of the {'forecast' if summary.extrapolation else 'estimate'}"
+        )
+    yield opening(found)
+    if found.met:
+        yield f"For {goal}, use {_recommendation(found, chosen, names_stack)}"
+        yield from _large_saving(found)
+    else:
+        yield f"Nothing reaches {goal}: {'; '.join(_reasons(best, targets))}."
+        if found.remedies:
+            changes = (change_as_flags(change) for change, _ in found.remedies)
+            yield f"It would with {', or with '.join(changes)}."
+        elif (short := targets.short(summary)) and not targets.obstacles(best):
+            reached = figures_in_words({name: summary.cautious(name) for name in short})
+            yield (
+                "Neither more drives nor more memory would reach it, "
+                f"so ask for less than {reached}."
+            )
+    yield from _without_an_ssd(found)
+
+
+def warnings(found: Findings) -> Iterator[str]:
+    best, targets = found.best, found.targets
+    if found.floor == "sample":
+        yield "A smaller L1 may do, but is too small for this sample. Raise --sample to see."
+    life = best.summary.cautious("ssd_life_days")
+    warranty = (best.setup.hardware.device.warranty_years or 0) * DAYS_PER_YEAR
+    minded = targets.prices or "ssd_life_days" in targets.least
+    if found.met and life and life < warranty and not minded:
+        yield f"Wear was no target, and the drives may last only {show_days(life)}; see --ssd-life."
+    if targets.prices and wear_unknown(best):
+        yield "The cost has no replacements, since the drives' life is not known."
+    elif found.met and (other := found.cheaper_but_for_wear):
+        yield (
+            f"An L1 of {other.layout.cache_rows:,} rows with an L2 of {other.layout.l2_rows:,} may "
+            f"be cheaper, but this trace is too short to show its wear. {forecast_hint()}"
+        )
+
+
+def _without_an_ssd(found: Findings) -> Iterator[str]:
+    layout = found.best.layout
+    if not layout.needs_drives and found.ssd_needed:
+        yield "Within that DRAM, the tables need an SSD."
+    elif not layout.needs_drives and found.met:
+        yield "No SSD is needed: every table is placed in memory."
+    elif found.in_memory:
+        memory, size, price = found.in_memory
+        tables = f"the rows of this {'job' if found.best.summary.forecast else 'trace'}"
+        tables = "the tables" if layout.widest.heights_declared else tables
+        by_stack = memory == "dram" and layout.stack.kernel
+        way = "--stack torchrec-uvm" if by_stack else f"--place {memory}:inf"
+        place = f"{show_bytes(size)} of {memory.upper()}"
+        yield f"No SSD is needed if, instead, you keep {tables} in {place} ({way})."
+        if price is not None and (prices := found.targets.prices):
+            money = show_money(price, prices.currency)
+            yield f"That DRAM costs {money}, which is less than the drives do."
+
+
+def _recommendation(found: Findings, chosen: Change, names_stack: bool) -> str:
+    setup, layout, totals = found.best.setup, found.best.layout, found.best.summary.totals
+    hardware, caches = setup.hardware, layout.most_on_a_rank(lambda cache: 1)
+    if not caches:
+        return f"no cache: the tables take {show_bytes(totals.hbm_bytes)} of HBM."
+    size = (
+        show_bytes(layout.l1_bytes) if layout.widths_differ else counted(layout.cache_rows, "row")
+    )
+    parts = [f"an L1 of {size} in {caches} caches" if caches > 1 else f"an L1 of {size}"]
+    if layout.l2_rows:
+        parts.append(f"an L2 of {layout.l2_rows:,} rows")
+    if hardware.drives:
+        parts.append(counted(hardware.drives, f"{hardware.device.name} drive"))
+    named = f"{setup.stack} with " if names_stack else ""
+    flags = f" and {change_as_flags(chosen)}" if chosen else ""
+    per_rank = " a rank" if hardware.ranks > 1 else ""
+    words = (
+        f"{named}{in_words(parts)}, running the policy {setup.scheme.policy} with "
+        f"{setup.scheme.prefetch.name}{flags}. That takes {show_bytes(totals.hbm_bytes)} of "
+        f"HBM{per_rank} in all, and {show_bytes(totals.dram_bytes)} of DRAM."
+    )
+    if cost := found.targets.cost(found.best):
+        words += (
+            f" It costs {show_money(cost.total, cost.currency)} over {cost.years:g} "
+            f"years, at {'assumed' if cost.basis == 'assumed' else 'your'} prices."
+        )
+    if found.floor == "steps":
+        words += " That is the smallest L1 that holds the steps in flight."
+    return words
+
+
+def _large_saving(found: Findings) -> Iterator[str]:
+    """Nobody should buy the recommendation without hearing of a change that halves it."""
+    for change, trial in sorted(found.savings, key=lambda s: s.trial.summary.totals.hbm_bytes)[:1]:
+        if 2 * (hbm := trial.summary.totals.hbm_bytes) <= found.best.summary.totals.hbm_bytes:
+            yield f"With {change_as_flags(change)}, {show_bytes(hbm)} of HBM would do."
+
+
+def _reasons(closest: Trial, targets: Targets) -> Iterator[str]:
+    summary, totals, short = closest.summary, closest.summary.totals, targets.short(closest.summary)
+    for name in over_budget(closest):
+        needs = f"{show_bytes(totals[f'{name}_bytes'])} of {name.upper()}"
+        yield f"the closest setup needs {needs}, over the budget"
+    if (needed := drives_filled(closest)) > (usable := closest.layout.drives_in_use):
+        yield f"the store fills {counted(needed, 'drive')}, and it can use {usable}"
+    within = "within the budget " if closest.setup.hardware.hbm_budget is not None else ""
+    if "hit_rate" in short:
+        cap = complement(totals.cold_misses, totals.unique_indices) or 0
+        if cap < targets.least["hit_rate"]:
+            yield f"cold misses cap the hit rate at {show_share(cap)}"
+        else:
+            yield f"the best hit rate {within}is {show_share(summary.cautious('hit_rate'))}"
+    if "offload_efficiency" in short:
+        busy_ms = totals.prefetch_duration_ms + totals.write_duration_ms
+        cause = "reads that the lookahead does not hide"
+        if busy_ms > totals.steps * closest.setup.workload.step_time_ms:
+            cause = WAITING_FOR[totals.limited_by]
+        best = show_share(summary.cautious("offload_efficiency"))
+        yield f"steps wait for {cause}, and the best efficiency {within}is {best}"
+    if "ssd_life_days" in short:
+        limit = "" if summary.forecast else "that this trace can fill and turn over"
+        life = show_days(summary.cautious("ssd_life_days"))
+        yield f"the drive lasts {life} at the largest size {within}{limit}".rstrip()
+    if targets.life_unknown(closest):
+        if totals.written_bytes_per_day is None:
+            yield f"wear cannot be told from fewer than {MIN_STEADY_STEPS} steady steps"
+        else:
+            yield "without capacity, dwpd and warranty_years in the profile, the life is unknown"
