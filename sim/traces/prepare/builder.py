@@ -10,7 +10,7 @@ from sim.options import MAX_STEPS
 from sim.support.scratch import Spool
 from sim.tables import TableSpec
 from sim.traces.prepare.block import Chunk, Steps
-from sim.traces.prepare.numbering import Deduplicated, Numbering
+from sim.traces.prepare.numbering import NumberedSteps, Numbering
 from sim.traces.sampling import StreamSampler, numbered_in_order
 from sim.traces.trace import Table
 from ssdcache.arrays import Array
@@ -126,7 +126,7 @@ def _merge(features: list[Steps]) -> Steps:
 
 
 @kernel
-def _interleave(part: Deduplicated, cursors: Array, rows: Array, counts: Array) -> None:
+def _interleave(part: NumberedSteps, cursors: Array, rows: Array, counts: Array) -> None:
     """Append one table's share of each step to what the tables before it left there."""
     for step in range(len(cursors)):
         first, target = np.uint64(part.bounds[step]), np.uint64(cursors[step])

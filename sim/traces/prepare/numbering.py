@@ -18,7 +18,7 @@ MAX_STEP_LOOKUPS = 2**31
 _ENTRY = np.dtype([("id", np.int64), ("row", np.uint32), ("seen_at", np.uint32)], align=True)
 
 
-class Deduplicated(NamedTuple):
+class NumberedSteps(NamedTuple):
     """Step i has `rows[bounds[i]:bounds[i + 1]]`."""
 
     rows: Array
@@ -35,11 +35,11 @@ class Numbering:
         self.distinct = 0
         self._entries = np.zeros(64, _ENTRY)
 
-    def deduplicate(self, steps: Steps, next_row: int) -> Deduplicated:
+    def deduplicate(self, steps: Steps, next_row: int) -> NumberedSteps:
         ids, bounds = steps
         if len(ids) > MAX_STEP_LOOKUPS:
             raise InputError(f"a step may have at most {MAX_STEP_LOOKUPS:,} lookups of one table")
-        out = Deduplicated(
+        out = NumberedSteps(
             np.empty(len(ids), np.uint32),
             np.empty(len(ids), np.uint32),
             np.zeros_like(bounds),
@@ -64,7 +64,7 @@ class Numbering:
 
 @kernel
 def _deduplicate(
-    entries: Array, ids: Array, bounds: Array, last_row: int, cursor: Array, out: Deduplicated
+    entries: Array, ids: Array, bounds: Array, last_row: int, cursor: Array, out: NumberedSteps
 ) -> None:
     """Go on from `cursor`, until the end or until a new ID would need `last_row`."""
     mask = np.uint64(len(entries) - 1)

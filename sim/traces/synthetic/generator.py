@@ -41,7 +41,7 @@ class FeatureModel:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Workload:
+class SyntheticJob:
     features: Sequence[FeatureModel]
     steps: int
     batch_size: int
@@ -95,7 +95,7 @@ class Workload:
         return ids if lengths is None else Jagged(ids, np.concatenate([[0], np.cumsum(lengths)]))
 
 
-def save_parquet(workload: Workload, path: Path, progress: Progress = silent) -> None:
+def save_parquet(workload: SyntheticJob, path: Path, progress: Progress = silent) -> None:
     def column(values: Array | Jagged) -> object:
         if isinstance(values, Jagged):
             return pa.LargeListArray.from_arrays(as_arrow(values.offsets), as_arrow(values.values))

@@ -11,7 +11,7 @@ from sim.support.files import read_settings
 from sim.support.parsers import number
 from sim.tables import MAX_HEIGHT, MAX_TABLES
 from sim.traces.prepare import mlperf
-from sim.traces.synthetic.generator import FeatureModel, Workload
+from sim.traces.synthetic.generator import FeatureModel, SyntheticJob
 from ssdcache.arrays import Array
 from ssdcache.checks import one_of, whole_number
 from ssdcache.errors import InputError
@@ -20,7 +20,7 @@ from ssdcache.rows.shape import MAX_DIM
 PRESETS = {"mlperf-one-hot": (1,), "mlperf-multi-hot": mlperf.MULTI_HOT_SIZES}
 
 
-def workload_of(options: GenerateOptions) -> Workload:
+def workload_of(options: GenerateOptions) -> SyntheticJob:
     sources = [options.preset, options.config, options.table_rows]
     if sum(source is not None for source in sources) > 1:
         raise InputError(
@@ -31,7 +31,7 @@ def workload_of(options: GenerateOptions) -> Workload:
         if options.config
         else (_from_flags(options), DEFAULT_BATCH_SIZE)
     )
-    return Workload(
+    return SyntheticJob(
         features=features,
         steps=options.steps,
         batch_size=options.batch_size or batch_size,
