@@ -27,6 +27,7 @@ def add_one(step):
     return rows
 
 
+@pytest.mark.exhaustive(every=3)
 @pytest.mark.parametrize("policy", LIVE)
 def test_every_lookup_sees_the_latest_value(policy, tmp_path):
     random = np.random.default_rng(LIVE.index(policy))
@@ -58,6 +59,7 @@ def test_every_lookup_sees_the_latest_value(policy, tmp_path):
         assert np.array_equal(cache.export_rows(keys), list(truth.values()))
 
 
+@pytest.mark.exhaustive(every=3)
 @pytest.mark.parametrize("policy", LIVE)
 def test_lent_row_numbers_change_no_counter(policy, tmp_path):
     steps = drifting_steps(4, steps=150, keys=600)

@@ -28,6 +28,7 @@ from tests.support.twins import (
 T = torch.tensor
 
 
+@pytest.mark.exhaustive(every=3)
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
 @pytest.mark.parametrize(("mode", "prefetch"), [("sum", True), ("mean", False)])
 def test_hundreds_of_steps_equal_pytorch(tmp_path, optimizer, mode, prefetch):

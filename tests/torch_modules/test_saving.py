@@ -146,6 +146,7 @@ def test_the_state_dict_of_pytorchs_module_loads_and_a_wrong_one_does_not(tmp_pa
         assert torch.equal(bag.export_weights(), table())
 
 
+@pytest.mark.exhaustive
 def test_a_program_that_never_closes_its_module_keeps_its_updates(tmp_path):
     code = (
         "import sys, torch; from ssdcache.torch import EmbeddingBag; "

@@ -70,6 +70,7 @@ def test_a_flush_in_a_signal_handler_at_every_line(trainer, work):
     at_every_line(trainer, handler, getattr(trainer, work))
 
 
+@pytest.mark.exhaustive(every=2)
 @pytest.mark.parametrize("displace", ["release", "step"])
 def test_a_signal_handler_that_displaces_the_step_loses_no_update(trainer, displace):
     cache = trainer.cache

@@ -80,6 +80,7 @@ def test_a_failing_or_stuck_reporter_warns_once_and_stops_nothing(tmp_path, capl
     assert sorted(record.message.split()[2] for record in caplog.records) == ["Failing", "Stuck"]
 
 
+@pytest.mark.exhaustive
 def test_prometheus_scrapes_the_runs_totals(program, tmp_path):
     label = 'a"b\\</script>'
     with socket.socket() as free:

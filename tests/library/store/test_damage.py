@@ -20,6 +20,7 @@ def stores(tmp_path_factory):
     return {store.name: (store, bounds) for store, bounds in made.items()}
 
 
+@pytest.mark.exhaustive(every=4)
 @pytest.mark.parametrize("damage", faults.DAMAGES)
 @pytest.mark.parametrize("kind", ["killed", "closed", "checkpoint"])
 def test_every_file(stores, tmp_path, kind, damage):

@@ -209,6 +209,7 @@ def test_help_imports_nothing_slow():
     assert not {"numpy", "numba", "rich", "pyarrow"} & set(loaded)
 
 
+@pytest.mark.exhaustive(every=3)
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.parametrize(
     ("arguments", "leftover"),

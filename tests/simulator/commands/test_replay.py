@@ -43,6 +43,7 @@ def fresh_rows(steps, rows):
     return trace_of(np.arange(steps * rows).reshape(steps, rows))
 
 
+@pytest.mark.exhaustive(every=3)
 @pytest.mark.parametrize("policy", POLICIES)
 def test_replay_is_verified_and_counts_as_simulate_does(policy):
     for seed, options in enumerate(VARIATIONS):
@@ -82,6 +83,7 @@ def test_verify_catches_a_store_that_loses_writes(trace, monkeypatch, rows, wher
         sim.replay(trace, cache=rows, verify=True, **FAST)
 
 
+@pytest.mark.exhaustive
 def test_the_real_trace(cli, public_data, tmp_path):
     (tmp_path / "mine.txt").write_text("untouched")
     result = cli.json(
@@ -180,6 +182,7 @@ def test_too_little_space_is_refused_before_the_run(trace, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.exhaustive
 def test_calibration_finds_the_cost_of_a_slow_drive(cli, tmp_path, monkeypatch):
     """Time passes only in the store here: 5 us for a row, and 400 more to read it from a drive."""
     clock = SimpleNamespace(seconds=0.0, perf_counter=lambda: clock.seconds)

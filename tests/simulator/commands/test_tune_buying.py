@@ -37,6 +37,7 @@ def test_l1_holds_the_steps_in_flight_unless_less_is_asked_for(trace):
     assert sim.tune(trace, min_cache=1, **easy).recommendation.config.cache_rows == 32
 
 
+@pytest.mark.exhaustive(every=2)
 @pytest.mark.parametrize("hbm_price", [300, 30_000])
 def test_no_setup_on_a_grid_is_cheaper(trace, job, tmp_path, hbm_price):
     (tmp_path / "prices.toml").write_text(PRICES.format(hbm_price))
@@ -71,6 +72,7 @@ def test_each_line_of_the_trade_off_meets_the_target_and_buys_something(trace, j
         assert run.totals.offload_efficiency >= 0.95
 
 
+@pytest.mark.exhaustive(every=2)
 @pytest.mark.parametrize(
     ("flags", "cause", "remedy"),
     [

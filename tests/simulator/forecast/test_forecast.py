@@ -20,6 +20,7 @@ def start(whole):
     return start_of(whole, STEPS // 16)
 
 
+@pytest.mark.exhaustive(every=2)
 @pytest.mark.parametrize(
     "options",
     [
@@ -158,6 +159,7 @@ def test_all_policies_are_those_that_can_be_forecast(start):
         sim.simulate(start_of(start, 7), job_steps=100)
 
 
+@pytest.mark.exhaustive(every=2)
 @pytest.mark.parametrize("job_steps", [9, 10**12])
 @pytest.mark.parametrize(
     "steps",

@@ -40,6 +40,7 @@ def shown(browser, cli, tmp_path):
     page.close()
 
 
+@pytest.mark.exhaustive(every=3)
 @pytest.mark.parametrize(
     ("arguments", "titles"),
     [

@@ -146,6 +146,7 @@ def test_the_demo_is_a_setup_worth_having_and_its_suggestions_answer(cli, tmp_pa
         assert answer in headline(cli) and "Warning" not in cli.out
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("name", sorted(_COMMANDS.keys() - {"calibrate", "demo"}))
 def test_the_examples_in_the_help_run(cli, capsys, tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
