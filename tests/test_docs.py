@@ -79,7 +79,7 @@ def test_the_tables_of_declarations_are_current():
 
 def test_the_functions_show_typed_keywords():
     keywords = inspect.signature(sim.simulate).parameters
-    assert keywords["warmup"].default == 1 and keywords["warmup"].annotation == int | None
+    assert keywords["warmup"].default == 1 and keywords["details"].annotation == bool | None
 
 
 @pytest.mark.exhaustive

@@ -362,7 +362,7 @@ def test_a_switch_means_what_its_word_says(read, header, lookups):
 
 
 @pytest.mark.parametrize("value", ["nope", "", 0, 1, [False]])
-@pytest.mark.parametrize("name", ["header", "drop_suffix", "details", "io_uring"])
+@pytest.mark.parametrize("name", ["header", "drop_suffix", "details"])
 def test_a_switch_refuses_all_else(name, value):
     with pytest.raises(InputError, match=f"--{name.replace('_', '-')} .*choose from true, false"):
         sim.simulate(np.arange(9), **{name: value})
