@@ -88,6 +88,7 @@ ENDINGS = {
 }
 
 
+@pytest.mark.exhaustive(every=3)
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_the_rows_are_saved_however_python_ends(tmp_path, ending):
     assert in_a_process(tmp_path, ENDINGS[ending]) == ""

@@ -233,6 +233,7 @@ def test_a_store_in_use_is_never_called_damaged(tmp_path):
             opened(tmp_path)
 
 
+@pytest.mark.exhaustive(every=3)
 @pytest.mark.parametrize("work", bulk_faults.WORKS)
 def test_a_fault_inside_bulk_work_leaves_the_old_rows_or_the_new(tmp_path, program, work):
     trials = all_in_ci(12, otherwise=2)

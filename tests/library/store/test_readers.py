@@ -28,6 +28,7 @@ def files(folder):
     return {path: path.stat().st_mtime_ns for path in [folder, *folder.rglob("*")]}
 
 
+@pytest.mark.exhaustive
 def test_processes_read_at_once_and_touch_no_file(tmp_path):
     before = files(filled(tmp_path))
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "cwd": ROOT}

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from sim.trials.local import LocalExecutor
+from tests.support.exhaustive import all_in_ci
 from tests.support.traces import SSDCACHE, zipf_ids
 
 READERS = {
@@ -51,6 +52,7 @@ def test_the_json_contract(cli, trace):
     assert cli.json("tune", trace, "--hit-rate", 0.5)["recommendation"].keys() == run.keys()
 
 
+@pytest.mark.exhaustive(every=2)
 @pytest.mark.parametrize("command", ["simulate", "replay"])
 @pytest.mark.parametrize("suffix", READERS)
 def test_the_steps_file_agrees_with_the_totals(cli, trace, command, suffix):
@@ -100,7 +102,8 @@ def test_a_metric_that_only_some_runs_have_is_null_in_the_others(cli, trace, suf
         ),
         ("simulate --ranks 2 --l2 1000 --place hbm:0-1MiB:inf --details", "hbm (inf), ssd (10)"),
         (
-            "simulate --policy all --cache 2000 --prefetch none,lookahead:1,history:9 --details",
+            f"simulate --policy {all_in_ci('all', otherwise='fbgemm,lru,arc')} --cache 2000 "
+            "--prefetch none,lookahead:1,history:9 --details",
             "The knee",
         ),
         ("mrc --sample 0.5", "An estimate"),
@@ -163,6 +166,7 @@ def test_an_output_that_is_a_loop_of_links_is_refused(cli, trace, tmp_path):
         assert "symbolic links" in cli.refused("replay", trace, flag, tmp_path / path)
 
 
+@pytest.mark.exhaustive
 def test_a_name_that_the_terminal_cannot_show_is_spelled_out(tmp_path):
     (tmp_path / "ids.csv").write_text("größe_id\n1\n", "utf-8")
     environment = os.environ | {"PYTHONIOENCODING": "ascii"}

@@ -89,6 +89,7 @@ def test_fbgemm_s_settings_build_a_cache_as_large(trace):
     assert cache.fbgemm["cache_sets"] * 32 == tuning.recommendation.config.cache_rows
 
 
+@pytest.mark.exhaustive(every=2)
 @pytest.mark.parametrize(
     "flags", ["", "--policy s3fifo --prefetch lookahead:3 --queue-depth 7", "--prefetch none"]
 )
@@ -108,6 +109,7 @@ def test_the_library_s_settings_meet_the_target_in_the_library(trace, cli, tmp_p
     assert ("store" in of_cache) == ("--queue-depth" in flags)
 
 
+@pytest.mark.exhaustive(every=2)
 @pytest.mark.parametrize(
     ("flags", "lacks"),
     [

@@ -56,6 +56,7 @@ def figures(run):
     return {key: value for key, value in run.to_dict().items() if key != "verdict"}
 
 
+@pytest.mark.exhaustive(every=2)
 @pytest.mark.parametrize("name", SETTINGS)
 def test_a_list_gives_the_runs_that_its_values_give_alone(path, name):
     values, others = CASES[name]

@@ -40,7 +40,7 @@ def shown(browser, cli, tmp_path):
     page.close()
 
 
-@pytest.mark.exhaustive(every=3)
+@pytest.mark.exhaustive(every=5)
 @pytest.mark.parametrize(
     ("arguments", "titles"),
     [

@@ -26,6 +26,7 @@ def headline(cli):
     return " ".join(cli.out.split("\n\n")[0].split())
 
 
+@pytest.mark.exhaustive(every=2)
 @pytest.mark.parametrize(
     ("flags", "cause", "remedy"),
     [

@@ -49,6 +49,7 @@ def assert_same(built, simulated):
     )
 
 
+@pytest.mark.exhaustive(every=3)
 @pytest.mark.parametrize("stack", STACKS)
 @pytest.mark.parametrize(
     "options",

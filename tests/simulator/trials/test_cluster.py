@@ -131,6 +131,7 @@ def test_the_shared_copy_is_as_open_as_its_source(cluster, folder_mode, file_mod
     assert seen == {copy_modes}
 
 
+@pytest.mark.exhaustive
 def test_results_are_identical_when_a_worker_is_killed_midway(cluster, trace):
     victim = cluster.workers[0].process.process
 
