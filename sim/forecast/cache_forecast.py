@@ -25,27 +25,34 @@ class CacheForecast(NamedTuple):
         """By metric, for each stretch of steps: the mean, or else the level at its end."""
         return self._rates(self.of_trace.footprint, side, bounds)
 
-    def uncertainty(self, name: str = "unique_misses") -> Uncertainty:
-        steps, footprint = self.of_trace.trace.steps, self.of_trace.footprint
+    def uncertainties(self, *names: str) -> list[Uncertainty]:
+        """Of those metrics."""
+        of_trace, steps, footprint = (
+            self.of_trace,
+            self.of_trace.trace.steps,
+            self.of_trace.footprint,
+        )
         marks = np.maximum([steps // 2, 3 * steps // 4, steps], self.first_step)
-        [backtest_misses] = self._rates(self.of_trace.backtest, 0, marks[::2])[name] * (
-            steps - marks[0]
-        )
-        flow = flows(footprint, 0, self.caches, marks)[name]
-        third, fourth = np.diff(flow.so_far)
-        beyond = np.log2(max(2 * min(flow.settles_at, self.of_trace.job_steps) / steps, 1))
-        half, quarter = (self.counted_from(name, mark) or 0 for mark in marks[:2])
-        weight = half + 1
-        return Uncertainty(
-            backtest_misses,
-            half,
-            half - quarter,
-            third,
-            fourth,
-            weight,
-            weight * footprint.drift,
-            weight * beyond,
-        )
+        backtest = self._rates(of_trace.backtest, 0, marks[::2])
+        modelled = flows(footprint, 0, self.caches, marks)
+
+        def uncertainty(name: str) -> Uncertainty:
+            third, fourth = np.diff(modelled[name].so_far)
+            settles_at = min(modelled[name].settles_at, of_trace.job_steps)
+            half, quarter = (self.counted_from(name, mark) or 0 for mark in marks[:2])
+            weight = half + 1
+            return Uncertainty(
+                backtest_misses=backtest[name][0] * (steps - marks[0]),
+                counted=half,
+                third_quarter=half - quarter,
+                third_expected=third,
+                fourth_expected=fourth,
+                weight=weight,
+                drifting=weight * footprint.drift,
+                extrapolation=weight * np.log2(max(2 * settles_at / steps, 1)),
+            )
+
+        return list(map(uncertainty, names))
 
     def misses_by_table(self) -> Array:
         """In proportion, as they are once L1 has settled or the job ends."""

@@ -41,12 +41,12 @@ class JobCurve:
         of_cache = self._of_cache(cache_rows)
         misses = self._future_misses(of_cache, side)
         if side:
-            spread = of_cache.uncertainty().spread(self._forecast.doublings)
+            spread = self.uncertainty(cache_rows).spread(self._forecast.doublings)
             misses *= widening(side, spread, self._future_misses(of_cache, 0), misses)
         return self._recorded.misses(cache_rows) + min(round(misses), self._future_uses)
 
     def uncertainty(self, cache_rows: int) -> Uncertainty:
-        return self._of_cache(cache_rows).uncertainty()
+        return self._of_cache(cache_rows).uncertainties("unique_misses")[0]
 
     def _of_cache(self, cache_rows: int) -> CacheForecast:
         def counted_from(name: str, step: int) -> float | None:

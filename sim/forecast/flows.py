@@ -4,7 +4,8 @@ A tier keeps a row for as long as it takes its own size in other rows to arrive.
 the row's last one is longer ago than that. docs/forecasts.md derives the rest.
 """
 
-from statistics import NormalDist
+from functools import cache
+from statistics import NormalDist, median
 from typing import NamedTuple
 
 import numpy as np
@@ -117,12 +118,14 @@ def flows(footprint: Footprint, side: Side, caches: Hierarchy, times: Array) -> 
         groups.append(({"memtable_hits": np.minimum(hits, written_before)}, in_memory + period))
     first_uses = {"cold_misses": every.rows(times[None]), "unwritten_reads": reads - written_before}
     return {
-        name: Flow(amounts.mean(axis=0), float(np.median(settled)))
+        name: Flow(amounts.sum(axis=0) / len(amounts), settles_at)
         for group, settled in [*groups, (first_uses, np.array(_NEVER))]
+        for settles_at in [median(settled.ravel().tolist())]
         for name, amounts in group.items()
     }
 
 
+@cache
 def _loads(set_rows: int) -> Array:
     """A set fills when its share of the rows does, so it acts as a cache of a random size.
 

@@ -4,7 +4,7 @@ The rest of the job is cut into stretches, each with the forecast's mean rates. 
 differ from one another as some recorded ones did, since it is bursts that stall.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache as remembered
 from functools import reduce
 
@@ -47,10 +47,8 @@ class ForecastRecords:
         scored_from: int,
     ) -> None:
         """`scored_from` is among the whole job's steps."""
-        first, steps = (
-            recorded.step_index.first_step,
-            recorded.step_index.step_at(recorded.step_index.length),
-        )
+        index = self._index = recorded.step_index
+        first, steps = index.first_step, index.step_at(index.length)
         self._recorded = recorded
         self._caches = caches
         self._forecasts = forecasts
@@ -66,14 +64,16 @@ class ForecastRecords:
         self._copy = np.concatenate([np.arange(len(part)) for part in parts])
         self._weights = np.concatenate(parts)
         self._rates = remembered(lambda side: [f.rates(side, self.bounds) for f in self._forecasts])
+        names = list({"unique_misses", *_WIDENED_AS.values()})
+        evidence = [[Uncertainty()] * len(names), *(f.uncertainties(*names) for f in forecasts)]
         self.uncertainties = {
-            name: Uncertainty(
-                *np.sum(
-                    [Uncertainty(), *(f.uncertainty(name) for f in self._forecasts)], 0
-                ).tolist()
-            )
-            for name in {"unique_misses", *_WIDENED_AS.values()}
+            name: Uncertainty(*sums)
+            for name, sums in zip(names, np.sum(evidence, 0).tolist(), strict=True)
         }
+        self._shapes = [
+            self._varied(self._surprises(counts.records, forecast))
+            for counts, forecast in zip(recorded.counts, forecasts, strict=True)
+        ]
         self._doublings = np.log2(job_steps / steps)
 
     def widening(self, side: Side, name: str) -> float:
@@ -91,40 +91,34 @@ class ForecastRecords:
 
         Beside L1s that can fill, one that is larger than its rows is full once it has them.
         """
-        recorded, sizes = (
-            self._recorded,
-            [forecast.caches.cache_rows for forecast in self._forecasts],
-        )
+        recorded, sizes = self._recorded, [each.caches.cache_rows for each in self._forecasts]
         usable = [min(cache.used_rows / cache.cache_rows, 1) for cache in self._caches]
         wanted = _FULL * float(np.dot(sizes, usable) if 1 in usable else sum(sizes))
         if not wanted:
             return None
         held = reduce(np.add, (counts.records["resident_rows"] for counts in recorded.counts))
         if held[-1] >= wanted:
-            return recorded.step_index.step_at(int(np.argmax(held >= wanted)))
+            return self._index.step_at(int(np.argmax(held >= wanted)))
         levels = np.append(held[-1], self.rate("resident_rows"))
         return round(np.interp(wanted, levels, self.bounds)) if levels[-1] >= wanted else None
 
     def job(self, side: Side) -> JobRecords:
-        recorded, factors = (
-            self._recorded,
-            {name: self.widening(side, name) for name in self.uncertainties},
+        recorded, rates = self._recorded, self._rates(side)
+        factors = {name: self.widening(side, name) for name in self.uncertainties}
+        weights = np.concatenate([np.ones(self._index.length), self._weights])
+        caches = zip(
+            self._caches, recorded.counts, self._forecasts, self._shapes, rates, strict=True
         )
-        weights = np.concatenate([np.ones(recorded.step_index.length), self._weights])
-        caches = zip(self._caches, recorded.counts, self._forecasts, self._rates(side), strict=True)
         return JobRecords(
             counts=[self._counts(*cache, factors) for cache in caches],
             resident=[self._with_lookups(records) for records in recorded.resident],
-            step_index=StepIndex(recorded.step_index.first_step, len(weights), weights),
+            step_index=StepIndex(self._index.first_step, len(weights), weights),
             scored_from=self._scored_from,
         )
 
     def _with_lookups(self, recorded: Array) -> Array:
         records = as_estimates(recorded, len(self._weights))
-        copied, later = (
-            recorded[self._copied - self._recorded.step_index.first_step],
-            records[len(recorded) :],
-        )
+        copied, later = recorded[self._copied - self._index.first_step], records[len(recorded) :]
         for name in ASKED:
             later[name] = self._varied(copied[name]) * recorded[name].mean()
         for name in _HELD:
@@ -136,13 +130,13 @@ class ForecastRecords:
         cache: Cache,
         counts: Counts,
         forecast: CacheForecast,
+        shape: Array,
         rates: dict[str, Array],
         factors: dict[str, float],
     ) -> Counts:
         factors = factors | self._within_heights(cache, counts.records, rates, factors)
         recorded, records = counts.records, self._with_lookups(counts.records)
         later, tail = records[len(recorded) :], recorded[len(recorded) // 4 :]
-        shape = self._varied(self._surprises(recorded, forecast))
         # Rows that are read are among those that miss, and those among the rows asked for.
         most, widened = recorded["unique_indices"].mean(), {}
         for name in ("unique_misses", "rows_read", "cold_misses"):
@@ -170,10 +164,10 @@ class ForecastRecords:
             records=records,
             memtable_hits=hits,
             table_misses=self._by_table(
-                counts.table_misses, records, "unique_misses", forecast.misses_by_table()
+                counts.table_misses, records, "unique_misses", forecast.misses_by_table
             ),
             table_writes=self._by_table(
-                counts.table_writes, records, "rows_written", forecast.writes_by_table()
+                counts.table_writes, records, "rows_written", forecast.writes_by_table
             ),
             dirty_at_end=round(rates["dirty_rows"][-1]),
         )
@@ -191,9 +185,12 @@ class ForecastRecords:
             name: min(factors[name], most) for name in (factors if holds_all else ["cold_misses"])
         }
 
-    def _by_table(self, counted: Array, records: Array, name: str, shares: Array) -> Array:
+    def _by_table(
+        self, counted: Array, records: Array, name: str, shares_of: Callable[[], Array]
+    ) -> Array:
         if not len(counted):
             return counted
+        shares = shares_of()
         later = records[name][-len(self._weights) :] * self._weights
         scored = later[self.bounds[self._stretch] >= self._scored_from].sum()
         before = counted * (self._scored_from < self.bounds[0])

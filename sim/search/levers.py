@@ -42,7 +42,11 @@ def least_change(levers: Sequence[Lever], suffices: Callable[[Change], bool]) ->
         return None
     for number, lever in enumerate(levers):
         enough = partial(suffices_with, number)
-        amounts[number] = lever.now if enough(lever.now) else least(lever.now, lever.most, enough)
+        # The answer is most often near what there is, so that is doubled before any halving.
+        too_few, amount = lever.now - 1, lever.now
+        while amount < lever.most and not enough(amount):
+            too_few, amount = amount, min(max(2 * amount, 1), lever.most)
+        amounts[number] = least(too_few, amount, enough)
     return _change(levers, amounts)
 
 

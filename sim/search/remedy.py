@@ -31,21 +31,23 @@ def find_remedy(simulator: Simulator, trial: Trial) -> Remedy:
             known[key] = efficiency(retimed(change), job)
         return known[key]
 
-    def switch(change: Change) -> list[Lever]:
-        return [Lever(0, 1, lambda _: change)]
+    def keeps_up(change: Change) -> bool:
+        return efficiency_with(change) >= KEEPS_UP
 
     room = layout.cache_rows // max(layouts.rows_in_flight(layout, 0), 1)
-    lookaheads = [
-        switch(change)
-        for prefetch in (
-            deeper_lookaheads(scheme.depth) if scheme.prefetch.only_looks_ahead else []
-        )
-        if prefetch.depth < room
-        and can_become(layouts.trace, layout, retimed(change := Change(prefetch=prefetch)))
+    deeper = [
+        Change(prefetch=prefetch)
+        for prefetch in deeper_lookaheads(scheme.depth)
+        if scheme.prefetch.only_looks_ahead
+        and prefetch.depth < room
+        and can_become(layouts.trace, layout, retimed(Change(prefetch=prefetch)))
     ]
-    # One step ahead costs next to nothing. More are tried only where hardware is not enough.
-    for ahead in lookaheads if lookaheads and not scheme.depth else [[], *lookaheads]:
-        levers = io_levers(layout) + ahead
-        if found := least_change(levers, lambda change: efficiency_with(change) >= KEEPS_UP):
-            return Remedy(found, efficiency_with(found))
-    return Remedy(utmost(levers), efficiency_with(utmost(levers)))
+    ahead, hardware = Lever(0, len(deeper), lambda number: deeper[number - 1]), io_levers(layout)
+    change = utmost([*hardware, ahead])
+    if keeps_up(change):
+        # One step ahead costs next to nothing. More are for where hardware is not enough.
+        plain = [*hardware, ahead._replace(most=0 if scheme.depth else min(len(deeper), 1))]
+        change = (
+            least_change(plain, keeps_up) or least_change([ahead, *hardware], keeps_up) or change
+        )
+    return Remedy(change, efficiency_with(change))
