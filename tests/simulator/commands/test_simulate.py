@@ -8,6 +8,7 @@ import pytest
 
 import sim
 from ssdcache import Error, InputError
+from tests.support.exhaustive import all_in_ci
 from tests.support.traces import drifting_steps, plain_totals, run_of, trace_of, zipf_ids
 
 
@@ -95,11 +96,10 @@ def test_one_impossible_run_does_not_sink_the_others(trace):
 
 
 def test_all_means_the_policies_that_support_the_run(trace):
-    frame = sim.simulate(
-        trace, policy="all", prefetch="window:3,history:5,none", cache=200
-    ).to_frame()
+    runs = {"none": 9, "window:3": 1} | all_in_ci({"history:5": 8}, otherwise={})
+    frame = sim.simulate(trace, policy="all", prefetch=list(runs), cache=200).to_frame()
     assert frame.error.isna().all()
-    assert frame.prefetch.value_counts().to_dict() == {"none": 9, "history:5": 8, "window:3": 1}
+    assert frame.prefetch.value_counts().to_dict() == runs
     plain = frame[frame.prefetch == "none"].set_index("policy")
     assert (
         plain.misses_over_belady["lru"]
@@ -191,7 +191,8 @@ def test_a_run_larger_than_memory_is_refused(trace, monkeypatch):
 
 
 def test_a_cache_far_larger_than_the_trace_costs_little(trace):
-    for run in sim.simulate(trace, policy="all", cache="80GiB", l2="200GiB", warmup=0).runs:
+    policies = all_in_ci("all", otherwise="fbgemm,lru,belady")
+    for run in sim.simulate(trace, policy=policies, cache="80GiB", l2="200GiB", warmup=0).runs:
         assert run.totals.unique_misses == trace.distinct_rows
 
 

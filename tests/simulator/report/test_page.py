@@ -54,7 +54,7 @@ def shown(browser, cli, tmp_path):
         ),
         ("mrc", ["miss curve", "largest tables"]),
         (
-            "tune --efficiency 0.9 --step-time 0.25ms --dram-budget 20MiB --job-steps 5000",
+            "tune --efficiency 0.9 --step-time 0.25ms --job-steps 5000",
             ["Miss curves", "least HBM", "whole job"],
         ),
         ("inspect", ["by table", "Skew"]),
