@@ -93,7 +93,7 @@ def against_size(
         axes.plot(
             *zip(*sorted(points), strict=True),
             # Matplotlib leaves a label that starts with an underscore out of the legend.
-            label=" " * name.startswith("_") + printable(name)[:40],
+            label=(" " if name.startswith("_") else "") + printable(name)[:40],
             color="black" if optimal else next(colours),
             linestyle="--" if optimal else "-",
             marker=marker,
@@ -120,7 +120,7 @@ def bars(axes: Any, names: Sequence[str], series: Mapping[str, Sequence[float]],
             values[at, shown],
             thickness,
             label=name,
-            hatch="//" * (at % 2),
+            hatch="//" if at % 2 else "",
             edgecolor="white",
             linewidth=0,
         )
