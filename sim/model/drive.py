@@ -14,37 +14,13 @@ Columns = dict[str, Array]
 
 
 class Prediction(NamedTuple):
-    times: Columns  # by metric, then by rank and step
+    """In milliseconds, by rank and step."""
+
     queue: QueueTimes
-    drive_reads: Array  # by cache and step
-    drive_busy_ms: Array  # by host and step
-    drive_queue_ms: Array  # likewise, and with the limit of a profile's own queue depth
-    limits: Columns  # the time that each resource alone would take, by rank and step
-
-
-class _Costs(NamedTuple):
-    reads: Array  # that reach the drive, by cache and step
-    # The rest is milliseconds, by rank and step. These are on the host and the drives,
+    times: Columns  # by metric
     planning: Array
-    own_read: Array
-    guessed_read: Array
-    victim_write: Array
-    pad_write: Array
-    # and these on the link.
-    entering: Array
-    guessed_link: Array
-    leaving: Array
-    released: Array
-    in_compute: Array
-
-    def queue(self) -> QueueTimes:
-        speculation = np.maximum(self.guessed_read, self.guessed_link)
-        return QueueTimes(
-            until_ready=self.planning + np.maximum(self.own_read, self.entering),
-            after_ready=np.maximum(self.victim_write, self.leaving) + speculation,
-            at_end=np.maximum(self.pad_write, self.released),
-            in_compute=self.in_compute,
-        )
+    link: Array
+    drive_reads: Array  # in rows, by cache and step
 
 
 class DriveModel:
@@ -97,68 +73,67 @@ class DriveModel:
         moved = row_bytes if stack.pad_in_hbm else each(map(_own_width, caches))
         self._link = _ms(moved, device.link_bandwidth)
 
-    def queue(self, counters: Columns) -> QueueTimes:
-        """All that the stalls depend on. `counters` are by cache and step."""
-        return self._costs(counters).queue()
-
     def predict(self, counters: Columns) -> Prediction:
-        costs = self._costs(counters)
-        queue, asked, reads = costs.queue(), counters["rows_read"], costs.reads
-        limits = {name: self._on_drives(reads * each) for name, each in self._drive_read.items()}
-        limits["queue depth"] = np.maximum(
-            limits["queue depth"], self._by_rank(self._depth_ms(reads))
-        )
-        limits |= {
-            "writes": self._write_ms(counters["rows_written"], self._host_write),
-            "link": costs.entering
-            + costs.guessed_link
-            + costs.leaving
-            + costs.released
-            + costs.in_compute,
-            "host CPU": costs.planning + self._by_rank(reads * self._host_read),
-            "shard threads": self._by_rank(
-                np.maximum(asked * self._thread_read, counters["rows_written"] * self._thread_write)
-            ),
-        }
-        # Queue depth limits the readers, but leaves the drive itself with time to spare.
-        occupying = np.maximum(self._drive_read["IOPS"], self._drive_read["bandwidth"])
-        writing = counters["rows_written"] * self._drive_write
-        times = {
-            "prefetch_duration_ms": queue.until_ready,
-            "read_duration_ms": costs.own_read + costs.guessed_read,
-            "speculative_duration_ms": np.maximum(costs.guessed_read, costs.guessed_link),
-            "l2_duration_ms": self._link_ms(counters["l2_hits"]),
-            "write_duration_ms": costs.victim_write + costs.pad_write,
-            "pad_write_duration_ms": costs.pad_write,
-        }
-        busy, queued = (
-            self._by_host(writing + reads * each) for each in (occupying, self._slowest_read)
-        )
-        return Prediction(times, queue, reads, busy, queued, limits)
-
-    def _costs(self, counters: Columns) -> _Costs:
+        """`counters` are by cache and step."""
         device, asked = self._device, counters["rows_read"]
         # A lazy store answers for a row that was never written without reading the drive.
         spared = counters["unwritten_reads"] if self._stack.storage.init == "lazy" else 0
         reads = (asked - spared - counters["memtable_hits"]).clip(0)
         guessed = counters["speculative_reads"] / np.maximum(asked, 1)
+        own_read = self._read_ms(reads - reads * guessed, asked - asked * guessed)
+        guessed_read = self._read_ms(reads * guessed, asked * guessed)
         late_writes = counters["rows_written_at_end"]
         cpu_write = np.maximum(self._host_write, self._thread_write)
+        victim_write = self._write_ms(counters["rows_written"] - late_writes, cpu_write)
+        pad_write = self._write_ms(late_writes, cpu_write)
         planning_us = device.host_step_us + device.host_row_us * counters["unique_indices"]
+        planning = self._by_rank(planning_us) / 1e3
         entering, leaving, released, in_compute = map(self._link_ms, self._crossing(counters))
-        return _Costs(
-            reads=reads,
-            planning=self._by_rank(planning_us) / 1e3,
-            own_read=self._read_ms(reads - reads * guessed, asked - asked * guessed),
-            guessed_read=self._read_ms(reads * guessed, asked * guessed),
-            victim_write=self._write_ms(counters["rows_written"] - late_writes, cpu_write),
-            pad_write=self._write_ms(late_writes, cpu_write),
-            entering=entering,
-            guessed_link=self._link_ms(counters["speculative_reads"]),
-            leaving=leaving,
-            released=released,
+        guessed_link = self._link_ms(counters["speculative_reads"])
+        speculation = np.maximum(guessed_read, guessed_link)
+        queue = QueueTimes(
+            until_ready=planning + np.maximum(own_read, entering),
+            after_ready=np.maximum(victim_write, leaving) + speculation,
+            at_end=np.maximum(pad_write, released),
             in_compute=in_compute,
         )
+        times = {
+            "prefetch_duration_ms": queue.until_ready,
+            "read_duration_ms": own_read + guessed_read,
+            "speculative_duration_ms": speculation,
+            "l2_duration_ms": self._link_ms(counters["l2_hits"]),
+            "write_duration_ms": victim_write + pad_write,
+            "pad_write_duration_ms": pad_write,
+        }
+        link = entering + guessed_link + leaving + released + in_compute
+        return Prediction(queue, times, planning, link, reads)
+
+    def limits(self, counters: Columns, prediction: Prediction) -> Columns:
+        """The time that each resource alone would take, by rank and step."""
+        reads, asked, written = (
+            prediction.drive_reads,
+            counters["rows_read"],
+            counters["rows_written"],
+        )
+        limits = {name: self._on_drives(reads * each) for name, each in self._drive_read.items()}
+        threads = np.maximum(asked * self._thread_read, written * self._thread_write)
+        return limits | {
+            "queue depth": np.maximum(limits["queue depth"], self._by_rank(self._depth_ms(reads))),
+            "writes": self._write_ms(written, self._host_write),
+            "link": prediction.link,
+            "host CPU": prediction.planning + self._by_rank(reads * self._host_read),
+            "shard threads": self._by_rank(threads),
+        }
+
+    def drive_ms(self, reads: Array, written: Array) -> tuple[Array, Array]:
+        """By host and step: how long the drives are busy, and the same at a profile's queue depth.
+
+        That limits the readers, but leaves the drive itself with time to spare.
+        """
+        occupying = np.maximum(self._drive_read["IOPS"], self._drive_read["bandwidth"])
+        writing = written * self._drive_write
+        queued = self._by_host(writing + reads * self._slowest_read)
+        return self._by_host(writing + reads * occupying), queued
 
     def _crossing(self, counters: Columns) -> tuple[Array, Array, Array, Array]:
         """Rows that cross the link: until a step is ready, after, at its end, and within it."""

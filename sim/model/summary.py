@@ -86,7 +86,7 @@ def summarise(layout: Layout, job: JobRecords, amplification: float | None = Non
 
 
 def ranged_totals(layout: Layout, job: JobRecords) -> Totals:
-    """Only those of `RANGED`, for one end of a range. They take a fraction of a summary's time."""
+    """Only those of `RANGED`, for one end of a range."""
     workload = layout.stack.workload
     periods, step_ms = (
         periods_of(job, layout.caches, bool(workload.job_steps)),

@@ -40,10 +40,10 @@ class Timer:
         self._model = DriveModel(layout, writes)
 
     def stall_ms(self) -> Array:
-        """By position. This alone takes less than half the time of `timed`."""
+        """By position. It spares all else that `timed` works out."""
         queue = new_queue_times(self._ranks, self._job.records)
         for part, counters in self._counters():
-            _put(queue, part, self._model.queue(counters))
+            _put(queue, part, self._model.predict(counters).queue)
         return self._stalls(queue)
 
     def timed(self, scored: RecordRange, worn: RecordRange) -> Timed:
@@ -75,9 +75,9 @@ class Timer:
             drive_reads["rows"][part] = prediction.drive_reads.sum(axis=0)
             drive_reads["bytes"][part] = (prediction.drive_reads * row_bytes).sum(axis=0)
             prefetch_ms = prefetch_ms + scored.sum(prediction.queue.until_ready, part)
-            busy_ms = busy_ms + scored.sum(prediction.drive_busy_ms, part)
-            queue_ms = queue_ms + worn.sum(prediction.drive_queue_ms, part)
-            for name, times in prediction.limits.items():
+            busy, queued = self._model.drive_ms(prediction.drive_reads, counters["rows_written"])
+            busy_ms, queue_ms = busy_ms + scored.sum(busy, part), queue_ms + worn.sum(queued, part)
+            for name, times in self._model.limits(counters, prediction).items():
                 loads[name] += float(scored.sum(times.max(axis=0), part))
         stall_ms = self._stalls(queue)
         return Timed(records, stall_ms, drive_reads, prefetch_ms, busy_ms, queue_ms, loads)

@@ -1,5 +1,6 @@
 """A report's content, as plain text with no markup, so that users' names can do nothing in it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -16,6 +17,12 @@ class Grid(NamedTuple):
     headers: list[str]
     rows: list[list[str]]
     text_columns: int = 1  # aligned left; those after them hold numbers, the most needed first
+
+
+def grid(title: str, rows: Iterable[dict[str, str]], text_columns: int = 1) -> Grid:
+    """Of rows that have the same headers."""
+    listed = list(rows)
+    return Grid(title, list(listed[0]), [list(row.values()) for row in listed], text_columns)
 
 
 class Code(NamedTuple):

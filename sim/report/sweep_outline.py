@@ -5,7 +5,7 @@ from typing import Any
 
 from sim import totals
 from sim.model.ranking import misses_a_step, step_ms
-from sim.report.outline import Fact, Facts, Grid, Outline, Section
+from sim.report.outline import Fact, Facts, Grid, Outline, Section, grid
 from sim.report.run_outline import basis_of, further_sections, placement_facts, run_outline
 from sim.report.trace_outline import trace_facts
 from sim.results import Result, Run
@@ -70,7 +70,8 @@ def _sweep_outline(result: Result, details: bool, each_run: bool) -> Outline:
     facts += [fact for fact in own[0] if all(fact in others for others in own)]
     sections: list[Section] = [Facts("", facts), _runs(done, settings)]
     if any(run.range_of("hit_rate") for _, run in done):
-        sections.append(_ranges(done))
+        any_forecast = any(run.forecast for _, run in done)
+        sections.append(grid("Ranges", (_ranges(*each, any_forecast) for each in done)))
     if details:
         sections += _details(result, done, settings)
     for number, run in done:
@@ -127,16 +128,13 @@ def _runs(done: _Done, settings: Sequence[Setting]) -> Grid:
         columns["Misses/step"] = lambda run: show_number(misses_a_step(run))
     if any(run.fbgemm_lacks for run in runs):
         columns["In FBGEMM"] = lambda run: "no" if run.fbgemm_lacks else "yes"
-    rows = [
-        [
-            str(number),
-            *(setting.cell(run.config[setting.key]) for setting in settings),
-            *(cell(run) for cell in columns.values()),
-        ]
+    rows = (
+        {"Run": str(number)}
+        | {setting.header: setting.cell(run.config[setting.key]) for setting in settings}
+        | {header: cell(run) for header, cell in columns.items()}
         for number, run in done
-    ]
-    headers = ["Run", *(setting.header for setting in settings), *columns]
-    return Grid("", headers, rows, 1 + sum(setting.cell is str for setting in settings))
+    )
+    return grid("", rows, 1 + sum(setting.cell is str for setting in settings))
 
 
 def _details(result: Result, done: _Done, settings: Sequence[Setting]) -> Iterator[Section]:
@@ -151,23 +149,17 @@ def _details(result: Result, done: _Done, settings: Sequence[Setting]) -> Iterat
         yield Facts("The knee: a deeper lookahead gains less than 0.01 of speed", knees)
 
 
-def _ranges(done: _Done) -> Grid:
+def _ranges(number: int, run: Run, any_forecast: bool) -> dict[str, str]:
     names = {"Hit rate": "hit_rate", "Misses": "unique_misses", "Speed kept": "offload_efficiency"}
-
-    def ends(run: Run, name: str) -> str:
-        return " to ".join(
-            dict.fromkeys(totals.show(name, end) for end in run.range_of(name) or [None])
-        )
-
-    rows = [[str(number), *(ends(run, name) for name in names.values())] for number, run in done]
-    grid = Grid("Ranges", ["Run", *names], rows)
-    if any(run.forecast for _, run in done):
-        grid.headers.extend(["L1 fills at", "Self-test error"])
-        for row, (_, run) in zip(rows, done, strict=True):
-            fills = run.extrapolation.fills_at_step if run.extrapolation else None
-            error = run.forecast.backtest_error if run.forecast else None
-            row += [show_number(fills), show_share(error)]
-    return grid
+    row = {"Run": str(number)}
+    for header, name in names.items():
+        ends = (totals.show(name, end) for end in run.range_of(name) or [None])
+        row[header] = " to ".join(dict.fromkeys(ends))
+    if any_forecast:
+        fills = run.extrapolation.fills_at_step if run.extrapolation else None
+        row["L1 fills at"] = show_number(fills)
+        row["Self-test error"] = show_share(run.forecast.backtest_error if run.forecast else None)
+    return row
 
 
 def _knees(result: Result, settings: Sequence[Setting]) -> Iterator[Fact]:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sim.report.outline import Facts, Grid, Outline
+from sim.report.outline import Facts, Outline, grid
 from sim.results import Estimate
 from sim.support.ratios import complement
 from sim.support.units import counted, listing, show_bytes, show_number, show_share
@@ -72,21 +72,9 @@ def inspection_outline(inspection: "Inspection") -> Outline:
     facts.append(("Rows", rows))
     if trace.step_time_ms:
         facts.append(("Step time", f"{show_number(trace.step_time_ms)} ms, recorded"))
-    headers = [
-        "Table",
-        "Lookups",
-        "Rows",
-        "Height",
-        "Pooling",
-        "A step",
-        "Top 1%",
-        "Seen once",
-        "New rows",
-        "Drift",
-    ]
     return Outline(
         inspection.verdict,
-        [Facts("", facts), Grid("", headers, [_table_row(table) for table in inspection.tables])],
+        [Facts("", facts), grid("", map(_table_row, inspection.tables))],
         trace.reading.warnings,
         "Rows are distinct rows, and A step has those of a mean step. A height marked ~ is only "
         "inferred. Pooling is the lookups in a sample. Top 1% is the share of lookups that go to "
@@ -100,43 +88,31 @@ def curves_outline(curves: "Curves", details: bool) -> Outline:
     forecast = curves.forecast or {}
     recorded, job_steps = trace.steps, curves.config["job_steps"] or 0
     ranged = job_steps > recorded
-    best = (
-        1 - totals["cold_misses"] / totals["unique_indices"] if totals["unique_indices"] else None
-    )
+    best = complement(totals["cold_misses"], totals["unique_indices"])
     rows = [
-        [
-            f"{point['cache_rows']:,}",
-            show_bytes(point["cache_bytes"]),
-            show_share(point["cache_rows"] / trace.distinct_rows),
-            _marked(point, f"{point['unique_misses']:,}"),
-            _marked(point, show_share(point["hit_rate"])),
-            *([_hit_range(point, totals["unique_indices"])] if ranged else []),
-        ]
+        {
+            "Cache rows": f"{point['cache_rows']:,}",
+            "Bytes": show_bytes(point["cache_bytes"]),
+            "Of the trace's rows": show_share(point["cache_rows"] / trace.distinct_rows),
+            "Misses": _marked(point, f"{point['unique_misses']:,}"),
+            "Hit rate": _marked(point, show_share(point["hit_rate"])),
+            **({"Range": _hit_range(point, totals["unique_indices"])} if ranged else {}),
+        }
         for point in curves.curve
     ]
-    opening = (
-        f"{job_in_words(recorded, job_steps, curves.config['step_time_ms'] or 0)}. "
-        if forecast
-        else ""
-    )
+    opening = ""
     if totals["too_short"]:
         opening = f"The trace is too short for the larger sizes. {forecast_hint()} "
+    elif job_steps:
+        opening = f"{job_in_words(recorded, job_steps, curves.config['step_time_ms'] or 0)}. "
     facts = trace_facts(trace)
     if ranged:
         used = Estimate(*(forecast[f"distinct_rows{end}"] for end in ("", "_low", "_high")))
         facts += [job_rows_fact(used), backtest_fact(forecast["backtest_error"])]
-    headers = [
-        "Cache rows",
-        "Bytes",
-        "Of the trace's rows",
-        "Misses",
-        "Hit rate",
-        *(["Range"] if ranged else []),
-    ]
     outline = Outline(
         f"{opening}{_most_of_the_hits(curves)} Even a cache without limit misses each row once, "
         f"and so hits {show_share(best)} of this {'job' if ranged else 'trace'}'s rows.",
-        [Facts("", facts), Grid("", headers, rows, 0)],
+        [Facts("", facts), grid("", rows, 0)],
         curves.warnings,
         f"Estimated from {counted(totals['sampled_rows'], 'sampled row')}. " if sample else "",
         scope=opening,
@@ -146,21 +122,7 @@ def curves_outline(curves: "Curves", details: bool) -> Outline:
         "without lookahead. Sizes marked ~ are approximate: they do not hold the largest step"
         f"{', or hold too few sampled rows' if sample else ''}."
     )
-    by_table = []
-    for name, curve in curves.table_curves.items():
-        shown = (
-            curve
-            if details or len(curve) <= _TABLE_SIZES
-            else curve[:: -(len(curve) // (_TABLE_SIZES - 1))][::-1]
-        )
-        by_table.append(
-            (
-                name,
-                "; ".join(
-                    f"{_marked(p, show_share(p['hit_rate']))} at {p['cache_rows']:,}" for p in shown
-                ),
-            )
-        )
+    by_table = [(name, _in_a_line(own, details)) for name, own in curves.table_curves.items()]
     if len(by_table) > _MOST_TABLES and not details:
         outline.basis += " --details shows each table's curve."
     elif len(by_table) > 1:
@@ -168,6 +130,14 @@ def curves_outline(curves: "Curves", details: bool) -> Outline:
             Facts("Each table's hit rate with a cache to itself, at that many rows", by_table)
         )
     return outline
+
+
+def _in_a_line(curve: list[dict[str, Any]], details: bool) -> str:
+    if not details and len(curve) > _TABLE_SIZES:
+        curve = curve[:: -(len(curve) // (_TABLE_SIZES - 1))][::-1]
+    return "; ".join(
+        f"{_marked(p, show_share(p['hit_rate']))} at {p['cache_rows']:,}" for p in curve
+    )
 
 
 def _most_of_the_hits(curves: "Curves") -> str:
@@ -198,16 +168,16 @@ def _marked(point: dict[str, Any], text: str) -> str:
     return f"~{text}" if point["approximate"] else text
 
 
-def _table_row(table: dict[str, Any]) -> list[str]:
-    return [
-        table["name"],
-        f"{table['lookups']:,}",
-        f"{table['distinct_rows']:,}",
-        f"{'' if table['height_declared'] else '~'}{table['height']:,}",
-        show_number(table["pooling_factor"]),
-        show_number(table["distinct_rows_per_step"]),
-        show_share(table["hottest_1pct_share"]),
-        f"{table['rows_seen_once']:,}",
-        show_share(table["new_row_rate"]),
-        show_share(table["hot_set_drift"]),
-    ]
+def _table_row(table: dict[str, Any]) -> dict[str, str]:
+    return {
+        "Table": table["name"],
+        "Lookups": f"{table['lookups']:,}",
+        "Rows": f"{table['distinct_rows']:,}",
+        "Height": f"{'' if table['height_declared'] else '~'}{table['height']:,}",
+        "Pooling": show_number(table["pooling_factor"]),
+        "A step": show_number(table["distinct_rows_per_step"]),
+        "Top 1%": show_share(table["hottest_1pct_share"]),
+        "Seen once": f"{table['rows_seen_once']:,}",
+        "New rows": show_share(table["new_row_rate"]),
+        "Drift": show_share(table["hot_set_drift"]),
+    }

@@ -6,8 +6,9 @@ from textwrap import wrap
 from typing import Any
 
 from sim.commands.tune.result import Outcome, Tuning
-from sim.commands.tune.settings import CacheSettings, Settings
+from sim.commands.tune.settings import Settings
 from sim.commands.tune.torchrec_module import parameter_calls
+from sim.config.stacks.stack import CacheSettings
 from sim.report.outline import Code, Facts, Grid, Outline, Section
 from sim.report.run_outline import basis_of, further_sections, result_facts, setup_facts
 from sim.report.sweep_outline import placement_grid

@@ -5,21 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from sim.config.stacks.stack import CacheSettings
 from sim.layout.layout import Layout
 from sim.traces.miss_curve import miss_curves
 from sim.traces.trace import Trace
 
 # TorchRec's bins span a table's whole height, and must be fine where the trace's rows lie.
 _FEWEST_BINS, _BINS_FOR_THE_TRACE, _MOST_BINS = 1000, 200, 100_000
-
-
-@dataclass(frozen=True, kw_only=True)
-class CacheSettings:
-    rank: int
-    tables: list[str]
-    fbgemm: dict[str, Any]
-    torchrec: dict[str, Any] | None
-    library: dict[str, Any] | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,12 +26,10 @@ class Settings:
 
 
 def settings_of(layout: Layout) -> Settings:
-    stack, caches = layout.stack, {}
+    stack, caches = layout.stack, dict[int, CacheSettings]()
     for numbers in layout.units:
         unit = [layout.caches[number] for number in numbers]
-        for number, cache in zip(numbers, unit, strict=True):
-            arguments = stack.settings(cache, unit)._asdict()
-            caches[number] = CacheSettings(rank=cache.rank, tables=cache.table_names(), **arguments)
+        caches |= {number: stack.settings(layout.caches[number], unit) for number in numbers}
     return Settings(
         caches=[caches[number] for number in sorted(caches)],
         fbgemm_class=stack.fbgemm_class,

@@ -6,7 +6,7 @@ from decimal import Decimal
 from sim.config.cache import WAYS, Cache, Part
 from sim.config.device import Device
 from sim.config.sizes import TableShape
-from sim.config.stacks.stack import Arguments, Components, Io, Peaks, Stack, applying, by_size
+from sim.config.stacks.stack import CacheSettings, Components, Io, Peaks, Stack, applying, by_size
 from ssdcache.planner.policies import POLICIES
 from ssdcache.rows.shape import ELEMENT_BYTES, TAG_BYTES
 from ssdcache.store.settings import MAX_READ_THREADS, StoreSettings
@@ -117,9 +117,11 @@ class Ssdcache(Stack):
             write_buffer_bytes=storage.write_buffer_bytes or _write_buffer_bytes(store_bytes),
         )
 
-    def settings(self, cache: Cache, unit: Sequence[Cache]) -> Arguments:
+    def settings(self, cache: Cache, unit: Sequence[Cache]) -> CacheSettings:
         """FBGEMM's are rounded up, so that its cache is still large enough."""
-        return Arguments(
+        return CacheSettings(
+            cache.rank,
+            cache.table_names(),
             fbgemm={
                 "cache_sets": -(-cache.cache_rows // WAYS),
                 "l2_cache_size": -(-cache.l2_bytes // 2**30),

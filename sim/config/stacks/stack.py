@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple
 
@@ -36,9 +37,12 @@ class Io(NamedTuple):
     memtable_rows: int = 0  # written between two flushes; 0 if reads of those are not modelled
 
 
-class Arguments(NamedTuple):
-    """What builds one cache, in each software that can be asked for it."""
+@dataclass(frozen=True)
+class CacheSettings:
+    """The arguments that build one cache, in each software that can be asked for it."""
 
+    rank: int
+    tables: list[str]
     fbgemm: dict[str, Any]
     torchrec: dict[str, Any] | None = None
     library: dict[str, Any] | None = None
@@ -166,7 +170,7 @@ class Stack(ABC):
         return None
 
     @abstractmethod
-    def settings(self, cache: Cache, unit: Sequence[Cache]) -> Arguments:
+    def settings(self, cache: Cache, unit: Sequence[Cache]) -> CacheSettings:
         """`unit` is the caches that share one setting with that one."""
 
 

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 from sim.config.cache import WAYS, Cache, Part
 from sim.config.device import Device
-from sim.config.stacks.stack import Arguments, Components, Io, Peaks, applying, by_size
+from sim.config.stacks.stack import CacheSettings, Components, Io, Peaks, applying, by_size
 from sim.config.stacks.torchrec import MEMTABLES_BYTES, TRAINED_DTYPES, TorchRec
 from ssdcache.store.settings import MAX_READ_THREADS, MAX_SHARDS, FbgemmStoreSettings, StoreSettings
 
@@ -116,7 +116,7 @@ class TorchRecSsd(TorchRec):
             write_buffer_bytes=self.storage.write_buffer_bytes or MEMTABLES_BYTES // 4,
         )
 
-    def settings(self, cache: Cache, unit: Sequence[Cache]) -> Arguments:
+    def settings(self, cache: Cache, unit: Sequence[Cache]) -> CacheSettings:
         """TorchRec's `cache_sets` is the same for all caches, so each is capped at its size."""
         mebibytes = cache.cache_rows * cache.row_bytes / 2**20
         shared = {
@@ -126,7 +126,9 @@ class TorchRecSsd(TorchRec):
             "prefetch_pipeline": self.scheme.depth > 0,
         }
         cap = int(mebibytes) if mebibytes.is_integer() else mebibytes
-        return Arguments(
+        return CacheSettings(
+            cache.rank,
+            cache.table_names(),
             fbgemm=shared | {"ssd_cache_location": "EmbeddingLocation.DEVICE"},
             torchrec=shared | {"max_l1_cache_size": cap},
         )

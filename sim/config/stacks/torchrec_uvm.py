@@ -5,7 +5,7 @@ from decimal import Decimal
 
 from sim.config.cache import WAYS, Cache, Part
 from sim.config.sizes import TableShape
-from sim.config.stacks.stack import Arguments, Components, Peaks, applying
+from sim.config.stacks.stack import CacheSettings, Components, Peaks, applying
 from sim.config.stacks.torchrec import TRAINED_DTYPES, TorchRec
 from ssdcache.planner.policies import FBGEMM_LFU, SIMULATED
 
@@ -76,10 +76,12 @@ class TorchRecUvm(TorchRec):
             },
         }
 
-    def settings(self, cache: Cache, unit: Sequence[Cache]) -> Arguments:
+    def settings(self, cache: Cache, unit: Sequence[Cache]) -> CacheSettings:
         algorithm = f"CacheAlgorithm.{'LFU' if self.scheme.policy == FBGEMM_LFU.name else 'LRU'}"
         pipelined = self.scheme.depth > 0
-        return Arguments(
+        return CacheSettings(
+            cache.rank,
+            cache.table_names(),
             fbgemm={
                 "cache_sets": cache.cache_rows // WAYS,
                 "cache_algorithm": algorithm,
