@@ -47,5 +47,5 @@ def compared(
         runs=rivals.with_distances(),
         comparisons=rivals.comparisons(),
         knees=rivals.knees(),
-        placement_map=scores_of(setups[0].stack, options.place).resolved() if shows_map else [],
+        placement_map=scores_of(setups[0].stack, setups[0].place).resolved() if shows_map else [],
     )

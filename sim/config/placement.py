@@ -1,8 +1,9 @@
 """Placement rules: a score for each tier, operation and range of table sizes."""
 
 import math
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable
+from itertools import product
+from typing import Any, NamedTuple
 
 from sortedcontainers import SortedDict
 
@@ -16,8 +17,20 @@ _DEFAULT_SCORE = 10.0
 _SYNTAX = "write TIER[:OPERATIONS][:RANGES]:SCORE, such as hbm:0-1MiB:inf"
 
 
+class Rule(NamedTuple):
+    text: str  # as `--place` takes it
+    tier: str
+    operations: tuple[str, ...]
+    ranges: tuple[tuple[int, int | None], ...]  # of a table's bytes
+    score: float
+
+
+def smaller_in_hbm(size: int) -> Rule:
+    return Rule(f"hbm:0-{size}B:inf", "hbm", OPERATIONS, ((0, size),), math.inf)
+
+
 class Scores:
-    def __init__(self, rules: Iterable[str], default: str = "ssd") -> None:
+    def __init__(self, rules: Iterable[Rule], default: str = "ssd") -> None:
         """Before any rule, only the tier `default` has a score."""
         self.rules = tuple(rules)
         # Each maps a size to the score that holds from there up to the next size.
@@ -27,10 +40,8 @@ class Scores:
             for operation in tier.operations
         }
         for rule in self.rules:
-            try:
-                self._apply(rule)
-            except InputError as error:
-                raise InputError(f"--place {rule!r}: {error}") from error
+            for operation, (start, stop) in product(rule.operations, rule.ranges):
+                _assign(self._steps[rule.tier, operation], start, stop, rule.score)
 
     def ranked(self, operation: str, size: int) -> list[tuple[str, float]]:
         """The tiers that may hold such a table, with their scores, the best first."""
@@ -57,25 +68,30 @@ class Scores:
                 )
         return ranges
 
-    def _apply(self, rule: str) -> None:
-        parts = [part.strip() for part in rule.split(":")]
-        if not 2 <= len(parts) <= 4 or not all(parts):
-            raise InputError(_SYNTAX)
-        tier, middle = one_of("tier", parts[0], TIERS), parts[1:-1]
-        operations: Sequence[str] = TIERS[tier].operations
-        if middle and middle[0][0].isalpha():
-            operations = [
-                one_of("operation", name, OPERATIONS) for name in middle.pop(0).split(",")
-            ]
-            if refused := set(operations) - set(TIERS[tier].operations):
-                raise InputError(f"{tier} does not support {refused.pop()}")
-        if len(middle) > 1:
-            raise InputError(_SYNTAX)
-        ranges = [_range(text) for text in middle[0].split(",")] if middle else [(0, None)]
-        score = _score(parts[-1])
-        for operation in operations:
-            for start, stop in ranges:
-                _assign(self._steps[tier, operation], start, stop, score)
+
+def parse_rule(text: str) -> Rule:
+    try:
+        return _rule(text)
+    except InputError as error:
+        raise InputError(f"--place {text!r}: {error}") from error
+
+
+def _rule(text: str) -> Rule:
+    parts = [part.strip() for part in text.split(":")]
+    if not 2 <= len(parts) <= 4 or not all(parts):
+        raise InputError(_SYNTAX)
+    tier, middle = one_of("tier", parts[0], TIERS), parts[1:-1]
+    operations = TIERS[tier].operations
+    if middle and middle[0][0].isalpha():
+        operations = tuple(
+            one_of("operation", name, OPERATIONS) for name in middle.pop(0).split(",")
+        )
+        if refused := set(operations) - set(TIERS[tier].operations):
+            raise InputError(f"{tier} does not support {refused.pop()}")
+    if len(middle) > 1:
+        raise InputError(_SYNTAX)
+    ranges = tuple(map(_range, middle[0].split(","))) if middle else ((0, None),)
+    return Rule(text, tier, operations, ranges, _score(parts[-1]))
 
 
 def _score_at(steps: Any, size: int) -> float:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypedDict, Unpack
 
 from sim.config.device import Device
+from sim.config.placement import Rule
 from sim.config.prefetchers import Prefetch
 from sim.config.tiers import Memory, Tier
 from sim.support.units import Size
@@ -107,7 +108,7 @@ class Change(TypedDict, total=False):
     queue_depth: int | None
     l2_write_back: str | None
     sharding: str
-    place: tuple[str, ...]
+    place: tuple[Rule, ...]
     l1: Size
     l2: Size
 
@@ -127,7 +128,7 @@ class Setup:
     l1: Size  # as asked for a rank, before sharing and rounding
     l2: Size
     sharding: str
-    place: tuple[str, ...]
+    place: tuple[Rule, ...]
     tiers: tuple[Tier, ...] = ()  # by table, once they have been placed
 
     def settings(self) -> dict[str, Any]:

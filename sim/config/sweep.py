@@ -8,6 +8,7 @@ import numpy as np
 
 from sim.config.device import DEFAULT_CLASS, find_device
 from sim.config.estimable import beyond_forecasts, job_steps_of
+from sim.config.placement import parse_rule
 from sim.config.prefetchers import lookahead, parse_prefetch
 from sim.config.setup import Hardware, Scheme, Setup, Storage, Workload
 from sim.config.stacks import find_stack
@@ -48,6 +49,7 @@ class Sweep:
         }
         names = [table.name for table in trace.tables]
         self._frozen = frozenset(Names(names, "table").match_all(options.frozen or []))
+        self._place = tuple(map(parse_rule, options.place))
         self._declared_ranks = 1 + max(table.rank or 0 for table in trace.tables)
         # Stacks are compared under one optimizer: the default that is not merely SGD.
         defaults = (find_stack(name).optimizer for name in options.values("stack"))
@@ -101,7 +103,7 @@ class Sweep:
             l1=l1,
             l2=in_rows(0) if "l2" in stack.ignores else self._resolved(options.l2),
             sharding=options.sharding,
-            place=options.place,
+            place=self._place,
         )
 
     def _workload(self, options: SetupOptions) -> Workload:

@@ -6,7 +6,7 @@ from functools import cache, partial
 
 from sim.config.cache import WAYS
 from sim.config.estimable import smallest_sampled
-from sim.config.placement import Scores
+from sim.config.placement import Rule, Scores
 from sim.config.setup import Setup
 from sim.config.sizes import table_shapes
 from sim.config.stacks import find_stack
@@ -28,7 +28,7 @@ def stack_of(setup: Setup) -> Stack:
     return find_stack(setup.stack)(setup.workload, setup.scheme, setup.storage)
 
 
-def scores_of(stack: str, rules: tuple[str, ...]) -> Scores:
+def scores_of(stack: str, rules: tuple[Rule, ...]) -> Scores:
     return Scores(rules, *find_stack(stack).tiers[:1])
 
 

@@ -29,7 +29,7 @@ def place_tables(
         [TIERS[tier] for tier, _ in scores.ranked("train" if is_trained else "infer", size)]
         for size, is_trained in zip(sizes, trained, strict=True)
     ]
-    rules = " ".join(f"--place {rule!r}" for rule in scores.rules)
+    rules = " ".join(f"--place {rule.text!r}" for rule in scores.rules)
     used: Counter[tuple[Memory, int]] = Counter()
     # Heaps, with the tables that have a fallback first, and of those the largest.
     held: defaultdict[tuple[Memory, int], list[tuple[bool, int, int]]] = defaultdict(list)

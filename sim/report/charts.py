@@ -29,7 +29,7 @@ from sim.wording.settings import label, varied
 if TYPE_CHECKING:
     from sim.commands.inspect import Inspection
     from sim.commands.mrc import Curves
-    from sim.commands.tune.result import Outcome, Tuning
+    from sim.commands.tune.result import TunedSetup, Tuning
 
 _MOST_CURVES = 9
 # Each curve's name, and its points as (cache rows, hit rate).
@@ -186,7 +186,7 @@ def _trade_off(tuning: "Tuning", axes: Any) -> None:
     hbm_unit, hbm_size = unit_of_bytes(max(point.hbm_bytes for point in points))
     dram_unit, dram_size = unit_of_bytes(max(point.dram_bytes for point in points))
 
-    def place(point: "Outcome") -> tuple[float, float]:
+    def place(point: "TunedSetup") -> tuple[float, float]:
         across = point.drives if by_drives else point.dram_bytes / dram_size
         return across, point.cost or 0 if cost else point.hbm_bytes / hbm_size
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from textwrap import wrap
 from typing import Any
 
-from sim.commands.tune.result import Outcome, Tuning
+from sim.commands.tune.result import TunedSetup, Tuning
 from sim.commands.tune.settings import Settings
 from sim.commands.tune.torchrec_module import parameter_calls
 from sim.config.stacks.stack import CacheSettings
@@ -80,7 +80,7 @@ def trade_off_title(tuning: Tuning) -> str:
     return "The least HBM that meets the target"
 
 
-def _grid(title: str, header: str, labels: list[str], points: list[Outcome], run: Run) -> Grid:
+def _grid(title: str, header: str, labels: list[str], points: list[TunedSetup], run: Run) -> Grid:
     """Without the columns that are empty, or that only repeat the run's own hardware."""
     columns = [
         (name, key, shown)
@@ -123,6 +123,8 @@ def _margin(name: str, margin: float | None) -> str:
 def _settings(settings: Settings) -> Iterator[str]:
     """Only for software that can run the setup: without what it lacks, it would miss the target."""
     caches = settings.caches
+    if caches and settings.resident:
+        yield f"# Keep these tables in HBM, out of the cache: {listing(settings.resident)}"
     if settings.library_lacks:
         yield f"# This library cannot do this today. It lacks {', '.join(settings.library_lacks)}."
     elif caches and (library := caches[0].library):

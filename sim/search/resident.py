@@ -2,12 +2,13 @@
 
 import numpy as np
 
+from sim.config.placement import Rule, smaller_in_hbm
 from sim.layout.layout import Layout
 from sim.traces.trace import Trace
 from ssdcache.rows.shape import TAG_BYTES
 
 
-def resident_rule(trace: Trace, layout: Layout) -> str | None:
+def resident_rule(trace: Trace, layout: Layout) -> Rule | None:
     """A rule for the smallest tables, as many as looks best. Only a simulation can confirm it.
 
     A table's part of the cache is taken to be its part of the rows that the most steps use.
@@ -24,4 +25,4 @@ def resident_rule(trace: Trace, layout: Layout) -> str | None:
             cached_bytes[table] += (cache.row_bytes + TAG_BYTES) * (part.span.first_row == 0)
     thresholds, groups = np.unique(sizes, return_inverse=True)
     saved = np.cumsum(np.bincount(groups, in_cache * cached_bytes - sizes))
-    return f"hbm:0-{int(thresholds[saved.argmax()]) + 1}B:inf" if saved.max() > 0 else None
+    return smaller_in_hbm(int(thresholds[saved.argmax()]) + 1) if saved.max() > 0 else None

@@ -75,7 +75,7 @@ def _config(trace: Trace, setup: Setup, layout: Layout) -> Figures:
         "frozen": [name for name in names if name in frozen],
         "device": device.name,
         "device_profile": None if device.is_class else device.profile(),
-        "place": list(setup.place),
+        "place": [rule.text for rule in setup.place],
         "placement": {name: tier.name for name, tier in zip(names, setup.tiers, strict=True)},
         "hbm_budget_bytes": setup.hardware.hbm_budget,
         "dram_budget_bytes": setup.hardware.dram_budget,

@@ -103,7 +103,7 @@ def change_as_flags(change: Change) -> str:
         if name in ("prefetch", "device"):
             value = value.name
         elif name == "place":  # a search adds one rule to the user's own
-            value = value[-1]
+            value = value[-1].text
         elif name.endswith("_budget"):
             unit, size = unit_of_bytes(value & -value)
             value = f"{value // size}{unit}"

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Outcome:
+class TunedSetup:
     """A setup that was simulated, in a line."""
 
     change: str | None  # the flags that lead to it
@@ -56,12 +56,12 @@ class Tuning:
     """At the cautious end of any range."""
     cost: Cost | None
     settings: Settings | None
-    frontier: list[Outcome]
+    frontier: list[TunedSetup]
     """The smallest L1 for each L2."""
-    trade_off: list[Outcome]
+    trade_off: list[TunedSetup]
     """The least HBM that meets the targets, for each device, number of drives and DRAM."""
-    alternatives: list[Outcome]
-    remedies: list[Outcome]
+    alternatives: list[TunedSetup]
+    remedies: list[TunedSetup]
     """Where there is no recommendation: changes that would each bring one."""
     warnings: list[str]
     ssd_needed: bool

@@ -19,6 +19,7 @@ class Settings:
     """Those for a software hold only if it lacks nothing."""
 
     caches: list[CacheSettings]
+    resident: list[str]  # the tables that lie wholly in HBM, and must be kept out of the caches
     fbgemm_class: str
     fbgemm_lacks: list[str]
     library_lacks: list[str] | None  # None for a stack of TorchRec's
@@ -32,6 +33,7 @@ def settings_of(layout: Layout) -> Settings:
         caches |= {number: stack.settings(layout.caches[number], unit) for number in numbers}
     return Settings(
         caches=[caches[number] for number in sorted(caches)],
+        resident=list(dict.fromkeys(n for each in layout.resident for n in each.table_names())),
         fbgemm_class=stack.fbgemm_class,
         fbgemm_lacks=stack.fbgemm_gaps(layout.caches),
         library_lacks=None if stack.kernel else stack.own_gaps(layout.caches),

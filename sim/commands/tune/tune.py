@@ -2,7 +2,7 @@
 
 from typing import cast
 
-from sim.commands.tune.result import Outcome, Tuning
+from sim.commands.tune.result import TunedSetup, Tuning
 from sim.commands.tune.settings import settings_of
 from sim.config.setup import Change, Setup
 from sim.config.sweep import SETTINGS, Sweep
@@ -62,10 +62,10 @@ def tune_trace(trace: Trace, options: Tune) -> Tuning:
         margins=targets.margins(best.summary),
         cost=targets.cost(best),
         settings=settings_of(best.layout) if found.met else None,
-        frontier=[_outcome(found, trial) for trial in found.frontier],
-        trade_off=[_outcome(found, trial) for trial in found.trade_off],
-        alternatives=_outcomes(found, found.runners_up + found.savings),
-        remedies=_outcomes(found, found.remedies),
+        frontier=[_tuned(found, trial) for trial in found.frontier],
+        trade_off=[_tuned(found, trial) for trial in found.trade_off],
+        alternatives=_alternatives(found, found.runners_up + found.savings),
+        remedies=_alternatives(found, found.remedies),
         warnings=[*runs[best].warnings, *tuning.warnings(found)],
         ssd_needed=found.ssd_needed,
         simulations=found.simulations,
@@ -93,16 +93,16 @@ def _starts(layouts: Layouts, setups: list[Setup]) -> tuple[list[Setup], list[st
     return starts, list(dict.fromkeys(f"Left out: {error}." for error in refusals))
 
 
-def _outcomes(found: Findings, alternatives: list[Alternative]) -> list[Outcome]:
-    return [_outcome(found, trial, change_as_flags(change)) for change, trial in alternatives]
+def _alternatives(found: Findings, alternatives: list[Alternative]) -> list[TunedSetup]:
+    return [_tuned(found, trial, change_as_flags(change)) for change, trial in alternatives]
 
 
-def _outcome(found: Findings, trial: Trial, change: str | None = None) -> Outcome:
+def _tuned(found: Findings, trial: Trial, change: str | None = None) -> TunedSetup:
     setup, layout, totals = trial.setup, trial.layout, trial.summary.totals
     cost, met = found.targets.cost(trial), found.targets.met(trial)
     saved = found.best.summary.totals.hbm_bytes - totals.hbm_bytes
     figures = ("hbm_bytes", "dram_bytes", "hit_rate", "offload_efficiency", "ssd_life_days")
-    return Outcome(
+    return TunedSetup(
         change=change,
         stack=setup.stack,
         policy=setup.scheme.policy,
@@ -111,7 +111,7 @@ def _outcome(found: Findings, trial: Trial, change: str | None = None) -> Outcom
         l2_rows=layout.l2_rows,
         device=setup.hardware.device.name,
         drives=setup.hardware.drives,
-        place=list(setup.place),
+        place=[rule.text for rule in setup.place],
         **{name: totals[name] for name in figures},
         cost=cost.total if cost else None,
         meets=met,

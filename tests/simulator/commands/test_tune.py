@@ -131,6 +131,12 @@ def test_no_settings_are_printed_for_software_that_cannot_run_them(
     assert not re.search("cache_rows=|cache_sets|load_factor=", shown)
 
 
+def test_the_settings_name_the_tables_that_they_leave_out(trace, cli, tmp_path):
+    sim.convert(trace, tmp_path / "t")
+    shown = cli("tune", tmp_path / "t", "--hit-rate", 0.7, "--place", "hbm:0-4MiB:inf")
+    assert "in HBM, out of the cache: 1, 2 # In EmbeddingCache" in shown
+
+
 def test_it_chooses_among_the_values_of_a_list_and_names_its_choice(trace):
     job = {"stack": "torchrec-ssd", "efficiency": 0.95, "step_time": "1ms"}
     both, eight = (sim.tune(trace, shards=shards, **job) for shards in ("1,8", 8))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import sim
-from sim.config.placement import Scores
+from sim.config.placement import Scores, parse_rule
 from ssdcache import InputError
 from tests.support.traces import run_of, zipf_ids
 
@@ -47,7 +47,7 @@ def test_tables_go_where_the_scores_say(trace, options, tiers):
 
 
 def test_a_rule_that_gives_only_a_score_invents_no_support():
-    assert Scores(["readonly:inf"]).resolved() == [
+    assert Scores([parse_rule("readonly:inf")]).resolved() == [
         {"operation": "train", "from_bytes": 0, "to_bytes": None, "tiers": {"ssd": 10}},
         {
             "operation": "infer",

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import sim
-from sim.config.placement import Scores
+from sim.config.placement import Scores, parse_rule
 from sim.support.units import parse_bytes, parse_duration_ms, parse_size
 from sim.traces.prepare.ids import IdParser
 from ssdcache import InputError
@@ -63,7 +63,7 @@ def test_quantities_and_rules(text):
         with suppress(InputError):
             assert parse("flag", text) >= 0
     with suppress(InputError):
-        assert all(score > 0 for _, score in Scores([text]).ranked("train", 1))
+        assert all(score > 0 for _, score in Scores([parse_rule(text)]).ranked("train", 1))
 
 
 @given(
@@ -76,7 +76,9 @@ def test_units_are_exact(amount, unit):
 
 @given(st.lists(st.tuples(st.integers(0, 9), st.integers(1, 9), st.integers(0, 30)), max_size=6))
 def test_later_rules_override_earlier_ones_size_by_size(rules):
-    scores = Scores(f"dram:{start}B-{start + length}B:{score}" for start, length, score in rules)
+    scores = Scores(
+        parse_rule(f"dram:{start}B-{start + length}B:{score}") for start, length, score in rules
+    )
     for size in range(20):
         expected = [score for start, length, score in rules if start <= size < start + length]
         assert dict(scores.ranked("infer", size)).get("dram", 0) == [0, *expected][-1]
