@@ -205,7 +205,7 @@ def test_calibration_finds_the_cost_of_a_slow_drive(cli, tmp_path, monkeypatch):
     if not (opens_for_direct_io(probe) and file_system(tmp_path)[1]):
         pytest.skip("the temporary folder has no drive behind it")
     found = cli.json("calibrate", *flags)["profile"]
-    assert list(tmp_path.iterdir()) == [profile]
+    assert set(tmp_path.iterdir()) == {probe, profile}
     costs = 1e6 / found["read_iops"], found["host_read_us"], found["host_write_us"]
     assert costs == pytest.approx((405, 5, 5), rel=1e-3)
     [run] = sim.replay(fresh_rows(12, 200), dim=16, device=profile, store_dir=tmp_path).runs
