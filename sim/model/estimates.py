@@ -1,4 +1,4 @@
-"""A run's summary for its whole job, with a range wherever a sample or a forecast leaves doubt."""
+"""A run's summary for its whole job, with a range wherever it rests on a sample or a forecast."""
 
 import math
 from collections.abc import Mapping, Sequence

@@ -23,7 +23,10 @@ class LocalExecutor(Executor):
         self._jobs = jobs
 
     def run(self, works: Sequence[Work], progress: Progress) -> list[Summary | Error]:
-        parts, tasks = self._parts, (task for work in works for task in work.tasks)
+        parts, tasks = self._parts, [task for work in works for task in work.tasks]
+        if len(works) == 1 and all(task in self._counted for task in tasks):
+            # Searches ask for many such scores in turn, each quicker than a thread is to wake.
+            return [self._score(works[0], *(self._counted[task] for task in tasks))]
         each = max((memory_needed(task, trace_of(parts, task)) for task in tasks), default=1)
         jobs = max(min(self._jobs, psutil.virtual_memory().available // each), 1)
         stopping, pool = threading.Event(), ThreadPoolExecutor(jobs, "ssdcache-run")
