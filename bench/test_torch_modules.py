@@ -23,28 +23,16 @@ from ssdcache.stats.metrics import COUNTERS
 from ssdcache.torch import EmbeddingBag
 
 HEIGHT, DIM, BAGS, STEPS, LR = 10**6, 64, 4096, 20, 0.01
+SHARED = {"mode": "sum", "include_last_offset": True, "freeze": False, "sparse": True}
+IDS = pytest.mark.parametrize(("ids", "exponent"), [("Uniform", 0), ("Zipf", 1.05)])
 
 
-@pytest.mark.parametrize("optimizer", ["sgd", "rowwise_adagrad"])
-@pytest.mark.parametrize(("ids", "exponent"), [("Uniform", 0), ("Zipf", 1.05)])
-def test_a_step_with_every_row_cached(benchmark, compare, tmp_path, optimizer, ids, exponent):
-    """Each peer runs on one thread and on all, and its better time counts."""
-    random = np.random.default_rng(0)
+def race(benchmark, exponent, ours, peer, optimizer_of, rounds):
+    """Milliseconds for a step. The peer runs on one thread and on all, and its better time counts."""
+    random, cores = np.random.default_rng(0), torch.get_num_threads()
     batches = [zipf_bags(random, HEIGHT, BAGS, exponent) for _ in range(STEPS)]
-    start, grads = torch.randn(HEIGHT, DIM), torch.randn(BAGS, DIM) / BAGS
-    shared = {"mode": "sum", "include_last_offset": True, "freeze": False, "sparse": True}
-    plain = torch.nn.EmbeddingBag.from_pretrained(start.clone(), **shared)
-    stepper = torch.optim.SGD(plain.parameters(), lr=LR)
-    fbgemm = SplitTableBatchedEmbeddingBagsCodegen(
-        [(HEIGHT, DIM, EmbeddingLocation.HOST, ComputeDevice.CPU)],
-        optimizer=EmbOptimType[OPTIMIZERS[optimizer].fbgemm_name],
-        learning_rate=LR,
-    )
-    fbgemm.split_embedding_weights()[0].copy_(start)
-    # With less room, a few of the default policy's sets would overflow.
-    options = {"path": tmp_path, "cache_rows": 3 * HEIGHT, "optimizer": optimizer, "lr": LR}
-    ours = EmbeddingBag.from_pretrained(start, **shared, **options)
-    cores = torch.get_num_threads()
+    grads = torch.randn(BAGS, DIM) / BAGS
+    optimizers = {module: optimizer_of(module) for module in (ours, peer)}
 
     def contestant(module, threads=cores, loop=iter):
         def ms_for_a_step():
@@ -52,37 +40,67 @@ def test_a_step_with_every_row_cached(benchmark, compare, tmp_path, optimizer, i
             started = time.perf_counter()
             for batch in loop(batches):
                 module(*batch).backward(grads)
-                if module is plain:
-                    stepper.step()
-                    stepper.zero_grad()
+                if optimizer := optimizers[module]:
+                    optimizer.step()
+                    optimizer.zero_grad()
             return 1e3 * (time.perf_counter() - started) / STEPS
 
         return ms_for_a_step
 
-    peers = {"FBGEMM": fbgemm} | ({"PyTorch": plain} if optimizer == "sgd" else {})
     contestants = {
-        **{
-            f"{name} {each}": contestant(peer, threads)
-            for name, peer in peers.items()
-            for each, threads in (("alone", 1), ("threaded", cores))
-        },
+        "alone": contestant(peer, 1),
+        "threaded": contestant(peer),
         "prefetched": contestant(ours, loop=lambda b: ours.prefetched(b, lambda b: b[0])),
         "plain": contestant(ours),
     }
-    with ours:
-        for keys in np.array_split(np.arange(HEIGHT), 20):
-            ours.cache.lookup(keys).release()
-        for run in contestants.values():
-            run()
-        ms = interleaved(benchmark, 5, **contestants)
-        with ours.cache.prefetch(np.arange(HEIGHT)) as step:
-            assert step.stats.unique_misses == 0
-        expected = fbgemm.split_embedding_weights()[0]
-        torch.testing.assert_close(ours.export_weights(), expected, rtol=1e-3, atol=1e-3)
-    for name in peers:
-        best = min(ms[f"{name} alone"], ms[f"{name} threaded"])
-        for how in ("prefetched", "plain"):
-            compare(f"{ids}, `{optimizer}`, {how}, against {name}", ms[how], best, "ms")
+    for keys in np.array_split(np.arange(HEIGHT), 20):
+        ours.cache.lookup(keys).release()
+    for run in contestants.values():
+        run()
+    ms = interleaved(benchmark, rounds, **contestants)
+    with ours.cache.prefetch(np.arange(HEIGHT)) as step:
+        assert step.stats.unique_misses == 0
+    return {how: (ms[how], min(ms["alone"], ms["threaded"])) for how in ("prefetched", "plain")}
+
+
+def cached(start, folder, **options):
+    """With less room, a few of the default policy's sets would overflow."""
+    options |= {"directory": folder, "cache_rows": 3 * HEIGHT}
+    return EmbeddingBag.from_pretrained(start, **SHARED, **options)
+
+
+@IDS
+@pytest.mark.parametrize("optimizer", ["SGD", "Adagrad", "SparseAdam"])
+def test_a_cached_step_of_the_users_optimizer(
+    benchmark, compare, tmp_path, optimizer, ids, exponent
+):
+    start, kind = torch.randn(HEIGHT, DIM), getattr(torch.optim, optimizer)
+    peer = torch.nn.EmbeddingBag.from_pretrained(start.clone(), **SHARED)
+    with cached(start, tmp_path) as ours:
+        rounds = 5 if optimizer == "SGD" else 2
+        ms = race(benchmark, exponent, ours, peer, lambda m: kind(m.parameters(), lr=LR), rounds)
+        # Where gradients all but cancel, an adaptive step hangs on their rounding.
+        assert ((ours.export_weights() - peer.weight).abs() > 1e-3).float().mean() < 1e-4
+    for how, times in ms.items():
+        compare(f"{ids}, `{optimizer}`, {how}, against PyTorch", *times, "ms")
+
+
+@IDS
+@pytest.mark.parametrize("optimizer", ["sgd", "rowwise_adagrad"])
+def test_a_cached_step_with_a_fused_update(benchmark, compare, tmp_path, optimizer, ids, exponent):
+    start = torch.randn(HEIGHT, DIM)
+    peer = SplitTableBatchedEmbeddingBagsCodegen(
+        [(HEIGHT, DIM, EmbeddingLocation.HOST, ComputeDevice.CPU)],
+        optimizer=EmbOptimType[OPTIMIZERS[optimizer].fbgemm_name],
+        learning_rate=LR,
+    )
+    [weights] = peer.split_embedding_weights()
+    weights.copy_(start)
+    with cached(start, tmp_path, optimizer=optimizer, lr=LR) as ours:
+        ms = race(benchmark, exponent, ours, peer, lambda module: None, rounds=5)
+        torch.testing.assert_close(ours.export_weights(), weights, rtol=1e-3, atol=1e-3)
+    for how, times in ms.items():
+        compare(f"{ids}, `{optimizer}`, {how}, against FBGEMM", *times, "ms")
 
 
 def in_a_new_process(function, *arguments):

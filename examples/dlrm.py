@@ -4,7 +4,6 @@ Run it again with more --steps, and it resumes from its last checkpoint.
 """
 
 import argparse
-import shutil
 import sys
 import zlib
 from collections.abc import Iterator
@@ -16,7 +15,7 @@ import torch
 from torch import nn
 
 import ssdcache
-from ssdcache.torch import Embedding
+from ssdcache.torch import Embedding, prune_snapshots
 
 DIM, ROWS = 16, 10**9  # for each table; only rows that are trained take space
 Batch = tuple[torch.Tensor, torch.Tensor, torch.Tensor]  # dense features, IDs and labels
@@ -26,6 +25,7 @@ class Dlrm(nn.Module):
     def __init__(self, embedding: Embedding, dense: int, tables: int) -> None:
         super().__init__()
         self.embedding = embedding
+        nn.init.uniform_(embedding.weight, -0.01, 0.01)
         self.bottom = nn.Sequential(nn.Linear(dense, 64), nn.ReLU(), nn.Linear(64, DIM))
         self.top = nn.Sequential(
             nn.Linear(DIM + (tables + 1) ** 2, 64), nn.ReLU(), nn.Linear(64, 1)
@@ -91,15 +91,13 @@ def train(options: argparse.Namespace) -> None:
     with Embedding(
         ROWS * ids.shape[1],
         DIM,
-        path=options.folder / "rows",
+        directory=options.folder,
         cache_rows=options.cache_rows,
-        optimizer="rowwise_adagrad",
-        lr=0.1,
         reporters=[Printer()],
         report_every=options.every,
     ) as embedding:
         model = Dlrm(embedding, dense.shape[1], ids.shape[1])
-        optimizer = torch.optim.Adam(model.parameters(), lr=0.003)
+        optimizer = torch.optim.Adagrad(model.parameters(), lr=0.05)
         latest, done, losses = options.folder / "model.pt", 0, []
         if latest.exists():
             saved = torch.load(latest)
@@ -107,8 +105,6 @@ def train(options: argparse.Namespace) -> None:
             optimizer.load_state_dict(saved["optimizer"])
             done = saved["step"]
             print(f"resumed from step {done}")
-        else:
-            save(model, optimizer, 0, latest)
         loader = islice(batches(done), max(options.steps - done, 0))
         for step, batch in enumerate(embedding.prefetched(loader, lambda b: b[1]), done + 1):
             loss = nn.functional.binary_cross_entropy_with_logits(model(*batch[:2]), batch[2])
@@ -124,15 +120,12 @@ def train(options: argparse.Namespace) -> None:
 
 def save(model: Dlrm, optimizer: torch.optim.Optimizer, step: int, latest: Path) -> None:
     """A kill at any point leaves `latest` and the rows that it refers to."""
-    rows, draft = latest.with_name(f"checkpoint-{step}"), latest.with_suffix(".part")
-    shutil.rmtree(rows, ignore_errors=True)
-    model.embedding.checkpoint(rows)
+    draft = latest.with_suffix(".part")
     torch.save(
         {"model": model.state_dict(), "optimizer": optimizer.state_dict(), "step": step}, draft
     )
     draft.replace(latest)
-    for older in set(latest.parent.glob("checkpoint-*")) - {rows}:
-        shutil.rmtree(older)
+    prune_snapshots(latest.parent, keep=[latest])
 
 
 def main(arguments: list[str] | None = None) -> None:

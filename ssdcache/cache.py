@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
@@ -18,14 +18,14 @@ from ssdcache.planner.planner import Planner
 from ssdcache.planner.policies import find_policy
 from ssdcache.rows.bags import checked_bags
 from ssdcache.rows.buffers import check_fits_in_memory
-from ssdcache.rows.codec import decode
+from ssdcache.rows.codec import decode_scaled
 from ssdcache.rows.regions import Region, Regions, checked_range
 from ssdcache.rows.shape import RowShape
 from ssdcache.runtime.keyed_engine import KeyedEngine
 from ssdcache.runtime.lookup import Lookup, update_together
 from ssdcache.runtime.step import Step, steps
 from ssdcache.stats.delivery import Reporter, Reporting
-from ssdcache.store.description import read_description
+from ssdcache.store.description import Description, read_description
 from ssdcache.store.settings import StoreSettings
 from ssdcache.store.store import Store
 
@@ -78,7 +78,8 @@ class EmbeddingCache:
         l2_rows = whole_number("l2_rows", l2_rows, 0, MAX_CACHE_ROWS)
         check_fits_in_memory(capacity + l2_rows, shape.row_bytes)
         reporting = Reporting(reporters, report_every, shape.row_bytes)
-        planner, regions = Planner(spec, capacity, l2_rows=l2_rows), self._regions(init_range)
+        planner = Planner(spec, capacity, l2_rows=l2_rows)
+        self._asked_regions = regions = self._regions(init_range)
         exits.close_dropped(folder)
         settings, read_only = store or StoreSettings(), bool(read_only)
         opened = Store(
@@ -173,7 +174,7 @@ class EmbeddingCache:
 
         The checkpoint is read through first. If this raises an error, the cache is as it was.
         """
-        self._engine.restore(Path(folder).absolute())
+        self._engine.restore(Path(folder).absolute(), self._restorable)
 
     def import_rows(self, keys: ArrayLike, rows: ArrayLike, *, with_state: bool = False) -> None:
         """Store `rows`, of shape (keys, dim), durably and in bulk, replacing what was there.
@@ -193,8 +194,12 @@ class EmbeddingCache:
         """The present rows of `keys`, shaped as for `import_rows`. It flushes, and caches none."""
         self._columns(with_state)
         distinct, inverse = np.unique(as_integers("keys", keys), return_inverse=True)
-        stored = self._after_flush(partial(self._engine.mover.fetch, distinct))
-        return decode(self._store.shape, stored[inverse], with_state)
+        with self._engine.lock():
+            stored, store = (
+                self._after_flush(partial(self._engine.mover.fetch, distinct)),
+                self._store,
+            )
+            return decode_scaled(store.shape, store.regions, distinct, stored, with_state)[inverse]
 
     def export_all(self, *, with_state: bool = False) -> Iterator[tuple[Array, Array]]:
         """Yield (keys, rows) in pieces, for every row that was ever imported or updated.
@@ -202,10 +207,12 @@ class EmbeddingCache:
         It flushes first, and shows the rows as they were then, whatever steps follow.
         """
         self._columns(with_state)
-        scan = self._after_flush(self._store.begin_scan)
+        with self._engine.lock():
+            scan = self._after_flush(self._store.begin_scan)
+            shape, regions = self._store.shape, self._store.regions
         try:
             while piece := self._engine.run(partial(self._store.continue_scan, scan)):
-                yield piece[0], decode(self._store.shape, piece[1], with_state)
+                yield piece[0], decode_scaled(shape, regions, *piece, with_state)
         finally:
             self._engine.run_later(partial(self._store.end_scan, scan))
 
@@ -232,6 +239,11 @@ class EmbeddingCache:
 
     def _regions(self, init_range: object) -> Regions:
         return () if init_range is None else (Region(0, *checked_range("init_range", init_range)),)
+
+    def _restorable(self, found: Description) -> Description:
+        """What the checkpoint that was `found` must be."""
+        own = asdict(self._store.shape)
+        return replace(found, **own, seed=self.seed, regions=self._asked_regions)
 
     def _after_flush(self, task: Callable[[], _Result]) -> _Result:
         """No step of another thread can come between the two."""

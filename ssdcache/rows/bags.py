@@ -35,6 +35,20 @@ class Bags(NamedTuple):
         return self.samples, int(self.columns[-1])
 
 
+def some_features(bags: Bags, first: int, stop: int) -> tuple[slice, slice, Bags]:
+    """Their lookups, their columns of the result, and their own bags."""
+    offsets = bags.offsets[first * bags.samples : stop * bags.samples + 1]
+    columns, lookups = bags.columns[first : stop + 1], slice(offsets[0], offsets[-1])
+    own = Bags(
+        offsets - offsets[0],
+        bags.weights[lookups],
+        columns - columns[0],
+        bags.means[first:stop],
+        bags.samples,
+    )
+    return lookups, slice(columns[0], columns[-1]), own
+
+
 def checked_bags(
     lookups: int,
     offsets: ArrayLike | None,

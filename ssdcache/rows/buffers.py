@@ -57,14 +57,20 @@ class Buffers:
     """The background thread allocates and fills slots while the caller uses other ones."""
 
     def __init__(self, shape: RowShape, rows: int) -> None:
+        self._ever_used = 0
+        self._free = np.empty(rows, np.uint32)
+        self._free_count = 0
+        self.reshape(shape)
+
+    def reshape(self, shape: RowShape) -> None:
+        """New memory, for rows of that shape. The slots stay allocated, but lose their contents."""
         self.shape = shape
         shift = max(_BLOCK_BYTES // shape.row_bytes, 1).bit_length() - 1
         self.slots = Slots(np.zeros(0, np.int64), shift, self.new_rows(1)[0])
         self._memory: list[Array] = []  # what `slots` points into
-        self._ever_used = 0
-        self._free = np.empty(0, np.uint32)
-        self._free_count = 0
-        self._grow(rows)
+        free, self._free = self._free, np.empty(0, np.uint32)
+        self._grow(len(free))
+        self._free[: self._free_count] = free[: self._free_count]
 
     def allocate(self, count: int) -> Array:
         reused = min(count, self._free_count)

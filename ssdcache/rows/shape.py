@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ssdcache.checks import one_of, whole_number
-from ssdcache.rows.optimizers import OPTIMIZERS
+from ssdcache.rows.optimizers import STORED_OPTIMIZERS
 
 ELEMENT_BYTES = {"fp32": 4, "fp16": 2, "bf16": 2}
 # What a table may be declared as, and its bits. The library holds the first three.
@@ -24,7 +24,9 @@ class RowShape:
     def __post_init__(self) -> None:
         object.__setattr__(self, "dim", whole_number("dim", self.dim, 1, MAX_DIM))
         object.__setattr__(self, "dtype", one_of("dtype", self.dtype, ELEMENT_BYTES))
-        object.__setattr__(self, "optimizer", one_of("optimizer", self.optimizer, OPTIMIZERS))
+        object.__setattr__(
+            self, "optimizer", one_of("optimizer", self.optimizer, STORED_OPTIMIZERS)
+        )
 
     @property
     def width(self) -> int:
@@ -35,7 +37,7 @@ class RowShape:
     @property
     def state_columns(self) -> int:
         """The optimizer's state, as the float32 columns that are imported and exported."""
-        return OPTIMIZERS[self.optimizer].state_floats(self.dim)
+        return STORED_OPTIMIZERS[self.optimizer].state_floats(self.dim)
 
     @property
     def row_bytes(self) -> int:

@@ -30,6 +30,14 @@ class UpdateRecord(NamedTuple):
     any_marks: Array
 
 
+class Update(NamedTuple):
+    """How the rows that have a gradient change."""
+
+    rule: Any  # an optimizer's
+    l2: float = 0.0  # this share of the weights is added to the gradient
+    kept: float = 1.0  # and this share of them is left, before they move
+
+
 class Contribution(NamedTuple):
     """The gradient of one lookup's result."""
 
@@ -84,12 +92,12 @@ def apply_gradients(
     slots: Array,
     keys: Array,
     gradients: Gradients,
-    rule: Any,
+    update: Update,
     record: UpdateRecord,
     seed: int,
     scratch: Array,
 ) -> bool:
-    """Returns whether it was in time. `rule` is an optimizer's, and `scratch` as long as a row."""
+    """Returns whether it was in time. `scratch` is as long as a row."""
     for address in record.of_steps:
         if view_at(address, record.any_marks)[RELEASED]:
             return False
@@ -103,9 +111,19 @@ def apply_gradients(
             continue
         row, total = memory.slot(slots[at]), scratch[: gradients.rows[at].dim]
         _sum_gradient(gradients, at, total)
-        rate = rule.advance(row[len(scratch) :], total)
-        _descend(row, rate, total, seed, keys[at])
+        if update.l2:
+            for column in range(len(total)):
+                total[column] += np.float32(update.l2) * widen(row[column])
+        rate = update.rule.advance(row[len(scratch) :], total)
+        _descend(row, np.float32(update.kept), rate, total, seed, keys[at])
     return True
+
+
+@kernel
+def sum_gradients(gradients: Gradients, out: Array) -> None:
+    """Every row must have one."""
+    for at in range(len(out)):
+        _sum_gradient(gradients, at, out[at])
 
 
 @inline
@@ -118,14 +136,19 @@ def _sum_gradient(gradients: Gradients, row: int, total: Array) -> None:
 
 
 @inline
-def _descend(row: Array, rate: Any, gradient: Array, seed: int, key: int) -> None:
+def _descend(row: Array, kept: Any, rate: Any, gradient: Array, seed: int, key: int) -> None:
+    """To keep nothing of a weight is to replace it, even if it is not finite."""
     if isinstance(row[0], np.float32):
+        if kept != 1:
+            for column in range(len(gradient)):
+                row[column] = kept * row[column] if kept else 0
         add_scaled(row, -rate, gradient)
     else:
         # Noise comes from the key, never the slot, so results do not depend on the cache's size.
         stream = np.uint32(mix_pair(seed, key))
         for column in range(len(gradient)):
-            value = widen(row[column]) - rate * gradient[column]
+            left = kept * widen(row[column]) if kept else np.float32(0)
+            value = left - rate * gradient[column]
             row[column] = narrow(value, _noise(stream, column), row[column])
 
 

@@ -14,8 +14,14 @@ from ssdcache.arrays import Array, aligned_zeros
 from ssdcache.clock import now_ms
 from ssdcache.rows import pooling
 from ssdcache.rows.bags import Bags
-from ssdcache.rows.optimizers import OPTIMIZERS
-from ssdcache.rows.updating import Contribution, UpdateRecord, apply_gradients, route_gradients
+from ssdcache.rows.regions import scales_of
+from ssdcache.rows.updating import (
+    Contribution,
+    Update,
+    UpdateRecord,
+    apply_gradients,
+    route_gradients,
+)
 from ssdcache.runtime.directory import positions_among
 from ssdcache.runtime.engine import Engine
 from ssdcache.runtime.fetch import Fetch
@@ -23,6 +29,8 @@ from ssdcache.runtime.fetch import Fetch
 
 def pooled(engine: Engine, fetch: Fetch, positions: Array, bags: Bags) -> Array | None:
     out = aligned_zeros(bags.shape, np.float32)
+    if (scales := scales_of(engine.store.regions, fetch.keys)) is not None:
+        bags = bags._replace(weights=scales[positions] * (bags.weights if len(bags.weights) else 1))
     pooling.pool(engine.buffers.slots, fetch.slots, positions, bags, _scratch(engine), out)
     return out if _used(fetch) else None
 
@@ -30,10 +38,14 @@ def pooled(engine: Engine, fetch: Fetch, positions: Array, bags: Bags) -> Array 
 def weight_gradients(engine: Engine, fetch: Fetch, gradient: Contribution) -> Array | None:
     out, scratch = np.empty(len(gradient.positions), np.float32), _scratch(engine)
     pooling.weight_gradients(engine.buffers.slots, fetch.slots, *gradient, scratch, out)
+    if (scales := scales_of(engine.store.regions, fetch.keys)) is not None:
+        out *= scales[gradient.positions]
     return out if _used(fetch) else None
 
 
-def updated(engine: Engine, gradients: Sequence[tuple[Fetch, Contribution]], lr: float) -> bool:
+def updated(
+    engine: Engine, gradients: Sequence[tuple[Fetch, Contribution]], update: Update
+) -> bool:
     """Take one optimizer step, in which a row's gradients add up across all the lookups."""
     store = engine.store
     store.require_writable()
@@ -52,7 +64,7 @@ def updated(engine: Engine, gradients: Sequence[tuple[Fetch, Contribution]], lr:
         slots,
         keys,
         route_gradients(len(slots), contributions),
-        OPTIMIZERS[store.shape.optimizer].rule(lr, int(store.updates[0]) + 1),
+        update,
         UpdateRecord(store.updates, np.array([each.ctypes.data for each in marks]), marks[0]),
         store.seed,
         _scratch(engine),

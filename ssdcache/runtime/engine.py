@@ -20,7 +20,8 @@ from ssdcache.errors import StateError
 from ssdcache.jit.decorators import compiling_on_this_thread
 from ssdcache.planner.planner import Planner
 from ssdcache.rows.buffers import Buffers
-from ssdcache.rows.updating import RELEASED
+from ssdcache.rows.optimizers import STORED_OPTIMIZERS
+from ssdcache.rows.updating import RELEASED, Update
 from ssdcache.runtime.fetch import Fetch, Values
 from ssdcache.runtime.mover import Mover
 from ssdcache.runtime.sampler import Sampler
@@ -126,6 +127,11 @@ class Engine:
             self._thread.post(partial(self._worker.end, fetch))
             fetch.end_queued = True
 
+    def own_update(self, lr: float) -> Update:
+        """Under the lock: that of the store's optimizer."""
+        spec = STORED_OPTIMIZERS[self.store.shape.optimizer]
+        return Update(spec.rule(lr, int(self.store.updates[0]) + 1))
+
     def run(self, task: Callable[[], _Result]) -> _Result:
         """Do `task` on the background thread, after all that is queued and with no step running."""
         return self._wait_for(partial(self._worker.run, task))
@@ -150,8 +156,6 @@ class Engine:
         with self._lock:
             started = now_ms()
             try:
-                if save and not self.closed:
-                    self.queue.clear()  # so that reporters hear of those steps
                 self._wait_for(close_and_stop)
             except StateError:
                 if not self.closed:

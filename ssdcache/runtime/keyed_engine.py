@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -12,13 +13,16 @@ from ssdcache.arrays import Array
 from ssdcache.clock import now_ms
 from ssdcache.errors import StateError, WriteError
 from ssdcache.planner.planner import Planner
-from ssdcache.rows.codec import encode
+from ssdcache.rows.buffers import check_fits_in_memory
+from ssdcache.rows.codec import decode_scaled, encode, encode_scaled
+from ssdcache.rows.regions import Regions
+from ssdcache.rows.updating import Update
 from ssdcache.runtime.directory import Directory, positions_among
 from ssdcache.runtime.engine import Engine
 from ssdcache.runtime.fetch import Fetch
 from ssdcache.runtime.step_queue import PinRequest
 from ssdcache.stats.delivery import Reporting
-from ssdcache.store.store import Store
+from ssdcache.store.store import Piece, Store, Wanted
 
 # Called now and then by a long task. It raises if the task is to stop.
 _Check = Callable[[], None]
@@ -30,6 +34,8 @@ class KeyedEngine(Engine):
     def __init__(self, cache: object, planner: Planner, store: Store, reporting: Reporting) -> None:
         super().__init__(planner, store, store.initial, reporting.add)
         self.cache = weakref.ref(cache)
+        self.temporary = False  # its store is removed when it closes
+        self.before_saving: Callable[[], None] | None = None
         self._reporting = reporting
         self._directory = Directory(planner)
         self.on_close += [reporting.close, lambda _: exits.forget(self)]
@@ -41,7 +47,7 @@ class KeyedEngine(Engine):
 
     @property
     def saves_rows(self) -> bool:
-        return not self.store.read_only
+        return not (self.store.read_only or self.temporary)
 
     def holds(self, folder: Path) -> bool:
         return self.store.home.is_at(folder)
@@ -81,45 +87,96 @@ class KeyedEngine(Engine):
 
     def flush(self) -> int:
         started = now_ms()
+        if self.before_saving:
+            self.before_saving()
         rows = super().flush()
         self._reporting.add_flush(now_ms() - started)
         return rows
 
-    def restore(self, folder: Path) -> None:
+    def close(self, *, save: bool) -> None:
+        if save and not (self.forked or self.closed):
+            with self.lock():
+                if self.before_saving:
+                    self.before_saving()
+                self.queue.clear()  # so that reporters hear of those steps
+        super().close(save=save and not self.temporary)
+
+    def own_update(self, lr: float) -> Update:
+        if any(region.scale != 1 for region in self.store.regions):
+            self.rewrite()
+        return super().own_update(lr)
+
+    def restore(self, folder: Path, wanted: Wanted) -> None:
         def restore(check: _Check) -> None:
-            self._worker.restore(folder, check)
+            self._worker.require_idle()
+            self._worker.restore(folder, wanted, check)
             self._directory.clear()
 
-        self._replace_rows(restore)
+        self._change_in_bulk(restore, idle=True)
 
     def load(self, pieces: Iterable[tuple[Array, Array]]) -> None:
         """Import all the rows or none. `pieces` is read on the background thread.
 
         Each has sorted keys, in a range of its own, and their values as floats.
         """
-        encoded = ((keys, encode(self.store.shape, values)) for keys, values in pieces)
+        store = self.store
+        rows = (
+            (keys, encode_scaled(store.shape, store.regions, keys, own)) for keys, own in pieces
+        )
 
         def load(check: _Check) -> None:
-            self._worker.run(partial(self.mover.load, encoded, self._directory.find, check))
+            self._worker.require_idle()
+            self._worker.run(partial(self.mover.load, rows, self._directory.find, check))
 
-        self._replace_rows(load)
+        self._change_in_bulk(load, idle=True)
 
-    def _replace_rows(self, task: Callable[[_Check], None]) -> None:
-        """With no step in flight. The task is stopped if its caller is interrupted."""
+    def rewrite(
+        self,
+        optimizer: str | None = None,
+        regions: Regions | None = None,
+        change: Callable[[Array, Array], tuple[Array, Array]] = lambda *piece: piece,
+    ) -> None:
+        """Store every row anew, with its scale multiplied in. Another optimizer has no state yet.
+
+        `change` is given keys, and their weights and state as floats. It may leave rows out.
+        """
+        store, planner = self.store, self.planner
+        old, shape = store.shape, replace(store.shape, optimizer=optimizer or store.shape.optimizer)
+        check_fits_in_memory(
+            planner.capacity + planner.l2.capacity, shape.row_bytes - old.row_bytes
+        )
+        unscaled = [
+            region._replace(initial_scale=region.initial_scale * region.scale, scale=1.0)
+            for region in regions or store.regions
+        ]
+
+        def changed(keys: Array, rows: Array) -> Piece:
+            with_state = shape == old and old.state_columns > 0
+            keys, values = change(keys, decode_scaled(old, store.regions, keys, rows, with_state))
+            return keys, encode(shape, values)
+
+        def rewrite(check: _Check) -> None:
+            self._worker.rewrite(partial(store.rewrite, shape.optimizer, unscaled, changed, check))
+
+        self._change_in_bulk(rewrite, idle=False)
+
+    def _change_in_bulk(self, task: Callable[[_Check], None], *, idle: bool) -> None:
+        """`idle` asks that no step is in flight. The task stops if its caller is interrupted."""
         interrupted = False
 
         def check() -> None:
             if interrupted:
                 raise StateError("it was interrupted")
 
-        def checked_task() -> None:
-            self._worker.require_idle()
+        def change() -> None:
             task(check)
+            self._reporting.row_bytes = self.store.shape.row_bytes
 
         self.store.require_writable()
         with self.lock():
-            self.queue.require_empty()
+            if idle:
+                self.queue.require_empty()
             try:
-                self._wait_for(checked_task)
+                self._wait_for(change)
             finally:
                 interrupted = True

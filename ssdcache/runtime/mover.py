@@ -9,7 +9,7 @@ import numpy as np
 from ssdcache.arrays import Array
 from ssdcache.clock import now_ms
 from ssdcache.jit.scattered import take
-from ssdcache.planner.ledger import DIRTY, IN_L2, RESIDENT
+from ssdcache.planner.ledger import DIRTY, IN_L2, IN_PAD, RESIDENT
 from ssdcache.planner.plan import Plan
 from ssdcache.planner.planner import Planner
 from ssdcache.rows.buffers import Buffers
@@ -86,6 +86,16 @@ class Mover:
         self._planner.clear()
         self._pending_writes.clear()
         self.buffers.release_all()
+        self._take_the_stores_shape()
+
+    def reload(self) -> None:
+        """Read every cached row again, from a store that was flushed and then rewritten."""
+        self._take_the_stores_shape()
+        rows, keys = self._by_key(
+            np.flatnonzero(self._planner.states & (RESIDENT | IN_PAD | IN_L2))
+        )
+        for part in self.store.pieces(len(rows)):
+            self._overwrite(rows[part], self.fetch(keys[part]))
 
     def fetch(self, keys: Array) -> Array:
         """What the store holds for sorted keys, without passing it through the cache."""
@@ -109,9 +119,7 @@ class Mover:
 
         def refresh() -> None:
             for rows, values in cached:
-                resident = self._planner.states[rows] & RESIDENT != 0
-                self.buffers.copy_in(self._slot_of[rows[resident]], values[resident])
-                self._overwrite_l2(rows, values)
+                self._overwrite(rows, values)
                 self._planner.mark_clean(rows)
 
         self.store.load(noted(), refresh)
@@ -151,6 +159,16 @@ class Mover:
         if absent.any():
             self.buffers.copy_in(slots[absent], self._initial(keys[absent]))
         return len(rows) - int(absent.sum()), now_ms() - started
+
+    def _take_the_stores_shape(self) -> None:
+        if self.buffers.shape != self.store.shape:
+            self.buffers.reshape(self.store.shape)
+            self._l2_rows = self.buffers.new_rows(len(self._l2_rows))
+
+    def _overwrite(self, rows: Array, values: Array) -> None:
+        held = self._planner.states[rows] & (RESIDENT | IN_PAD) != 0
+        self.buffers.copy_in(self._slot_of[rows[held]], values[held])
+        self._overwrite_l2(rows, values)
 
     def _overwrite_l2(self, rows: Array, values: Array) -> None:
         held = self._planner.states[rows] & IN_L2 != 0

@@ -26,7 +26,7 @@ class Sampler:
         self._revision = store.revision
 
     def rebase(self) -> None:
-        """After a restore, from which RocksDB counts afresh. It does no IO, so cannot fail."""
+        """RocksDB counts afresh in a new generation. This does no IO, and so cannot fail."""
         self._baseline |= store_counters(self._store)
 
     def sample_if_due(self, has_read: bool) -> dict[str, float]:

@@ -102,7 +102,9 @@ class Step:
             )
             values, rate = as_floats("grads", grads, bags.shape), finite_number("lr", lr)
             while not compute.updated(
-                engine, [(fetch, Contribution(fetch.lookups.inverse, bags, values))], rate
+                engine,
+                [(fetch, Contribution(fetch.lookups.inverse, bags, values))],
+                engine.own_update(rate),
             ):
                 fetch = self._entered_fetch()
 

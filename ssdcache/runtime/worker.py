@@ -22,6 +22,7 @@ from ssdcache.runtime.fetch import Fetch, Values
 from ssdcache.runtime.mover import Mover
 from ssdcache.runtime.sampler import Sampler
 from ssdcache.stats.metrics import COUNTER_NAMES, COUNTERS, METRICS, byte_metrics
+from ssdcache.store.store import Wanted
 
 _Result = TypeVar("_Result")
 _Resolve = Callable[[], Deduplicated]
@@ -91,15 +92,24 @@ class Worker:
         self._mover.store.rescue(folder, self._mover.unsaved())
         self._saved_updates = int(self._mover.store.updates[0])
 
-    def restore(self, folder: Path, check: Callable[[], None]) -> None:
+    def restore(self, folder: Path, wanted: Wanted, check: Callable[[], None]) -> None:
         """It ends any failure, since nothing is left of the store and the rows that had it."""
-        self._mover.store.restore(folder, check)
+        self._mover.store.restore(folder, wanted, check)
         self._mover.clear()
         if self._sampler:
             self._sampler.rebase()
         self._write_error = self._broken = None
         self._saved_updates = int(self._mover.store.updates[0])
         self.restores += 1
+
+    def rewrite(self, rewrite_store: Callable[[], None]) -> None:
+        """Steps in flight keep their rows, and the cache its contents."""
+        self.flush()
+        rewrite_store()
+        if self._sampler:
+            self._sampler.rebase()
+        if failure := self._attempt(self._mover.reload):
+            raise failure
 
     def require_idle(self) -> None:
         """The caller has ended all steps, but a signal handler may have begun one since."""

@@ -26,7 +26,7 @@ class Reporting:
 
     def __init__(self, reporters: Sequence[Reporter], every: int, row_bytes: int) -> None:
         self._every = whole_number("report_every", every, 1)
-        self._row_bytes = row_bytes
+        self.row_bytes = row_bytes
         self._threads = [_ReporterThread(reporter) for reporter in reporters]
         self._sums: defaultdict[str, float] = defaultdict(float)
         self._counts: Counter[str] = Counter()
@@ -68,7 +68,7 @@ class Reporting:
             averages={name: total / self._counts[name] for name, total in self._sums.items()},
             latest=self._latest,
             flush_duration_ms=self._flush_ms,
-            row_bytes=self._row_bytes,
+            row_bytes=self.row_bytes,
         )
         for thread in self._threads:
             thread.send(window)

@@ -15,13 +15,14 @@ _NOTE = "checkpoint.tmp"
 
 
 @contextmanager
-def drafted(folder: Path, store: Path) -> Iterator[Path]:
+def drafted(folder: Path, store: Path, *, read_only: bool = False) -> Iterator[Path]:
     """Yield an empty folder, no more open than `store`, which becomes `folder` if all goes well."""
     with failing_as(StoreError, f"create {folder}"):
         folder.parent.mkdir(parents=True, exist_ok=True)
         remove_abandoned(folder.parent, f".{glob.escape(folder.name)}.[0-9]*.part")
-        with suppress(OSError):
-            (store / _NOTE).write_bytes(bytes(folder.parent))
+        if not read_only:
+            with suppress(OSError):
+                (store / _NOTE).write_bytes(bytes(folder.parent))
         try:
             with closing(Scratch(folder.parent)) as scratch:
                 draft = scratch.path / "checkpoint"
@@ -34,7 +35,8 @@ def drafted(folder: Path, store: Path) -> Iterator[Path]:
                     folder.rename(draft)
                     raise
         finally:
-            remove(store / _NOTE)
+            if not read_only:
+                remove(store / _NOTE)
 
 
 def remove_abandoned_draft(store: Path) -> None:

@@ -41,6 +41,7 @@ class Description:
     revision: str | None = None  # `Store.revision`; None while it is open, and so after a crash
     generation: int = 0  # of the shards; each restore makes a new one
     importing: bool = False  # the staged files in the shards are part of the store
+    is_checkpoint: bool = False  # that nobody has opened for writing
 
     @property
     def shape(self) -> RowShape:
@@ -80,7 +81,7 @@ def checked_description(folder: Path, wanted: Description, *, required: bool) ->
                 f"so it cannot be opened with {name}={getattr(wanted, name)!r}"
             )
     for has, asked in zip_longest(found.regions, wanted.regions, fillvalue="no further table"):
-        if wanted.regions and has != asked:
+        if wanted.regions and str(has) != str(asked):
             raise StoreError(
                 f"{folder / NAME} says that the store has {has}, "
                 f"so it cannot be opened with {asked}"

@@ -18,10 +18,10 @@ _PREFIX, _SUFFIX = ".ssdcache-", ".part"
 class Scratch:
     """A private folder in `parent`, by default among the system's temporary ones."""
 
-    def __init__(self, parent: Path | None = None) -> None:
-        remove_abandoned(parent)
+    def __init__(self, parent: Path | None = None, prefix: str = _PREFIX) -> None:
+        remove_abandoned(parent, f"{prefix}*{_SUFFIX}")
         while True:
-            self.path = Path(tempfile.mkdtemp(_SUFFIX, _PREFIX, parent))
+            self.path = Path(tempfile.mkdtemp(_SUFFIX, prefix, parent))
             try:
                 self._descriptor = _open_lock(self.path)
             except FileNotFoundError:

@@ -18,7 +18,7 @@ _TICKERS = {
 
 
 def store_counters(store: Store) -> dict[str, float]:
-    """Since the store was opened or restored."""
+    """Since the store's present generation was opened."""
     text = "\n" + (store.generation.options.get_statistics() or "")
     totals: dict[str, float] = {
         name: sum(_ticker(text, ticker) for ticker in tickers) for name, tickers in _TICKERS.items()

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, suppress
 from dataclasses import asdict, replace
 from functools import partial
-from itertools import chain, count
+from itertools import chain, count, islice
 from pathlib import Path
 
 import numpy as np
@@ -51,10 +51,16 @@ _PIECE_BYTES = 32 * 2**20
 Piece = tuple[Array, Array]
 # What is left of a scan of the whole store.
 Scan = list[tuple[Shard, Cursor]]
+# From what a store is, to what it must be.
+Wanted = Callable[[Description], Description]
 
 
 class Store:
     """Keys are given sorted and distinct, and rows as stored elements. One caller at a time."""
+
+    shape: RowShape
+    seed: int
+    regions: Regions
 
     def __init__(
         self,
@@ -69,10 +75,8 @@ class Store:
         read_only: bool = False,
     ) -> None:
         """Without `regions`, an existing store keeps its own."""
-        self.shape, self.seed, self.read_only = shape, seed, read_only
+        self.read_only = read_only
         self.keeps_statistics = statistics
-        self._required_regions = regions
-        self._piece_rows = max(_PIECE_BYTES // max(shape.row_bytes, 128), 1)
         with ExitStack() as held, failing_as(StoreError, f"open {folder}"):
             if not read_only:
                 forks.require_own_threads()
@@ -83,7 +87,7 @@ class Store:
                 **asdict(shape), seed=seed, shards=settings.shards, regions=regions
             )
             found = checked_description(root, wanted, required=read_only)
-            self._description = found or replace(wanted, regions=regions or DEFAULT_REGIONS)
+            self._adopt(found or replace(wanted, regions=regions or DEFAULT_REGIONS))
             self._written = found  # None while it is not known what the file holds
             self.revision = self._description.revision or _new_revision()
             """A name for the stored rows as they are now. Every write changes it."""
@@ -140,7 +144,12 @@ class Store:
 
     def initial(self, keys: Array) -> Array:
         """The rows of keys that were never stored."""
-        return initial_rows(self.shape, self.seed, keys, self._description.regions)
+        return initial_rows(self.shape, self.seed, keys, self.regions)
+
+    def change_regions(self, regions: Regions) -> None:
+        """Like an update, it is durable from the next `sync` on."""
+        self.regions = tuple(regions)
+        self.revision = _new_revision()
 
     def read(self, keys: Array) -> Iterator[tuple[Array, Array]]:
         """Yield (positions in `keys`, rows) for the keys that are stored, a chunk at a time."""
@@ -192,7 +201,8 @@ class Store:
                     shard.stage(keys[positions], rows[positions])
             for shard in shards:
                 shard.prepare_to_ingest()
-            self._switch(replace(self._description, importing=True), WriteError)
+            importing = replace(self._description, regions=self.regions, importing=True)
+            self._switch(importing, WriteError)
         except BaseException:
             self._tidy()
             raise
@@ -258,14 +268,16 @@ class Store:
         if not self.generation.compacting:
             self.verify()  # or the damage would be found only by the restore that needs it
         first = replace(self._description, generation=0, revision=self.revision)
-        with drafted(folder, self._root) as draft:
+        with drafted(folder, self._root, read_only=self.read_only) as draft:
             self.generation.copy_to(first.shard_folders(draft))
             flushed = Generation(draft, first, self.settings).measure(None)
-            write_description(draft, replace(first, flushed=flushed))
+            write_description(
+                draft, replace(first, format=FORMAT, flushed=flushed, is_checkpoint=True)
+            )
 
     def rescue(self, folder: Path, newer: Iterable[Piece]) -> None:
         """A checkpoint of a store that was `removed`, row by row, and with `newer` rows over it."""
-        scan, regions = self.begin_scan(), self._description.regions
+        scan, regions = self.begin_scan(), self.regions
         try:
             with (
                 drafted(folder, self._root) as draft,
@@ -280,40 +292,66 @@ class Store:
         finally:
             self.end_scan(scan)
 
-    def restore(self, folder: Path, check: Callable[[], None]) -> None:
+    def restore(self, folder: Path, wanted: Wanted, check: Callable[[], None]) -> None:
         """Take the rows of the store in `folder`, or raise and keep the old ones.
 
         The old generation is never read, so it may be damaged. `check` may raise to call it off.
         """
         if self.home.is_at(folder):
             raise InputError(f"{folder} is this cache's own store, not a checkpoint of it")
-        # Through the page cache, which spares a copy from reading the drive a second time.
-        reading = StoreSettings(read_threads=1, direct_io=False)
-        opened = partial(Store, regions=self._required_regions, read_only=True)
-        with (
-            closing(opened(folder, self.shape, self.seed, reading, False)) as source,
-            failing_as(StoreError, f"restore {folder} to {self.folder}"),
-            ExitStack() as undo,
-        ):
+        with closing(open_to_copy(folder, wanted)) as source:
+
+            def fill(new: Description) -> Generation:
+                source.generation.copy_to(new.shard_folders(self._root), check)
+                generation = self._new_generation(new)
+                generation.open(new, StoreError, cut_logs=True)
+                return generation
+
             source.verify(check)
-            if not self.home.present:
-                self.folder.mkdir(parents=True, exist_ok=True)
-                self.home.replace(_require_empty)
-                begin_creation(self._root)
-            new = replace(source._description, generation=self._unused_generation().generation)
-            undo.callback(self._tidy)
-            source.generation.copy_to(new.shard_folders(self._root), check)
+            with failing_as(StoreError, f"restore {folder} to {self.folder}"):
+                if not self.home.present:
+                    self.folder.mkdir(parents=True, exist_ok=True)
+                    self.home.replace(_require_empty)
+                    begin_creation(self._root)
+                self._replace_generation(source._description, fill, check)
+            self.revision, self.updates[0] = source.revision, source.updates[0]
+
+    def rewrite(
+        self,
+        optimizer: str,
+        regions: Regions,
+        change: Callable[[Array, Array], Piece],
+        check: Callable[[], None],
+    ) -> None:
+        """Replace each piece of stored rows by what `change` makes of it, all or none."""
+        changed = replace(self._description, optimizer=optimizer, regions=tuple(regions))
+        scan = self.begin_scan()
+
+        def fill(new: Description) -> Generation:
             generation = self._new_generation(new)
-            generation.open(new, StoreError, cut_logs=True)
-            undo.callback(generation.close)
-            new = _as_open(new, generation)
-            check()
-            self._switch(new, StoreError)
-            undo.pop_all()
-            old, self.generation = self.generation, generation
-            self.revision, self.updates[0] = source.revision, new.updates
-            old.close()
-            self._tidy()
+            with ExitStack() as undo:
+                generation.create()
+                undo.callback(generation.close)
+                for piece in chain(first, pieces):
+                    check()
+                    keys, rows = change(*piece)
+                    for shard, positions in generation.split(keys):
+                        shard.stage(keys[positions], rows[positions])
+                        shard.ingest(StoreError, move=True)
+                undo.pop_all()
+            return generation
+
+        try:
+            pieces = iter(partial(self.continue_scan, scan), None)
+            first = list(islice(pieces, 1))
+            with failing_as(StoreError, f"rewrite {self.folder}"):
+                if first or optimizer != self.shape.optimizer:
+                    self._replace_generation(replace(changed, flushed=None), fill, check)
+                else:
+                    self._switch(changed, StoreError)
+            self.revision = _new_revision()
+        finally:
+            self.end_scan(scan)
 
     def verify(self, check: Callable[[], None] = lambda: None) -> None:
         """Read every block, and so check its checksum."""
@@ -351,17 +389,35 @@ class Store:
             if any(theirs.writes < ours.writes for theirs, ours in pairs):
                 raise StoreError(f"{folder} lacks rows that were written while it was copied")
 
-    def _unused_generation(self) -> Description:
-        """One that failed may remain, for as long as the description may name it."""
+    def _replace_generation(
+        self,
+        description: Description,
+        fill: Callable[[Description], Generation],
+        check: Callable[[], None],
+    ) -> None:
+        # One that failed may remain, for as long as the description may name it.
         numbers = count(self._description.generation + 1)
-        later = (replace(self._description, generation=number) for number in numbers)
-        return next(each for each in later if not each.shard_folder(self._root, 0).exists())
+        later = (replace(description, generation=number) for number in numbers)
+        new = next(each for each in later if not each.shard_folder(self._root, 0).exists())
+        with ExitStack() as afterwards:
+            afterwards.callback(self._tidy)
+            unused = fill(new)
+            afterwards.callback(lambda: unused.close())
+            new = _as_open(new, unused)
+            check()
+            self._switch(new, StoreError)
+            self.generation, unused = unused, self.generation
+
+    def _adopt(self, description: Description) -> None:
+        self._description = description
+        self.regions = description.regions
+        self.shape, self.seed = description.shape, description.seed
+        self._piece_rows = max(_PIECE_BYTES // max(self.shape.row_bytes, 128), 1)
 
     def _record(self, failure: type[StoreError]) -> None:
         with failing_as(failure, f"write to {self.folder}"):
-            now = replace(
-                _as_open(self._description, self.generation), updates=int(self.updates[0])
-            )
+            now = _as_open(self._description, self.generation)
+            now = replace(now, updates=int(self.updates[0]), regions=self.regions)
             if now != self._written:
                 self._write(now)
         self._description = now
@@ -375,7 +431,7 @@ class Store:
                 with suppress(OSError):
                     self._write(self._description)
                 raise
-        self._description = description
+        self._adopt(description)
 
     def _write(self, description: Description) -> None:
         self._written = None
@@ -396,9 +452,25 @@ class Store:
                 self._tidy()
 
 
+def open_to_copy(folder: Path, wanted: Wanted = lambda found: found) -> Store:
+    """Through the page cache, which spares a copy from reading the drive a second time."""
+    found = read_description(folder, required=True)
+    assert found
+    asked, settings = wanted(found), StoreSettings(read_threads=1, direct_io=False)
+    return Store(
+        folder, asked.shape, asked.seed, settings, False, regions=asked.regions, read_only=True
+    )
+
+
 def _as_open(description: Description, generation: Generation) -> Description:
-    flushed = generation.measure(description.flushed)
-    return replace(description, format=FORMAT, revision=None, importing=False, flushed=flushed)
+    return replace(
+        description,
+        format=FORMAT,
+        revision=None,
+        importing=False,
+        is_checkpoint=False,
+        flushed=generation.measure(description.flushed),
+    )
 
 
 def _require_empty(folder: Path) -> None:

@@ -3,49 +3,45 @@
 Rows and per-sample weights have a node each, so that autograd runs only the one that is asked for.
 """
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
+from ssdcache.arrays import Array
 from ssdcache.errors import StateError
 from ssdcache.runtime.lookup import Lookup
-from ssdcache.torch.optimizer import FusedOptimizer
 from ssdcache.torch.tensors import host_floats
+
+# From a lookup and the gradient of its result, to the gradient of each parameter.
+Backward = Callable[[Lookup, Array], Sequence[torch.Tensor | None]]
 
 
 def attached(
     lookup: Lookup,
-    anchor: torch.Tensor,
-    optimizer: FusedOptimizer | None,
-    weights: torch.Tensor | None,
+    parameters: Sequence[torch.Tensor],
+    backward: Backward,
+    weights: torch.Tensor | None = None,
 ) -> torch.Tensor:
-    """The lookup's values. Without an optimizer, the rows' gradients are dropped."""
-    optimizer = optimizer if torch.is_grad_enabled() and anchor.requires_grad else None
-    weighs = torch.is_grad_enabled() and weights is not None and weights.requires_grad
-    if optimizer:
-        optimizer.watch(anchor)
-    out: torch.Tensor = _Rows.apply(anchor, lookup, optimizer)  # type: ignore[no-untyped-call]
-    if weighs:
+    """The lookup's values."""
+    out: torch.Tensor = _Rows.apply(lookup, backward, *parameters)  # type: ignore[no-untyped-call]
+    if torch.is_grad_enabled() and weights is not None and weights.requires_grad:
         out = _Weights.apply(out, weights, lookup)  # type: ignore[no-untyped-call]
-    elif not optimizer:
+    elif not out.requires_grad:
         lookup.release()
     return out
 
 
 class _Rows(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, anchor: torch.Tensor, lookup: Lookup, optimizer: FusedOptimizer | None
-    ) -> torch.Tensor:
-        ctx.lookup, ctx.optimizer = lookup if optimizer else None, optimizer
-        ctx.anchor_grad = torch.empty_like(anchor)
+    def forward(ctx: Any, lookup: Lookup, backward: Backward, *_: torch.Tensor) -> torch.Tensor:
+        ctx.lookup, ctx.gradients = lookup, backward
         return torch.from_numpy(lookup.values)
 
     @staticmethod
-    def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor, None, None]:
-        if ctx.optimizer:
-            ctx.optimizer.receive(_saved_lookup(ctx), host_floats("a gradient", grad))
-        return ctx.anchor_grad, None, None
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        return None, None, *ctx.gradients(_saved_lookup(ctx), host_floats("a gradient", grad))
 
 
 class _Weights(torch.autograd.Function):

@@ -8,16 +8,22 @@ from typing import Any, Unpack
 
 import numpy as np
 import torch
+import torchrec
 
 from ssdcache.batches import Recorded, TableConfig, copy_batch, describe_tables
 from ssdcache.errors import InputError
-from ssdcache.rows.regions import checked_range
+from ssdcache.rows.regions import Region, checked_range
 from ssdcache.rows.shape import ELEMENT_BYTES
+from ssdcache.torch.embedding import EmbeddingBag
 from ssdcache.torch.module import CachedModule, eager
-from ssdcache.torch.options import ModuleOptions, row_dtype
-from ssdcache.torch.tables import Ids
+from ssdcache.torch.options import ModuleOptions, output_like, row_dtype
+from ssdcache.torch.table import Table
+from ssdcache.torch.tables import Ids, first_keys
+from ssdcache.torch.tensors import host_floats
+from ssdcache.torch.weight import Weight, looked_up
 from ssdcache.torch.weights import export_tables, import_tables
 
+_UNDRAWN = 0.0, 0.0
 # Fields of a table's config that must be left unset.
 _UNSUPPORTED = (
     "num_embeddings_post_pruning",
@@ -30,8 +36,8 @@ _UNSUPPORTED = (
 )
 
 
-class EmbeddingBagCollection(CachedModule):
-    """TorchRec's collection, with the rows of all its tables in the one store at `path`.
+class EmbeddingBagCollection(CachedModule, torchrec.EmbeddingBagCollection):  # type: ignore[misc]
+    """TorchRec's collection, with the rows of all its tables in one store.
 
     `dtype` and `init_range`, if given, replace what the tables' configs say.
     """
@@ -42,12 +48,11 @@ class EmbeddingBagCollection(CachedModule):
         is_weighted: bool = False,
         device: torch.device | str | None = None,
         *,
-        path: str | os.PathLike[str],
+        path: str | os.PathLike[str] | None = None,
         dtype: torch.dtype | str | None = None,
         **options: Unpack[ModuleOptions],
     ) -> None:
-        from torchrec import KeyedTensor  # only this module needs TorchRec
-
+        torch.nn.Module.__init__(self)
         configs = list(tables)
         described = describe_tables(configs)
         if not described:
@@ -55,13 +60,31 @@ class EmbeddingBagCollection(CachedModule):
         for config, table in zip(configs, described, strict=True):
             _check_supported(config, table, is_weighted)
         held_as = _common_dtype(described) if dtype is None else row_dtype(dtype, path)
-        ranges = [_init_range(config, options.get("init_range")) for config in configs]
         held = [table._replace(dtype=held_as) for table in described]
-        super().__init__(held, ranges, path, device, dtype, options)
+        ranges = [_init_range(config, options.get("init_range")) for config in configs]
+        starts = first_keys(held)
+        regions = [
+            Region(starts[table.name], *(bounds or _UNDRAWN), table.name, table.dim)
+            for table, bounds in zip(held, ranges, strict=True)
+        ]
+        weights = self._open(held, regions, path, output_like(device, dtype), options)
+        self.embedding_bags = torch.nn.ModuleDict(
+            {
+                table.name: EmbeddingBag.of_collection(weight, table.pooling)
+                for table, weight in zip(held, weights, strict=True)
+            }
+        )
+        try:
+            for config, bounds, weight in zip(configs, ranges, weights, strict=True):
+                if self.is_new and not bounds:
+                    config.init_fn(weight)
+        except BaseException:
+            self.cache.abandon()
+            raise
         for config, table in zip(configs, described, strict=True):
             # As TorchRec's collection does. Its models read the features from the configs.
             config.feature_names = config.feature_names or list(table.features)
-        self._configs, self._is_weighted, self._keyed_tensor = configs, is_weighted, KeyedTensor
+        self._embedding_bag_configs, self._is_weighted = configs, is_weighted
         uses = [(table, feature) for table in held for feature in table.features]
         self._features = [feature for _, feature in uses]
         users = Counter(self._features)
@@ -80,32 +103,28 @@ class EmbeddingBagCollection(CachedModule):
                 raise InputError("with is_weighted=True, the features need a weight for each value")
             parts = given.split(np.diff(batch.bounds).tolist())
             weights = torch.cat([parts[at] for at in order])
-        values = self._look_up(_by_feature(batch, order), offsets, weights, features.device())
-        return self._keyed_tensor(keys=self._names, length_per_key=self._dims, values=values)
+        self._storage.begin_call()
+        scales = None if weights is None else host_floats("per-sample weights", weights)
+        lookup = self.cache.lookup_features(_by_feature(batch, order), offsets, scales)
+        tables = list(self._weights().values())
+        counts = [len(table.features) for table in self.cache.tables.values()]
+        values = looked_up(lookup, tables, counts, weights, training=self.training)
+        values = values.to(features.device(), tables[0].dtype)
+        return torchrec.KeyedTensor(keys=self._names, length_per_key=self._dims, values=values)
 
     def import_weights(self, weights: Mapping[str, Any]) -> None:
         """Stream whole tables in, by name, from tensors, arrays or memory maps."""
-        import_tables(self.cache, weights)
+        import_tables(self._storage, weights)
 
     def export_weights(self, out: Mapping[str, Any] | None = None) -> Mapping[str, Any]:
         """Every table by name, as a new float32 tensor. Or fill those that `out` has."""
-        return export_tables(self.cache, out)
-
-    def embedding_bag_configs(self) -> list[Any]:
-        return self._configs
-
-    def is_weighted(self) -> bool:
-        return self._is_weighted
+        return export_tables(
+            self._storage, dict.fromkeys(self.cache.tables) if out is None else out
+        )
 
     @property
     def device(self) -> torch.device:
-        return self.anchor.device
-
-    def extra_repr(self) -> str:
-        return (
-            f"{list(self.cache.tables)}, path={str(self.cache.folder)!r}, "
-            f"cache_rows={self.cache.cache_rows}"
-        )
+        return next(iter(self._weights().values())).device
 
     def _read(self, features: Any) -> tuple[Recorded, list[int]]:
         """The batch, and the place in it of each feature of each table."""
@@ -122,8 +141,15 @@ class EmbeddingBagCollection(CachedModule):
     def _ids(self, inputs: Any) -> Ids:
         return _by_feature(*self._read(inputs))
 
-    def _weight_keys(self) -> dict[str, str]:
-        return {name: f"embedding_bags.{name}.weight" for name in self.cache.tables}
+    def _tables(self) -> dict[str, Table]:
+        return {f"embedding_bags.{name}.weight": own.table for name, own in self._weights().items()}
+
+    def _weights(self) -> dict[str, Weight]:
+        weights: dict[str, Any] = {name: bag.weight for name, bag in self.embedding_bags.items()}
+        for weight in weights.values():
+            if not (isinstance(weight, Weight) and weight.table.storage is self._storage):
+                raise InputError("a collection's weights cannot be computed, or be another's")
+        return weights
 
 
 def _by_feature(batch: Recorded, places: list[int]) -> Ids:
@@ -155,15 +181,13 @@ def _common_dtype(tables: list[TableConfig]) -> str:
     return "fp32"
 
 
-def _init_range(config: Any, given: object) -> tuple[float, float]:
+def _init_range(config: Any, given: object) -> tuple[float, float] | None:
+    """None if its `init_fn` is not simply uniform."""
     if given is not None:
         return checked_range("init_range", given)
     # TorchRec turns `weight_init_min` and `weight_init_max` into such a function.
     bounds = getattr(config.init_fn, "keywords", {})
     uniform = getattr(config.init_fn, "func", None) is torch.nn.init.uniform_
     if not uniform or bounds.keys() != {"a", "b"}:
-        raise InputError(
-            f"the init_fn of the table {config.name!r} is not supported, since rows are made one "
-            "at a time; give weight_init_min and weight_init_max, or init_range"
-        )
+        return None
     return checked_range(f"the initial range of {config.name!r}", (bounds["a"], bounds["b"]))

@@ -10,94 +10,145 @@ from ssdcache.arrays import Array, as_offsets
 from ssdcache.batches import TableConfig
 from ssdcache.checks import one_of, whole_number
 from ssdcache.errors import InputError
+from ssdcache.rows.regions import Region, checked_range, normal
 from ssdcache.torch.module import CachedModule, eager
-from ssdcache.torch.options import DTYPES, ModuleOptions, row_dtype
+from ssdcache.torch.options import DTYPES, ModuleOptions, output_like, row_dtype
+from ssdcache.torch.table import Table
 from ssdcache.torch.tables import Ids
-from ssdcache.torch.tensors import host_integers
-from ssdcache.torch.weights import export_tables, import_tables, zero_unless_stored
+from ssdcache.torch.tensors import host_floats, host_integers
+from ssdcache.torch.weight import Weight, looked_up
+from ssdcache.torch.weights import export_tables, import_tables
 
 _NAME = "embedding"  # of the table, and of its feature
-# PyTorch's arguments that can have one value only.
-_FIXED = {"max_norm": None, "norm_type": 2.0, "scale_grad_by_freq": False, "sparse": True}
+_Device = torch.device | str | None
+_Dtype = torch.dtype | str | None
+_Path = str | os.PathLike[str] | None
 
 
 class _OneTable(CachedModule):
-    def __init__(
+    weight: Any
+    reset_parameters: Any
+    padding_idx: int | None
+    _in_collection = False
+
+    def _create(
         self,
-        num_embeddings: int,
-        embedding_dim: int,
+        shape: tuple[int, int],
         pooling: str,
-        padding_idx: int | None,
-        fixed: tuple[object, ...],
-        path: str | os.PathLike[str],
-        device: torch.device | str | None,
-        dtype: torch.dtype | str | None,
+        arguments: dict[str, Any],
+        pretrained: Any,
+        path: _Path,
+        device: _Device,
+        dtype: _Dtype,
         options: ModuleOptions,
     ) -> None:
-        for (name, only), value in zip(_FIXED.items(), fixed, strict=True):
-            if value != only:
-                raise InputError(f"{name}={value!r} is not supported, only {name}={only}")
-        height = whole_number("num_embeddings", num_embeddings, 1)
-        dim = whole_number("embedding_dim", embedding_dim, 1)
-        if padding_idx is not None:
-            padding_idx = whole_number("padding_idx", padding_idx, -height, height - 1) % height
+        """`arguments` are those of PyTorch's that become attributes."""
+        torch.nn.Module.__init__(self)
+        for name, only in (("max_norm", None), ("scale_grad_by_freq", False)):
+            if arguments[name] != only:
+                raise InputError(f"{name}={arguments[name]!r} is not supported, only {name}={only}")
+        height = whole_number("num_embeddings", shape[0], 1)
+        dim = whole_number("embedding_dim", shape[1], 1)
+        if (padding := arguments["padding_idx"]) is not None:
+            padding = whole_number("padding_idx", padding, -height, height - 1) % height
+        if pretrained is not None:
+            _check_pretrained(pretrained, (height, dim))
+            if dtype is None and torch.is_tensor(pretrained) and pretrained.dtype in DTYPES:
+                dtype = pretrained.dtype
+            device = pretrained.device if device is None and torch.is_tensor(pretrained) else device
+        given = options.get("init_range")
+        law = normal(0, 1) if given is None else Region(0, *checked_range("init_range", given))
         table = TableConfig(_NAME, [_NAME], height, dim, row_dtype(dtype, path), pooling)
-        super().__init__([table], (), path, device, dtype, options)
-        self.num_embeddings, self.embedding_dim, self.padding_idx = height, dim, padding_idx
-        vars(self).update(_FIXED)  # PyTorch's modules have them as attributes
-        if padding_idx is not None:
-            zero_unless_stored(self.cache, padding_idx)
-
-    @classmethod
-    def from_pretrained(cls, embeddings: Any, freeze: bool | None = None, **keywords: Any) -> Self:
-        """Stream a tensor, an array or a memory map into the store at `path`.
-
-        The rows are frozen, as in PyTorch, unless `freeze=False`, `optimizer` or `lr` is given.
-        """
-        shape = tuple(getattr(embeddings, "shape", ()))
-        if len(shape) != 2 or "float" not in str(getattr(embeddings, "dtype", "")):
-            raise InputError("from_pretrained needs a two-dimensional tensor or array of floats")
-        if torch.is_tensor(embeddings) and embeddings.dtype in DTYPES:
-            keywords.setdefault("dtype", embeddings.dtype)
-        module = cls(*shape, **keywords)
+        [weight] = self._open([table], [law], path, output_like(device, dtype), options)
+        self._hold(weight, arguments | {"padding_idx": padding})
         try:
-            if module.cache.trained:
-                raise InputError(
-                    f"{module.cache.folder} holds trained rows. To go on with them, open it with "
-                    f"{cls.__name__}(); to start again, choose another path"
-                )
-            import_tables(module.cache, {_NAME: embeddings})
+            self._fill(pretrained)
         except BaseException:
-            module.cache.abandon()
+            self.cache.abandon()
             raise
-        if freeze is None:
-            freeze = "optimizer" not in keywords and "lr" not in keywords
-        return module.requires_grad_(not freeze)
 
     def export_weights(self, out: Any = None) -> Any:
         """The whole table, as a new float32 tensor or in `out`, which may be a memory map."""
-        return export_tables(self.cache, None if out is None else {_NAME: out})[_NAME]
-
-    def __getattr__(self, name: str) -> Any:
-        if name == "weight":
-            raise AttributeError(
-                "the rows are in a store, so there is no `weight`; "
-                "use export_weights(), from_pretrained() or init_range="
-            )
-        return super().__getattr__(name)
+        name = self._table.name
+        return export_tables(self._storage, {name: out})[name]
 
     def extra_repr(self) -> str:
+        place = f", path={str(self.cache.folder)!r}" if self._storage.named else ""
+        return f"{super().extra_repr()}{place}, cache_rows={self.cache.cache_rows}"
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name != "weight" or not isinstance(value, torch.nn.Parameter):
+            return super().__setattr__(name, value)
+        if isinstance(value, Weight) and not (self._fused or value.table.fused):
+            self._table, self._storage = value.table, value.table.storage
+            return super().__setattr__(name, value)
+        weight = Weight.parameter(self._table, value, value.requires_grad)
+        weight.data = value.detach()
+        if self._fused:
+            vars(self)["weight"] = weight
+        else:
+            # It becomes the table's weight, for whoever else holds it: an optimizer, a tied layer.
+            torch.utils.swap_tensors(value, weight)  # type: ignore[no-untyped-call]
+            super().__setattr__(name, value)
+
+    @classmethod
+    def _pretrained(cls, embeddings: Any, freeze: bool | None, **keywords: Any) -> Self:
+        _check_pretrained(embeddings, None)
+        module = cls(*embeddings.shape, _weight=embeddings, **keywords)
+        return module.requires_grad_(bool(module._fused) if freeze is None else not freeze)
+
+    def _hold(self, weight: Weight, attributes: dict[str, Any]) -> None:
+        self._table = weight.table
+        self.num_embeddings, self.embedding_dim = weight.table.shape
+        vars(self).update(attributes)
+        if self._fused:
+            vars(self)["weight"] = weight
+        else:
+            self.register_parameter("weight", weight)  # type: ignore[arg-type]
+
+    def _fill(self, pretrained: Any) -> None:
+        if pretrained is not None:
+            if self.cache.trained:
+                raise InputError(
+                    f"{self.cache.folder} holds trained rows. To go on with them, open it with "
+                    f"{type(self).__name__}(); to start again, choose another path"
+                )
+            import_tables(self._storage, {_NAME: pretrained})
+        elif self.is_new and type(self).reset_parameters not in _OWN_RESETS:
+            self.reset_parameters()
+        elif self.is_new and self.padding_idx is not None:
+            self.cache.import_rows([self.padding_idx], np.zeros((1, self.embedding_dim)))
+
+    def _tables(self) -> dict[str, Table]:
+        weight = self._parameters.get("weight", vars(self).get("weight"))
         return (
-            f"{self.num_embeddings}, {self.embedding_dim}, path={str(self.cache.folder)!r}, "
-            f"cache_rows={self.cache.cache_rows}"
+            {"weight": weight.table}
+            if isinstance(weight, Weight) and not self._in_collection
+            else {}
         )
 
-    def _weight_keys(self) -> dict[str, str]:
-        return {_NAME: "weight"}
+    def _look_up(
+        self,
+        weight: Weight,
+        ids: Array,
+        offsets: Array | None,
+        factors: torch.Tensor | None,
+        device: torch.device,
+    ) -> torch.Tensor:
+        table, pooling = weight.table, getattr(self, "mode", "sum")
+        scales = None if factors is None else host_floats("per-sample weights", factors)
+        table.storage.begin_call()
+        config = table.storage.cache.tables.get(_NAME)
+        if config and not self._in_collection and (config.pooling == "mean") == (pooling == "mean"):
+            lookup = table.storage.cache.lookup_features({_NAME: ids}, offsets, scales)
+        else:
+            lookup = table.look_up(ids, offsets, scales, pooling)
+        out = looked_up(lookup, [weight], [1], factors, training=self.training)
+        return out.to(device, weight.dtype)
 
 
-class Embedding(_OneTable):
-    """`torch.nn.Embedding`, with its rows in the store at `path`. `backward` updates them."""
+class Embedding(_OneTable, torch.nn.Embedding):
+    """`torch.nn.Embedding`, with its rows in a store. docs/pytorch.md has its keywords."""
 
     def __init__(
         self,
@@ -107,21 +158,42 @@ class Embedding(_OneTable):
         max_norm: None = None,
         norm_type: float = 2.0,
         scale_grad_by_freq: bool = False,
-        sparse: bool = True,
+        sparse: bool = False,
+        _weight: Any = None,
+        _freeze: bool = False,
+        device: _Device = None,
+        dtype: _Dtype = None,
         *,
-        path: str | os.PathLike[str],
-        device: torch.device | str | None = None,
-        dtype: torch.dtype | str | None = None,
+        path: _Path = None,
         **options: Unpack[ModuleOptions],
     ) -> None:
-        fixed = max_norm, norm_type, scale_grad_by_freq, sparse
-        super().__init__(
-            num_embeddings, embedding_dim, "none", padding_idx, fixed, path, device, dtype, options
+        arguments = {
+            "padding_idx": padding_idx,
+            "max_norm": max_norm,
+            "norm_type": norm_type,
+            "scale_grad_by_freq": scale_grad_by_freq,
+            "sparse": sparse,
+        }
+        shape = num_embeddings, embedding_dim
+        self._create(shape, "none", arguments, _weight, path, device, dtype, options)
+        if _freeze:
+            self.requires_grad_(False)
+
+    @classmethod
+    def from_pretrained(
+        cls, embeddings: Any, freeze: bool | None = None, *args: Any, **keywords: Any
+    ) -> Self:
+        """Stream in a tensor, an array or a memory map. A fused update is not frozen by default."""
+        names = "padding_idx", "max_norm", "norm_type", "scale_grad_by_freq", "sparse"
+        return cls._pretrained(
+            embeddings, freeze, **dict(zip(names, args, strict=False)), **keywords
         )
 
     @eager
     def forward(self, input: torch.Tensor) -> torch.Tensor:
-        out = self._look_up(self._ids(input), None, None, input.device)
+        if not isinstance(weight := self.weight, Weight):  # it was computed, as by pruning
+            return super().forward(input)
+        out = self._look_up(weight, self._ids(input)[_NAME], None, None, input.device)
         if self.padding_idx is not None and out.requires_grad:
             out = torch.where(input.reshape(-1, 1) == self.padding_idx, out.detach(), out)
         return out.view(*input.shape, self.embedding_dim)
@@ -130,8 +202,8 @@ class Embedding(_OneTable):
         return {_NAME: host_integers("input", inputs).reshape(-1)}
 
 
-class EmbeddingBag(_OneTable):
-    """`torch.nn.EmbeddingBag`, with its rows in the store at `path`. `backward` updates them."""
+class EmbeddingBag(_OneTable, torch.nn.EmbeddingBag):
+    """`torch.nn.EmbeddingBag`, with its rows in a store. docs/pytorch.md has its keywords."""
 
     def __init__(
         self,
@@ -141,23 +213,52 @@ class EmbeddingBag(_OneTable):
         norm_type: float = 2.0,
         scale_grad_by_freq: bool = False,
         mode: str = "mean",
-        sparse: bool = True,
-        *,
+        sparse: bool = False,
+        _weight: Any = None,
         include_last_offset: bool = False,
         padding_idx: int | None = None,
-        path: str | os.PathLike[str],
-        device: torch.device | str | None = None,
-        dtype: torch.dtype | str | None = None,
+        device: _Device = None,
+        dtype: _Dtype = None,
+        *,
+        path: _Path = None,
         **options: Unpack[ModuleOptions],
     ) -> None:
         if mode == "max":
             raise InputError("mode='max' is not supported, only 'sum' and 'mean'")
-        mode = one_of("mode", mode, ("sum", "mean"))
-        fixed = max_norm, norm_type, scale_grad_by_freq, sparse
-        super().__init__(
-            num_embeddings, embedding_dim, mode, padding_idx, fixed, path, device, dtype, options
+        arguments = {
+            "max_norm": max_norm,
+            "norm_type": norm_type,
+            "scale_grad_by_freq": scale_grad_by_freq,
+            "mode": one_of("mode", mode, ("sum", "mean")),
+            "sparse": sparse,
+            "include_last_offset": include_last_offset,
+            "padding_idx": padding_idx,
+        }
+        shape, pooling = (num_embeddings, embedding_dim), str(arguments["mode"])
+        self._create(shape, pooling, arguments, _weight, path, device, dtype, options)
+
+    @classmethod
+    def from_pretrained(
+        cls, embeddings: Any, freeze: bool | None = None, *args: Any, **keywords: Any
+    ) -> Self:
+        """Stream in a tensor, an array or a memory map. A fused update is not frozen by default."""
+        names = "max_norm norm_type scale_grad_by_freq mode sparse include_last_offset padding_idx"
+        given = dict(zip(names.split(), args, strict=False))
+        return cls._pretrained(embeddings, freeze, **given, **keywords)
+
+    @classmethod
+    def of_collection(cls, weight: Weight, mode: str) -> Self:
+        """One of its `embedding_bags`."""
+        bag = cls.__new__(cls)
+        torch.nn.Module.__init__(bag)
+        bag._storage, bag._fused, bag._in_collection = (
+            weight.table.storage,
+            weight.table.fused,
+            True,
         )
-        self.mode, self.include_last_offset = mode, include_last_offset
+        fixed = {"max_norm": None, "norm_type": 2.0, "scale_grad_by_freq": False, "sparse": False}
+        bag._hold(weight, fixed | {"mode": mode, "include_last_offset": True, "padding_idx": None})
+        return bag
 
     @eager
     def forward(
@@ -166,27 +267,29 @@ class EmbeddingBag(_OneTable):
         offsets: torch.Tensor | None = None,
         per_sample_weights: torch.Tensor | None = None,
     ) -> torch.Tensor:
+        if not isinstance(weight := self.weight, Weight):  # it was computed, as by pruning
+            return super().forward(input, offsets, per_sample_weights)
         ids = host_integers("input", input)
-        bounds, weights = self._bounds(ids, offsets), per_sample_weights
-        if weights is not None:
-            if not torch.is_tensor(weights) or weights.shape != input.shape or self.mode != "sum":
+        bounds, factors = self._bounds(ids, offsets), per_sample_weights
+        if factors is not None:
+            if not torch.is_tensor(factors) or factors.shape != input.shape or self.mode != "sum":
                 raise InputError(
                     "per_sample_weights needs mode='sum', and a tensor of the input's shape"
                 )
-            weights = weights.reshape(-1)
-        ids = ids.reshape(-1)
+            factors = factors.reshape(-1)[: bounds[-1]]
+        ids = ids.reshape(-1)[: bounds[-1]]
         if self.padding_idx is not None:
             kept = np.flatnonzero(ids != self.padding_idx)
             ids, bounds = ids[kept], np.searchsorted(kept, bounds)
-            weights = None if weights is None else weights[torch.from_numpy(kept)]
-        return self._look_up({_NAME: ids}, bounds, weights, input.device)
+            factors = None if factors is None else factors[torch.from_numpy(kept)]
+        return self._look_up(weight, ids, bounds, factors, input.device)
 
     def _ids(self, inputs: Any) -> Ids:
         ids = host_integers("input", inputs).reshape(-1)
         return {_NAME: ids if self.padding_idx is None else ids[ids != self.padding_idx]}
 
     def _bounds(self, ids: Array, offsets: torch.Tensor | None) -> Array:
-        """Where each bag starts, and where the last ends."""
+        """Where each bag starts, and where the last ends. IDs after that are in no bag."""
         if ids.ndim != (2 if offsets is None else 1):
             raise InputError(
                 "input must have one dimension with offsets, or two without; "
@@ -200,8 +303,15 @@ class EmbeddingBag(_OneTable):
         bounds = starts if self.include_last_offset else np.append(starts, len(ids))
         if not len(bounds) or bounds[0] != 0 or bounds.max() > len(ids):
             raise InputError(f"offsets must start at 0, and not pass the input's end ({len(ids)})")
-        if bounds[-1] != len(ids):
-            raise InputError(
-                f"with include_last_offset, the last offset must be the input's length, {len(ids)}"
-            )
-        return as_offsets(bounds, len(ids))
+        return as_offsets(bounds, int(bounds[-1]))
+
+
+_OWN_RESETS = torch.nn.Embedding.reset_parameters, torch.nn.EmbeddingBag.reset_parameters
+
+
+def _check_pretrained(embeddings: Any, shape: tuple[int, int] | None) -> None:
+    found = tuple(getattr(embeddings, "shape", ()))
+    if len(found) != 2 or "float" not in str(getattr(embeddings, "dtype", "")):
+        raise InputError("pretrained weights must be a two-dimensional tensor or array of floats")
+    if shape and found != shape:
+        raise InputError(f"_weight has the shape {found}, and the table {shape}")

@@ -1,29 +1,32 @@
-"""What the modules share: prefetching, updating, saving and closing."""
+"""What the modules share: prefetching, saving, loading and closing."""
 
 import os
-import warnings
-from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
-from typing import Any, NoReturn, Self, TypeVar, cast
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 import torch
 
-from ssdcache.arrays import Array
+from ssdcache import exits
 from ssdcache.batches import TableConfig
 from ssdcache.errors import InputError, StateError
-from ssdcache.torch import state
-from ssdcache.torch.autograd import attached
+from ssdcache.rows.regions import Regions
+from ssdcache.torch import patches, state
+from ssdcache.torch.following import follow_optimizers
+from ssdcache.torch.gradient import Gradient
 from ssdcache.torch.optimizer import FusedOptimizer
-from ssdcache.torch.options import ModuleOptions, check_device, checked_lr, with_defaults
+from ssdcache.torch.options import ModuleOptions, checked_lr, split_options
 from ssdcache.torch.prefetching import Prefetched
+from ssdcache.torch.storage import Storage
+from ssdcache.torch.table import Table
 from ssdcache.torch.tables import Ids, TableCache
-from ssdcache.torch.tensors import host_floats
+from ssdcache.torch.weight import Weight, drawn_seed
 from ssdcache.torch.weights import import_tables
 
 _Batch = TypeVar("_Batch")
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_STATE_KEY = "rows"
+_FORMAT_2_KEY = "rows"  # one reference for all of a module's tables
 
 
 def eager(forward: _Function) -> _Function:
@@ -32,30 +35,30 @@ def eager(forward: _Function) -> _Function:
 
 
 class CachedModule(torch.nn.Module):
-    """Its one parameter is empty. Through it, `requires_grad_` and `to` work as on any module."""
+    """With a fused update, its one parameter is empty, so that dense tools pass the rows by."""
 
-    def __init__(
-        self,
-        tables: Sequence[TableConfig],
-        ranges: Sequence[tuple[float, float]],
-        path: str | os.PathLike[str],
-        device: torch.device | str | None,
-        dtype: torch.dtype | str | None,
-        options: ModuleOptions,
-    ) -> None:
-        super().__init__()
-        check_device(device)
-        rest: dict[str, Any] = dict(with_defaults(options, tables, Path(path)))
-        lr, update_on, scaler = rest.pop("lr"), rest.pop("update_on"), rest.pop("grad_scaler")
-        self.cache = TableCache(path, tables, ranges, **rest)
-        self.cache.close_after(self)
-        out_dtype = dtype if isinstance(dtype, torch.dtype) else torch.float32
-        self.anchor = torch.nn.Parameter(torch.empty(0, dtype=out_dtype, device="cpu"))
-        self.fused_optimizer = FusedOptimizer(
-            self.cache, self.anchor, lr, update_on == "backward", scaler
-        )
-        self.requires_grad_(not self.cache.read_only)
-        self._checkpoints: dict[str, Path] = {}  # by revision
+    _storage: Storage
+    _fused: FusedOptimizer | None
+
+    @property
+    def cache(self) -> TableCache:
+        return self._storage.cache
+
+    @property
+    def is_new(self) -> bool:
+        """Whether it made its store, and did not find one at its `path`."""
+        return self._storage.is_new
+
+    @property
+    def directory(self) -> str:
+        """Where its snapshots are."""
+        return str(self._storage.directory)
+
+    @property
+    def fused_optimizer(self) -> FusedOptimizer:
+        if self._fused is None:
+            raise _NotFused
+        return self._fused
 
     @property
     def lr(self) -> float:
@@ -98,22 +101,17 @@ class CachedModule(torch.nn.Module):
 
     def checkpoint(self, folder: str | os.PathLike[str]) -> None:
         """Save the rows and their optimizer's state in a new folder."""
-        self.cache.checkpoint(folder)
-        self._checkpoints[self.cache.revision()] = Path(folder).absolute()
+        self._storage.checkpoint(folder)
 
     def restore(self, folder: str | os.PathLike[str]) -> None:
         """Replace the rows and their optimizer's state by a checkpoint's, which stays as it is."""
-        self.cache.release_steps()
-        self.cache.restore(folder)
-        self.fused_optimizer.zero_grad()
-        self._checkpoints[self.cache.revision()] = Path(folder).absolute()
+        self._storage.restore(folder)
+        if self._fused:
+            self._fused.zero_grad()
 
     def close(self) -> None:
-        """Flush and release the store. Python's exit does it too."""
+        """Release the store, as Python's exit does. Without a `path`, only snapshots remain."""
         self.cache.close()
-        if self.fused_optimizer.waiting:
-            self.fused_optimizer.zero_grad()
-            warnings.warn("gradients were still waiting for fused_optimizer.step()", stacklevel=2)
 
     def __enter__(self) -> Self:
         return self
@@ -121,59 +119,127 @@ class CachedModule(torch.nn.Module):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def __getstate__(self) -> NoReturn:
-        raise StateError(
-            f"the rows of this {type(self).__name__} are in {self.cache.folder}, so it cannot be "
-            "pickled or copied; use checkpoint() and state_dict()"
-        )
+    def __getattr__(self, name: str) -> Any:
+        if name in ("lr", "fused_optimizer"):  # or PyTorch would hide what their properties said
+            raise _NotFused
+        return super().__getattr__(name)
+
+    def _open(
+        self,
+        tables: Sequence[TableConfig],
+        regions: Regions,
+        path: str | os.PathLike[str] | None,
+        like: torch.Tensor,
+        options: ModuleOptions,
+    ) -> list[Weight]:
+        """The tables' weights, with the type and device of `like`."""
+        fused, rest = split_options(options, tables, path)
+        self._storage = storage = Storage(path, tables, regions, drawn_seed(), not fused, rest)
+        self._fused, trains = None, not storage.cache.read_only
+        patches.draw_truncated_normals()
+        follow_optimizers()
+        if fused:
+            patches.watch_loss_scaling()
+            self.anchor = torch.nn.Parameter(like.clone(), trains)
+            self._fused = FusedOptimizer(storage, self.anchor, *fused)
+        exits.close_after(storage.cache.engine, self)
+        return [Weight.parameter(Table(storage, t.name, self._fused), like, trains) for t in tables]
 
     def _ids(self, inputs: Any) -> Ids:
         """The IDs that a call with this input looks up."""
         raise NotImplementedError
 
-    def _weight_keys(self) -> dict[str, str]:
-        """For each table, its key in the state dict of the module that this one replaces."""
+    def _tables(self) -> dict[str, Table]:
+        """Those that it loads, by their keys in its state dict."""
         raise NotImplementedError
 
-    def _look_up(
-        self, ids: Ids, offsets: Array | None, weights: torch.Tensor | None, device: torch.device
-    ) -> torch.Tensor:
-        factors = None if weights is None else host_floats("per-sample weights", weights)
-        lookup = self.cache.lookup_features(ids, offsets, factors)
-        optimizer = self.fused_optimizer if self.training else None
-        return attached(lookup, self.anchor, optimizer, weights).to(device, self.anchor.dtype)
+    def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
+        def moved(tensor: torch.Tensor) -> torch.Tensor:
+            if not isinstance(tensor, Weight | Gradient):
+                return fn(tensor)
+            like = fn(torch.empty(1, dtype=tensor.dtype, device=tensor.device))
+            if like.device.type == "cpu" and like.is_shared():  # type: ignore[no-untyped-call]
+                raise InputError("rows in a store cannot be shared with other processes")
+            if isinstance(tensor, Gradient):
+                return Gradient.of(tensor.table, like, tensor.rows)
+            return Weight.of(tensor.table, like)
 
-    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        revision = self.cache.revision()
-        saved = self._checkpoints.get(revision)
-        folder = saved if saved and saved.is_dir() else self.cache.folder
-        if folder is not saved and not self.cache.read_only:
-            warnings.warn(
-                f"state_dict() holds no embedding rows, only a reference to {folder} that is good "
-                "until they change. Call checkpoint(folder) first to refer to a lasting copy.",
-                stacklevel=3,
-            )
-        destination[prefix + _STATE_KEY] = state.reference(self.cache, folder, revision)
+        super()._apply(moved, recurse)  # type: ignore[no-untyped-call]
+        if self._fused and "anchor" in self._parameters:
+            self._fused.anchor = self.anchor
+        if isinstance(weight := vars(self).get("weight"), Weight):
+            like = moved(weight)
+            vars(self)["weight"] = Weight.parameter(weight.table, like, weight.requires_grad)
+        return self
 
     def _load_from_state_dict(
         self,
         entries: dict[str, Any],
         prefix: str,
-        metadata: object,
+        metadata: Any,
         strict: bool,
         missing: list[str],
         unexpected: list[str],
         errors: list[str],
     ) -> None:
-        own = {key.removeprefix(prefix): v for key, v in entries.items() if key.startswith(prefix)}
-        weights = {name: own.pop(key) for name, key in self._weight_keys().items() if key in own}
-        if weights:
-            import_tables(self.cache, weights)
-            missing += [
-                prefix + k for name, k in self._weight_keys().items() if name not in weights
-            ]
-        elif _STATE_KEY not in own:
-            missing.append(prefix + _STATE_KEY)
-        elif checkpoint := state.checkpoint_to_restore(own.pop(_STATE_KEY), self.cache):
-            self.restore(checkpoint)
-        unexpected += [prefix + key for key in own]
+        tables = {prefix + key: table for key, table in self._tables().items()}
+        own = {key: entries[key] for key in tables if key in entries}
+        if tables and not own and prefix + _FORMAT_2_KEY in entries:
+            self._load_references([(entries[prefix + _FORMAT_2_KEY], list(tables.values()))])
+        elif any(map(state.is_reference, own.values())):
+            if len(own) < len(tables) or not all(map(state.is_reference, own.values())):
+                raise InputError("a collection's tables are restored together; load all or none")
+            self._load_references([(own[key], [table]) for key, table in tables.items()])
+        else:
+            if own:
+                import_tables(self._storage, {tables[key].name: own[key] for key in own})
+            missing += [key for key in tables if key not in own]
+        # PyTorch loads whatever else a subclass has.
+        ours = {prefix + key for key in ("weight", _FORMAT_2_KEY)}
+        with _without_tables(self._parameters):
+            rest = {key: value for key, value in entries.items() if key not in ours}
+            super()._load_from_state_dict(
+                rest, prefix, metadata, strict, missing, unexpected, errors
+            )
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        weight = self._parameters.get("weight", vars(self).get("weight"))
+        if isinstance(weight, Weight):
+            fields = weight.table.storage.reference() | {"shapes": [weight.table.shape]}
+            destination[prefix + "weight"] = state.as_tensor(fields)
+        with _without_tables(self._parameters):
+            super()._save_to_state_dict(destination, prefix, keep_vars)
+
+    def _load_references(self, references: list[tuple[torch.Tensor, list[Table]]]) -> None:
+        found = [state.fields_of(entry) for entry, _ in references]
+        for fields, (_, tables) in zip(found, references, strict=True):
+            if fields["shapes"] != (shapes := [list(table.shape) for table in tables]):
+                raise InputError(
+                    f"the state dict has tables of shape {fields['shapes']}, not {shapes}"
+                )
+            if fields["revision"] != found[0]["revision"]:
+                raise InputError("a collection's tables are restored together, from one state dict")
+        restores = self.cache.engine.restores
+        self._storage.load(found[0])
+        if self._fused and self.cache.engine.restores > restores:
+            self._fused.zero_grad()
+
+
+class _NotFused(StateError, AttributeError):
+    def __init__(self) -> None:
+        super().__init__(
+            "these rows follow your own optimizer, so set the rate there. For a fused update "
+            "instead, give the module optimizer= or lr="
+        )
+
+
+@contextmanager
+def _without_tables(parameters: dict[str, Any]) -> Iterator[None]:
+    every = dict(parameters)
+    for name, parameter in every.items():
+        if name == "anchor" or (name == "weight" and isinstance(parameter, Weight)):
+            parameters[name] = None
+    try:
+        yield
+    finally:
+        parameters |= {name: every[name] for name in every if parameters[name] is None}

@@ -1,19 +1,19 @@
-"""Gathers the gradients of a backward pass, and updates the rows with them."""
+"""The fused update: gathers the gradients of a backward pass, and updates the rows with them."""
 
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
-from weakref import WeakValueDictionary
+from weakref import WeakSet, WeakValueDictionary
 
 import numpy as np
 import torch
 
 from ssdcache.arrays import Array
-from ssdcache.cache import EmbeddingCache
 from ssdcache.errors import InputError
 from ssdcache.runtime.lookup import Lookup
+from ssdcache.torch.storage import Storage
 
 
 @dataclass
@@ -22,30 +22,55 @@ class _Pass:
     trains: bool = False  # not so under `autograd.grad`, which is only a question
 
 
+@dataclass(eq=False)
+class _ScaledPass:
+    scaler: torch.amp.GradScaler
+
+
+# The backward passes under way that began at a scaled loss. Others may be nested in them.
+_scaled_passes: WeakSet[_ScaledPass] = WeakSet()
+
+
+def note_scaler(scaler: torch.amp.GradScaler) -> None:
+    """At the start of a backward pass. Autograd holds the note until its last callback has run."""
+    _scaled_passes.add(note := _ScaledPass(scaler))
+    torch.autograd.Variable._execution_engine.queue_callback(lambda: note)  # type: ignore[arg-type]
+
+
 class FusedOptimizer(torch.optim.Optimizer):
     """What a learning-rate scheduler takes. Its one parameter is empty, and stands for the rows."""
 
     # So `GradScaler.step` calls `step` without looking for gradients, and sets `found_inf` for it.
     _step_supports_amp_scaling = True
+    waiting: dict[Lookup, Array]
+    _watched: torch.Tensor | None
 
     def __init__(
         self,
-        cache: EmbeddingCache,
+        storage: Storage,
         anchor: torch.nn.Parameter,
         lr: float,
         on_backward: bool,
         scaler: torch.amp.GradScaler | None,
     ) -> None:
         super().__init__([anchor], {"lr": lr})
-        self._cache, self._on_backward, self._scaler = cache, on_backward, scaler
-        self.waiting: dict[Lookup, Array] = {}
-        # Only autograd holds a pass, so one that raises is forgotten and updates nothing.
-        self._passes: WeakValueDictionary[int, _Pass] = WeakValueDictionary()
-        self._watched: torch.Tensor | None = None
+        self.anchor = anchor  # moving a model to another device may replace it
+        self._storage, self._on_backward, self._scaler = storage, on_backward, scaler
+        self._start_afresh()
 
-    def watch(self, anchor: torch.Tensor) -> None:
-        """Before a lookup that trains. Moving a model to another device may replace its anchor."""
-        if anchor is not self._watched:
+    def __getstate__(self) -> dict[str, Any]:
+        kept = "anchor", "_storage", "_on_backward", "_scaler"
+        return super().__getstate__() | {name: vars(self)[name] for name in kept}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "anchor" in state:  # and not from `load_state_dict`
+            self._start_afresh()
+
+    def watched_anchor(self) -> torch.Tensor:
+        """For a lookup that trains."""
+        anchor = self.anchor
+        if anchor.requires_grad and anchor is not self._watched:
             anchor.register_post_accumulate_grad_hook(self._reached)  # type: ignore[no-untyped-call]
             self._watched = anchor
             if hasattr(anchor, "_optimizer_classes"):
@@ -54,14 +79,19 @@ class FusedOptimizer(torch.optim.Optimizer):
                     "give their module optimizer= and lr= instead",
                     stacklevel=2,
                 )
+        return anchor
 
-    def receive(self, lookup: Lookup, grads: Array) -> None:
-        """During a backward pass."""
+    def receive(self, lookup: Lookup, grads: Array) -> list[torch.Tensor]:
+        """During a backward pass. Returns the anchor's gradient."""
         self._current_pass().gradients[lookup] = grads
+        return [torch.empty_like(self.anchor)]
+
+    def drop(self, lookup: Lookup, grads: Array) -> list[torch.Tensor]:
+        return [torch.empty_like(self.anchor)]
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update the rows with the gradients that wait, if any do."""
-        if hasattr(self, "found_inf") and self._scaler is None:
+        if hasattr(self, "found_inf") and self.waiting and not self._scaled:
             raise InputError("to step through a GradScaler, give it to the module as grad_scaler=")
         with torch.enable_grad():
             loss = closure() if closure else None
@@ -69,7 +99,14 @@ class FusedOptimizer(torch.optim.Optimizer):
         return loss
 
     def zero_grad(self, set_to_none: bool = True) -> None:
+        self.waiting, self._scaled, self._storage.unapplied.waiting = {}, False, False
+
+    def _start_afresh(self) -> None:
         self.waiting = {}
+        self._scaled = False  # the waiting gradients were, and so may have overflowed
+        # Only autograd holds a pass, so one that raises is forgotten and updates nothing.
+        self._passes: WeakValueDictionary[int, _Pass] = WeakValueDictionary()
+        self._watched = None
 
     def _current_pass(self) -> _Pass:
         number = torch._C._current_graph_task_id()
@@ -85,18 +122,23 @@ class FusedOptimizer(torch.optim.Optimizer):
     def _end(self, ended: _Pass) -> None:
         if not ended.trains:
             return
-        scale = np.float32(self._scaler.get_scale() if self._scaler else 1)
+        scaler = self._scaler or next((each.scaler for each in _scaled_passes), None)
+        scale = np.float32(scaler.get_scale() if scaler else 1)
+        self._scaled |= scaler is not None and scaler.is_enabled()
         for lookup, grads in ended.gradients.items():
             # What has to wait is copied: its buffer may have become some parameter's `grad`.
             own = grads if self._on_backward and scale == 1 else grads / scale
             self.waiting[lookup] = self.waiting[lookup] + own if lookup in self.waiting else own
         if self._on_backward:
             self._update()
+        else:
+            self._storage.unapplied.waiting = True
 
     def _update(self) -> None:
         """Like `GradScaler`, it skips an overflow."""
         self._opt_called = True  # or a scheduler would warn that it is stepped before its optimizer
-        gradients, self.waiting = self.waiting, {}
-        scaled = self._scaler is not None and self._scaler.is_enabled()
+        gradients, scaled = self.waiting, self._scaled
+        self.zero_grad()
         if gradients and (not scaled or all(np.isfinite(g).all() for g in gradients.values())):
-            self._cache.update(gradients, float(self.param_groups[0]["lr"]))
+            self._storage.copies.settle(forget=True)
+            self._storage.cache.update(gradients, float(self.param_groups[0]["lr"]))

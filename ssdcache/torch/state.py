@@ -1,43 +1,63 @@
-"""What stands for a module's rows in a `state_dict`: where they are, and their revision."""
+"""What stands for a table in a `state_dict`: a reference to a snapshot, a number for each letter.
+
+It is a tensor of floats and of one size, since that is what code which handles state dicts expects.
+"""
 
 import json
-from pathlib import Path
+from collections.abc import Mapping
+from typing import Any
 
 import torch
 
 from ssdcache.errors import InputError, StateError
-from ssdcache.torch.tables import TableCache
+
+_LENGTH = 2048
+_ARITHMETIC = {"add", "sub", "mul", "div", "truediv", "lerp", "matmul", "mean", "stack", "addcmul"}
+_NO_ROWS = (
+    "a state dict holds a reference to a table's rows, and no weights to compute with. Load it, "
+    "and use the module's weight or export_weights()"
+)
 
 
-def reference(cache: TableCache, folder: Path, revision: str) -> torch.Tensor:
-    """A tensor, since code that handles state dicts expects nothing else."""
-    text = json.dumps({"folder": str(folder), "revision": revision, "shapes": _shapes(cache)})
-    return torch.tensor(list(text.encode()), dtype=torch.uint8, device="cpu")
+class Reference(torch.Tensor):
+    """It refuses what an average of state dicts would do to it. It is saved as a plain tensor."""
+
+    @classmethod
+    def __torch_function__(
+        cls, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        name = getattr(func, "__name__", "").removeprefix("_foreach_").strip("_")
+        overwrites = name == "copy" and all(isinstance(each, Reference) for each in args[:2])
+        if overwrites or {name, name.removeprefix("r"), name.removeprefix("i")} & _ARITHMETIC:
+            raise StateError(_NO_ROWS)
+        with torch._C.DisableTorchFunctionSubclass():
+            return func(*args, **kwargs or {})
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
+        return self.clone().as_subclass(Reference)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.clone().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
 
 
-def checkpoint_to_restore(entry: torch.Tensor, cache: TableCache) -> Path | None:
-    """Where the rows that the entry refers to are; None if the cache has them already."""
+def as_tensor(fields: Mapping[str, Any]) -> torch.Tensor:
+    text = json.dumps(fields).encode()
+    padded = bytearray(text.ljust(-(-len(text) // _LENGTH) * _LENGTH))
+    return torch.frombuffer(padded, dtype=torch.uint8).float().as_subclass(Reference)
+
+
+def is_reference(entry: Any) -> bool:
+    return torch.is_tensor(entry) and entry.ndim == 1
+
+
+def fields_of(entry: torch.Tensor) -> dict[str, Any]:
     try:
-        fields = json.loads(bytes(entry.to(torch.uint8).tolist()))
-        folder, revision, shapes = Path(fields["folder"]), fields["revision"], fields["shapes"]
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise InputError("the state dict's reference to its rows is damaged") from error
-    if shapes != _shapes(cache):
-        raise InputError(f"the state dict has tables of shape {shapes}, not {_shapes(cache)}")
-    if revision == cache.revision():
-        return None
-    problem = f"the state dict refers to the rows that {folder} had when it was made"
-    if cache.read_only:
-        raise StateError(f"{problem}, and the read-only {cache.folder} has others")
-    if not folder.is_dir():
-        raise StateError(f"{problem}, and that is gone. If it was moved, restore() it first")
-    if folder.resolve() == cache.folder.resolve() or cache.revision_of(folder) != revision:
-        raise StateError(
-            f"{problem}. They have changed since, or their trainer did not close them. "
-            "To be able to go back, call checkpoint() before state_dict()"
-        )
-    return folder
-
-
-def _shapes(cache: TableCache) -> list[list[int]]:
-    return [[table.height, table.dim] for table in cache.tables.values()]
+        values = entry.detach().double()
+        if not torch.equal(values, values.round()):
+            raise ValueError
+        fields: dict[str, Any] = json.loads(bytes(values.long().tolist()))
+        if not {"revision", "folder", "shapes"} <= fields.keys():
+            raise ValueError
+    except (AttributeError, TypeError, ValueError) as error:
+        raise InputError(f"the state dict's reference is damaged: {_NO_ROWS}") from error
+    return fields

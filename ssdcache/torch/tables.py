@@ -10,18 +10,17 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ssdcache import exits
 from ssdcache.arrays import Array
 from ssdcache.batches import TableConfig
 from ssdcache.cache import EmbeddingCache
 from ssdcache.keys import TableKeys
 from ssdcache.rows.bags import checked_bags
-from ssdcache.rows.codec import decode
-from ssdcache.rows.regions import Region, Regions
+from ssdcache.rows.regions import Regions
+from ssdcache.runtime.keyed_engine import KeyedEngine
 from ssdcache.runtime.lookup import Lookup
 from ssdcache.runtime.step import steps
 from ssdcache.runtime.step_queue import PinRequest
-from ssdcache.store.description import read_description
+from ssdcache.store.description import Description
 from ssdcache.torch.recording import Recording
 
 _Batch = TypeVar("_Batch")
@@ -31,34 +30,30 @@ Ids = Mapping[str, Array]  # by feature
 class TableCache(EmbeddingCache):
     """Rows are as wide as the widest table's, and a narrower table uses their first columns.
 
-    With `ranges`, one for each table, the store remembers the tables and refuses any others.
+    The store has one of `regions` for each table. `restorable` says what a checkpoint must be.
     """
 
     def __init__(
         self,
-        path: str | os.PathLike[str],
+        path: Path,
         tables: Sequence[TableConfig],
-        ranges: Sequence[tuple[float, float]],
-        record: str | os.PathLike[str] | None,
+        regions: Regions,
+        restorable: Callable[[Description, Description], Description],
+        record: str | os.PathLike[str] | None = None,
         **options: Any,
     ) -> None:
         self.tables = {table.name: table for table in tables}
-        starts = accumulate((table.height for table in tables), initial=0)
-        self.first_keys = dict(zip(self.tables, starts, strict=False))
+        self.first_keys = first_keys(tables)
         self.served_lookups = 0  # by a prefetched step
         self.fetched_lookups = 0  # as steps of their own
         self._uses = [(table, feature) for table in tables for feature in table.features]
         self._table_keys = TableKeys({table.name: table.height for table in tables})
-        self._layout = tuple(
-            Region(self.first_keys[table.name], *bounds, table.name, table.dim)
-            for table, bounds in zip(tables, ranges, strict=False)
-        )
+        self._layout, self._adapted = regions, restorable
         self._recording: Recording | None = None
-        super().__init__(
-            path, dim=max(table.dim for table in tables), dtype=tables[0].dtype, **options
-        )
+        dim = max(table.dim for table in tables)
+        super().__init__(path, dim=dim, dtype=tables[0].dtype, **options)
         if record is not None:
-            engine = self._engine
+            engine = self.engine
             try:
                 self._recording = recording = Recording(record, tables)
             except BaseException:
@@ -67,34 +62,27 @@ class TableCache(EmbeddingCache):
             engine.on_close.insert(0, lambda _: recording.close(engine.stalled_ms))
 
     @property
+    def engine(self) -> KeyedEngine:
+        return self._engine
+
+    @property
     def folder(self) -> Path:
-        return self._engine.store.folder
+        return self.engine.store.folder
 
     @property
     def read_only(self) -> bool:
-        return self._engine.store.read_only
-
-    @property
-    def closed(self) -> bool:
-        return self._engine.closed
+        return self.engine.store.read_only
 
     @property
     def trained(self) -> bool:
-        return bool(self._engine.store.updates[0])
+        return bool(self.engine.store.updates[0])
 
     def revision(self) -> str:
         """Flush, and name the rows as they are now."""
-        with self._engine.lock():
-            if not self.closed:
+        with self.engine.lock():
+            if not self.engine.closed:
                 self.flush()
-            return self._engine.store.revision
-
-    def revision_of(self, folder: Path) -> str | None:
-        found = read_description(folder, required=True)
-        return found.revision if found else None
-
-    def close_after(self, owner: object) -> None:
-        exits.close_after(self._engine, owner)
+            return self.engine.store.revision
 
     def prefetched(
         self, loader: Iterable[_Batch], ids_of: Callable[[_Batch], Ids], lookahead: int
@@ -105,9 +93,9 @@ class TableCache(EmbeddingCache):
         def request(batch: _Batch) -> PinRequest:
             ids = ids_of(batch)
             waiting.append((batch, ids))
-            return self._engine.request(self._keys(ids))
+            return self.engine.request(self._keys(ids))
 
-        with closing(steps(self._engine, map(request, loader), lookahead)) as entered:
+        with closing(steps(self.engine, map(request, loader), lookahead)) as entered:
             for _ in entered:
                 batch, ids = waiting.popleft()
                 self._record(ids)
@@ -118,8 +106,8 @@ class TableCache(EmbeddingCache):
         keys, tables = self._keys(ids), [table for table, _ in self._uses]
         poolings = ["mean" if table.pooling == "mean" else "sum" for table in tables]
         bags = checked_bags(len(keys), offsets, weights, [table.dim for table in tables], poolings)
-        with self._engine.lock():
-            lookup = Lookup(self._engine, keys, bags)
+        with self.engine.lock():
+            lookup = Lookup(self.engine, keys, bags)
             if lookup.was_prefetched:
                 self.served_lookups += 1
             else:
@@ -129,27 +117,30 @@ class TableCache(EmbeddingCache):
                 self._recording.saw_samples(bags.samples)
         return lookup
 
-    def import_pieces(self, pieces: Iterable[tuple[Array, Array]]) -> None:
-        self.release_steps()
-        self._engine.load(pieces)
-
-    def initial_rows(self, keys: Array) -> Array:
-        """The weights of keys that were never stored."""
-        return decode(self._engine.store.shape, self._engine.store.initial(keys))
+    def keys(self, name: str, ids: Array) -> Array:
+        return self._table_keys.keys(name, ids)
 
     def pieces(self, name: str) -> Iterator[tuple[slice, Array]]:
         """A table's rows and their keys, in pieces of bounded memory."""
         height, start = self.tables[name].height, self.first_keys[name]
-        for rows in self._engine.store.pieces(height):
+        for rows in self.engine.store.pieces(height):
             yield rows, np.arange(start + rows.start, start + min(rows.stop, height))
 
     def _keys(self, ids: Ids) -> Array:
-        parts = [self._table_keys.keys(table.name, ids[feature]) for table, feature in self._uses]
+        parts = [self.keys(table.name, ids[feature]) for table, feature in self._uses]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def _record(self, ids: Ids) -> None:
         if self._recording:
-            self._recording.begin_step(ids, self._engine.stalled_ms)
+            self._recording.begin_step(ids, self.engine.stalled_ms)
 
     def _regions(self, init_range: object) -> Regions:
-        return self._layout or super()._regions(init_range)
+        return self._layout
+
+    def _restorable(self, found: Description) -> Description:
+        return self._adapted(found, super()._restorable(found))
+
+
+def first_keys(tables: Sequence[TableConfig]) -> dict[str, int]:
+    starts = accumulate((table.height for table in tables), initial=0)
+    return {table.name: start for table, start in zip(tables, starts, strict=False)}

@@ -8,14 +8,19 @@ import numpy as np
 import torch
 
 from ssdcache.arrays import Array, as_floats
+from ssdcache.batches import TableConfig
 from ssdcache.errors import InputError
 from ssdcache.rows.buffers import check_fits_in_memory
+from ssdcache.rows.codec import decode_scaled
+from ssdcache.torch.lazy import TableTensor
+from ssdcache.torch.storage import Storage
 from ssdcache.torch.tables import TableCache
 from ssdcache.torch.tensors import host_floats
 
 
-def import_tables(cache: TableCache, sources: Mapping[str, Any]) -> None:
+def import_tables(storage: Storage, sources: Mapping[str, Any]) -> None:
     """From whatever has a shape and can be sliced, all or none. The optimizer's state restarts."""
+    cache, store = storage.cache, storage.cache.engine.store
     _check_shapes(cache, sources)
 
     def pieces() -> Iterator[tuple[Array, Array]]:
@@ -31,19 +36,35 @@ def import_tables(cache: TableCache, sources: Mapping[str, Any]) -> None:
     if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
         # The pieces are read on another thread, which would not wait for this one's stream.
         torch.cuda.synchronize()
-    cache.import_pieces(pieces())
+    # Another table can be read only on this thread, and only if it is small.
+    sources = {n: each[:] if isinstance(each, TableTensor) else each for n, each in sources.items()}
+    with cache.engine.lock():
+        storage.before_replacing(list(sources))
+        cache.release_steps()
+        cache.engine.load(pieces())
+        regions = zip(cache.tables, store.regions, strict=True)
+        store.change_regions([own._replace(steps=0) if n in sources else own for n, own in regions])
+        storage.resumed = False
 
 
-def export_tables(cache: TableCache, outs: Mapping[str, Any] | None) -> Mapping[str, Any]:
-    """Initial rows first, and the stored ones over them: a scan is far faster than many reads."""
-    outs = _new_tables(cache) if outs is None else outs
+def export_tables(storage: Storage, given: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Those tables, each into its array or, for None, into a new tensor.
+
+    Initial rows first, and the stored ones over them: a scan is far faster than many reads.
+    """
+    cache, store = storage.cache, storage.cache.engine.store
+    storage.copies.settle()
+    outs = given
+    if isinstance(given, Mapping) and any(out is None for out in given.values()):
+        outs = _new_tables([cache.tables[name] for name in given])
     _check_shapes(cache, outs)
     for name, out in outs.items():
         if isinstance(out, np.ndarray) and not out.flags.writeable:
             raise InputError(f"the array for the table {name!r} is read-only")
     for name, out in outs.items():
         for rows, keys in cache.pieces(name):
-            _assign(out, rows, cache.initial_rows(keys)[:, : cache.tables[name].dim])
+            initial = decode_scaled(store.shape, store.regions, keys, store.initial(keys))
+            _assign(out, rows, initial[:, : cache.tables[name].dim])
     for keys, values in cache.export_all():
         for name, out in outs.items():
             ids, table = keys - cache.first_keys[name], cache.tables[name]
@@ -52,16 +73,7 @@ def export_tables(cache: TableCache, outs: Mapping[str, Any] | None) -> Mapping[
     return outs
 
 
-def zero_unless_stored(cache: TableCache, key: int) -> None:
-    """A padding row starts at zero, but keeps a value that it was given."""
-    keys = np.array([key])
-    initial = cache.initial_rows(keys)
-    if not cache.read_only and initial.any() and np.array_equal(cache.export_rows(keys), initial):
-        cache.import_rows(keys, np.zeros_like(initial))
-
-
-def _new_tables(cache: TableCache) -> dict[str, torch.Tensor]:
-    tables = cache.tables.values()
+def _new_tables(tables: list[TableConfig]) -> dict[str, torch.Tensor]:
     height = sum(table.height for table in tables)
     size = sum(4 * table.height * table.dim for table in tables)
     check_fits_in_memory(height, size // height, "without a memory map as `out`, an export")

@@ -1,11 +1,14 @@
 """`EmbeddingBagCollection` against TorchRec's, and its recording against the simulator."""
 
+import copy
+
 import pytest
 import torch
 import torchrec
 from torch.distributed.optim import _apply_optimizer_in_backward
 from torchrec import DataType, EmbeddingBagConfig, KeyedJaggedTensor, PoolingType
 from torchrec.models.dlrm import DLRM
+from torchrec.optim import CombinedOptimizer, KeyedOptimizerWrapper
 
 import sim
 from ssdcache import InputError, StoreError
@@ -67,6 +70,91 @@ def test_hundreds_of_steps_equal_torchrec(tmp_path, optimizer, weighted):
         assert_close(ours.export_weights(), expected)
 
 
+def one_optimizer(module):
+    return [torch.optim.Adagrad(module.parameters(), lr=0.1)]
+
+
+def a_group_for_each_table(module):
+    groups = [
+        {"params": bag.parameters(), "lr": 0.1 * at, "weight_decay": 0.2 * (at % 2)}
+        for at, bag in enumerate(module.embedding_bags.values(), 1)
+    ]
+    return [torch.optim.SGD(groups)]
+
+
+def two_optimizers_and_a_frozen_table(module):
+    user, goods, bias = module.parameters()
+    bias.requires_grad = False
+    return [torch.optim.Adagrad([user], lr=0.1), torch.optim.Adagrad([goods], lr=0.3)]
+
+
+def in_backward(module):
+    _apply_optimizer_in_backward(torch.optim.SGD, module.parameters(), {"lr": 0.1})
+    return []
+
+
+def torchrecs_wrappers(module):
+    keyed = KeyedOptimizerWrapper(dict(module.named_parameters()), torch.optim.Adagrad)
+    return [CombinedOptimizer([keyed])]
+
+
+@pytest.mark.parametrize(
+    "optimizers",
+    [
+        one_optimizer,
+        a_group_for_each_table,
+        two_optimizers_and_a_frozen_table,
+        in_backward,
+        torchrecs_wrappers,
+    ],
+)
+def test_its_tables_follow_the_optimizers_that_hold_them(optimizers):
+    theirs, ours = torchrec.EmbeddingBagCollection(configs()), EmbeddingBagCollection(configs())
+    assert isinstance(ours, torchrec.EmbeddingBagCollection)
+    assert (
+        list(ours.state_dict()) == list(dict(ours.named_parameters())) == list(theirs.state_dict())
+    )
+    ours.load_state_dict(theirs.state_dict())
+    for module in (theirs, ours):
+        steppers = optimizers(module)
+        for batch in batches(15):
+            loss_of(module(batch).values()).backward()
+            if steppers:
+                torch.nn.utils.clip_grad_norm_(module.parameters(), 1)
+            for stepper in steppers:
+                stepper.step()
+                stepper.zero_grad()
+    expected = {name: bag.weight for name, bag in theirs.embedding_bags.items()}
+    loaded = EmbeddingBagCollection(configs())
+    loaded.load_state_dict(ours.state_dict())
+    for module in (ours, loaded, copy.deepcopy(ours)):
+        assert_close(module.export_weights(), expected)
+
+
+def test_its_tables_are_initialised_one_by_one():
+    ours = EmbeddingBagCollection([config("a", init_fn=torch.nn.init.ones_), config("b")])
+    assert (ours.export_weights()["a"] == 1).all()
+    ours.import_weights({name: torch.full((90, 4), 5.0) for name in "ab"})
+    torch.nn.init.zeros_(ours.embedding_bags["b"].weight)
+    assert [rows.unique().tolist() for rows in ours.export_weights().values()] == [[5], [0]]
+    assert (ours.embedding_bags["a"](torch.tensor([[1, 2]])) == 10).all()
+    ours.reset_parameters()
+    first, second = ours.export_weights().values()
+    assert (first == 1).all() and 0 < second.abs().max() <= 90**-0.5
+
+
+def test_what_its_tables_cannot_do_apart_is_refused():
+    ours = EmbeddingBagCollection(configs())
+    with pytest.raises(InputError, match="all or none"):
+        ours.load_state_dict(dict([next(iter(ours.state_dict().items()))]), strict=False)
+    user, goods, _ = ours.parameters()
+    first, second = torch.optim.Adagrad([user]), torch.optim.SparseAdam([goods])
+    ours(next(batches(1))).values().sum().backward()
+    first.step()
+    with pytest.raises(InputError, match="a collection for each optimizer"):
+        second.step()
+
+
 def test_a_narrow_table_has_the_rowwise_state_of_its_own_dim(tmp_path):
     options = {"optimizer": "rowwise_adagrad", "lr": 0.5, "init_range": (0, 0)}
     with EmbeddingBagCollection(
@@ -103,7 +191,6 @@ def test_it_serves_in_torchrecs_own_dlrm(tmp_path):
 @pytest.mark.parametrize(
     ("words", "tables", "weighted"),
     [
-        ("init_fn", [config(init_fn=torch.nn.init.normal_)], False),
         ("INT8", [config(data_type=DataType.INT8)], False),
         ("NONE", [config(pooling=PoolingType.NONE)], False),
         ("MEAN", [config(pooling=PoolingType.MEAN)], True),
@@ -118,8 +205,8 @@ def test_the_rest_is_refused_by_name(tmp_path, words, tables, weighted):
     assert not list(tmp_path.iterdir())
 
 
-def test_torchrecs_way_to_choose_an_optimizer_is_warned_of(tmp_path):
-    with EmbeddingBagCollection(configs(), path=tmp_path) as ours:
+def test_torchrecs_way_to_choose_an_optimizer_is_warned_of_beside_a_fused_update(tmp_path):
+    with EmbeddingBagCollection(configs(), path=tmp_path, lr=1) as ours:
         _apply_optimizer_in_backward(torch.optim.SGD, ours.parameters(), {"lr": 1})
         with pytest.warns(UserWarning, match="optimizer= and lr="):
             ours(next(batches(1)))
@@ -156,20 +243,23 @@ def test_simulating_the_recording_gives_the_counters_of_the_run(tmp_path, kind, 
     windows = Windows()
     options = {"path": tmp_path / "rows", "record": tmp_path / "trace", "policy": policy}
     options |= {"cache_rows": 64, "l2_rows": 20, "reporters": [windows], "report_every": 1}
+    options |= {"optimizer": "adagrad"} if policy == "fbgemm" else {}
     if kind == "collection":
         module, loader = EmbeddingBagCollection(configs(), **options), zip(batches(40))
     elif kind == "bag":
         module, loader = EmbeddingBag(400, 20, padding_idx=0, **options), twins.batches(40)
     else:
         module, loader = Embedding(400, 20, **options), zip(b.ids for b in twins.batches(40))
+    stepper = torch.optim.Adagrad(module.parameters())
     with module:
         for batch in module.prefetched(loader, lambda b: b[0], lookahead) if lookahead else loader:
             out = module(*batch)
             loss_of(out if torch.is_tensor(out) else out.values()).backward()
+            stepper.step()
+            stepper.zero_grad()
     prefetch = f"lookahead:{lookahead}" if lookahead else "none"
-    [run] = sim.simulate(
-        tmp_path / "trace", policy=policy, cache=64, l2=20, prefetch=prefetch, warmup=0
-    ).runs
+    setup = {"policy": policy, "cache": 64, "l2": 20, "prefetch": prefetch, "optimizer": "adagrad"}
+    [run] = sim.simulate(tmp_path / "trace", warmup=0, **setup).runs
     for name in {*COUNTERS.names, "written_bytes"} - {"cold_misses", "unwritten_reads"}:
         assert windows.column(name) == run.steps[name].tolist(), name
     assert sum(windows.column("rows_written")) > 100 and "rss_bytes" in windows[0].averages

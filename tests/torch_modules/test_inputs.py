@@ -102,11 +102,11 @@ def test_a_padding_row_starts_at_zero_and_the_others_in_the_range(tmp_path):
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-def test_sixteen_bit_rows(tmp_path, dtype):
+def test_sixteen_bit_rows(dtype):
     [(ids, offsets)], start = batches(1), table().to(dtype)
     theirs = torch.nn.EmbeddingBag.from_pretrained(start.float(), mode="sum")
     weights = [torch.ones(len(ids), requires_grad=True) for _ in range(2)]
-    with EmbeddingBag.from_pretrained(start, freeze=False, mode="sum", path=tmp_path) as ours:
+    with EmbeddingBag.from_pretrained(start, mode="sum", lr=0.01) as ours:
         out, expected = ours(ids, offsets, weights[0]), theirs(ids, offsets, weights[1])
         torch.testing.assert_close(out, expected.to(dtype))
         (out.sum() + expected.sum()).backward()
@@ -132,26 +132,36 @@ def test_the_output_lands_on_the_device_of_the_input(tmp_path):
     assert_close(weights[0].grad.cpu(), weights[1].grad)
 
 
-def test_the_output_follows_the_type_of_the_model(tmp_path):
-    with Embedding(9, 4, path=tmp_path) as embedding:
-        model = torch.nn.Sequential(embedding, torch.nn.Linear(4, 1)).double()
-        before = embedding.export_weights()
-        model(T([3])).sum().backward()
-        assert_close(embedding.export_weights()[3], (before[3] - 0.01 * model[1].weight[0]).float())
+@pytest.mark.parametrize("fused", [{}, {"lr": 0.01}])
+def test_the_output_follows_the_type_of_the_model(fused):
+    model = torch.nn.Sequential(embedding := Embedding(9, 4, **fused), torch.nn.Linear(4, 1))
+    optimizer = torch.optim.SGD(embedding.parameters(), lr=0.01)
+    before = model.double()[0].export_weights()
+    model(T([3])).sum().backward()
+    optimizer.step()
+    assert embedding.weight.dtype == torch.float64
+    assert_close(embedding.export_weights()[3], (before[3] - 0.01 * model[1].weight[0]).float())
+
+
+def test_ids_after_the_last_offset_are_in_no_bag(tmp_path):
+    ids, offsets, weights = T([1, 2, 3, 0, 0]), T([0, 2, 3]), torch.rand(5)
+    options = {"mode": "sum", "include_last_offset": True}
+    theirs = torch.nn.EmbeddingBag.from_pretrained(table(), **options)
+    ours = EmbeddingBag.from_pretrained(table(), **options)
+    assert_close(ours(ids, offsets), theirs(ids, offsets))
+    assert_close(ours(ids, offsets, weights), theirs(ids[:3], offsets, weights[:3]))
 
 
 @pytest.mark.parametrize(
     "option",
     [
         {"max_norm": 1.0},
-        {"norm_type": 1.0},
         {"scale_grad_by_freq": True},
-        {"sparse": False},
         {"mode": "max"},
-        {"_weight": torch.ones(9, 4)},
+        {"_weight": torch.ones(8, 4)},
+        {"learning_rate": 1},
         {"padding_idx": 9},
         {"dtype": torch.float64},
-        {"device": "meta"},
         {"optimizer": "lamb"},
         {"lr": -1},
         {"update_on": "never"},
@@ -186,13 +196,8 @@ def test_bad_input_changes_nothing(tmp_path):
             with pytest.raises(InputError, match=words):
                 twins.ours(*arguments)
         twins.train_on(next(batches(1)))
-        twins.ours.include_last_offset = True
-        with pytest.raises(InputError, match="the last offset"):
-            twins.ours(T([1, 2, 3]), T([0, 2]))
         for name in ("max_norm", "norm_type", "scale_grad_by_freq", "sparse", "padding_idx"):
             assert getattr(twins.ours, name) == getattr(twins.theirs, name)
-        with pytest.raises(AttributeError, match="export_weights"):
-            twins.ours.weight  # noqa: B018
 
 
 def test_without_pytorch_the_import_names_the_extra():

@@ -228,11 +228,12 @@ def test_a_learning_rate_schedule(tmp_path, by):
 
 
 @pytest.mark.parametrize("update_on", ["backward", "step"])
-def test_loss_scaling_is_undone_and_an_overflow_is_skipped(tmp_path, update_on):
+@pytest.mark.parametrize("given", [True, False])
+def test_loss_scaling_is_undone_and_an_overflow_is_skipped(tmp_path, update_on, given):
     scaler = torch.amp.GradScaler("cpu", growth_interval=2)
     gain = torch.nn.Parameter(torch.ones(()))
     dense = torch.optim.SGD([gain], lr=0)
-    ours = {"grad_scaler": scaler, "update_on": update_on}
+    ours = {"grad_scaler": scaler if given else None, "update_on": update_on}
     with Twins(tmp_path, optimizer="adam", ours=ours) as twins:
         for number, batch in enumerate(batches(8)):
             loss = loss_of(twins.ours(*batch) * gain)
@@ -246,13 +247,12 @@ def test_loss_scaling_is_undone_and_an_overflow_is_skipped(tmp_path, update_on):
                 twins.step_theirs()
 
 
-def test_a_scaler_that_the_module_does_not_know_cannot_step_it(tmp_path):
-    scaler = torch.amp.GradScaler("cpu")
-    with Twins(tmp_path, ours={"update_on": "step"}) as twins:
-        scaler.scale(twins.ours(*next(batches(1))).sum()).backward()
-        with pytest.raises(InputError, match="grad_scaler="):
-            scaler.step(twins.ours.fused_optimizer)
-        twins.ours.fused_optimizer.zero_grad()
+def test_a_scaler_counts_only_for_the_losses_that_it_scaled(tmp_path):
+    scaler, other = torch.amp.GradScaler("cpu"), torch.ones(1, requires_grad=True)
+    with Twins(tmp_path) as twins:
+        for batch in batches(3):
+            scaler.scale(other.sum()).backward()
+            twins.train_on(batch)
 
 
 def test_a_hook_clips_and_dense_tools_pass_the_module_by(tmp_path):

@@ -1,6 +1,6 @@
 """Checkpoints, state dicts, and tables on their way in and out."""
 
-import copy
+import json
 import shutil
 import subprocess
 import sys
@@ -13,10 +13,12 @@ import torch
 
 from ssdcache import InputError, StateError, StoreError
 from ssdcache.torch import EmbeddingBag
+from tests.support.traces import FIXTURES
 from tests.support.twins import DIM, HEIGHT, Twins, batches, loss_of, table
 
 
 def opened(path, **options):
+    torch.manual_seed(0)
     return EmbeddingBag(HEIGHT, DIM, path=path, **{"cache_rows": 32, "lr": 0.05} | options)
 
 
@@ -25,7 +27,6 @@ def train(bag, steps):
         loss_of(bag(*batch)).backward()
 
 
-@pytest.mark.filterwarnings("error:state_dict")
 @pytest.mark.parametrize(
     ("optimizer", "dtype"),
     [("adam", "fp32"), ("partial_rowwise_adam", "fp32"), ("rowwise_adagrad", "fp16")],
@@ -85,35 +86,38 @@ def test_a_state_dict_survives_a_cast_and_fits_only_a_table_of_its_shape(tmp_pat
             short.load_state_dict(bag.state_dict())
 
 
-def test_a_state_dict_without_a_checkpoint_says_so_and_loads_only_beside_its_rows(tmp_path):
+def test_the_state_dict_of_a_closed_or_read_only_module_outlasts_its_store(tmp_path):
     with opened(tmp_path / "rows") as bag:
         train(bag, slice(3))
         trained = bag.export_weights()
-    with pytest.warns(UserWarning, match=r"no embedding rows.*checkpoint\("):
-        state = bag.state_dict()
-    for path, options in [("copy", {}), ("rows", {"read_only": True}), ("rows", {})]:
-        with opened(tmp_path / path, **options) as bag:
+    states = [bag.state_dict()]
+    with opened(tmp_path / "rows", read_only=True) as bag:
+        bag.load_state_dict(states[0])
+        states.append(bag.state_dict())
+    shutil.rmtree(tmp_path / "rows")
+    for state in states:
+        with opened(tmp_path / "rows") as bag:
             bag.load_state_dict(state)
             assert torch.equal(bag.export_weights(), trained)
-    with opened(tmp_path / "rows") as bag:
-        train(bag, slice(3, 4))
-        later = bag.export_weights()
-        with pytest.raises(StateError, match="changed since"):
-            bag.load_state_dict(state)
-        assert torch.equal(bag.export_weights(), later)
+            train(bag, slice(3, 4))
+    with opened(tmp_path / "rows", read_only=True) as bag, pytest.raises(StateError, match="other"):
+        bag.load_state_dict(state)
 
 
-@pytest.mark.filterwarnings("ignore:state_dict")
-def test_a_store_that_a_crash_left_with_mixed_steps_is_not_taken_for_the_saved_one(tmp_path):
-    with opened(tmp_path / "rows") as bag:
-        state = bag.state_dict()
-        train(bag, slice(9))
-        shutil.copytree(tmp_path / "rows", tmp_path / "crashed")
-    shutil.rmtree(tmp_path / "rows")
-    with opened((tmp_path / "crashed").rename(tmp_path / "rows")) as bag:
-        assert list(bag.cache.export_all())
-        with pytest.raises(StateError, match="did not close"):
-            bag.load_state_dict(state)
+def test_a_state_dict_of_format_2_loads_and_the_rows_that_it_refers_to_are_kept(tmp_path):
+    shutil.unpack_archive(FIXTURES / "store-format-2.zip", tmp_path / "rows")
+    revision = json.loads((tmp_path / "rows/ssdcache.json").read_text())["revision"]
+    text = json.dumps({"folder": str(tmp_path / "rows"), "revision": revision, "shapes": [[9, 3]]})
+    old = {"rows": torch.tensor(list(text.encode()), dtype=torch.uint8)}
+    with EmbeddingBag(9, 3, dtype="fp16") as bag:
+        other = bag.state_dict()
+        bag.load_state_dict(old)
+        rows = bag.export_weights()
+        assert rows[:3].tolist() == [[0, 1, 2], [4, 5, 6], [8, 9, 10]]
+    with EmbeddingBag(9, 3, path=tmp_path / "rows") as bag:
+        bag.load_state_dict(other)
+        bag.load_state_dict(old)
+        assert torch.equal(bag.export_weights(), rows)
 
 
 def test_a_checkpoint_that_was_moved_or_trained_on(tmp_path):
@@ -124,9 +128,11 @@ def test_a_checkpoint_that_was_moved_or_trained_on(tmp_path):
         train(bag, slice(2))
         with opened(tmp_path / "saved") as other:
             train(other, slice(1))
-        with pytest.raises(StateError, match="changed since"):
-            bag.load_state_dict(state)
-        shutil.rmtree(tmp_path / "saved")
+        bag.load_state_dict(state)
+        assert torch.equal(bag.export_weights(), saved)
+        train(bag, slice(2))
+        for folder in ("saved", "saved.snapshots"):
+            shutil.rmtree(tmp_path / folder)
         with pytest.raises(StateError, match="restore"):
             bag.load_state_dict(state)
         bag.restore(tmp_path / "moved")
@@ -139,10 +145,8 @@ def test_the_state_dict_of_pytorchs_module_loads_and_a_wrong_one_does_not(tmp_pa
         bag.load_state_dict(torch.nn.EmbeddingBag.from_pretrained(table()).state_dict())
         with pytest.raises(InputError, match="shape"):
             bag.load_state_dict({"weight": torch.ones(3, DIM)})
-        with pytest.raises(RuntimeError, match=r'(?s)Missing.*"rows".*Unexpected.*"bias"'):
+        with pytest.raises(RuntimeError, match=r'(?s)Missing.*"weight".*Unexpected.*"bias"'):
             bag.load_state_dict({"bias": torch.ones(1)})
-        with pytest.raises(StateError, match="checkpoint"):
-            copy.deepcopy(bag)
         assert torch.equal(bag.export_weights(), table())
 
 

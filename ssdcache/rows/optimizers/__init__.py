@@ -9,6 +9,8 @@ from typing import Any
 class OptimizerSpec:
     """Its module has `Rule`, a named tuple of the learning rate and the update's number from 1.
 
+    Any further fields are its constants, and have defaults.
+
     `rule.advance(state, gradient)` updates the row's state, may rewrite the gradient, and returns
     a rate. The weights then move by `-rate * gradient`. State is float32, element-wise first.
     """
@@ -21,8 +23,8 @@ class OptimizerSpec:
     def state_floats(self, dim: int) -> int:
         return self.element_floats * dim + self.row_floats
 
-    def rule(self, lr: float, update: int) -> Any:
-        return import_module(f"{__name__}.{self.name}").Rule(lr, update)
+    def rule(self, lr: float, update: int, *constants: float) -> Any:
+        return import_module(f"{__name__}.{self.name}").Rule(lr, update, *constants)
 
 
 OPTIMIZERS = {
@@ -37,3 +39,5 @@ OPTIMIZERS = {
         ),
     )
 }
+# With those that FBGEMM lacks, for rows that follow an optimizer of PyTorch's.
+STORED_OPTIMIZERS = OPTIMIZERS | {"momentum": OptimizerSpec("momentum", "", element_floats=1)}

@@ -1,4 +1,4 @@
-"""Adam, as `torch.optim.SparseAdam` has it by default: only the rows of a step decay."""
+"""Adam, as `torch.optim.SparseAdam` has it: only the rows of a step decay."""
 
 from typing import Any, NamedTuple
 
@@ -26,13 +26,18 @@ def blend(state: Array, at: int, value: Any, beta: float) -> Any:
 class Adam(NamedTuple):
     lr: float
     update: int
+    beta_1: float = BETA_1
+    beta_2: float = BETA_2
+    epsilon: float = float(EPSILON)
 
     def advance(self, state: Array, gradient: Array) -> Any:
         squares = state[len(gradient) * 4 // state.itemsize :]
         for at in range(len(gradient)):
-            square = blend(squares, at, gradient[at] * gradient[at], BETA_2)
-            gradient[at] = blend(state, at, gradient[at], BETA_1) / (np.sqrt(square) + EPSILON)
-        return np.float32(self.lr * np.sqrt(1 - BETA_2**self.update) / (1 - BETA_1**self.update))
+            square = blend(squares, at, gradient[at] * gradient[at], self.beta_2)
+            mean = blend(state, at, gradient[at], self.beta_1)
+            gradient[at] = mean / (np.sqrt(square) + np.float32(self.epsilon))
+        correction = np.sqrt(1 - self.beta_2**self.update)
+        return np.float32(self.lr * correction / (1 - self.beta_1**self.update))
 
 
 Rule = Adam

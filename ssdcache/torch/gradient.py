@@ -1,0 +1,201 @@
+"""A weight's `grad`. It holds only the rows that have one, and does what trainers do to it."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from ssdcache.arrays import Array
+from ssdcache.runtime.gradients import RowGradients
+from ssdcache.torch.lazy import TableTensor
+from ssdcache.torch.table import Table
+from ssdcache.torch.tensors import host_floats, host_integers
+
+
+class Gradient(TableTensor):
+    table: Table
+    rows: RowGradients  # shared with its aliases
+
+    @classmethod
+    def of(cls, table: Table, like: torch.Tensor, rows: RowGradients | None = None) -> "Gradient":
+        gradient = cls.shaped(table.shape, like, requires_grad=False)
+        gradient.table, gradient.copies = table, table.storage.copies
+        gradient.rows = rows or table.gradients([])
+        return gradient
+
+    def read_rows(self, ids: Array) -> torch.Tensor:
+        keys, values = self.rows.summed()
+        wanted, rows = self.table.keys(ids), np.zeros((len(ids), self.shape[1]), np.float32)
+        has = np.isin(wanted, keys)
+        rows[has] = values[np.searchsorted(keys, wanted[has])]
+        return torch.from_numpy(rows).to(self.device, self.dtype)
+
+    def write_rows(self, ids: Array, values: Array) -> None:
+        keys, old = self.rows.summed()
+        written = self.table.keys(ids)
+        kept = ~np.isin(keys, written)
+        self.rows.replace(
+            np.concatenate([keys[kept], written]), np.concatenate([old[kept], values])
+        )
+
+    @classmethod
+    def __torch_dispatch__(  # type: ignore[override]
+        cls, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        operation = _OPERATIONS.get(func.overloadpacket.__name__)
+        takes = operation and all(kind is Gradient for kind in types)
+        result = operation(*args, **kwargs or {}) if operation and takes else NotImplemented
+        if result is NotImplemented:
+            super().__torch_dispatch__(func, types, args, kwargs)
+        return result
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
+        return self.clone()
+
+
+def rows_of(table: Table, gradient: torch.Tensor) -> RowGradients:
+    """A hook or a user may have put a plain tensor in place of ours."""
+    if isinstance(gradient, Gradient):
+        gradient.copies.settle()
+        if gradient.table is table:
+            return gradient.rows
+        gradient = gradient[:]
+    sparse = (gradient if gradient.is_sparse else gradient.to_sparse(1)).coalesce()
+    rows, ids = table.gradients([]), host_integers("a gradient's rows", sparse.indices()[0])
+    rows.replace(table.keys(ids), host_floats("a gradient", sparse.values()).copy())
+    return rows
+
+
+def _is_number(value: Any) -> bool:
+    return not torch.is_tensor(value) or (type(value) is torch.Tensor and value.numel() == 1)
+
+
+def _alias(gradient: Gradient) -> Gradient:
+    return Gradient.of(gradient.table, gradient, gradient.rows)
+
+
+def _clone(gradient: Gradient, **_: Any) -> Gradient:
+    return Gradient.of(gradient.table, gradient, gradient.table.gradients(list(_terms(gradient))))
+
+
+def _terms(gradient: Gradient) -> Any:
+    return rows_of(gradient.table, gradient).terms
+
+
+def _zeros(gradient: Gradient, size: Any = None, *_: Any, **__: Any) -> Any:
+    fits = size is None or tuple(size) == gradient.shape
+    return Gradient.of(gradient.table, gradient) if fits else NotImplemented
+
+
+def _zero_(gradient: Gradient) -> Gradient:
+    gradient.copies.settle(forget=True)
+    gradient.rows.replace(np.empty(0, np.int64), np.empty(0))
+    return gradient
+
+
+def _add_(total: torch.Tensor, other: Any, *, alpha: float = 1) -> Any:
+    if not torch.is_tensor(other) or other.shape != total.shape:
+        return NotImplemented
+    if not isinstance(total, Gradient):
+        return total.add_(other[:], alpha=alpha)
+    rows = rows_of(total.table, other)
+    rows_of(total.table, total).add(rows if alpha == 1 else rows.times(alpha))
+    total.copies.settle(forget=True)
+    return total
+
+
+def _add(first: torch.Tensor, second: Any, *, alpha: float = 1) -> Any:
+    return _add_(first.clone(), second, alpha=alpha)
+
+
+def _copy_(target: Any, source: torch.Tensor, *_: Any) -> Any:
+    if not isinstance(target, Gradient) or source.shape != target.shape:
+        return NotImplemented
+    terms = list(rows_of(target.table, source).terms)
+    _zero_(target).rows.add(target.table.gradients(terms))
+    return target
+
+
+def _mul_(gradient: Any, factor: Any) -> Any:
+    if not (isinstance(gradient, Gradient) and _is_number(factor)):
+        return NotImplemented
+    gradient.copies.settle(forget=True)
+    if float(factor) != 1:
+        gradient.rows.terms = gradient.rows.times(float(factor)).terms
+    return gradient
+
+
+def _div_(gradient: Any, divisor: Any, *, rounding_mode: str | None = None) -> Any:
+    if rounding_mode or not _is_number(divisor) or not float(divisor):
+        return NotImplemented
+    return _mul_(gradient, 1 / float(divisor))
+
+
+def _mul(first: Any, second: Any) -> Any:
+    gradient, factor = (first, second) if isinstance(first, Gradient) else (second, first)
+    return _mul_(_clone(gradient), factor)
+
+
+def _div(gradient: Any, divisor: Any, **options: Any) -> Any:
+    return _div_(gradient.clone(), divisor, **options)
+
+
+def _by_row(name: str) -> Callable[..., Any]:
+    """An operation in place on each element, if it leaves zeros as they are."""
+
+    def operation(gradient: Any, *args: Any) -> Any:
+        if not (isinstance(gradient, Gradient) and all(map(_is_number, args))):
+            return NotImplemented
+        numbers = [None if each is None else float(each) for each in args]
+        if getattr(torch.zeros(1), name)(*numbers).any():
+            return NotImplemented
+        gradient.copies.settle(forget=True)
+        keys, values = gradient.rows.summed()
+        gradient.rows.replace(keys, getattr(torch.from_numpy(values), name)(*numbers).numpy())
+        return gradient
+
+    return operation
+
+
+def _norm(gradient: Gradient, order: float = 2, dim: Any = None, *more: Any, **options: Any) -> Any:
+    if order < 0 or (dim and len(dim) < 2) or any(more):
+        return NotImplemented
+    values = torch.from_numpy(rows_of(gradient.table, gradient).summed()[1])
+    # The largest of no values is undefined, where the other rows' zeros would give 0.
+    values = values if len(values) or not math.isinf(order) else values.new_zeros(1)
+    norm = torch.linalg.vector_norm(values, order)
+    return norm.to(gradient.device, options.get("dtype") or gradient.dtype)
+
+
+def _unscale_(gradients: list[torch.Tensor], found_inf: torch.Tensor, factor: torch.Tensor) -> None:
+    """What `GradScaler` does."""
+    if plain := [each for each in gradients if not isinstance(each, Gradient)]:
+        torch._amp_foreach_non_finite_check_and_unscale_(plain, found_inf, factor)
+    for each in gradients:
+        if isinstance(each, Gradient):
+            if not rows_of(each.table, each).finite():
+                found_inf.fill_(1)
+            _mul_(each, factor)
+
+
+_OPERATIONS: dict[str, Callable[..., Any]] = {
+    "detach": _alias,
+    "alias": _alias,
+    "clone": _clone,
+    "zeros_like": _zeros,
+    "new_empty_strided": _zeros,
+    "zero_": _zero_,
+    "copy_": _copy_,
+    "add_": _add_,
+    "add": _add,
+    "mul_": _mul_,
+    "mul": _mul,
+    "div_": _div_,
+    "div": _div,
+    "neg": lambda gradient: _mul(gradient, -1),
+    **{name: _by_row(name) for name in ("clamp_", "clamp_min_", "clamp_max_", "nan_to_num_")},
+    "linalg_vector_norm": _norm,
+    "_amp_foreach_non_finite_check_and_unscale_": _unscale_,
+}

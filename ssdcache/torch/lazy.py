@@ -1,0 +1,224 @@
+"""Tensors that have a table's shape and no memory: a weight, and its gradient.
+
+An operation that a subclass does not do itself runs on a copy of the rows that it needs, and what
+it changes in the copy is written back. So it gives PyTorch's result or, if the copy would be too
+large, an error.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple, NoReturn, Self
+
+import numpy as np
+import torch
+
+from ssdcache.arrays import Array
+from ssdcache.errors import InputError, StateError
+from ssdcache.runtime.keyed_engine import KeyedEngine
+from ssdcache.torch.tensors import host_floats, host_integers
+
+MAX_COPY_BYTES = 2**28
+_MAX_VIEWS = 8
+# They read a tensor's memory without going through PyTorch's dispatcher.
+_READ_MEMORY = {"numpy", "tolist", "__array__", "__dlpack__", "__iter__", "__reduce_ex__"}
+
+
+class _NeedsRows(StateError):
+    pass
+
+
+class _Copy(NamedTuple):
+    of: "TableTensor"
+    ids: Array
+    values: torch.Tensor
+    original: torch.Tensor
+
+
+class Copies:
+    """Those that views refer to, as in `weight.data[0].zero_()`, until the module is next used."""
+
+    def __init__(self, engine: KeyedEngine) -> None:
+        self._engine = engine
+        self._viewed: deque[_Copy] = deque(maxlen=_MAX_VIEWS)
+
+    def add(self, copy: _Copy) -> None:
+        self._viewed.append(copy)
+        if not self._engine.temporary:  # which keeps the cache from counting as dropped
+            self._engine.before_saving = self.settle
+
+    def settle(self, *, forget: bool = False) -> None:
+        """Write back what was changed through the views."""
+        if not self._viewed:
+            return
+        viewed, self._viewed = self._viewed, deque(maxlen=_MAX_VIEWS)
+        self._engine.before_saving = None
+        for copy in viewed:
+            _write_back(copy)
+            if not forget:
+                self.add(copy)
+
+
+class TableTensor(torch.Tensor):
+    copies: Copies
+
+    @classmethod
+    def shaped(cls, shape: tuple[int, int], like: torch.Tensor, requires_grad: bool) -> Self:
+        # A tensor counts its bytes in 63 bits, which a table of hashed IDs can exceed.
+        size = min(shape[0], 2**59 // shape[1]), shape[1]
+        with torch.inference_mode(False):
+            return cls._make_wrapper_subclass(
+                cls, size, dtype=like.dtype, device=like.device, requires_grad=requires_grad
+            )
+
+    def read_rows(self, ids: Array) -> torch.Tensor:
+        raise NotImplementedError
+
+    def write_rows(self, ids: Array, values: Array) -> None:
+        """`ids` are distinct."""
+        raise NotImplementedError
+
+    @classmethod
+    def __torch_function__(
+        cls, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        name, kwargs = getattr(func, "__name__", ""), kwargs or {}
+        if name.startswith("_foreach_"):
+            return _one_by_one(name.removeprefix("_foreach_"), args, kwargs)
+        if name not in _READ_MEMORY:
+            try:
+                with torch._C.DisableTorchFunctionSubclass():
+                    return func(*args, **kwargs)
+            except _NeedsRows:
+                if name in ("grad", "backward"):
+                    raise
+        if name == "__get__":
+            name = func.__self__.__name__
+        return on_copies(name, func, args, kwargs)
+
+    @classmethod
+    def __torch_dispatch__(  # type: ignore[override]
+        cls, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> NoReturn:
+        raise _NeedsRows(
+            f"{func} needs the memory of a table whose rows are in a store. A wrapper that copies "
+            "parameters, such as DistributedDataParallel, cannot hold such a module"
+        )
+
+    def __getitem__(self, index: Any) -> torch.Tensor:
+        ids, within = self._rows_of(index)
+        copy = self._copy("indexing", ids)
+        result = copy.values[within]
+        if _is_view(result, copy):
+            self.copies.add(copy)
+        return result
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        ids, within = self._rows_of(index)
+        with torch.no_grad():
+            copy = self._copy("indexing", ids)
+            copy.values[within] = value
+        _write_back(copy)
+
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
+        return f"{type(self).__name__}({self.shape[0]:,} rows of {self.shape[1]} in a store)"
+
+    def _rows_of(self, index: Any) -> tuple[Array | range, tuple[Any, ...]]:
+        """The rows that an index needs, and the same index into a copy of those."""
+        first, *rest = index if isinstance(index, tuple) and index else (index,)
+        height = self.shape[0]
+        if isinstance(first, slice):
+            return range(height)[first], (slice(None), *rest)
+        if first is None or first is ... or isinstance(first, bool | tuple):
+            return range(height), (first, *rest)
+        picks = torch.as_tensor(first)
+        if picks.dtype == torch.bool:
+            if picks.shape != (height,):
+                return range(height), (first, *rest)
+            picks = picks.nonzero()[:, 0]
+        wanted = host_integers("an index", picks.long() if picks.numel() == 0 else picks)
+        if wanted.size and not -height <= wanted.min() <= wanted.max() < height:
+            raise IndexError(f"an index is out of bounds for a table of {height:,} rows")
+        ids, inverse = np.unique(wanted.astype(np.int64) % height, return_inverse=True)
+        return ids, (torch.from_numpy(inverse.reshape(wanted.shape)) if wanted.ndim else 0, *rest)
+
+    def _copy(self, operation: str, ids: Array | range) -> _Copy:
+        if isinstance(ids, range):
+            if (size := 4 * len(ids) * self.shape[1]) > MAX_COPY_BYTES:
+                raise InputError(
+                    f"{operation} needs {len(ids):,} rows of a table in memory at once, which is "
+                    f"{size / 2**30:,.1f} GiB. Take some rows with weight[ids], leave this "
+                    "parameter out, or stream the table with export_weights(out)"
+                )
+            ids = np.arange(ids.start, ids.stop, ids.step)
+        self.copies.settle()
+        values = self.read_rows(ids)
+        return _Copy(self, ids, values, values.detach().clone())
+
+
+def on_copies(name: str, func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """Run `func` with a copy of the whole table in place of each tensor of ours."""
+    copies: dict[int, _Copy] = {}
+
+    def copied(value: Any) -> Any:
+        if not isinstance(value, TableTensor):
+            return value
+        if id(value) not in copies:
+            copies[id(value)] = value._copy(name, range(value.shape[0]))
+        return copies[id(value)].values
+
+    def returned(value: Any) -> Any:
+        for copy in copies.values():
+            if value is copy.values:
+                return copy.of
+            if _is_view(value, copy):
+                viewed[id(copy)] = copy
+        return value
+
+    viewed: dict[int, _Copy] = {}
+    result = _mapped(returned, func(*_mapped(copied, args), **_mapped(copied, kwargs)))
+    for copy in copies.values():
+        _write_back(copy)
+    for copy in viewed.values():
+        copy.of.copies.add(copy)
+    return result
+
+
+def _mapped(function: Callable[[Any], Any], value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(partial(_mapped, function), value))
+    if type(value) is dict:
+        return {name: _mapped(function, each) for name, each in value.items()}
+    return function(value)
+
+
+def _one_by_one(name: str, args: Any, kwargs: dict[str, Any]) -> list[Any]:
+    """PyTorch's operations on lists of tensors are those of each tensor."""
+    return [
+        getattr(tensor, name)(
+            *(each[at] if isinstance(each, list | tuple) else each for each in args[1:]), **kwargs
+        )
+        for at, tensor in enumerate(args[0])
+    ]
+
+
+def _is_view(value: Any, copy: _Copy) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.base is not None
+    if type(value) is not torch.Tensor or value.layout != torch.strided:
+        return False
+    return torch._C._is_alias_of(value, copy.values)  # type: ignore[attr-defined,no-any-return]
+
+
+def _write_back(copy: _Copy) -> None:
+    """Only the elements that were changed, since another view may have changed others."""
+    values, original = copy.values.detach(), copy.original
+    if torch.equal(values, original):
+        return
+    changed = (values != original) & ~(values.isnan() & original.isnan())
+    rows = changed.any(1)
+    if len(ids := copy.ids[rows.cpu().numpy()]):
+        with torch.no_grad():
+            merged = torch.where(changed[rows], values[rows], copy.of.read_rows(ids))
+        copy.of.write_rows(ids, host_floats("weights", merged))
+        original.copy_(values)

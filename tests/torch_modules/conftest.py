@@ -1,0 +1,9 @@
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path_factory, monkeypatch):
+    """A working directory of the test's own, for tables without a path."""
+    monkeypatch.delenv("SSDCACHE_DIR", raising=False)
+    monkeypatch.chdir(folder := tmp_path_factory.mktemp("project"))
+    return folder
