@@ -28,7 +28,7 @@ IDS = pytest.mark.parametrize(("ids", "exponent"), [("Uniform", 0), ("Zipf", 1.0
 
 
 def race(benchmark, exponent, ours, peer, optimizer_of, rounds):
-    """Milliseconds for a step. The peer runs on one thread and on all, and its better time counts."""
+    """A step's time, in ms. The peer runs on one thread and on all, and its better time counts."""
     random, cores = np.random.default_rng(0), torch.get_num_threads()
     batches = [zipf_bags(random, HEIGHT, BAGS, exponent) for _ in range(STEPS)]
     grads = torch.randn(BAGS, DIM) / BAGS

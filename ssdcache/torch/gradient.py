@@ -25,6 +25,9 @@ class Gradient(TableTensor):
         gradient.rows = rows or table.gradients([])
         return gradient
 
+    def alias(self) -> "Gradient":
+        return Gradient.of(self.table, self, self.rows)
+
     def read_rows(self, ids: Array) -> torch.Tensor:
         keys, values = self.rows.summed()
         wanted, rows = self.table.keys(ids), np.zeros((len(ids), self.shape[1]), np.float32)
@@ -48,7 +51,7 @@ class Gradient(TableTensor):
         takes = operation and all(kind is Gradient for kind in types)
         result = operation(*args, **kwargs or {}) if operation and takes else NotImplemented
         if result is NotImplemented:
-            super().__torch_dispatch__(func, types, args, kwargs)
+            return super().__torch_dispatch__(func, types, args, kwargs)
         return result
 
     def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
@@ -70,10 +73,6 @@ def rows_of(table: Table, gradient: torch.Tensor) -> RowGradients:
 
 def _is_number(value: Any) -> bool:
     return not torch.is_tensor(value) or (type(value) is torch.Tensor and value.numel() == 1)
-
-
-def _alias(gradient: Gradient) -> Gradient:
-    return Gradient.of(gradient.table, gradient, gradient.rows)
 
 
 def _clone(gradient: Gradient, **_: Any) -> Gradient:
@@ -181,8 +180,6 @@ def _unscale_(gradients: list[torch.Tensor], found_inf: torch.Tensor, factor: to
 
 
 _OPERATIONS: dict[str, Callable[..., Any]] = {
-    "detach": _alias,
-    "alias": _alias,
     "clone": _clone,
     "zeros_like": _zeros,
     "new_empty_strided": _zeros,

@@ -8,7 +8,7 @@ large, an error.
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, NoReturn, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -20,6 +20,7 @@ from ssdcache.torch.tensors import host_floats, host_integers
 
 MAX_COPY_BYTES = 2**28
 _MAX_VIEWS = 8
+_RESHAPING = {"view", "expand", "_reshape_alias"}
 # They read a tensor's memory without going through PyTorch's dispatcher.
 _READ_MEMORY = {"numpy", "tolist", "__array__", "__dlpack__", "__iter__", "__reduce_ex__"}
 
@@ -71,6 +72,9 @@ class TableTensor(torch.Tensor):
                 cls, size, dtype=like.dtype, device=like.device, requires_grad=requires_grad
             )
 
+    def alias(self) -> "TableTensor":
+        raise NotImplementedError
+
     def read_rows(self, ids: Array) -> torch.Tensor:
         raise NotImplementedError
 
@@ -99,7 +103,11 @@ class TableTensor(torch.Tensor):
     @classmethod
     def __torch_dispatch__(  # type: ignore[override]
         cls, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
-    ) -> NoReturn:
+    ) -> Any:
+        # `p.view_as(p)` is how trainers find the node that accumulates a parameter's gradient.
+        name = func.overloadpacket.__name__
+        if name in ("alias", "detach") or (name in _RESHAPING and tuple(args[1]) == args[0].shape):
+            return args[0].alias()
         raise _NeedsRows(
             f"{func} needs the memory of a table whose rows are in a store. A wrapper that copies "
             "parameters, such as DistributedDataParallel, cannot hold such a module"

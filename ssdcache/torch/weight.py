@@ -58,8 +58,11 @@ class Weight(TableTensor):
             return func(inverse, args[1][ids], *args[2:], **kwargs | {"sparse": False})
         return super().__torch_function__(func, types, args, kwargs)
 
-    def detach(self) -> "Weight":
+    def alias(self) -> "Weight":
         return Weight.of(self.table, self)
+
+    def detach(self) -> "Weight":
+        return self.alias()
 
     @property
     def data(self) -> torch.Tensor:

@@ -196,7 +196,7 @@ def test_bad_input_changes_nothing(tmp_path):
             with pytest.raises(InputError, match=words):
                 twins.ours(*arguments)
         twins.train_on(next(batches(1)))
-        for name in ("max_norm", "norm_type", "scale_grad_by_freq", "sparse", "padding_idx"):
+        for name in ("max_norm", "norm_type", "scale_grad_by_freq", "mode", "padding_idx"):
             assert getattr(twins.ours, name) == getattr(twins.theirs, name)
 
 

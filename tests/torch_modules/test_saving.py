@@ -105,15 +105,15 @@ def test_the_state_dict_of_a_closed_or_read_only_module_outlasts_its_store(tmp_p
 
 
 def test_a_state_dict_of_format_2_loads_and_the_rows_that_it_refers_to_are_kept(tmp_path):
-    shutil.unpack_archive(FIXTURES / "store-format-2.zip", tmp_path / "rows")
+    shutil.unpack_archive(FIXTURES / "module-store-format-2.zip", tmp_path / "rows")
     revision = json.loads((tmp_path / "rows/ssdcache.json").read_text())["revision"]
     text = json.dumps({"folder": str(tmp_path / "rows"), "revision": revision, "shapes": [[9, 3]]})
     old = {"rows": torch.tensor(list(text.encode()), dtype=torch.uint8)}
-    with EmbeddingBag(9, 3, dtype="fp16") as bag:
+    with EmbeddingBag(9, 3) as bag:
         other = bag.state_dict()
         bag.load_state_dict(old)
         rows = bag.export_weights()
-        assert rows[:3].tolist() == [[0, 1, 2], [4, 5, 6], [8, 9, 10]]
+        assert rows[:, 0].tolist() == [0, -1, 0, 0, 0, 0, 0, 0, 0]
     with EmbeddingBag(9, 3, path=tmp_path / "rows") as bag:
         bag.load_state_dict(other)
         bag.load_state_dict(old)
