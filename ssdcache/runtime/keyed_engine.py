@@ -22,7 +22,8 @@ from ssdcache.runtime.engine import Engine
 from ssdcache.runtime.fetch import Fetch
 from ssdcache.runtime.step_queue import PinRequest
 from ssdcache.stats.delivery import Reporting
-from ssdcache.store.store import Piece, Store, Wanted
+from ssdcache.store import copying
+from ssdcache.store.store import Piece, Store
 
 # Called now and then by a long task. It raises if the task is to stop.
 _Check = Callable[[], None]
@@ -83,7 +84,7 @@ class KeyedEngine(Engine):
                     raise
                 self._wait_for(partial(self._worker.rescue, folder))
             else:
-                self.run(partial(self.store.checkpoint, folder))
+                self.run(partial(copying.checkpoint, self.store, folder))
 
     def flush(self) -> int:
         started = now_ms()
@@ -106,7 +107,7 @@ class KeyedEngine(Engine):
             self.rewrite()
         return super().own_update(lr)
 
-    def restore(self, folder: Path, wanted: Wanted) -> None:
+    def restore(self, folder: Path, wanted: copying.Wanted) -> None:
         def restore(check: _Check) -> None:
             self._worker.require_idle()
             self._worker.restore(folder, wanted, check)
@@ -156,7 +157,9 @@ class KeyedEngine(Engine):
             return keys, encode(shape, values)
 
         def rewrite(check: _Check) -> None:
-            self._worker.rewrite(partial(store.rewrite, shape.optimizer, unscaled, changed, check))
+            self._worker.rewrite(
+                partial(copying.rewrite, store, shape.optimizer, unscaled, changed, check)
+            )
 
         self._change_in_bulk(rewrite, idle=False)
 

@@ -22,7 +22,7 @@ from ssdcache.runtime.fetch import Fetch, Values
 from ssdcache.runtime.mover import Mover
 from ssdcache.runtime.sampler import Sampler
 from ssdcache.stats.metrics import COUNTER_NAMES, COUNTERS, METRICS, byte_metrics
-from ssdcache.store.store import Wanted
+from ssdcache.store import copying
 
 _Result = TypeVar("_Result")
 _Resolve = Callable[[], Deduplicated]
@@ -89,12 +89,12 @@ class Worker:
         """A checkpoint, where the store cannot be flushed because it was removed."""
         self._require_open()
         self._mark_all_updates()
-        self._mover.store.rescue(folder, self._mover.unsaved())
+        copying.rescue(self._mover.store, folder, self._mover.unsaved())
         self._saved_updates = int(self._mover.store.updates[0])
 
-    def restore(self, folder: Path, wanted: Wanted, check: Callable[[], None]) -> None:
+    def restore(self, folder: Path, wanted: copying.Wanted, check: Callable[[], None]) -> None:
         """It ends any failure, since nothing is left of the store and the rows that had it."""
-        self._mover.store.restore(folder, wanted, check)
+        copying.restore(self._mover.store, folder, wanted, check)
         self._mover.clear()
         if self._sampler:
             self._sampler.rebase()

@@ -10,18 +10,17 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, suppress
 from dataclasses import asdict, replace
 from functools import partial
-from itertools import chain, count, islice
+from itertools import count
 from pathlib import Path
 
 import numpy as np
 
 from ssdcache.arrays import Array
-from ssdcache.errors import InputError, StateError, StoreError, WriteError
+from ssdcache.errors import StateError, StoreError, WriteError
 from ssdcache.rows.codec import initial_rows
 from ssdcache.rows.regions import DEFAULT_REGIONS, Regions
 from ssdcache.rows.shape import RowShape
 from ssdcache.store import forks
-from ssdcache.store.checkpoint import drafted, remove_abandoned_draft
 from ssdcache.store.description import (
     FORMAT,
     NAME,
@@ -32,6 +31,7 @@ from ssdcache.store.description import (
     remove_undescribed,
     write_description,
 )
+from ssdcache.store.drafts import remove_abandoned_draft
 from ssdcache.store.files import failing_as
 from ssdcache.store.folder import StoreFolder
 from ssdcache.store.generation import Generation
@@ -51,8 +51,6 @@ _PIECE_BYTES = 32 * 2**20
 Piece = tuple[Array, Array]
 # What is left of a scan of the whole store.
 Scan = list[tuple[Shard, Cursor]]
-# From what a store is, to what it must be.
-Wanted = Callable[[Description], Description]
 
 
 class Store:
@@ -82,20 +80,20 @@ class Store:
                 forks.require_own_threads()
                 folder.mkdir(parents=True, exist_ok=True)
             self.home = held.enter_context(closing(StoreFolder(folder, shared=read_only)))
-            root = self._root = self.home.path
+            root = self.root = self.home.path
             wanted = Description(
                 **asdict(shape), seed=seed, shards=settings.shards, regions=regions
             )
             found = checked_description(root, wanted, required=read_only)
             self._adopt(found or replace(wanted, regions=regions or DEFAULT_REGIONS))
             self._written = found  # None while it is not known what the file holds
-            self.revision = self._description.revision or _new_revision()
+            self.revision = self.description.revision or new_revision()
             """A name for the stored rows as they are now. Every write changes it."""
-            self.updates = np.array([self._description.updates], np.int64)
+            self.updates = np.array([self.description.updates], np.int64)
             """How many updates the rows have had. Whoever makes one counts it here."""
             any_file = root / NAME if found else begin_creation(root)
             direct_io = settings.direct_io and opens_for_direct_io(any_file)
-            self._new_generation = partial(
+            self.new_generation = partial(
                 Generation,
                 root,
                 settings=replace(settings, direct_io=direct_io),
@@ -103,7 +101,7 @@ class Store:
                 log=log,
                 read_only=read_only,
             )
-            self.generation = self._new_generation(self._description)
+            self.generation = self.new_generation(self.description)
             held.callback(lambda: self.generation.close())
             if found:
                 self._open_existing()
@@ -149,7 +147,7 @@ class Store:
     def change_regions(self, regions: Regions) -> None:
         """Like an update, it is durable from the next `sync` on."""
         self.regions = tuple(regions)
-        self.revision = _new_revision()
+        self.revision = new_revision()
 
     def read(self, keys: Array) -> Iterator[tuple[Array, Array]]:
         """Yield (positions in `keys`, rows) for the keys that are stored, a chunk at a time."""
@@ -183,7 +181,7 @@ class Store:
         if len(keys):
             self._require_present()
         for shard, positions in self.generation.split(keys):
-            self.revision = _new_revision()
+            self.revision = new_revision()
             shard.put(keys[positions], rows if len(positions) == len(keys) else rows[positions])
 
     def load(self, pieces: Iterable[Piece], committed: Callable[[], None] = lambda: None) -> None:
@@ -201,12 +199,12 @@ class Store:
                     shard.stage(keys[positions], rows[positions])
             for shard in shards:
                 shard.prepare_to_ingest()
-            importing = replace(self._description, regions=self.regions, importing=True)
-            self._switch(importing, WriteError)
+            importing = replace(self.description, regions=self.regions, importing=True)
+            self.switch(importing, WriteError)
         except BaseException:
             self._tidy()
             raise
-        self.revision = _new_revision()
+        self.revision = new_revision()
         committed()
         try:
             for shard in shards:
@@ -260,103 +258,45 @@ class Store:
         self.generation.close()
         with failing_as(WriteError, f"open {self.folder}"):
             # Rows that were evicted since the last flush are in the logs alone.
-            self.generation.open(self._description, WriteError, cut_logs=False)
+            self.generation.open(self.description, WriteError, cut_logs=False)
         self._record(WriteError)
         self._tidy()
-
-    def checkpoint(self, folder: Path) -> None:
-        if not self.generation.compacting:
-            self.verify()  # or the damage would be found only by the restore that needs it
-        first = replace(self._description, generation=0, revision=self.revision)
-        with drafted(folder, self._root, read_only=self.read_only) as draft:
-            self.generation.copy_to(first.shard_folders(draft))
-            flushed = Generation(draft, first, self.settings).measure(None)
-            write_description(
-                draft, replace(first, format=FORMAT, flushed=flushed, is_checkpoint=True)
-            )
-
-    def rescue(self, folder: Path, newer: Iterable[Piece]) -> None:
-        """A checkpoint of a store that was `removed`, row by row, and with `newer` rows over it."""
-        scan, regions = self.begin_scan(), self.regions
-        try:
-            with (
-                drafted(folder, self._root) as draft,
-                closing(
-                    Store(draft, self.shape, self.seed, self.settings, False, regions=regions)
-                ) as copy,
-            ):
-                for piece in chain(iter(partial(self.continue_scan, scan), None), newer):
-                    copy.write(*piece)
-                copy.updates[0] = self.updates[0]
-                copy.sync()
-        finally:
-            self.end_scan(scan)
-
-    def restore(self, folder: Path, wanted: Wanted, check: Callable[[], None]) -> None:
-        """Take the rows of the store in `folder`, or raise and keep the old ones.
-
-        The old generation is never read, so it may be damaged. `check` may raise to call it off.
-        """
-        if self.home.is_at(folder):
-            raise InputError(f"{folder} is this cache's own store, not a checkpoint of it")
-        with closing(open_to_copy(folder, wanted)) as source:
-
-            def fill(new: Description) -> Generation:
-                source.generation.copy_to(new.shard_folders(self._root), check)
-                generation = self._new_generation(new)
-                generation.open(new, StoreError, cut_logs=True)
-                return generation
-
-            source.verify(check)
-            with failing_as(StoreError, f"restore {folder} to {self.folder}"):
-                if not self.home.present:
-                    self.folder.mkdir(parents=True, exist_ok=True)
-                    self.home.replace(_require_empty)
-                    begin_creation(self._root)
-                self._replace_generation(source._description, fill, check)
-            self.revision, self.updates[0] = source.revision, source.updates[0]
-
-    def rewrite(
-        self,
-        optimizer: str,
-        regions: Regions,
-        change: Callable[[Array, Array], Piece],
-        check: Callable[[], None],
-    ) -> None:
-        """Replace each piece of stored rows by what `change` makes of it, all or none."""
-        changed = replace(self._description, optimizer=optimizer, regions=tuple(regions))
-        scan = self.begin_scan()
-
-        def fill(new: Description) -> Generation:
-            generation = self._new_generation(new)
-            with ExitStack() as undo:
-                generation.create()
-                undo.callback(generation.close)
-                for piece in chain(first, pieces):
-                    check()
-                    keys, rows = change(*piece)
-                    for shard, positions in generation.split(keys):
-                        shard.stage(keys[positions], rows[positions])
-                        shard.ingest(StoreError, move=True)
-                undo.pop_all()
-            return generation
-
-        try:
-            pieces = iter(partial(self.continue_scan, scan), None)
-            first = list(islice(pieces, 1))
-            with failing_as(StoreError, f"rewrite {self.folder}"):
-                if first or optimizer != self.shape.optimizer:
-                    self._replace_generation(replace(changed, flushed=None), fill, check)
-                else:
-                    self._switch(changed, StoreError)
-            self.revision = _new_revision()
-        finally:
-            self.end_scan(scan)
 
     def verify(self, check: Callable[[], None] = lambda: None) -> None:
         """Read every block, and so check its checksum."""
         for shard in self.generation.shards:
             shard.verify(check)
+
+    def replace_generation(
+        self,
+        description: Description,
+        fill: Callable[[Description], Generation],
+        check: Callable[[], None],
+    ) -> None:
+        """`fill` makes the shards that a description names, and returns them open."""
+        # One that failed may remain, for as long as the description may name it.
+        numbers = count(self.description.generation + 1)
+        later = (replace(description, generation=number) for number in numbers)
+        new = next(each for each in later if not each.shard_folder(self.root, 0).exists())
+        with ExitStack() as afterwards:
+            afterwards.callback(self._tidy)
+            unused = fill(new)
+            afterwards.callback(lambda: unused.close())
+            new = _as_open(new, unused)
+            check()
+            self.switch(new, StoreError)
+            self.generation, unused = unused, self.generation
+
+    def switch(self, description: Description, failure: type[StoreError]) -> None:
+        """A write can fail after it has replaced the file, so a failure puts the old one back."""
+        with failing_as(failure, f"write to {self.folder}"):
+            try:
+                self._write(description)
+            except OSError:
+                with suppress(OSError):
+                    self._write(self.description)
+                raise
+        self._adopt(description)
 
     def close(self) -> None:
         """It does not sync. Closing again does nothing."""
@@ -364,7 +304,7 @@ class Store:
 
     def _open_existing(self) -> None:
         try:
-            self.generation.open(self._description, StoreError, cut_logs=True)
+            self.generation.open(self.description, StoreError, cut_logs=True)
         except StoreError as error:
             if not self.read_only:
                 error.args = (f"{error}. If it is damaged, restore a checkpoint to a new folder",)
@@ -389,77 +329,37 @@ class Store:
             if any(theirs.writes < ours.writes for theirs, ours in pairs):
                 raise StoreError(f"{folder} lacks rows that were written while it was copied")
 
-    def _replace_generation(
-        self,
-        description: Description,
-        fill: Callable[[Description], Generation],
-        check: Callable[[], None],
-    ) -> None:
-        # One that failed may remain, for as long as the description may name it.
-        numbers = count(self._description.generation + 1)
-        later = (replace(description, generation=number) for number in numbers)
-        new = next(each for each in later if not each.shard_folder(self._root, 0).exists())
-        with ExitStack() as afterwards:
-            afterwards.callback(self._tidy)
-            unused = fill(new)
-            afterwards.callback(lambda: unused.close())
-            new = _as_open(new, unused)
-            check()
-            self._switch(new, StoreError)
-            self.generation, unused = unused, self.generation
-
     def _adopt(self, description: Description) -> None:
-        self._description = description
+        self.description = description
         self.regions = description.regions
         self.shape, self.seed = description.shape, description.seed
         self._piece_rows = max(_PIECE_BYTES // max(self.shape.row_bytes, 128), 1)
 
     def _record(self, failure: type[StoreError]) -> None:
         with failing_as(failure, f"write to {self.folder}"):
-            now = _as_open(self._description, self.generation)
+            now = _as_open(self.description, self.generation)
             now = replace(now, updates=int(self.updates[0]), regions=self.regions)
             if now != self._written:
                 self._write(now)
-        self._description = now
-
-    def _switch(self, description: Description, failure: type[StoreError]) -> None:
-        """A write can fail after it has replaced the file, so a failure puts the old one back."""
-        with failing_as(failure, f"write to {self.folder}"):
-            try:
-                self._write(description)
-            except OSError:
-                with suppress(OSError):
-                    self._write(self._description)
-                raise
-        self._adopt(description)
+        self.description = now
 
     def _write(self, description: Description) -> None:
         self._written = None
-        write_description(self._root, description)
+        write_description(self.root, description)
         self._written = description
 
     def _tidy(self) -> None:
         """After a failed write the file may name either generation, so neither can go yet."""
         if self._written:
-            remove_undescribed(self._root, self._written)
+            remove_undescribed(self.root, self._written)
 
     def _close_shards(self) -> None:
         """Then record the revision. If that fails, the next opening only picks another."""
         self.generation.close()
         if not (self.read_only or self.removed):
             with suppress(OSError):
-                self._write(replace(self._description, revision=self.revision))
+                self._write(replace(self.description, revision=self.revision))
                 self._tidy()
-
-
-def open_to_copy(folder: Path, wanted: Wanted = lambda found: found) -> Store:
-    """Through the page cache, which spares a copy from reading the drive a second time."""
-    found = read_description(folder, required=True)
-    assert found
-    asked, settings = wanted(found), StoreSettings(read_threads=1, direct_io=False)
-    return Store(
-        folder, asked.shape, asked.seed, settings, False, regions=asked.regions, read_only=True
-    )
 
 
 def _as_open(description: Description, generation: Generation) -> Description:
@@ -473,10 +373,5 @@ def _as_open(description: Description, generation: Generation) -> Description:
     )
 
 
-def _require_empty(folder: Path) -> None:
-    if any(folder.iterdir()):
-        raise StoreError(f"{folder} was replaced while it was open, and is not empty")
-
-
-def _new_revision() -> str:
+def new_revision() -> str:
     return secrets.token_hex(8)

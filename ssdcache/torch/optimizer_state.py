@@ -19,8 +19,8 @@ from ssdcache.arrays import Array
 from ssdcache.errors import InputError, StateError, StoreError
 from ssdcache.rows.codec import decode
 from ssdcache.rows.regions import regions_of
+from ssdcache.store.copying import open_to_copy
 from ssdcache.store.scratch import Scratch
-from ssdcache.store.store import open_to_copy
 from ssdcache.torch.tables import TableCache
 
 # An optimizer's `state` for one parameter.

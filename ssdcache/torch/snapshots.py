@@ -17,9 +17,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ssdcache.errors import InputError, StateError, StoreError
+from ssdcache.store.copying import checkpoint, open_to_copy
 from ssdcache.store.description import NAME, read_description
 from ssdcache.store.scratch import Scratch
-from ssdcache.store.store import open_to_copy
 
 _PREFIX = "snapshot-"
 _REVISION_FIELD = '"revision": "'
@@ -60,7 +60,7 @@ def copy_closed_store(store: Path, revision: str, folder: Path) -> None:
     with closing(open_to_copy(store)) as source:
         if source.revision != revision:
             raise StateError(f"the rows in {store} have changed since this module closed it")
-        source.checkpoint(folder)
+        checkpoint(source, folder)
 
 
 def has_revision(folder: Path, revision: str) -> bool:

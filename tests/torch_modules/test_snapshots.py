@@ -17,6 +17,7 @@ from ssdcache import InputError, StateError
 from ssdcache.torch import Embedding, list_snapshots, prune_snapshots
 from tests.support.scripts import DATA, assert_same_result, build, rows, train
 
+pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is")
 KILLED = """
 import os, signal, torch
 from ssdcache.torch import Embedding
@@ -80,7 +81,7 @@ def test_pruning_keeps_what_is_named_in_any_form(project):
         "plain.pt": lambda name: torch.save({"epoch": 1, "model": model.state_dict()}, name),
         "cast.pt": lambda name: torch.save(model.state_dict()["0.weight"].bfloat16(), name),
         "whole.pt": lambda name: torch.save(model, name),
-        "folder": lambda name: dcp.save(model.state_dict(), checkpoint_id=name, no_dist=True),
+        "folder": lambda name: dcp.save(model.state_dict(), checkpoint_id=name),
         "unwanted.pt": lambda name: torch.save(model.state_dict(), name),
     }
     for (name, save), _ in zip(savers.items(), trained_by_epoch(model, 9), strict=False):
@@ -132,7 +133,6 @@ def test_state_dicts_cannot_be_averaged():
         )
 
 
-@pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
 @pytest.mark.parametrize("kind", [torch.optim.Adagrad, torch.optim.SparseAdam])
 def test_distributed_checkpoints_resume(kind):
     sparse = kind is torch.optim.SparseAdam
