@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from ssdcache import exits
 from ssdcache.arrays import Array, as_floats, as_integers
-from ssdcache.checks import whole_number
+from ssdcache.checks import switch, whole_number
 from ssdcache.errors import InputError
 from ssdcache.planner.planner import Planner
 from ssdcache.planner.policies import find_policy
@@ -70,18 +70,19 @@ class EmbeddingCache:
         store_metrics: bool = True,
     ) -> None:
         folder = Path(path).absolute()
-        shape, seed = shape_and_seed(folder, dim, dtype, optimizer, seed, bool(read_only))
+        read_only = switch("read_only", read_only)
+        shape, seed = _shape_and_seed(folder, dim, dtype, optimizer, seed, read_only)
         spec = find_policy(policy)
         if spec.needs_future:
             raise InputError(f"{spec.name} needs a whole trace; use it in simulate or replay")
         capacity = spec.capacity(whole_number("cache_rows", cache_rows, 1, MAX_CACHE_ROWS))
         l2_rows = whole_number("l2_rows", l2_rows, 0, MAX_CACHE_ROWS)
+        exits.close_dropped(folder)
         check_fits_in_memory(capacity + l2_rows, shape.row_bytes)
         reporting = Reporting(reporters, report_every, shape.row_bytes)
         planner = Planner(spec, capacity, l2_rows=l2_rows)
         self._asked_regions = regions = self._regions(init_range)
-        exits.close_dropped(folder)
-        settings, read_only = store or StoreSettings(), bool(read_only)
+        settings = store or StoreSettings()
         opened = Store(
             folder, shape, seed, settings, store_metrics, regions=regions, read_only=read_only
         )
@@ -252,12 +253,12 @@ class EmbeddingCache:
             return self._engine.run(task)
 
     def _columns(self, with_state: bool) -> int:
-        if with_state and not self._store.shape.state_columns:
+        if switch("with_state", with_state) and not self._store.shape.state_columns:
             raise InputError(f"the optimizer {self._store.shape.optimizer} keeps no state")
         return self._store.shape.dim + bool(with_state) * self._store.shape.state_columns
 
 
-def shape_and_seed(
+def _shape_and_seed(
     folder: Path,
     dim: int | None,
     dtype: str | None,

@@ -23,6 +23,13 @@ def finite_number(name: str, value: object) -> float:
     return float(value)
 
 
+def switch(name: str, value: object) -> bool:
+    """Any text would count as true, "false" too."""
+    if isinstance(value, str):
+        raise InputError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
 def one_of(name: str, value: object, choices: Collection[str]) -> str:
     """The choice that `value` spells, whatever its letter case and its `-` or `_`."""
     spelling = str(value).strip().lower().replace("-", "_")

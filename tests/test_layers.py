@@ -12,9 +12,9 @@ LAYERS = {
     "": "sim ssdcache",
     "ssdcache": "torch cache keys recorder batches runtime store planner stats rows jit "
     "threads exits arrays checks imports clock errors",
-    "ssdcache.torch": "collection embedding module patches following weight gradient table weights "
-    "optimizer storage optimizer_state lazy snapshots state options prefetching autograd tables "
-    "recording tensors",
+    "ssdcache.torch": "collection embedding module patches following weight gradient lazy table "
+    "transfer fused storage optimizer_state copies snapshots reference options prefetching "
+    "autograd table_cache recording tensors",
     "sim": "__main__ cli report api commands wording search trials model counting layout results "
     "forecast config steps totals traces options tables support",
     "sim.search": "tuner changes remedy hardware levers sizing in_memory resident size_grid "

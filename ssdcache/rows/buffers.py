@@ -1,5 +1,6 @@
 """The memory that holds rows. A row in use has one slot, whether it counts as L1 or as the pad."""
 
+import ctypes
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,8 @@ _BLOCK_BYTES = 2**22
 
 def check_fits_in_memory(rows: int, row_bytes: int, what: str = "a cache") -> None:
     """Memory is handed out as it is touched, so without this the process would be killed later."""
+    # glibc keeps what the threads of earlier caches have freed, and a new thread cannot reuse it.
+    getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
     needed, available = rows * row_bytes, psutil.virtual_memory().available
     if needed > available:
         raise InputError(

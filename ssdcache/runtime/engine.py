@@ -52,13 +52,15 @@ class Engine:
         self.buffers = Buffers(store.shape, planner.most_held(planner.capacity))
         self.mover = Mover(planner, store, self.buffers, initial)
         self.sampler = Sampler(store) if store.keeps_statistics else None
-        self.queue = StepQueue(self.release)
         self.blocked_ms = 0.0  # lost to a full queue, and not yet counted as a step's stall
         self.stalled_ms = 0.0  # by all steps
         self.on_close: list[Callable[[float], None]] = []  # given how long closing took, in ms
         self._worker = Worker(planner, self.mover, self.sampler, on_step)
         self._thread = Threads(1, "ssdcache")
         self._thread.await_at_exit()
+        # Not a method, which would tie the engine's memory up in a cycle.
+        self.release = partial(_release, self._thread, self._worker)
+        self.queue = StepQueue(self.release)
         self._lock = threading.RLock()
         self._process = os.getpid()
         self._awaiting_worker = False
@@ -120,13 +122,6 @@ class Engine:
             self.stalled_ms += stall_ms
         return values
 
-    def release(self, fetch: Fetch) -> None:
-        """Unpin its rows. It takes no lock, since the collector may call it on any thread."""
-        fetch.marks[RELEASED] = True
-        if not fetch.end_queued:
-            self._thread.post(partial(self._worker.end, fetch))
-            fetch.end_queued = True
-
     def own_update(self, lr: float) -> Update:
         """Under the lock: that of the store's optimizer."""
         spec = STORED_OPTIMIZERS[self.store.shape.optimizer]
@@ -179,3 +174,11 @@ class Engine:
                 self.store.folder,
             )
         return result
+
+
+def _release(thread: Threads, worker: Worker, fetch: Fetch) -> None:
+    """Unpin its rows. It takes no lock, since the collector may call it on any thread."""
+    fetch.marks[RELEASED] = True
+    if not fetch.end_queued:
+        thread.post(partial(worker.end, fetch))
+        fetch.end_queued = True

@@ -1,6 +1,6 @@
 """A lookup that stays open for its gradients, whatever is looked up meanwhile."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import accumulate
 
 import numpy as np
@@ -75,6 +75,10 @@ class Lookup:
 
 # A lookup, and the gradient of its result.
 Term = tuple[Lookup, Array]
+
+
+def keys_of(lookups: Iterable[Lookup]) -> Array:
+    return np.concatenate([np.empty(0, np.int64), *(lookup.keys for lookup in lookups)])
 
 
 def unread_rows(engine: KeyedEngine, keys: Array, dim: int) -> Lookup:

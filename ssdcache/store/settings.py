@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from ssdcache.checks import whole_number
+from ssdcache.checks import switch, whole_number
 
 MIN_WRITE_BUFFER_BYTES = 2**16
 MAX_SHARDS = 256
@@ -50,7 +50,7 @@ class StoreSettings:
     def __post_init__(self) -> None:
         for name, limits in _LIMITS.items():
             object.__setattr__(self, name, whole_number(name, getattr(self, name), *limits))
-        object.__setattr__(self, "direct_io", bool(self.direct_io))
+        object.__setattr__(self, "direct_io", switch("direct_io", self.direct_io))
 
 
 class FbgemmStoreSettings(StoreSettings):

@@ -4,7 +4,7 @@ Rows and per-sample weights have a node each, so that autograd runs only the one
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import torch
 
@@ -15,6 +15,12 @@ from ssdcache.torch.tensors import host_floats
 
 # From a lookup and the gradient of its result, to the gradient of each parameter.
 Backward = Callable[[Lookup, Array], Sequence[torch.Tensor | None]]
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def eager(forward: _Function) -> _Function:
+    """`torch.compile` runs it as it is, and compiles the model around it."""
+    return cast(_Function, torch.compiler.disable(forward))  # type: ignore[no-untyped-call]
 
 
 def attached(
@@ -24,6 +30,8 @@ def attached(
     weights: torch.Tensor | None = None,
 ) -> torch.Tensor:
     """The lookup's values."""
+    if torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
+        raise StateError("a trace cannot hold rows in a store; trace a module of export_weights()")
     out: torch.Tensor = _Rows.apply(lookup, backward, *parameters)  # type: ignore[no-untyped-call]
     if torch.is_grad_enabled() and weights is not None and weights.requires_grad:
         out = _Weights.apply(out, weights, lookup)  # type: ignore[no-untyped-call]
@@ -39,7 +47,6 @@ class _Rows(torch.autograd.Function):
         return torch.from_numpy(lookup.values)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         return None, None, *ctx.gradients(_saved_lookup(ctx), host_floats("a gradient", grad))
 

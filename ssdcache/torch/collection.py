@@ -14,14 +14,15 @@ from ssdcache.batches import Recorded, TableConfig, copy_batch, describe_tables
 from ssdcache.errors import InputError
 from ssdcache.rows.regions import Region, checked_range
 from ssdcache.rows.shape import ELEMENT_BYTES
+from ssdcache.torch.autograd import eager
 from ssdcache.torch.embedding import EmbeddingBag
-from ssdcache.torch.module import CachedModule, eager
+from ssdcache.torch.module import CachedModule
 from ssdcache.torch.options import ModuleOptions, output_like, row_dtype
 from ssdcache.torch.table import Table
-from ssdcache.torch.tables import Ids, first_keys
+from ssdcache.torch.table_cache import Ids, first_keys
 from ssdcache.torch.tensors import host_floats
+from ssdcache.torch.transfer import export_tables, import_tables
 from ssdcache.torch.weight import Weight, looked_up
-from ssdcache.torch.weights import export_tables, import_tables
 
 _UNDRAWN = 0.0, 0.0
 # Fields of a table's config that must be left unset.

@@ -11,13 +11,14 @@ from ssdcache.batches import TableConfig
 from ssdcache.checks import one_of, whole_number
 from ssdcache.errors import InputError
 from ssdcache.rows.regions import Region, checked_range, normal
-from ssdcache.torch.module import CachedModule, eager
+from ssdcache.torch.autograd import eager
+from ssdcache.torch.module import CachedModule
 from ssdcache.torch.options import DTYPES, ModuleOptions, output_like, row_dtype
 from ssdcache.torch.table import Table
-from ssdcache.torch.tables import Ids
+from ssdcache.torch.table_cache import Ids
 from ssdcache.torch.tensors import host_floats, host_integers
+from ssdcache.torch.transfer import export_tables, import_tables
 from ssdcache.torch.weight import Weight, looked_up
-from ssdcache.torch.weights import export_tables, import_tables
 
 _NAME = "embedding"  # of the table, and of its feature
 _Device = torch.device | str | None
@@ -27,6 +28,9 @@ _Path = str | os.PathLike[str] | None
 
 class _OneTable(CachedModule):
     weight: Any
+    num_embeddings: int
+    embedding_dim: int
+    _table: Table
     reset_parameters: Any
     padding_idx: int | None
     _in_collection = False
@@ -56,6 +60,10 @@ class _OneTable(CachedModule):
             if dtype is None and torch.is_tensor(pretrained) and pretrained.dtype in DTYPES:
                 dtype = pretrained.dtype
             device = pretrained.device if device is None and torch.is_tensor(pretrained) else device
+        if isinstance(pretrained, Weight) and not (path or options or pretrained.table.fused):
+            self._storage, self._fused = pretrained.table.storage, None  # shared, as in PyTorch
+            weight = Weight.parameter(pretrained.table, pretrained, True)
+            return self._hold(weight, arguments | {"padding_idx": padding})
         given = options.get("init_range")
         law = normal(0, 1) if given is None else Region(0, *checked_range("init_range", given))
         table = TableConfig(_NAME, [_NAME], height, dim, row_dtype(dtype, path), pooling)
@@ -80,9 +88,15 @@ class _OneTable(CachedModule):
         if name != "weight" or not isinstance(value, torch.nn.Parameter):
             return super().__setattr__(name, value)
         if isinstance(value, Weight) and not (self._fused or value.table.fused):
+            if value.table is not self._table and (self._storage.named or self._in_collection):
+                raise InputError("a named store or a collection cannot take another table's weight")
             self._table, self._storage = value.table, value.table.storage
             return super().__setattr__(name, value)
         weight = Weight.parameter(self._table, value, value.requires_grad)
+        if value.shape == weight.shape and isinstance(self._parameters.get(name), Weight):
+            # From here on, whoever still holds the old parameter holds an alias of the old rows.
+            self._table.aliases[id(self._parameters[name])] = self._parameters[name]
+            self._parameters[name] = None
         weight.data = value.detach()
         if self._fused:
             vars(self)["weight"] = weight
@@ -121,11 +135,7 @@ class _OneTable(CachedModule):
 
     def _tables(self) -> dict[str, Table]:
         weight = self._parameters.get("weight", vars(self).get("weight"))
-        return (
-            {"weight": weight.table}
-            if isinstance(weight, Weight) and not self._in_collection
-            else {}
-        )
+        return {"weight": weight.table} if isinstance(weight, Weight) else {}
 
     def _look_up(
         self,

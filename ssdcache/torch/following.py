@@ -23,7 +23,8 @@ from torch.optim.optimizer import (
 from ssdcache.errors import InputError
 from ssdcache.rows.optimizers import STORED_OPTIMIZERS
 from ssdcache.rows.updating import Update
-from ssdcache.runtime.lookup import Term, apply_terms
+from ssdcache.runtime.lookup import Term, apply_terms, keys_of
+from ssdcache.torch.autograd import eager
 from ssdcache.torch.gradient import rows_of
 from ssdcache.torch.optimizer_state import steps_of
 from ssdcache.torch.storage import Storage
@@ -56,8 +57,8 @@ _hidden: weakref.WeakKeyDictionary[Optimizer, list[_Stepped]] = weakref.WeakKeyD
 
 @cache
 def follow_optimizers() -> None:
-    register_optimizer_step_pre_hook(_before_step)
-    register_optimizer_step_post_hook(_after_step)
+    register_optimizer_step_pre_hook(eager(_before_step))
+    register_optimizer_step_post_hook(eager(_after_step))
 
 
 def _before_step(optimizer: Optimizer, args: Any, kwargs: Any) -> Any:
@@ -125,8 +126,8 @@ def _after_step(optimizer: Optimizer, *_: Any) -> None:
 
 def _step(optimizer: Optimizer, storage: Storage, stepped: list[_Stepped]) -> bool:
     """Returns whether the update was lazy."""
-    storage.copies.settle(forget=True)
-    storage.resumed, storage.unapplied.stepped = False, True
+    storage.begin_call()
+    storage.unapplied.stepped = True
     counts = [steps_of(optimizer.state.get(each.weight, {})) + 1 for each in stepped]
     rules = [_rule(optimizer, each.group, n) for each, n in zip(stepped, counts, strict=True)]
     stateful = [
@@ -146,12 +147,12 @@ def _step(optimizer: Optimizer, storage: Storage, stepped: list[_Stepped]) -> bo
         rows = rows_of(weight.table, gradient)
         rows = rows.times(-1) if group.get("maximize") else rows
         alike[rule, count, weight.table.region.scale] += rows.terms
-    for (rule, count, scale), terms in alike.items():
-        own = STORED_OPTIMIZERS[rule.kind].rule(rule.lr / scale, count, *rule.constants)
-        update = Update(own, rule.l2 * scale, rule.kept)
-        apply_terms(storage.cache.engine, terms, update)
-    for terms in alike.values():
-        for lookup, _ in terms:
+    lookups = [lookup for terms in alike.values() for lookup, _ in terms]
+    with storage.copies.changing(lambda: keys_of(lookups)):
+        for (rule, count, scale), terms in alike.items():
+            own = STORED_OPTIMIZERS[rule.kind].rule(rule.lr / scale, count, *rule.constants)
+            apply_terms(storage.cache.engine, terms, Update(own, rule.l2 * scale, rule.kept))
+        for lookup in lookups:
             lookup.release()
     for weight in stateful:
         count = steps_of(optimizer.state[weight]) + 1

@@ -9,24 +9,36 @@ import torch
 
 from ssdcache.arrays import Array
 from ssdcache.runtime.gradients import RowGradients
+from ssdcache.runtime.lookup import keys_of
 from ssdcache.torch.lazy import TableTensor
 from ssdcache.torch.table import Table
 from ssdcache.torch.tensors import host_floats, host_integers
 
 
 class Gradient(TableTensor):
-    table: Table
     rows: RowGradients  # shared with its aliases
 
     @classmethod
     def of(cls, table: Table, like: torch.Tensor, rows: RowGradients | None = None) -> "Gradient":
         gradient = cls.shaped(table.shape, like, requires_grad=False)
-        gradient.table, gradient.copies = table, table.storage.copies
+        gradient.table = table
         gradient.rows = rows or table.gradients([])
         return gradient
 
     def alias(self) -> "Gradient":
         return Gradient.of(self.table, self, self.rows)
+
+    def take_data(self, value: torch.Tensor) -> None:
+        if getattr(value, "rows", None) is not self.rows:
+            self.rows = self.table.gradients(list(rows_of(self.table, value).terms))
+
+    def coalesce(self) -> torch.Tensor:
+        """As one of PyTorch's own sparse tensors."""
+        keys, values = rows_of(self.table, self).summed()
+        ids = torch.from_numpy(keys - self.table.region.first_key)[None]
+        options: dict[str, Any] = {"is_coalesced": True, "check_invariants": False}
+        sparse = torch.sparse_coo_tensor(ids, torch.from_numpy(values), self.shape, **options)
+        return sparse.to(self.device, self.dtype)
 
     def read_rows(self, ids: Array) -> torch.Tensor:
         keys, values = self.rows.summed()
@@ -47,9 +59,12 @@ class Gradient(TableTensor):
     def __torch_dispatch__(  # type: ignore[override]
         cls, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        operation = _OPERATIONS.get(func.overloadpacket.__name__)
-        takes = operation and all(kind is Gradient for kind in types)
-        result = operation(*args, **kwargs or {}) if operation and takes else NotImplemented
+        name, result = func.overloadpacket.__name__, NotImplemented
+        if all(kind is Gradient for kind in types):
+            if name in _OPERATIONS:
+                result = _OPERATIONS[name](*args, **kwargs or {})
+            if result is NotImplemented and (torch.Tag.pointwise in func.tags or name in _TOTALS):
+                result = _on_its_rows(func, *args, **kwargs or {})
         if result is NotImplemented:
             return super().__torch_dispatch__(func, types, args, kwargs)
         return result
@@ -89,8 +104,8 @@ def _zeros(gradient: Gradient, size: Any = None, *_: Any, **__: Any) -> Any:
 
 
 def _zero_(gradient: Gradient) -> Gradient:
-    gradient.copies.settle(forget=True)
-    gradient.rows.replace(np.empty(0, np.int64), np.empty(0))
+    with gradient.copies.changing():
+        gradient.rows.replace(np.empty(0, np.int64), np.empty(0))
     return gradient
 
 
@@ -100,8 +115,8 @@ def _add_(total: torch.Tensor, other: Any, *, alpha: float = 1) -> Any:
     if not isinstance(total, Gradient):
         return total.add_(other[:], alpha=alpha)
     rows = rows_of(total.table, other)
-    rows_of(total.table, total).add(rows if alpha == 1 else rows.times(alpha))
-    total.copies.settle(forget=True)
+    with total.copies.changing(lambda: keys_of(lookup for lookup, _ in rows.terms)):
+        total.rows.add(rows if alpha == 1 else rows.times(alpha))
     return total
 
 
@@ -113,16 +128,15 @@ def _copy_(target: Any, source: torch.Tensor, *_: Any) -> Any:
     if not isinstance(target, Gradient) or source.shape != target.shape:
         return NotImplemented
     terms = list(rows_of(target.table, source).terms)
-    _zero_(target).rows.add(target.table.gradients(terms))
-    return target
+    return _add_(_zero_(target), Gradient.of(target.table, target, target.table.gradients(terms)))
 
 
 def _mul_(gradient: Any, factor: Any) -> Any:
     if not (isinstance(gradient, Gradient) and _is_number(factor)):
         return NotImplemented
-    gradient.copies.settle(forget=True)
     if float(factor) != 1:
-        gradient.rows.terms = gradient.rows.times(float(factor)).terms
+        with gradient.copies.changing():
+            gradient.rows.terms = gradient.rows.times(float(factor)).terms
     return gradient
 
 
@@ -141,21 +155,23 @@ def _div(gradient: Any, divisor: Any, **options: Any) -> Any:
     return _div_(gradient.clone(), divisor, **options)
 
 
-def _by_row(name: str) -> Callable[..., Any]:
-    """An operation in place on each element, if it leaves zeros as they are."""
-
-    def operation(gradient: Any, *args: Any) -> Any:
-        if not (isinstance(gradient, Gradient) and all(map(_is_number, args))):
-            return NotImplemented
-        numbers = [None if each is None else float(each) for each in args]
-        if getattr(torch.zeros(1), name)(*numbers).any():
-            return NotImplemented
-        gradient.copies.settle(forget=True)
-        keys, values = gradient.rows.summed()
-        gradient.rows.replace(keys, getattr(torch.from_numpy(values), name)(*numbers).numpy())
-        return gradient
-
-    return operation
+def _on_its_rows(func: Any, gradient: Any, *args: Any, **options: Any) -> Any:
+    """A total, or an operation on each element that leaves zeros as they are."""
+    name = func.overloadpacket.__name__
+    if not isinstance(gradient, Gradient) or not all(map(_is_number, (*args, *options.values()))):
+        return NotImplemented
+    keys, values = rows_of(gradient.table, gradient).summed()
+    zeros = np.zeros((int(len(keys) < gradient.shape[0]), values.shape[1]), np.float32)
+    rows = torch.from_numpy(np.concatenate([values, zeros])).to(gradient.device, gradient.dtype)
+    if name in _TOTALS:
+        return NotImplemented if args else func(rows, **options)
+    rows = func(rows, *args, **options)
+    if rows[len(keys) :].any() or not (rows.is_floating_point() or rows.dtype == torch.bool):
+        return NotImplemented
+    result = gradient if name.endswith("_") else Gradient.of(gradient.table, rows)
+    with gradient.copies.changing():
+        result.rows.replace(keys, host_floats("a gradient", rows[: len(keys)].float()))
+    return result
 
 
 def _norm(gradient: Gradient, order: float = 2, dim: Any = None, *more: Any, **options: Any) -> Any:
@@ -179,6 +195,7 @@ def _unscale_(gradients: list[torch.Tensor], found_inf: torch.Tensor, factor: to
             _mul_(each, factor)
 
 
+_TOTALS = {"sum", "max", "min", "any", "all"}
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     "clone": _clone,
     "zeros_like": _zeros,
@@ -192,7 +209,6 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "div_": _div_,
     "div": _div,
     "neg": lambda gradient: _mul(gradient, -1),
-    **{name: _by_row(name) for name in ("clamp_", "clamp_min_", "clamp_max_", "nan_to_num_")},
     "linalg_vector_norm": _norm,
     "_amp_foreach_non_finite_check_and_unscale_": _unscale_,
 }

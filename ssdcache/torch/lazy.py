@@ -5,21 +5,20 @@ it changes in the copy is written back. So it gives PyTorch's result or, if the 
 large, an error.
 """
 
-from collections import deque
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
 
 from ssdcache.arrays import Array
 from ssdcache.errors import InputError, StateError
-from ssdcache.runtime.keyed_engine import KeyedEngine
-from ssdcache.torch.tensors import host_floats, host_integers
+from ssdcache.torch.copies import Copies, Copy
+from ssdcache.torch.table import Table
+from ssdcache.torch.tensors import host_integers
 
 MAX_COPY_BYTES = 2**28
-_MAX_VIEWS = 8
 _RESHAPING = {"view", "expand", "_reshape_alias"}
 # They read a tensor's memory without going through PyTorch's dispatcher.
 _READ_MEMORY = {"numpy", "tolist", "__array__", "__dlpack__", "__iter__", "__reduce_ex__"}
@@ -29,39 +28,29 @@ class _NeedsRows(StateError):
     pass
 
 
-class _Copy(NamedTuple):
-    of: "TableTensor"
-    ids: Array
-    values: torch.Tensor
-    original: torch.Tensor
-
-
-class Copies:
-    """Those that views refer to, as in `weight.data[0].zero_()`, until the module is next used."""
-
-    def __init__(self, engine: KeyedEngine) -> None:
-        self._engine = engine
-        self._viewed: deque[_Copy] = deque(maxlen=_MAX_VIEWS)
-
-    def add(self, copy: _Copy) -> None:
-        self._viewed.append(copy)
-        if not self._engine.temporary:  # which keeps the cache from counting as dropped
-            self._engine.before_saving = self.settle
-
-    def settle(self, *, forget: bool = False) -> None:
-        """Write back what was changed through the views."""
-        if not self._viewed:
-            return
-        viewed, self._viewed = self._viewed, deque(maxlen=_MAX_VIEWS)
-        self._engine.before_saving = None
-        for copy in viewed:
-            _write_back(copy)
-            if not forget:
-                self.add(copy)
-
-
 class TableTensor(torch.Tensor):
-    copies: Copies
+    table: Table
+
+    @property
+    def copies(self) -> Copies:
+        return self.table.storage.copies
+
+    @property
+    def data(self) -> torch.Tensor:
+        return self.detach()
+
+    @data.setter
+    def data(self, value: torch.Tensor) -> None:
+        if value.shape != self.shape:
+            raise InputError(
+                f"a table of shape {tuple(self.shape)} cannot take data of shape "
+                f"{tuple(value.shape)}; make a new module with from_pretrained()"
+            )
+        self.take_data(value)
+        torch.Tensor.data.__set__(self, self.shaped(self.table.shape, value, False))  # type: ignore[attr-defined]
+
+    # The compiler cannot follow PyTorch's own.
+    T = mT = property(lambda self: self.t())
 
     @classmethod
     def shaped(cls, shape: tuple[int, int], like: torch.Tensor, requires_grad: bool) -> Self:
@@ -71,6 +60,12 @@ class TableTensor(torch.Tensor):
             return cls._make_wrapper_subclass(
                 cls, size, dtype=like.dtype, device=like.device, requires_grad=requires_grad
             )
+
+    def keys(self, ids: Array) -> Array:
+        return self.table.keys(ids)
+
+    def take_data(self, value: torch.Tensor) -> None:
+        raise NotImplementedError
 
     def alias(self) -> "TableTensor":
         raise NotImplementedError
@@ -108,9 +103,15 @@ class TableTensor(torch.Tensor):
         name = func.overloadpacket.__name__
         if name in ("alias", "detach") or (name in _RESHAPING and tuple(args[1]) == args[0].shape):
             return args[0].alias()
+        if name.startswith("new_"):
+            return func(
+                torch.empty(0, dtype=args[0].dtype, device=args[0].device),
+                *args[1:],
+                **kwargs or {},
+            )
         raise _NeedsRows(
-            f"{func} needs the memory of a table whose rows are in a store. A wrapper that copies "
-            "parameters, such as DistributedDataParallel, cannot hold such a module"
+            f"{func} needs the memory of a table whose rows are in a store. Leave its weight out "
+            "of what wraps or transforms parameters, such as DistributedDataParallel or torch.func"
         )
 
     def __getitem__(self, index: Any) -> torch.Tensor:
@@ -126,7 +127,7 @@ class TableTensor(torch.Tensor):
         with torch.no_grad():
             copy = self._copy("indexing", ids)
             copy.values[within] = value
-        _write_back(copy)
+        copy.write_back()
 
     def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return f"{type(self).__name__}({self.shape[0]:,} rows of {self.shape[1]} in a store)"
@@ -150,7 +151,7 @@ class TableTensor(torch.Tensor):
         ids, inverse = np.unique(wanted.astype(np.int64) % height, return_inverse=True)
         return ids, (torch.from_numpy(inverse.reshape(wanted.shape)) if wanted.ndim else 0, *rest)
 
-    def _copy(self, operation: str, ids: Array | range) -> _Copy:
+    def _copy(self, operation: str, ids: Array | range) -> Copy:
         if isinstance(ids, range):
             if (size := 4 * len(ids) * self.shape[1]) > MAX_COPY_BYTES:
                 raise InputError(
@@ -159,14 +160,13 @@ class TableTensor(torch.Tensor):
                     "parameter out, or stream the table with export_weights(out)"
                 )
             ids = np.arange(ids.start, ids.stop, ids.step)
-        self.copies.settle()
-        values = self.read_rows(ids)
-        return _Copy(self, ids, values, values.detach().clone())
+        self.copies.settle(ids)
+        return Copy(self, ids)
 
 
 def on_copies(name: str, func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     """Run `func` with a copy of the whole table in place of each tensor of ours."""
-    copies: dict[int, _Copy] = {}
+    copies: dict[int, Copy] = {}
 
     def copied(value: Any) -> Any:
         if not isinstance(value, TableTensor):
@@ -183,12 +183,12 @@ def on_copies(name: str, func: Callable[..., Any], args: Any, kwargs: dict[str, 
                 viewed[id(copy)] = copy
         return value
 
-    viewed: dict[int, _Copy] = {}
+    viewed: dict[int, Copy] = {}
     result = _mapped(returned, func(*_mapped(copied, args), **_mapped(copied, kwargs)))
     for copy in copies.values():
-        _write_back(copy)
+        copy.write_back()
     for copy in viewed.values():
-        copy.of.copies.add(copy)
+        cast(TableTensor, copy.of).copies.add(copy)
     return result
 
 
@@ -210,23 +210,9 @@ def _one_by_one(name: str, args: Any, kwargs: dict[str, Any]) -> list[Any]:
     ]
 
 
-def _is_view(value: Any, copy: _Copy) -> bool:
+def _is_view(value: Any, copy: Copy) -> bool:
     if isinstance(value, np.ndarray):
         return value.base is not None
     if type(value) is not torch.Tensor or value.layout != torch.strided:
         return False
     return torch._C._is_alias_of(value, copy.values)  # type: ignore[attr-defined,no-any-return]
-
-
-def _write_back(copy: _Copy) -> None:
-    """Only the elements that were changed, since another view may have changed others."""
-    values, original = copy.values.detach(), copy.original
-    if torch.equal(values, original):
-        return
-    changed = (values != original) & ~(values.isnan() & original.isnan())
-    rows = changed.any(1)
-    if len(ids := copy.ids[rows.cpu().numpy()]):
-        with torch.no_grad():
-            merged = torch.where(changed[rows], values[rows], copy.of.read_rows(ids))
-        copy.of.write_rows(ids, host_floats("weights", merged))
-        original.copy_(values)

@@ -1,9 +1,11 @@
 """What the modules share: prefetching, saving, loading and closing."""
 
 import os
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Self, TypeVar, cast
+from functools import partial
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
@@ -12,26 +14,20 @@ from ssdcache import exits
 from ssdcache.batches import TableConfig
 from ssdcache.errors import InputError, StateError
 from ssdcache.rows.regions import Regions
-from ssdcache.torch import patches, state
+from ssdcache.torch import patches, reference
 from ssdcache.torch.following import follow_optimizers
+from ssdcache.torch.fused import FusedOptimizer
 from ssdcache.torch.gradient import Gradient
-from ssdcache.torch.optimizer import FusedOptimizer
 from ssdcache.torch.options import ModuleOptions, checked_lr, split_options
 from ssdcache.torch.prefetching import Prefetched
-from ssdcache.torch.storage import Storage
+from ssdcache.torch.storage import BY_EXPORT, TOGETHER, Storage
 from ssdcache.torch.table import Table
-from ssdcache.torch.tables import Ids, TableCache
+from ssdcache.torch.table_cache import Ids, TableCache
+from ssdcache.torch.transfer import import_tables
 from ssdcache.torch.weight import Weight, drawn_seed
-from ssdcache.torch.weights import import_tables
 
 _Batch = TypeVar("_Batch")
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 _FORMAT_2_KEY = "rows"  # one reference for all of a module's tables
-
-
-def eager(forward: _Function) -> _Function:
-    """`torch.compile` runs it as it is, and compiles the model around it."""
-    return cast(_Function, torch.compiler.disable(forward))  # type: ignore[no-untyped-call]
 
 
 class CachedModule(torch.nn.Module):
@@ -183,17 +179,13 @@ class CachedModule(torch.nn.Module):
         errors: list[str],
     ) -> None:
         tables = {prefix + key: table for key, table in self._tables().items()}
-        own = {key: entries[key] for key in tables if key in entries}
-        if tables and not own and prefix + _FORMAT_2_KEY in entries:
-            self._load_references([(entries[prefix + _FORMAT_2_KEY], list(tables.values()))])
-        elif any(map(state.is_reference, own.values())):
-            if len(own) < len(tables) or not all(map(state.is_reference, own.values())):
-                raise InputError("a collection's tables are restored together; load all or none")
-            self._load_references([(own[key], [table]) for key, table in tables.items()])
+        passed = self._storage.loaded_keys
+        if tables.keys() <= passed:  # it is a collection's bag
+            passed -= tables.keys()
         else:
-            if own:
-                import_tables(self._storage, {tables[key].name: own[key] for key in own})
-            missing += [key for key in tables if key not in own]
+            missing += self._load_tables(tables, entries, prefix)
+            if "weight" not in self._tables():
+                self._storage.loaded_keys = set(tables)
         # PyTorch loads whatever else a subclass has.
         ours = {prefix + key for key in ("weight", _FORMAT_2_KEY)}
         with _without_tables(self._parameters):
@@ -206,23 +198,54 @@ class CachedModule(torch.nn.Module):
         weight = self._parameters.get("weight", vars(self).get("weight"))
         if isinstance(weight, Weight):
             fields = weight.table.storage.reference() | {"shapes": [weight.table.shape]}
-            destination[prefix + "weight"] = state.as_tensor(fields)
+            fields["table"], load = (
+                weight.table.name,
+                partial(_load_in_place, weakref.ref(weight.table)),
+            )
+            destination[prefix + "weight"] = reference.as_tensor(fields, load)
         with _without_tables(self._parameters):
             super()._save_to_state_dict(destination, prefix, keep_vars)
 
-    def _load_references(self, references: list[tuple[torch.Tensor, list[Table]]]) -> None:
-        found = [state.fields_of(entry) for entry, _ in references]
-        for fields, (_, tables) in zip(found, references, strict=True):
-            if fields["shapes"] != (shapes := [list(table.shape) for table in tables]):
-                raise InputError(
-                    f"the state dict has tables of shape {fields['shapes']}, not {shapes}"
-                )
-            if fields["revision"] != found[0]["revision"]:
-                raise InputError("a collection's tables are restored together, from one state dict")
+    def _load_tables(
+        self, tables: dict[str, Table], entries: dict[str, Any], prefix: str
+    ) -> list[str]:
+        """Returns the keys that are missing."""
+        own = {key: entries[key] for key in tables if key in entries}
+        if not own and prefix + _FORMAT_2_KEY in entries:
+            found = [_checked_fields(entries[prefix + _FORMAT_2_KEY], list(tables.values()))]
+        elif any(map(reference.is_reference, own.values())):
+            if len(own) < len(self.cache.tables) or not all(
+                map(reference.is_reference, own.values())
+            ):
+                raise InputError(TOGETHER)
+            found = [_checked_fields(own[key], [table]) for key, table in tables.items()]
+        else:
+            if own:
+                import_tables(self._storage, {tables[key].name: own[key] for key in own})
+            return [key for key in tables if key not in own]
+        if len({fields["revision"] for fields in found}) > 1:
+            raise InputError(TOGETHER)
         restores = self.cache.engine.restores
         self._storage.load(found[0])
         if self._fused and self.cache.engine.restores > restores:
             self._fused.zero_grad()
+        return []
+
+
+def _checked_fields(entry: torch.Tensor, tables: list[Table]) -> dict[str, Any]:
+    fields, shapes = reference.fields_of(entry), [list(table.shape) for table in tables]
+    if fields["shapes"] != shapes:
+        raise InputError(f"the state dict has tables of shape {fields['shapes']}, not {shapes}")
+    if fields.get("table", tables[0].name) != tables[0].name:
+        raise InputError(f"the state dict's entry is of the table {fields['table']!r}. {BY_EXPORT}")
+    return fields
+
+
+def _load_in_place(of: weakref.ref[Table], source: torch.Tensor) -> None:
+    if (table := of()) and reference.is_reference(source):
+        table.storage.load_table(table.name, _checked_fields(source, [table]))
+    elif table:
+        import_tables(table.storage, {table.name: source})
 
 
 class _NotFused(StateError, AttributeError):

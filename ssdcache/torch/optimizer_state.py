@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ from ssdcache.rows.codec import decode
 from ssdcache.rows.regions import regions_of
 from ssdcache.store.copying import open_to_copy
 from ssdcache.store.scratch import Scratch
-from ssdcache.torch.tables import TableCache
+from ssdcache.torch.table_cache import TableCache
 
 # An optimizer's `state` for one parameter.
 State = dict[str, Any]
@@ -31,6 +32,7 @@ State = dict[str, Any]
 class _Owner:
     optimizer: weakref.ref[torch.optim.Optimizer]
     state: State
+    final_steps: int | None = None  # once the rows no longer hold its state
 
     @property
     def alive(self) -> bool:
@@ -45,6 +47,11 @@ class _Aside:
     kind: str
     steps: int
     owner: _Owner | None
+
+
+class _Place(Enum):
+    NOWHERE = auto()
+    THE_ROWS = auto()
 
 
 class OptimizerStates:
@@ -76,6 +83,8 @@ class OptimizerStates:
     def set_aside(self, names: Iterable[str], *, only_owned: bool = False) -> None:
         """Before those tables' state is overwritten."""
         owners = {name: self._owners.pop(name, None) for name in names}
+        for former in filter(None, owners.values()):
+            former.final_steps = steps_of(former.state)
         self._former = [each for each in (*self._former, *owners.values()) if each and each.alive]
         needed = {
             name: owner
@@ -102,7 +111,7 @@ class OptimizerStates:
     def _take_over(self, states: Mapping[str, State], kind: str) -> None:
         cache = self._cache
         sources = {name: self._source(name, state, kind) for name, state in states.items()}
-        stale = {name: source for name, source in sources.items() if source != "the rows"}
+        stale = {name: source for name, source in sources.items() if source != _Place.THE_ROWS}
         if not stale or not (kind != cache.optimizer or cache.trained or self._any_steps()):
             return
         if kind != cache.optimizer:
@@ -121,7 +130,7 @@ class OptimizerStates:
     def _any_steps(self) -> bool:
         return any(map(self._steps, self._numbers))
 
-    def _source(self, name: str, state: State, kind: str) -> _Aside | str:
+    def _source(self, name: str, state: State, kind: str) -> _Aside | _Place:
         """Where the state that the optimizer expects is."""
         steps, aside = steps_of(state), self._aside.get(name)
         if any(torch.is_tensor(value) and value.numel() > 1 for value in state.values()):
@@ -130,12 +139,13 @@ class OptimizerStates:
                 "into the rows; load the model's weights alone, and start a new optimizer"
             )
         if not steps:
-            return "nowhere"
+            return _Place.NOWHERE
         if aside and aside.owner and aside.owner.state is state and aside.steps == steps:
             return aside
-        if not any(former.state is state for former in self._former):
+        # Some optimizers load a state dict in place, which shows in their count.
+        if not any(each.state is state and each.final_steps == steps for each in self._former):
             if (self._steps(name), self._cache.optimizer) == (steps, kind):
-                return "the rows"
+                return _Place.THE_ROWS
             if aside and (aside.steps, aside.kind) == (steps, kind):
                 return aside
         raise StateError(

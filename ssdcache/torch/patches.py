@@ -8,7 +8,7 @@ import torch
 from ssdcache.checks import finite_number
 from ssdcache.errors import InputError
 from ssdcache.rows.regions import Region
-from ssdcache.torch import optimizer
+from ssdcache.torch import fused
 from ssdcache.torch.weight import Weight
 
 
@@ -23,7 +23,7 @@ def watch_loss_scaling() -> None:
         losses = scaled if isinstance(scaled, list | tuple) else [scaled]
         for loss in losses if scaler.is_enabled() else ():
             if torch.is_tensor(loss) and loss.requires_grad:
-                loss.register_hook(lambda _: optimizer.note_scaler(scaler))  # type: ignore[no-untyped-call]
+                loss.register_hook(lambda _: fused.note_scaler(scaler))  # type: ignore[no-untyped-call]
         return scaled
 
     torch.amp.GradScaler.scale = scale  # type: ignore[method-assign,assignment]

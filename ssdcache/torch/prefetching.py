@@ -7,7 +7,7 @@ from functools import partial
 from typing import Generic, TypeVar, cast
 
 from ssdcache.checks import whole_number
-from ssdcache.torch.tables import Ids, TableCache
+from ssdcache.torch.table_cache import Ids, TableCache
 
 _Batch = TypeVar("_Batch")
 # Validation displaces a batch's rows now and then. So many batches in a row are a mistake.

@@ -20,6 +20,7 @@ from ssdcache.errors import InputError, StateError, StoreError
 from ssdcache.store.copying import checkpoint, open_to_copy
 from ssdcache.store.description import NAME, read_description
 from ssdcache.store.scratch import Scratch
+from ssdcache.torch.reference import is_reference, plain
 
 _PREFIX = "snapshot-"
 _REVISION_FIELD = '"revision": "'
@@ -144,8 +145,8 @@ def _revisions_in(saved: Any) -> Iterator[str]:
         for value in saved.values() if isinstance(saved, Mapping) else saved:
             if not isinstance(value, str | os.PathLike):
                 yield from _revisions_in(value)
-    elif getattr(saved, "ndim", 0) == 1:
-        yield from _search(saved.detach().cpu().float().numpy().tobytes())
+    elif is_reference(saved):
+        yield from _search(plain(saved).cpu().float().numpy().tobytes())
 
 
 def _search(content: Any) -> Iterator[str]:

@@ -17,11 +17,13 @@ from ssdcache.store.description import Description, read_description
 from ssdcache.store.files import failing_as
 from ssdcache.store.scratch import Scratch
 from ssdcache.torch import snapshots
-from ssdcache.torch.lazy import Copies
+from ssdcache.torch.copies import Copies
 from ssdcache.torch.optimizer_state import OptimizerStates
-from ssdcache.torch.tables import TableCache
+from ssdcache.torch.table_cache import TableCache
 
 _WORKING_PREFIX = "ssdcache-table-"
+BY_EXPORT = "Load it into a module like its own, and move the rows with export_weights()"
+TOGETHER = f"a collection's tables are restored together, all or none. {BY_EXPORT}"
 # What a copy of a module keeps of its options.
 _COPIED = ("cache_rows", "l2_rows", "policy", "store", "store_metrics")
 
@@ -93,6 +95,8 @@ class Storage:
         self._referred_to = found.revision if found and found.format < 3 else None
         self.unapplied = unapplied = _Unapplied()
         cache.engine.on_close.insert(0, lambda _: unapplied.warn())
+        self.loaded_keys: set[str] = set()  # by a collection, so that its bags pass them by
+        self._half_loaded: dict[str, str] = {}  # the revision that each table is to have
         self.copies = Copies(cache.engine)
         self.states = OptimizerStates(cache, partial(_scratch_for, cache, self._directory))
 
@@ -102,7 +106,10 @@ class Storage:
         return _directory_of(self.cache, self._directory)
 
     def begin_call(self) -> None:
-        self.copies.settle(forget=True)
+        if self._half_loaded:
+            self._half_loaded = {}
+            raise StateError(TOGETHER)
+        self.copies.settle()
         self.resumed = False
 
     def reference(self) -> dict[str, Any]:
@@ -115,17 +122,31 @@ class Storage:
                 folder = self._snapshot(revision)
         return snapshots.describe(folder, revision, self.directory)
 
+    def load_table(self, name: str, reference: Mapping[str, Any]) -> None:
+        """It takes effect once every table has been given the same reference."""
+        self._half_loaded[name] = reference["revision"]
+        if self._half_loaded == dict.fromkeys(self.cache.tables, reference["revision"]):
+            self.load(reference)
+
     def load(self, reference: Mapping[str, Any]) -> None:
         cache = self.cache
         with cache.engine.lock():
-            self.copies.settle(forget=True)
+            self._half_loaded = {}
+            self.copies.settle()
             if reference["revision"] == self._revision_if_sound():
                 return
             if cache.read_only:
                 raise StateError(
                     f"the state dict refers to other rows than the read-only {cache.folder} has"
                 )
-            self.restore(snapshots.find(reference, self.directory), remember=False)
+            folder = snapshots.find(reference, self.directory)
+            found = read_description(folder)
+            if found and (found.dim, found.dtype) != (cache.dim, cache.dtype):
+                raise InputError(
+                    f"the state dict's rows are {found.dtype} of width {found.dim}, and this "
+                    f"module's {cache.dtype} of width {cache.dim}. {BY_EXPORT}"
+                )
+            self.restore(folder, remember=False)
 
     def checkpoint(self, folder: str | os.PathLike[str]) -> None:
         with self.cache.engine.lock():
@@ -135,7 +156,7 @@ class Storage:
 
     def restore(self, folder: str | os.PathLike[str], *, remember: bool = True) -> None:
         cache = self.cache
-        with cache.engine.lock():
+        with cache.engine.lock(), self.copies.changing():
             self.before_replacing(list(cache.tables))
             cache.release_steps()
             cache.restore(folder)
@@ -146,7 +167,6 @@ class Storage:
     def before_replacing(self, names: Sequence[str]) -> None:
         """Keeps what others still need of those tables."""
         self.cache.engine.store.require_writable()
-        self.copies.settle(forget=True)
         if self._referred_to and self._referred_to == self._revision_if_sound():
             self._snapshot(self._referred_to)
         self.states.set_aside(names, only_owned=True)

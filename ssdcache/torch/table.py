@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from typing import Any
+from weakref import WeakValueDictionary
 
 from ssdcache.arrays import Array
 from ssdcache.errors import InputError
@@ -10,10 +11,10 @@ from ssdcache.rows.optimizers import OPTIMIZERS
 from ssdcache.rows.regions import Region, regions_of
 from ssdcache.rows.updating import Update
 from ssdcache.runtime.gradients import RowGradients
-from ssdcache.runtime.lookup import Lookup, Term, apply_terms, unread_rows
-from ssdcache.torch.optimizer import FusedOptimizer
+from ssdcache.runtime.lookup import Lookup, Term, apply_terms, keys_of, unread_rows
+from ssdcache.torch.fused import FusedOptimizer
 from ssdcache.torch.storage import Storage
-from ssdcache.torch.weights import import_tables
+from ssdcache.torch.transfer import import_tables
 
 # How far a table's scale may get from 1 before it is multiplied into the rows, which must then fit.
 _MAX_SCALE = {"fp32": 2.0**30, "bf16": 2.0**30, "fp16": 2.0**3}
@@ -28,6 +29,10 @@ class Table:
         self.shape = config.height, config.dim
         self._number = list(storage.cache.tables).index(name)
         self._recorded_scale = self.region.scale
+        self.aliases: WeakValueDictionary[int, Any] = WeakValueDictionary()  # detached weights
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Table, (self.storage, self.name, self.fused)
 
     @property
     def region(self) -> Region:
@@ -60,7 +65,6 @@ class Table:
         self._descend([(unread_rows(engine, self.keys(ids), self.shape[1]), values)], -1, kept=0)
 
     def add(self, gradients: RowGradients, factor: float) -> None:
-        self.storage.copies.settle(forget=True)
         self.storage.unapplied.stepped = True
         self._descend(gradients.terms, -factor, kept=1)
 
@@ -74,7 +78,7 @@ class Table:
             other = regions_of(regions, keys) != self._number
             return keys[other], values[other]
 
-        with engine.lock():
+        with engine.lock(), self.storage.copies.changing():
             self.storage.before_replacing([self.name])
             engine.rewrite(regions=regions, change=of_other_tables)
 
@@ -87,24 +91,25 @@ class Table:
         self._require_not_resumed()
         engine = self.storage.cache.engine
         engine.store.require_writable()
-        with engine.lock():
-            self.storage.copies.settle(forget=True)
+        with engine.lock(), self.storage.copies.changing():
             scale, limit = self.region.scale * factor, _MAX_SCALE[engine.store.shape.dtype]
             self.change_region(scale=scale)
             if not 1 / limit <= abs(scale) <= limit:
                 engine.rewrite()
+                self._recorded_scale = 1.0
             elif engine.saves_rows and self._has_drifted(scale):
                 engine.run(engine.store.sync)
-            else:
-                return
-            self._recorded_scale = self.region.scale
+                self._recorded_scale = scale
 
     def _has_drifted(self, scale: float) -> bool:
         return not 1 / _UNRECORDED_SCALE <= scale / self._recorded_scale <= _UNRECORDED_SCALE
 
     def _descend(self, terms: Sequence[Term], rate: float, kept: float) -> None:
         engine, sgd = self.storage.cache.engine, OPTIMIZERS["sgd"]
-        with engine.lock():
+        with (
+            engine.lock(),
+            self.storage.copies.changing(lambda: keys_of(each for each, _ in terms)),
+        ):
             update = Update(sgd.rule(rate / self.region.scale, 1), 0.0, float(kept))
             apply_terms(engine, terms, update)
             for lookup, _ in terms:

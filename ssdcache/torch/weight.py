@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from ssdcache.arrays import Array
 from ssdcache.checks import finite_number
-from ssdcache.errors import InputError
+from ssdcache.errors import StateError
 from ssdcache.rows.regions import Region, checked_range, normal
 from ssdcache.runtime.lookup import Lookup
 from ssdcache.torch.autograd import attached
@@ -22,18 +22,18 @@ from ssdcache.torch.table import Table
 class Weight(TableTensor):
     """Its methods here take no time or memory in proportion to the table's height."""
 
-    table: Table
-
     @classmethod
     def of(cls, table: Table, like: torch.Tensor, requires_grad: bool = False) -> "Weight":
         """With the type and the device of `like`, which are those of what is read from it."""
         weight = cls.shaped(table.shape, like, requires_grad)
-        weight.table, weight.copies = table, table.storage.copies
+        weight.table = table
         return weight
 
     @classmethod
     def parameter(cls, table: Table, like: torch.Tensor, requires_grad: bool) -> "Weight":
-        return torch.nn.Parameter(cls.of(table, like), requires_grad)  # type: ignore[return-value]
+        weight = cls.of(table, like, requires_grad)
+        vars(weight)["_is_param"] = True  # how a subclass of Tensor is a Parameter
+        return weight
 
     def read_rows(self, ids: Array) -> torch.Tensor:
         return looked_up(self.table.look_up(ids), [self], [1]).to(self.device, self.dtype)
@@ -53,31 +53,35 @@ class Weight(TableTensor):
         if func in (torch.index_select, torch.Tensor.index_select) and args[1:2] == (0,):
             return args[0][args[2] if len(args) > 2 else kwargs["index"]]
         gathers = func in (functional.embedding, functional.embedding_bag)
-        if gathers and kwargs.get("padding_idx") is None and kwargs.get("max_norm") is None:
+        if gathers and kwargs.get("max_norm") is None:
             ids, inverse = args[0].unique(return_inverse=True)
-            return func(inverse, args[1][ids], *args[2:], **kwargs | {"sparse": False})
+            if (padding := kwargs.get("padding_idx")) is not None:
+                padding = next(
+                    iter((ids == padding % args[1].shape[0]).nonzero()[:, 0].tolist()), None
+                )
+            kwargs = kwargs | {"sparse": False, "padding_idx": padding}
+            return func(inverse, args[1][ids], *args[2:], **kwargs)
         return super().__torch_function__(func, types, args, kwargs)
 
     def alias(self) -> "Weight":
         return Weight.of(self.table, self)
 
     def detach(self) -> "Weight":
-        return self.alias()
+        alias = self.alias()
+        self.table.aliases[id(alias)] = alias
+        return alias
 
-    @property
-    def data(self) -> torch.Tensor:
-        return self.detach()
-
-    @data.setter
-    def data(self, value: torch.Tensor) -> None:
-        if not (isinstance(value, Weight) and value.table is self.table):
-            if value.shape != self.shape:
-                raise InputError(
-                    f"a table of shape {tuple(self.shape)} cannot take weights of shape "
-                    f"{tuple(value.shape)}; make a new module with from_pretrained()"
-                )
-            self.copy_(value)
-        torch.Tensor.data.__set__(self, Weight.of(self.table, value))  # type: ignore[attr-defined]
+    def take_data(self, value: torch.Tensor) -> None:
+        """PyTorch gives the weight other memory, so its aliases keep the rows that it had."""
+        if isinstance(value, Weight) and value.table is self.table:
+            return
+        self.copies.settle()
+        if others := [alias for alias in self.table.aliases.values() if alias is not self]:
+            former = copy.deepcopy(self.table)
+            for alias in others:
+                alias.table = former
+                former.aliases[id(alias)] = self.table.aliases.pop(id(alias))
+        self.copy_(value.detach())
 
     def normal_(self, mean: float = 0, std: float = 1, *, generator: Any = None) -> Self:
         mean, std = finite_number("mean", mean), finite_number("std", std)
@@ -110,6 +114,11 @@ class Weight(TableTensor):
         self.table.multiply(finite_number("a factor", float(other)))
         return self
 
+    def div_(self, other: Any, **options: Any) -> Self:
+        if options or (torch.is_tensor(other) and other.numel() > 1) or not other:
+            return super().div_(other, **options)  # type: ignore[return-value]
+        return self.mul_(1 / float(other))
+
     def add_(self, other: Any, *, alpha: Any = 1) -> Self:
         if not isinstance(other, Gradient):
             return super().add_(other, alpha=alpha)  # type: ignore[return-value]
@@ -119,7 +128,7 @@ class Weight(TableTensor):
     def sub_(self, other: Any, *, alpha: Any = 1) -> Self:
         return self.add_(other, alpha=-alpha)
 
-    __imul__, __iadd__, __isub__ = mul_, add_, sub_
+    __imul__, __itruediv__, __iadd__, __isub__ = mul_, div_, add_, sub_
 
     def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
         table = copy.deepcopy(self.table, memo)
@@ -164,6 +173,11 @@ def looked_up(
         return out
 
     def gradients(lookup: Lookup, grads: Array) -> list[torch.Tensor | None]:
+        if torch.is_grad_enabled():
+            raise StateError(
+                "the gradient of rows in a store cannot be differentiated. With create_graph=True, "
+                "ask for that of the module's output, and leave its weight out"
+            )
         storage = weights[0].table.storage
         storage.unapplied.received = storage.named
         spans = pairwise(accumulate(features, initial=0))

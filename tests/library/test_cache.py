@@ -270,6 +270,7 @@ def test_leaving_a_loop_early_leaves_the_cache_usable(cache):
         {"policy": "belady"},
         {"dtype": "fp8"},
         {"seed": -1},
+        {"read_only": "false"},
         {"init_range": 0.1},
         {"init_range": (0, float("nan"))},
         {"cache_rows": 2**30, "dim": 2**16},

@@ -11,7 +11,7 @@ from torchrec.models.dlrm import DLRM
 from torchrec.optim import CombinedOptimizer, KeyedOptimizerWrapper
 
 import sim
-from ssdcache import InputError, StoreError
+from ssdcache import InputError, StateError, StoreError
 from ssdcache.stats.metrics import COUNTERS
 from ssdcache.torch import Embedding, EmbeddingBag, EmbeddingBagCollection
 from tests.support import twins
@@ -138,6 +138,8 @@ def test_its_tables_are_initialised_one_by_one():
     torch.nn.init.zeros_(ours.embedding_bags["b"].weight)
     assert [rows.unique().tolist() for rows in ours.export_weights().values()] == [[5], [0]]
     assert (ours.embedding_bags["a"](torch.tensor([[1, 2]])) == 10).all()
+    ours.embedding_bags["b"].load_state_dict({"weight": torch.full((90, 4), 3.0)})
+    assert [rows.unique().tolist() for rows in ours.export_weights().values()] == [[5], [3]]
     ours.reset_parameters()
     first, second = ours.export_weights().values()
     assert (first == 1).all() and 0 < second.abs().max() <= 90**-0.5
@@ -147,6 +149,10 @@ def test_what_its_tables_cannot_do_apart_is_refused():
     ours = EmbeddingBagCollection(configs())
     with pytest.raises(InputError, match="all or none"):
         ours.load_state_dict(dict([next(iter(ours.state_dict().items()))]), strict=False)
+    key, entry = next(iter(ours.state_dict().items()))
+    ours.state_dict()[key].copy_(entry)
+    with pytest.raises(StateError, match="all or none"):
+        ours(next(batches(1)))
     user, goods, _ = ours.parameters()
     first, second = torch.optim.Adagrad([user]), torch.optim.SparseAdam([goods])
     ours(next(batches(1))).values().sum().backward()

@@ -120,17 +120,37 @@ def test_a_snapshot_that_was_trained_on_as_a_store_still_loads():
     assert torch.equal(rows(model), expected)
 
 
-def test_state_dicts_cannot_be_averaged():
+def test_a_reference_is_not_taken_for_weights():
     model = build(ssdcache.torch)
-    first, second = (model.state_dict() for _ in trained_by_epoch(model, 2))
-    one, two = first["0.weight"], second["0.weight"]
-    for average in (lambda: 0.5 * one, lambda: one.lerp_(two, 0.5), lambda: one.copy_(two)):
+    for _ in trained_by_epoch(model, 1):
+        one = model.state_dict()["0.weight"]
+    for misuse in (
+        lambda: 0.5 * one,
+        lambda: one.data.mul_(0.9),
+        lambda: one.detach().cpu().numpy(),
+        lambda: one[3],
+        lambda: nn.init.zeros_(one.clone()),
+    ):
         with pytest.raises(StateError, match="export_weights"):
-            average()
+            misuse()
+    files = []
+    for epoch in trained_by_epoch(model, 2):
+        torch.save(model.state_dict(), f"{epoch}.pt")
+        files.append(torch.load(f"{epoch}.pt"))
     with pytest.raises(InputError, match="export_weights"):
-        model.load_state_dict(
-            {key: (first[key].clone() + second[key].clone()) / 2 for key in first}
-        )
+        model.load_state_dict({key: (files[0][key] + files[1][key]) / 2 for key in files[0]})
+
+
+def test_copying_into_a_state_dict_loads_the_module():
+    def script(model):
+        torch.save(model.state_dict(), "start.pt")
+        for state in (build(nn).state_dict(), torch.load("start.pt")):
+            next(trained_by_epoch(model))
+            for key, value in model.state_dict().items():
+                value.data.copy_(state[key])
+        next(trained_by_epoch(model))
+
+    assert_same_result(script)
 
 
 @pytest.mark.parametrize("kind", [torch.optim.Adagrad, torch.optim.SparseAdam])

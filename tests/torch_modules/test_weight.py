@@ -1,6 +1,7 @@
 """A new table, and its `weight`."""
 
 import math
+import warnings
 from functools import partial
 
 import pytest
@@ -114,7 +115,7 @@ def test_rows_of_a_huge_table_are_read_written_and_trained_through_the_weight():
         lambda weight: weight.data.clamp_(-1, 1),
         lambda weight: weight.data[:, 0].zero_(),
         lambda weight: weight.data.lerp_(weight.data, 0.5),
-        lambda weight: weight.grad.abs().max(),
+        lambda weight: weight.grad + 1,
     ],
 )
 def test_what_needs_the_whole_of_a_huge_table_is_refused(operation):
@@ -122,6 +123,51 @@ def test_what_needs_the_whole_of_a_huge_table_is_refused(operation):
     embedding(SOME).sum().backward()
     with pytest.raises(InputError, match="export_weights"):
         operation(embedding.weight)
+
+
+def test_a_huge_tables_gradient_can_be_watched():
+    embedding = Embedding(HUGE, 2)
+    (embedding(torch.tensor([5, 5, 9])) * torch.tensor([1.0, -2])).sum().backward()
+    grad = embedding.weight.grad
+    found = grad.abs().max(), grad.pow(2).sum(), grad.min(), grad.isnan().any(), grad.norm(1)
+    assert [each.item() for each in found] == [4, 25, -4, False, 9]
+    assert grad.coalesce().indices().tolist() == [[5, 9]]
+
+
+def test_what_would_silently_leave_the_rows_out_is_refused():
+    embedding, ids = Embedding(9, 4), torch.tensor([1])
+    with pytest.raises(StateError, match="create_graph"):
+        torch.autograd.grad(embedding(ids).square().sum(), embedding.weight, create_graph=True)
+    with warnings.catch_warnings(action="ignore"), pytest.raises(StateError, match="trace"):
+        torch.jit.trace(embedding, ids, check_trace=False)
+
+
+def swapping_in_an_average_and_back(model):
+    bag, optimizer = model[0], torch.optim.Adagrad(model.parameters(), lr=0.05)
+    for _ in range(2):
+        train(model, optimizer, DATA[:3])
+        kept, bag.weight.data = bag.weight.data, table()
+        assert torch.equal(bag(torch.tensor([[1]]))[0], table()[1])
+        bag.weight.data = kept
+    old, bag.weight = bag.weight, nn.Parameter(table())
+    bag.weight = old
+
+
+def views_that_are_many_or_kept(model):
+    weight = model[0].weight.data
+    weight[0].copy_(sum(weight[row] for row in range(1, 12)))
+    views = [weight[row] for row in range(20, 40)]
+    train(model, torch.optim.SGD(model.parameters(), lr=0.05, weight_decay=1), DATA[:3])
+    train(model, torch.optim.SGD(model.parameters(), lr=0.05), DATA[:3])
+    for view in views:
+        view.mul_(2)
+
+
+def replacing_the_gradients_data(model):
+    def halve():
+        model[0].weight.grad.data = model[0].weight.grad.data.clamp(-0.1, 0.1) / 2
+
+    train(model, torch.optim.SGD(model.parameters(), lr=0.05), DATA[:5], halve)
 
 
 def scoring_against_every_row(model):
@@ -182,6 +228,9 @@ def sharing_a_table(model):
     [
         scoring_against_every_row,
         writing_through_views,
+        views_that_are_many_or_kept,
+        swapping_in_an_average_and_back,
+        replacing_the_gradients_data,
         tying_a_layer_to_the_table,
         tying_the_table_to_a_layer,
         sharing_a_table,

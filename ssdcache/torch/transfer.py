@@ -12,9 +12,8 @@ from ssdcache.batches import TableConfig
 from ssdcache.errors import InputError
 from ssdcache.rows.buffers import check_fits_in_memory
 from ssdcache.rows.codec import decode_scaled
-from ssdcache.torch.lazy import TableTensor
 from ssdcache.torch.storage import Storage
-from ssdcache.torch.tables import TableCache
+from ssdcache.torch.table_cache import TableCache
 from ssdcache.torch.tensors import host_floats
 
 
@@ -27,7 +26,8 @@ def import_tables(storage: Storage, sources: Mapping[str, Any]) -> None:
         for name, source in sources.items():
             padding = cache.dim - cache.tables[name].dim
             for rows, keys in cache.pieces(name):
-                piece = source[rows]
+                with torch.no_grad():
+                    piece = source[rows]
                 values = host_floats("weights", piece) if torch.is_tensor(piece) else piece
                 values = as_floats("weights", values, (len(keys), cache.tables[name].dim))
                 yield keys, np.pad(values, ((0, 0), (0, padding))) if padding else values
@@ -36,14 +36,17 @@ def import_tables(storage: Storage, sources: Mapping[str, Any]) -> None:
     if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
         # The pieces are read on another thread, which would not wait for this one's stream.
         torch.cuda.synchronize()
-    # Another table can be read only on this thread, and only if it is small.
-    sources = {n: each[:] if isinstance(each, TableTensor) else each for n, each in sources.items()}
-    with cache.engine.lock():
+    # A weight of this storage could not be read while the import holds it.
+    own = {
+        n: each[:] for n, each in sources.items() if getattr(each, "copies", 0) is storage.copies
+    }
+    sources = {**sources, **own}
+    with cache.engine.lock(), storage.copies.changing():
         storage.before_replacing(list(sources))
         cache.release_steps()
         cache.engine.load(pieces())
         regions = zip(cache.tables, store.regions, strict=True)
-        store.change_regions([own._replace(steps=0) if n in sources else own for n, own in regions])
+        store.change_regions([r._replace(steps=0) if n in sources else r for n, r in regions])
         storage.resumed = False
 
 

@@ -12,7 +12,7 @@ import torch
 
 from ssdcache.arrays import Array
 from ssdcache.errors import InputError
-from ssdcache.runtime.lookup import Lookup
+from ssdcache.runtime.lookup import Lookup, keys_of
 from ssdcache.torch.storage import Storage
 
 
@@ -140,5 +140,5 @@ class FusedOptimizer(torch.optim.Optimizer):
         gradients, scaled = self.waiting, self._scaled
         self.zero_grad()
         if gradients and (not scaled or all(np.isfinite(g).all() for g in gradients.values())):
-            self._storage.copies.settle(forget=True)
-            self._storage.cache.update(gradients, float(self.param_groups[0]["lr"]))
+            with self._storage.copies.changing(lambda: keys_of(gradients)):
+                self._storage.cache.update(gradients, float(self.param_groups[0]["lr"]))
