@@ -14,6 +14,7 @@ import torch
 
 from ssdcache.arrays import Array
 from ssdcache.errors import InputError, StateError
+from ssdcache.torch.autograd import eager
 from ssdcache.torch.copies import Copies, Copy
 from ssdcache.torch.table import Table
 from ssdcache.torch.tensors import host_integers
@@ -78,6 +79,7 @@ class TableTensor(torch.Tensor):
         raise NotImplementedError
 
     @classmethod
+    @eager
     def __torch_function__(
         cls, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
@@ -114,6 +116,7 @@ class TableTensor(torch.Tensor):
             "of what wraps or transforms parameters, such as DistributedDataParallel or torch.func"
         )
 
+    @eager
     def __getitem__(self, index: Any) -> torch.Tensor:
         ids, within = self._rows_of(index)
         copy = self._copy("indexing", ids)

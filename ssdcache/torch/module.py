@@ -179,13 +179,13 @@ class CachedModule(torch.nn.Module):
         errors: list[str],
     ) -> None:
         tables = {prefix + key: table for key, table in self._tables().items()}
-        passed = self._storage.loaded_keys
-        if tables.keys() <= passed:  # it is a collection's bag
-            passed -= tables.keys()
-        else:
+        loaded, is_collection = self._storage.loaded_keys, "weight" not in self._tables()
+        if tables and (is_collection or prefix + "weight" not in loaded):
             missing += self._load_tables(tables, entries, prefix)
-            if "weight" not in self._tables():
-                self._storage.loaded_keys = set(tables)
+        if is_collection:
+            loaded.update(tables)
+        else:
+            loaded.difference_update(tables)
         # PyTorch loads whatever else a subclass has.
         ours = {prefix + key for key in ("weight", _FORMAT_2_KEY)}
         with _without_tables(self._parameters):

@@ -13,7 +13,7 @@ from ssdcache.checks import finite_number
 from ssdcache.errors import StateError
 from ssdcache.rows.regions import Region, checked_range, normal
 from ssdcache.runtime.lookup import Lookup
-from ssdcache.torch.autograd import attached
+from ssdcache.torch.autograd import attached, eager
 from ssdcache.torch.gradient import Gradient, rows_of
 from ssdcache.torch.lazy import MAX_COPY_BYTES, TableTensor
 from ssdcache.torch.table import Table
@@ -42,6 +42,7 @@ class Weight(TableTensor):
         self.table.assign(ids, values)
 
     @classmethod
+    @eager
     def __torch_function__(
         cls, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:

@@ -126,7 +126,8 @@ def test_its_tables_follow_the_optimizers_that_hold_them(optimizers):
                 stepper.zero_grad()
     expected = {name: bag.weight for name, bag in theirs.embedding_bags.items()}
     loaded = EmbeddingBagCollection(configs())
-    loaded.load_state_dict(ours.state_dict())
+    for state in (torchrec.EmbeddingBagCollection(configs()).state_dict(), ours.state_dict()):
+        loaded.load_state_dict(state)
     for module in (ours, loaded, copy.deepcopy(ours)):
         assert_close(module.export_weights(), expected)
 

@@ -178,6 +178,16 @@ def scoring_against_every_row(model):
         optimizer.step()
 
 
+def scoring_under_the_compiler(model):
+    torch.compiler.reset()
+    optimizer, bag = torch.optim.SGD(model.parameters(), lr=0.05), model[0]
+    score = torch.compile(lambda *batch: (bag(*batch) @ bag.weight.T).sin().mean(), backend="eager")
+    for batch in DATA[:2]:
+        optimizer.zero_grad()
+        score(*batch).backward()
+        optimizer.step()
+
+
 def writing_through_views(model):
     weight = model[0].weight
     first, second = weight.data[0], weight.data[:, 1]
@@ -227,6 +237,7 @@ def sharing_a_table(model):
     "script",
     [
         scoring_against_every_row,
+        pytest.param(scoring_under_the_compiler, marks=pytest.mark.exhaustive),
         writing_through_views,
         views_that_are_many_or_kept,
         swapping_in_an_average_and_back,
