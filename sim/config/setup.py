@@ -18,6 +18,7 @@ class Workload:
     dim: int | None  # None leaves it to the tables
     dtype: str | None  # likewise
     optimizer: str
+    optimizer_assumed: bool  # it was neither given nor recorded
     mode: str
     frozen: frozenset[str]  # tables
     step_time_ms: float

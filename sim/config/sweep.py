@@ -111,10 +111,12 @@ class Sweep:
         if step_ms is None:
             recorded = self._trace.step_time_ms
             step_ms, basis = (recorded, "recorded") if recorded else (DEFAULT_STEP_MS, "assumed")
+        known = options.optimizer or self._trace.optimizer
         return Workload(
             dim=options.dim,
             dtype=options.dtype,
-            optimizer=options.optimizer or self._optimizer,
+            optimizer=known or self._optimizer,
+            optimizer_assumed=known is None,
             mode=options.mode,
             frozen=self._frozen,
             step_time_ms=step_ms,
