@@ -32,6 +32,7 @@ from ssdcache.store.settings import MAX_READ_THREADS, MAX_SHARDS
 DEFAULT_BATCH_SIZE = 1024
 DEFAULT_DIM = 128
 DEFAULT_STEP_MS = 20.0
+RANKS_PER_HOST = 8
 MAX_RANKS = 4096
 MAX_STEPS = 2**32 - 2
 MAX_JOB_STEPS = 10**12
@@ -149,7 +150,7 @@ class RowOptions(OptionGroup):
     optimizer: Swept[Names, str | None] = Swept(
         choice(OPTIMIZERS),
         "NAME",
-        f"{', '.join(OPTIMIZERS)} (default: sgd, or what the stack runs by default)",
+        f"{', '.join(OPTIMIZERS)} (default: as recorded, or the stack's own, or sgd)",
     )
 
 
@@ -209,7 +210,9 @@ class RunOptions(WarmupOptions, StackOptions):
         "WHICH",
         "the victims that L2 writes: dirty, or all as FBGEMM does (default: the stack's)",
     )
-    prefetch: Swept[Any, Any] = Swept(as_given, "NAME", "{prefetchers} (default: lookahead:1)")
+    prefetch: Swept[Any, Any] = Swept(
+        as_given, "NAME", "{prefetchers} (default: lookahead:1, or none in inference)"
+    )
     admit_after: Swept[Counts, int] = Swept(
         whole(1, 2**16 - 1), "K", "keep a row out of L1 until the K-th step that uses it", 1
     )
@@ -262,13 +265,17 @@ class JobOptions(ForecastOptions):
     hbm_budget: Swept[Names, int | None] = Swept(parse_bytes, "BYTES", "GPU memory for each rank")
     dram_budget: Swept[Names, int | None] = Swept(parse_bytes, "BYTES", "host memory for each host")
     ranks: Swept[Counts, int | None] = Swept(
-        whole(1, MAX_RANKS), "N", "ranks that share the global batch (default: 1)"
+        whole(1, MAX_RANKS),
+        "N",
+        "ranks of the job; each keeps a recording's batch (default: as recorded, or 1)",
     )
     sharding: Swept[Names, str] = Swept(
         choice(("table", "row", "column")), "HOW", "table, row or column", "table"
     )
     ranks_per_host: Swept[Counts, int | None] = Swept(
-        whole(1), "N", "ranks that share a host's drives and DRAM (default: all)"
+        whole(1),
+        "N",
+        f"ranks that share drives and DRAM (default: as recorded, or up to {RANKS_PER_HOST})",
     )
 
 

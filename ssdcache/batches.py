@@ -73,6 +73,10 @@ def describe_tables(configs: Iterable[Any]) -> list[TableConfig]:
 def _describe(config: Any) -> TableConfig:
     """From an `EmbeddingBagConfig` or, which has no pooling, an `EmbeddingConfig`."""
     try:
+        if getattr(config, "use_virtual_table", False):
+            raise InputError(
+                f"{config.name!r} is a virtual table (use_virtual_table), which is not modelled"
+            )
         pooling = getattr(config, "pooling", None)
         return TableConfig(
             name=str(config.name),

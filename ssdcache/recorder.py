@@ -10,11 +10,13 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
+from ssdcache import models
 from ssdcache.arrays import Array
 from ssdcache.batches import Recorded, copy_batch, describe_tables
-from ssdcache.checks import finite_number, whole_number
+from ssdcache.checks import finite_number, one_of, whole_number
 from ssdcache.clock import now_ms
 from ssdcache.errors import Error, InputError, StateError
+from ssdcache.rows.optimizers import OPTIMIZERS
 
 FORMAT = 1
 METADATA_KEY = b"ssdcache-recording"
@@ -33,30 +35,46 @@ SCHEMA = pa.schema(
 class TraceRecorder:
     """Writes `folder/rank-N.arrows`. Every command takes the folder as a trace.
 
-    `heights` and `dims`, by feature, become the trace's defaults. `features` names the tables of
-    batches that do not name their own. Or give `tables`, TorchRec's configs of the model's tables:
-    their names, features, heights, dims, types and pooling then all reach the trace.
+    Given a TorchRec `model`, it finds the tables, their optimizer, the rank and the world size.
+    Or give `tables`, TorchRec's configs, and an `optimizer`. Or give `heights` and `dims`, by
+    feature. All become the trace's defaults. `features` names the tables of batches that do not
+    name their own.
     """
 
     def __init__(
         self,
         folder: str | os.PathLike[str],
         *,
-        rank: int = 0,
-        world_size: int = 1,
+        model: Any = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        ranks_per_host: int | None = None,
+        optimizer: str | None = None,
         features: Sequence[str] | None = None,
         heights: Mapping[str, int] | None = None,
         dims: Mapping[str, int] | None = None,
         tables: Iterable[Any] | None = None,
     ) -> None:
+        own_rank, own_size = 0, 1
+        if model is not None:
+            tables = tables or models.table_configs(model)
+            optimizer = optimizer or models.optimizer_of(model)
+            own_rank, own_size = models.rank_and_world_size()
         described = describe_tables(tables or ())
         if described and (heights or dims):
             raise InputError("`tables` has the heights and dims; give it, or those two")
-        world_size = whole_number("world_size", world_size, 1)
+        rank = own_rank if rank is None else rank
+        world_size = whole_number("world_size", own_size if world_size is None else world_size, 1)
+        if ranks_per_host is None and (local := os.environ.get("LOCAL_WORLD_SIZE", "")).isdecimal():
+            ranks_per_host = int(local)  # as torchrun sets it
         description: dict[str, Any] = {
             "format": FORMAT,
             "rank": whole_number("rank", rank, 0, world_size - 1),
             "world_size": world_size,
+            "ranks_per_host": None
+            if ranks_per_host is None
+            else whole_number("ranks_per_host", ranks_per_host, 1),
+            "optimizer": optimizer and one_of("optimizer", optimizer, OPTIMIZERS),
             "heights": {
                 str(k): whole_number(f"height of {k}", v, 1) for k, v in (heights or {}).items()
             },

@@ -10,8 +10,8 @@ ROOT = Path(__file__).parents[1]
 # Each may import only those after it. docs/architecture.md shows the same order.
 LAYERS = {
     "": "sim ssdcache",
-    "ssdcache": "torch cache keys recorder batches runtime store planner stats rows jit "
-    "threads exits arrays checks imports clock errors",
+    "ssdcache": "torch cache keys recorder models batches runtime store planner stats rows "
+    "jit threads exits arrays checks imports clock errors",
     "ssdcache.torch": "collection embedding module patches following weight gradient lazy table "
     "transfer fused storage optimizer_state copies snapshots reference options prefetching "
     "autograd table_cache recording tensors",

@@ -38,7 +38,7 @@ def table_shapes(trace: Trace, dim: int | None, dtype: str | None) -> list[Table
 def plain_row_bytes(trace: Trace, rows: RowOptions) -> list[int]:
     """By table, for the commands that know of no stack."""
     shapes = table_shapes(trace, rows.dim, rows.dtype)
-    return [shape.bytes_with_state(rows.optimizer or "sgd") for shape in shapes]
+    return [shape.bytes_with_state(rows.optimizer or trace.optimizer or "sgd") for shape in shapes]
 
 
 def _overridden(own: list[_Value | None], given: _Value | None, default: _Value) -> list[_Value]:

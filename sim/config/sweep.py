@@ -13,7 +13,7 @@ from sim.config.prefetchers import lookahead, parse_prefetch
 from sim.config.setup import Hardware, Scheme, Setup, Storage, Workload
 from sim.config.stacks import find_stack
 from sim.config.stacks.stack import Stack
-from sim.options import DEFAULT_STEP_MS, MAX_RANKS, SetupOptions
+from sim.options import DEFAULT_STEP_MS, MAX_RANKS, RANKS_PER_HOST, SetupOptions
 from sim.support.declaring import Swept
 from sim.support.names import Names
 from sim.support.units import Size, in_rows
@@ -50,7 +50,8 @@ class Sweep:
         names = [table.name for table in trace.tables]
         self._frozen = frozenset(Names(names, "table").match_all(options.frozen or []))
         self._place = tuple(map(parse_rule, options.place))
-        self._declared_ranks = 1 + max(table.rank or 0 for table in trace.tables)
+        declared = 1 + max(table.rank or 0 for table in trace.tables)
+        self._declared_ranks = max(declared, trace.world_size or 1)
         # Stacks are compared under one optimizer: the default that is not merely SGD.
         defaults = (find_stack(name).optimizer for name in options.values("stack"))
         self._optimizer = next((o for o in defaults if o != Stack.optimizer), Stack.optimizer)
@@ -81,6 +82,7 @@ class Sweep:
     def _setup(self, options: SetupOptions, scheme: Scheme, l1: Size) -> Setup:
         stack = find_stack(options.stack)
         ranks = options.ranks or whole_number("--ranks", self._declared_ranks, 1, MAX_RANKS)
+        on_a_host = options.ranks_per_host or self._trace.ranks_per_host or RANKS_PER_HOST
         return Setup(
             stack=stack.name,
             workload=self._workload(options),
@@ -88,7 +90,7 @@ class Sweep:
                 device=self.devices[options.device],
                 drives=options.drives if stack.has_drive else 0,
                 ranks=ranks,
-                ranks_per_host=min(options.ranks_per_host or ranks, ranks),
+                ranks_per_host=min(on_a_host, ranks),
                 hbm_budget=options.hbm_budget,
                 dram_budget=options.dram_budget,
             ),
@@ -140,6 +142,7 @@ class Sweep:
             raise InputError("each of your prefetchers needs a name of its own")
         needed = next((p.kind.variant[0] for p in given if p.kind.variant), "fbgemm")
         policies = [name or needed for name in options.values("policy")]
+        blind = options.mode == "infer"  # a server cannot see its next request
         schemes = [
             Scheme(
                 policy=policy,
@@ -149,7 +152,7 @@ class Sweep:
             )
             for policy in (find_stack(options.stack).policies if "all" in policies else policies)
             for prefetch in given
-            or [parse_prefetch("none") if policy == FBGEMM_LFU.name else lookahead(1)]
+            or [parse_prefetch("none") if blind or policy == FBGEMM_LFU.name else lookahead(1)]
         ]
         possible = [
             scheme

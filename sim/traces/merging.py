@@ -4,10 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from sim.options import RANKS_PER_HOST
 from sim.support.scratch import Spool, scratch_zeros
 from sim.support.units import counted
 from sim.traces.trace import Trace
 from ssdcache.arrays import Array
+from ssdcache.errors import InputError
 from ssdcache.jit.decorators import kernel
 
 _ROWS_PER_CALL = 2**20
@@ -38,10 +40,39 @@ def with_batch_size(trace: Trace, batch_size: int | None) -> Trace:
     reading = replace(
         reading,
         options=reading.options | {"batch_size": batch_size},
-        notes=[*reading.notes, f"merged by {together:,}"],
+        notes=[*reading.notes, f"merged by {together:,}, to {batch_size:,} samples a step"],
         warnings=[*reading.warnings, warning],
     )
-    return replace(_merged(trace, together), reading=reading, batch_size=batch_size)
+    return replace(_merged(trace, together), reading=reading, batch_size=batch_size, rebatched=True)
+
+
+def for_ranks(trace: Trace, ranks: int | None) -> Trace:
+    """A prepared recording, for a job in which each of that many ranks has its recorded batch."""
+    recorded, own = trace.world_size, trace.batch_size
+    if not (ranks and recorded) or ranks == recorded or trace.rebatched:
+        return trace
+    together, left_over = divmod(ranks, recorded)
+    if left_over or trace.sample:
+        same = f"--batch-size {own}" if own else "--batch-size"
+        raise InputError(
+            f"the trace was recorded on {counted(recorded, 'rank')}, and as it is prepared its "
+            f"steps cannot be regrouped for {ranks:,}. Give the recording itself or, if the global "
+            f"batch stays the same, {same}"
+        )
+    size = f", to {own * together:,} samples a step" if own else ""
+    note = f"regrouped for {ranks:,} ranks, each with its recorded batch{size}"
+    return replace(
+        _merged(trace, together),
+        reading=replace(trace.reading, notes=[*trace.reading.notes, note]),
+        batch_size=own and own * together,
+        world_size=ranks,
+        ranks_per_host=ranks_on_a_host(recorded, trace.ranks_per_host),
+    )
+
+
+def ranks_on_a_host(world_size: int, recorded: int | None) -> int | None:
+    """In a job of another size. One that fitted on a host does not show how many a host takes."""
+    return recorded if recorded and (recorded < world_size or recorded > RANKS_PER_HOST) else None
 
 
 def _merged(trace: Trace, together: int) -> Trace:

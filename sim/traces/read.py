@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sim.options import DEFAULT_BATCH_SIZE, ReadOptions, SampleOptions
+from sim.options import DEFAULT_BATCH_SIZE, JobOptions, ReadOptions, SampleOptions
 from sim.support.progress import Progress, silent
 from sim.support.units import counted, listing
 from sim.traces.formats import inputs_of
@@ -19,7 +19,7 @@ from sim.traces.formats.files import errors_naming, find_files, natural_key, sid
 from sim.traces.formats.memory import memory_sheet
 from sim.traces.formats.partitions import with_partitions
 from sim.traces.formats.sheet import Input, Sheet
-from sim.traces.merging import steps_in_batch, with_batch_size
+from sim.traces.merging import for_ranks, steps_in_batch, with_batch_size
 from sim.traces.prepare import mlperf
 from sim.traces.prepare.ahead import one_ahead
 from sim.traces.prepare.batching import StepCutter
@@ -41,16 +41,29 @@ class _Source(NamedTuple):
     files: list[Path]
     aside: list[Path]  # files that were named, or lie in a named folder, but are no data
     progress: Progress
+    ranks: int | None  # of the job, if each is to keep its recorded batch
 
 
 def read_trace(source: Any, options: ReadOptions, progress: Progress = silent) -> Trace:
     """`source` is a path, several, arrays, a data frame, or a trace that is already prepared."""
+    keeps_batches = isinstance(options, JobOptions) and not options.batch_size
+    ranks = set(options.values("ranks")) if keeps_batches else {None}
+    trace = _read_source(source, options, progress, next(iter(ranks)) if len(ranks) == 1 else None)
+    if len(ranks) > 1 and trace.world_size and not trace.rebatched:
+        raise InputError(
+            "each of these --ranks would make another global batch of the recording; give one at a "
+            "time, or one --batch-size for all"
+        )
+    return trace
+
+
+def _read_source(source: Any, options: ReadOptions, progress: Progress, ranks: int | None) -> Trace:
     rate = options.sample if isinstance(options, SampleOptions) else None
     options = options.only(ReadOptions)
     if options.tables and options.table_rows:
         raise InputError("--tables and --table-rows both give heights; use one of them")
     if isinstance(source, Trace):
-        return _from_prepared(source, options, rate)
+        return _from_prepared(for_ranks(source, ranks), options, rate)
     if options.model:
         one_of("--model", options.model, [mlperf.NAME])
     files = files_of(source)
@@ -63,11 +76,11 @@ def read_trace(source: Any, options: ReadOptions, progress: Progress = silent) -
             if is_prepared(file):
                 if len(files) > 1:
                     raise InputError("a prepared trace cannot be joined with other files")
-                return _from_prepared(open_prepared(file), options, rate)
+                return _from_prepared(for_ranks(open_prepared(file), ranks), options, rate)
     inputs = [Input("arrays", "the arrays", lambda: memory_sheet(source))]
     if files:
         inputs = with_partitions(inputs_of(files, options), _paths_of(source))
-    read = partial(_read_fit_columns, _Source(inputs, files, aside, progress))
+    read = partial(_read_fit_columns, _Source(inputs, files, aside, progress, ranks))
     trace = read(options, None if rate == 1 else rate)
     together = steps_in_batch(trace, options.batch_size)
     # Only now is the recorded size known. Steps must be merged before they are counted or sampled.
@@ -105,6 +118,8 @@ def _read(
     inputs = source.inputs
     with errors_naming(inputs[0].name):
         first = inputs[0].open()
+        if source.ranks and first.for_ranks and source.ranks != first.world_size:
+            first = first.for_ranks(source.ranks)
         extractor = Extractor(first, options, unfit)
     chosen = extractor.selection
     apart = len(inputs) > 1 and not options.order_by and _lies_apart(first, chosen)
@@ -147,8 +162,10 @@ def _read(
             f"The folders of {first.partitions[0]!r} were read one after another, which is hardly "
             "the order of a job's lookups. To interleave them, give --step-column or --order-by."
         )
+    usual = None if chosen.table and chosen.step else cutter.usual_size()
     notes.append(
         f"a step for each value of {chosen.step!r}"
+        + (f", of {counted(usual, 'sample')}" if usual else "")
         if chosen.step
         else f"{counted(batch_size, 'sample')} a step"
     )
@@ -169,7 +186,9 @@ def _read(
         skipped_lookups=sum(parser.skipped for parser in extractor.parsers.values()),
         step_time_ms=first.step_time_ms,
         world_size=first.world_size,
-        batch_size=None if chosen.table and chosen.step else cutter.usual_size(),
+        ranks_per_host=first.ranks_per_host,
+        optimizer=first.optimizer,
+        batch_size=usual,
     )
 
 

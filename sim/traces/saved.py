@@ -21,6 +21,7 @@ _MANIFEST = "ssdcache-trace.json"
 _ARRAYS = {"rows": "<u4", "counts": "<u4", "starts": "<i8", "keys": "<i8", "row_tables": "<u2"}
 _SAMPLE_ARRAYS = {"step_lookups": "<i8", "step_rows": "<i8", "table_uses": "<i8"}
 _SCALARS = ("samples", "skipped_lookups", "step_time_ms")
+_OF_THE_JOB = ("world_size", "ranks_per_host", "optimizer")
 _ALIGNMENT = 64
 # A local header, zip64's extra field, and the header of the one that pads.
 _FIXED_HEADER_BYTES = 30 + 20 + 4
@@ -30,7 +31,10 @@ def save_prepared(trace: Trace, path: Path) -> None:
     manifest = {
         "format": FORMAT,
         "sample": trace.sample and trace.rate,
-        **{name: getattr(trace, name) for name in (*_SCALARS, "batch_size", "world_size")},
+        **{
+            name: getattr(trace, name)
+            for name in (*_SCALARS, *_OF_THE_JOB, "batch_size", "rebatched")
+        },
         "tables": [{k: v for k, v in asdict(t).items() if v is not None} for t in trace.tables],
         "reading": asdict(trace.reading),
     }
@@ -81,7 +85,8 @@ def open_prepared(path: Path) -> Trace:
             else None,
             **arrays({"raw_ids": "<i8"} if "raw_ids.npy" in members else {}),
             batch_size=manifest.get("batch_size", origin.options.get("batch_size")),
-            world_size=manifest.get("world_size"),
+            rebatched=manifest.get("rebatched", "batch_size" in origin.options),
+            **{name: manifest.get(name) for name in _OF_THE_JOB},
             **{name: manifest[name] for name in _SCALARS},
             tables=[Table(**table) for table in manifest["tables"]],
             reading=Reading(

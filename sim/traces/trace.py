@@ -195,6 +195,7 @@ class Trace:
         return {
             "steps": self.steps,
             "samples": self.samples,
+            "batch_size": self.batch_size,
             "lookups": self.lookups,
             "skipped_lookups": self.skipped_lookups,
             "unique_indices": self.unique_indices(),

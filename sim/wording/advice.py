@@ -7,7 +7,6 @@ from sim.config.stacks.stack import Stack
 from sim.layout.layout import Layout
 from sim.results import CacheTotals, Figures, Summary
 from sim.support.units import counted, show_bytes, show_share
-from sim.traces.trace import Trace
 
 
 def of_the_options(stack: Stack, given: Collection[str]) -> Iterator[str]:
@@ -20,15 +19,8 @@ def of_the_options(stack: Stack, given: Collection[str]) -> Iterator[str]:
         )
 
 
-def of_the_hardware(
-    trace: Trace, layout: Layout, sharding: str, given: Collection[str]
-) -> Iterator[str]:
+def of_the_hardware(layout: Layout, sharding: str) -> Iterator[str]:
     hardware, ranks = layout.hardware, layout.hardware.ranks
-    if "ranks" not in given and (recorded := trace.world_size or 0) > ranks:
-        yield (
-            f"The trace was recorded on {recorded:,} ranks, but this answer is for "
-            f"{ranks:,}; give --ranks {recorded}."
-        )
     busy = {cache.rank for cache in layout.holders if cache.parts}
     if len(busy) < ranks and sharding == "table":
         yield (

@@ -12,6 +12,7 @@ from sim.trials.simulator import Failure, Trial
 from sim.wording import advice
 from sim.wording.scope import (
     ASSUMED_PACE,
+    assumed_optimizer,
     reasons_for,
     reasons_in_words,
     scope,
@@ -42,6 +43,7 @@ def run_of(
         opening,
         *speed_verdict(summary, workload, trial.setup.scheme.depth, remedy),
         *drive_verdict(summary.totals, layout.drives_in_use, layout.hardware.device.warranty_years),
+        assumed_optimizer(workload) if layout.stack.name != "ssdcache" else "",
     )
     return Run(
         **vars(summary),
@@ -115,7 +117,7 @@ def _warnings(
     yield from warmup_warnings(steps, workload.warmup, setup.scheme.warm_start)
     yield from advice.of_the_options(layout.stack, given)
     yield from layout.stack.warnings(layout.caches)
-    yield from advice.of_the_hardware(trace, layout, setup.sharding, given)
+    yield from advice.of_the_hardware(layout, setup.sharding)
     if not workload.job_steps:
         yield from advice.of_a_short_trace(summary.totals, summary.caches)
     yield from reasons_in_words(reasons)

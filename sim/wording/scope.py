@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from sim.config.setup import Workload
 from sim.config.warmup import first_scored
 from sim.forecast.uncertainty import Uncertainty
 from sim.model.steady import MIN_STEADY_STEPS
@@ -39,6 +40,12 @@ def share_of_rows(summary: Summary) -> str:
     return (
         f"Estimated from {show_share(summary.sample.rate)} of the rows." if summary.sample else ""
     )
+
+
+def assumed_optimizer(workload: Workload) -> str:
+    if not (workload.optimizer_assumed and workload.mode == "train"):
+        return ""
+    return f"The optimizer is assumed to be {workload.optimizer}; name yours with --optimizer."
 
 
 def forecast_hint(of_a_replay: bool = False) -> str:

@@ -19,7 +19,7 @@ from sim.traces.trace import Trace
 from sim.trials.simulator import Trial, open_simulator
 from sim.wording import tuning
 from sim.wording.runs import run_of
-from sim.wording.scope import sentences
+from sim.wording.scope import assumed_optimizer, sentences
 from sim.wording.settings import change_as_flags
 from ssdcache.errors import InputError
 
@@ -54,7 +54,9 @@ def tune_trace(trace: Trace, options: Tune) -> Tuning:
         targets=targets.least,
         minimize=targets.minimize,
         verdict=sentences(
-            *tuning.verdict(found, cast(Change, chosen), "stack" in given), *refusals
+            *tuning.verdict(found, cast(Change, chosen), "stack" in given),
+            *refusals,
+            assumed_optimizer(best.setup.workload),
         ),
         recommendation=runs[best] if found.met else None,
         closest=None if found.met else runs[best],

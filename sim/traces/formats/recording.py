@@ -4,10 +4,10 @@ import json
 import statistics
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import islice
+from itertools import chain, count, islice
 from pathlib import Path
 from typing import Any
 
@@ -15,19 +15,22 @@ import numpy as np
 import pyarrow as pa
 
 from sim.options import ReadOptions
+from sim.support.parsers import choice, whole
 from sim.support.units import counted, listing
 from sim.tables import TableSpec, table_spec
 from sim.traces.formats.files import open_bytes
 from sim.traces.formats.sheet import Batch, Input, Jagged, Sheet
+from sim.traces.merging import ranks_on_a_host
 from ssdcache.errors import InputError
 from ssdcache.recorder import FORMAT, METADATA_KEY, SCHEMA
+from ssdcache.rows.optimizers import OPTIMIZERS
 
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 
 def open_sheets(paths: list[Path], options: ReadOptions) -> list[Input]:
     name = str(paths[0] if len(paths) == 1 else paths[0].parent)
-    return [Input("recording", name, partial(_merged, paths))]
+    return [Input("recording", name, lambda: _merged(list(map(_Rank, paths))))]
 
 
 def is_other_stream(path: Path) -> bool:
@@ -70,8 +73,8 @@ class _Rank:
                     raise
 
 
-def _merged(paths: list[Path]) -> Sheet:
-    ranks = sorted(map(_Rank, paths), key=lambda rank: rank.rank)
+def _merged(ranks: list[_Rank], per_step: int | None = None) -> Sheet:
+    ranks = sorted(ranks, key=lambda rank: rank.rank)
     world_size, found = ranks[0].world_size, [rank.rank for rank in ranks]
     if len(set(found)) < len(found) or any(rank.world_size != world_size for rank in ranks):
         raise InputError("these recordings are of more than one job; give one job's at a time")
@@ -91,8 +94,12 @@ def _merged(paths: list[Path]) -> Sheet:
     sources |= {name: name for name in unused}
 
     def read(positions: list[int]) -> Generator[Batch, None, None]:
-        for step, *batches in zip(steps, *(rank.batches() for rank in ranks), strict=False):
-            ids = _ids_by_feature(step, batches)
+        in_turn = zip(steps, *(rank.batches() for rank in ranks), strict=False)
+        singles = chain.from_iterable(own for _, *own in in_turn)
+        # A last step that lacks some ranks' batches is left out.
+        groups = zip(*[singles] * (per_step or world_size), strict=False)
+        for step, batches in zip(count() if per_step else steps, groups, strict=False):
+            ids = _ids_by_feature(batches)
             samples = max(sum(batch["samples"][0].as_py() for batch in batches), 1)
             columns: list[Any] = [np.full(samples, step)]
             for name in sources.values():
@@ -108,14 +115,33 @@ def _merged(paths: list[Path]) -> Sheet:
         sheet.dims |= rank.description["dims"]
     slowest = (max(rank.times[step] or 0 for rank in ranks) for step in steps)
     sheet.step_time_ms = statistics.median([time for time in slowest if time > 0] or [0]) or None
-    sheet.world_size = world_size
-    sheet.notes.append(f"{counted(world_size, 'rank')} merged by step")
+    sheet.world_size, sheet.for_ranks = per_step or world_size, partial(_merged, ranks)
+    sheet.ranks_per_host = _agreed(ranks, "ranks_per_host", whole(1))
+    if per_step:
+        sheet.ranks_per_host = ranks_on_a_host(world_size, sheet.ranks_per_host)
+    sheet.optimizer = _agreed(ranks, "optimizer", choice(OPTIMIZERS))
+    how = (
+        f"regrouped for {per_step:,}, each with its recorded batch"
+        if per_step
+        else "merged by step"
+    )
+    sheet.notes.append(f"{counted(world_size, 'rank')} {how}")
+    if per_step and len(steps) * world_size < per_step:
+        raise InputError(f"the recording has too few batches for one step of {per_step:,} ranks")
     if not all(rank.finished and len(rank.times) == len(steps) for rank in ranks):
         sheet.warnings.append(
             f"The recording is unfinished; the {counted(len(steps), 'step')} that "
             "every rank wrote are used."
         )
     return sheet
+
+
+def _agreed(ranks: list[_Rank], key: str, parse: Callable[[str, Any], Any]) -> Any:
+    """A rank that holds no table knows no optimizer, and a last host may have fewer ranks."""
+    values = [parse(key, value) for rank in ranks if (value := rank.description.get(key))]
+    if key == "optimizer" and len(set(values)) > 1:
+        raise InputError(f"the ranks recorded different optimizers: {listing(sorted(set(values)))}")
+    return max(values, default=None)
 
 
 def _tables(ranks: list[_Rank]) -> tuple[list[TableSpec], dict[str, str]]:
@@ -137,7 +163,7 @@ def _tables(ranks: list[_Rank]) -> tuple[list[TableSpec], dict[str, str]]:
     return tables, sources
 
 
-def _ids_by_feature(step: int, batches: list[Any]) -> defaultdict[str, list[Any]]:
+def _ids_by_feature(batches: Iterable[Any]) -> defaultdict[str, list[Any]]:
     ids = defaultdict(list)
     for batch in batches:
         values, bounds = np.from_dlpack(batch["ids"].values), batch["ids"].offsets.to_pylist()
@@ -146,5 +172,5 @@ def _ids_by_feature(step: int, batches: list[Any]) -> defaultdict[str, list[Any]
         ):
             ids[name].append(values[bounds[at] : bounds[at + 1]])
             if zlib.crc32(ids[name][-1].data) != checksum:
-                raise InputError(f"step {step} fails its checksum")
+                raise InputError(f"step {batch['step'][0]} fails its checksum")
     return ids

@@ -55,6 +55,11 @@ class Sheet:
 
     step_time_ms: float | None = None
     world_size: int | None = None
+    ranks_per_host: int | None = None
+    optimizer: str | None = None
+    for_ranks: "Callable[[int], Sheet] | None" = None
+    """The same batches of single ranks, with that many to a step."""
+
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
