@@ -11,6 +11,7 @@ from pathlib import Path
 from ssdcache.errors import Error, InputError
 
 MAX_SETTINGS_BYTES = 2**24
+_REMOVALS = 10
 # What must not outlive a command that is stopped by a signal.
 _leftovers: set[Path] = set()
 
@@ -87,8 +88,9 @@ def remove_leftovers() -> None:
     for path in list(_leftovers):
         with suppress(OSError):
             if path.is_dir():
-                # Renamed first, so that RocksDB's threads can create nothing more in it.
-                shutil.rmtree(path.rename(path.with_suffix(".removing")), ignore_errors=True)
+                # RocksDB's threads may add a file meanwhile, but none once its folder is gone.
+                for _ in range(_REMOVALS):
+                    shutil.rmtree(path, ignore_errors=True)
             else:
                 path.unlink()
 

@@ -109,7 +109,9 @@ def _trial(top, work, fault, at, links):
     if work == "checkpoint":
         is_new = (top / "trial/elsewhere/new").exists()
     assert is_new or ending != "returned"
-    assert not (is_new and ending == "failed") or "finishes the import" in message
+    # A whole checkpoint stays if errors keep it from being taken back.
+    if is_new and ending == "failed" and (work, fault) != ("checkpoint", "lasting error"):
+        assert "finishes the import" in message
     _add_one(cache, KEYS[::2])
     cache.close()
     assert np.array_equal(_stored(top / "trial/rows"), rows + (KEYS % 2 == 0))
