@@ -19,7 +19,7 @@ from ssdcache.planner.planner import Planner
 _LAST_POSITION = 2**32 - 1
 
 
-class Deduplicated(NamedTuple):
+class StepLookups(NamedTuple):
     """A step's lookups."""
 
     rows: Array  # distinct, by first appearance
@@ -48,17 +48,17 @@ class Directory:
         )
         self._base = 1
 
-    def resolve(self, keys: Array) -> Deduplicated:
+    def resolve(self, keys: Array) -> StepLookups:
         """Deduplicate a step. It must be planned before the next call."""
         self._reserve(len(keys))
         if self._base + len(keys) > _LAST_POSITION:
             self._index.positions[:], self._base = 0, 1
         rows, inverse = (np.empty(len(keys), np.uint32) for _ in range(2))
         counts, firsts = np.zeros(len(keys), np.uint32), np.empty_like(keys)
-        state, out = self._planner.state, Deduplicated(rows, counts, inverse, firsts)
+        state, out = self._planner.state, StepLookups(rows, counts, inverse, firsts)
         distinct = _resolve(self._index, state.policy, state.ledger, keys, self._base, out)
         self._base += distinct
-        return Deduplicated(rows[:distinct], counts[:distinct], inverse, firsts[:distinct])
+        return StepLookups(rows[:distinct], counts[:distinct], inverse, firsts[:distinct])
 
     def find(self, keys: Array) -> Array:
         """The rows of those keys, or -1 where the directory has none."""

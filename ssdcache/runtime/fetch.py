@@ -4,7 +4,7 @@ from typing import Any
 
 from ssdcache.arrays import Array
 from ssdcache.rows.updating import RELEASED, new_marks
-from ssdcache.runtime.directory import Deduplicated
+from ssdcache.runtime.directory import StepLookups
 from ssdcache.threads import Outcome, Threads
 
 Values = dict[str, Any]
@@ -14,7 +14,7 @@ class Fetch:
     """One prefetch of a step's rows, until they are unpinned. Each field has one writer."""
 
     # The background thread sets these before `ready`:
-    lookups: Deduplicated
+    lookups: StepLookups
     keys: Array  # of `lookups.rows`
     slots: Array  # likewise
     counters: Any

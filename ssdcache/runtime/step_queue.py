@@ -16,7 +16,7 @@ from itertools import takewhile
 
 from ssdcache.arrays import Array
 from ssdcache.errors import StateError
-from ssdcache.runtime.directory import Deduplicated
+from ssdcache.runtime.directory import StepLookups
 from ssdcache.runtime.fetch import Fetch
 
 _REMEDY = "or call release_steps() to give up the steps in flight"
@@ -29,7 +29,7 @@ class PinRequest:
     """Keeps a step's rows pinned. Only the step holds it, which is how a dropped one is noticed."""
 
     # Both are called on the background thread. The second gives extra rows, and the most to take.
-    resolve: Callable[[], Deduplicated]
+    resolve: Callable[[], StepLookups]
     predict: Callable[[], tuple[Array, int]] | None = None
     keys: Array | None = None  # as they were asked for; a replay has only rows
     cache: object = None  # which must not count as dropped while its step lives

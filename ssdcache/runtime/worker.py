@@ -17,7 +17,7 @@ from ssdcache.jit.scattered import take
 from ssdcache.planner.plan import Plan
 from ssdcache.planner.planner import Planner
 from ssdcache.rows.updating import UPDATES
-from ssdcache.runtime.directory import Deduplicated
+from ssdcache.runtime.directory import StepLookups
 from ssdcache.runtime.fetch import Fetch, Values
 from ssdcache.runtime.mover import Mover
 from ssdcache.runtime.sampler import Sampler
@@ -25,7 +25,7 @@ from ssdcache.stats.metrics import COUNTER_NAMES, COUNTERS, METRICS, byte_metric
 from ssdcache.store import copying
 
 _Result = TypeVar("_Result")
-_Resolve = Callable[[], Deduplicated]
+_Resolve = Callable[[], StepLookups]
 _Predict = Callable[[], tuple[Array, int]]
 
 

@@ -16,7 +16,7 @@ from sim.support.scratch import scratch_zeros
 from sim.traces.trace import Trace
 from ssdcache.arrays import Array
 from ssdcache.clock import now_ms
-from ssdcache.runtime.directory import Deduplicated
+from ssdcache.runtime.directory import StepLookups
 from ssdcache.runtime.engine import Engine
 from ssdcache.runtime.fetch import Values
 from ssdcache.runtime.step import Step, steps
@@ -91,6 +91,6 @@ def play(
         engine.close(save=False)
 
 
-def _lookups(rows: Array, counts: Array) -> Deduplicated:
+def _lookups(rows: Array, counts: Array) -> StepLookups:
     """A prepared trace keeps how often a row is looked up, not where, so repeats are adjacent."""
-    return Deduplicated(rows, counts, np.repeat(np.arange(len(rows), dtype=np.uint32), counts))
+    return StepLookups(rows, counts, np.repeat(np.arange(len(rows), dtype=np.uint32), counts))

@@ -134,7 +134,8 @@ def test_memory_by_component(predict):
     assert run.totals.hbm_bytes == 20_000 * 532 and run.totals.dram_bytes == sum(
         memory["dram"].values()
     )
-    fbgemm = predict("read_iops = 1e6", cache=4000, l2="1GiB", stack="torchrec-ssd").memory["dram"]
+    options = {"l2": "1GiB", "stack": "torchrec-ssd", "prefetch": "lookahead:1"}
+    fbgemm = predict("read_iops = 1e6", cache=4000, **options).memory["dram"]
     assert (fbgemm["pad_bytes"], fbgemm["l2_bytes"]) == (20_000 * 512, 2**30)
 
 

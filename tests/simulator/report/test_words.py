@@ -84,7 +84,7 @@ def test_no_remedy_is_promised_where_io_cannot_help(trace):
 def test_one_setup_takes_about_thirty_lines_with_its_warnings_on_top(cli, trace, flags):
     cli("simulate", trace, "--prefetch", "lookahead:9", *flags.split())
     lines = cli.out.splitlines()
-    assert len(lines) <= 36 and max(map(len, lines)) <= 100
+    assert len(lines) <= 37 and max(map(len, lines)) <= 100
     assert cli.out.count("Warning") == headline(cli).count("Warning") >= bool(flags)
     detailed = cli("simulate", trace, *flags.split(), "--details")
     assert "Drives needed" in detailed and "Left out for width" not in detailed
@@ -159,7 +159,7 @@ def test_the_examples_in_the_help_run(cli, capsys, tmp_path, monkeypatch, name):
     assert cli(*first.split()) and cli(*second.split())
 
 
-def test_a_recording_of_several_ranks_asks_for_their_number(tmp_path):
+def test_a_recording_of_several_ranks_is_sized_for_their_number(tmp_path):
     for rank in range(2):
         with TraceRecorder(tmp_path / "recorded", rank=rank, world_size=2) as recorder:
             recorder.record({"item": [rank, 5]})
@@ -168,9 +168,9 @@ def test_a_recording_of_several_ranks_asks_for_their_number(tmp_path):
     def warnings(name, **options):
         return " ".join(sim.simulate(tmp_path / name, cache=64, **options).runs[0].warnings)
 
-    assert "give --ranks 2" in warnings("recorded") and "give --ranks 2" in warnings("prepared.npz")
-    assert "--ranks" not in warnings("recorded", ranks=1)
-    assert "only 1 of the 2 ranks" in warnings("recorded", ranks=2)
+    assert "only 1 of the 2 ranks" in warnings("prepared.npz")
+    assert "ranks" not in warnings("recorded", ranks=1)
+    assert "only 1 of the 2 ranks" in warnings("recorded")
     assert "ranks" not in warnings("recorded", ranks=2, sharding="row")
 
 

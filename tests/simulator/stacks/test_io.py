@@ -60,7 +60,8 @@ def test_amplification_follows_the_declared_tables(gib, amplification):
 @pytest.mark.parametrize(("backward_ms", "stall_ms"), [(0, 0), (4, 0), (10, 6), (20, 16)])
 def test_the_embedding_backward_hides_no_prefetch(fresh, backward_ms, stall_ms):
     """A prefetch takes 16 ms of the 20."""
-    run = run_on(fresh, stack=SSD, mode="infer", backward_time=f"{backward_ms}ms", step_time="20ms")
+    times = {"backward_time": f"{backward_ms}ms", "step_time": "20ms"}
+    run = run_on(fresh, stack=SSD, mode="infer", prefetch="lookahead:1", **times)
     assert run.steps["stall_ms"] == pytest.approx(stall_ms, abs=1e-6)
 
 
