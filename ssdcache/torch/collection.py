@@ -18,7 +18,7 @@ from ssdcache.torch.autograd import eager
 from ssdcache.torch.embedding import EmbeddingBag
 from ssdcache.torch.module import CachedModule
 from ssdcache.torch.options import ModuleOptions, output_like, row_dtype
-from ssdcache.torch.table import Table
+from ssdcache.torch.table import ModuleTable
 from ssdcache.torch.table_cache import Ids, first_keys
 from ssdcache.torch.tensors import host_floats
 from ssdcache.torch.transfer import export_tables, import_tables
@@ -142,7 +142,7 @@ class EmbeddingBagCollection(CachedModule, torchrec.EmbeddingBagCollection):  # 
     def _ids(self, inputs: Any) -> Ids:
         return _by_feature(*self._read(inputs))
 
-    def _tables(self) -> dict[str, Table]:
+    def _tables(self) -> dict[str, ModuleTable]:
         return {f"embedding_bags.{name}.weight": own.table for name, own in self._weights().items()}
 
     def _weights(self) -> dict[str, Weight]:

@@ -14,7 +14,7 @@ from ssdcache.rows.regions import Region, checked_range, normal
 from ssdcache.torch.autograd import eager
 from ssdcache.torch.module import CachedModule
 from ssdcache.torch.options import DTYPES, ModuleOptions, output_like, row_dtype
-from ssdcache.torch.table import Table
+from ssdcache.torch.table import ModuleTable
 from ssdcache.torch.table_cache import Ids
 from ssdcache.torch.tensors import host_floats, host_integers
 from ssdcache.torch.transfer import export_tables, import_tables
@@ -30,7 +30,7 @@ class _OneTable(CachedModule):
     weight: Any
     num_embeddings: int
     embedding_dim: int
-    _table: Table
+    _table: ModuleTable
     reset_parameters: Any
     padding_idx: int | None
     _in_collection = False
@@ -133,7 +133,7 @@ class _OneTable(CachedModule):
         elif self.is_new and self.padding_idx is not None:
             self.cache.import_rows([self.padding_idx], np.zeros((1, self.embedding_dim)))
 
-    def _tables(self) -> dict[str, Table]:
+    def _tables(self) -> dict[str, ModuleTable]:
         weight = self._parameters.get("weight", vars(self).get("weight"))
         return {"weight": weight.table} if isinstance(weight, Weight) else {}
 

@@ -27,7 +27,7 @@ from ssdcache.runtime.lookup import Term, apply_terms, keys_of
 from ssdcache.torch.autograd import eager
 from ssdcache.torch.gradient import rows_of
 from ssdcache.torch.optimizer_state import steps_of
-from ssdcache.torch.storage import Storage
+from ssdcache.torch.storage import ModuleStorage
 from ssdcache.torch.weight import Weight
 
 _KNOWN = SGD, Adagrad, SparseAdam, Adam, AdamW
@@ -99,7 +99,7 @@ def _before_step(optimizer: Optimizer, args: Any, kwargs: Any) -> Any:
 
 
 def _after_step(optimizer: Optimizer, *_: Any) -> None:
-    by_storage: defaultdict[Storage, list[_Stepped]] = defaultdict(list)
+    by_storage: defaultdict[ModuleStorage, list[_Stepped]] = defaultdict(list)
     for each in _hidden.pop(optimizer, ()):
         each.weight.grad = each.gradient
         by_storage[each.weight.table.storage].append(each)
@@ -124,7 +124,7 @@ def _after_step(optimizer: Optimizer, *_: Any) -> None:
         )
 
 
-def _step(optimizer: Optimizer, storage: Storage, stepped: list[_Stepped]) -> bool:
+def _step(optimizer: Optimizer, storage: ModuleStorage, stepped: list[_Stepped]) -> bool:
     """Returns whether the update was lazy."""
     storage.begin_call()
     storage.unapplied.stepped = True

@@ -13,7 +13,7 @@ import torch
 from ssdcache.arrays import Array
 from ssdcache.errors import InputError
 from ssdcache.runtime.lookup import Lookup, keys_of
-from ssdcache.torch.storage import Storage
+from ssdcache.torch.storage import ModuleStorage
 
 
 @dataclass
@@ -47,7 +47,7 @@ class FusedOptimizer(torch.optim.Optimizer):
 
     def __init__(
         self,
-        storage: Storage,
+        storage: ModuleStorage,
         anchor: torch.nn.Parameter,
         lr: float,
         on_backward: bool,

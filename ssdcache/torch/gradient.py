@@ -11,7 +11,7 @@ from ssdcache.arrays import Array
 from ssdcache.runtime.gradients import RowGradients
 from ssdcache.runtime.lookup import keys_of
 from ssdcache.torch.lazy import TableTensor
-from ssdcache.torch.table import Table
+from ssdcache.torch.table import ModuleTable
 from ssdcache.torch.tensors import host_floats, host_integers
 
 
@@ -19,7 +19,9 @@ class Gradient(TableTensor):
     rows: RowGradients  # shared with its aliases
 
     @classmethod
-    def of(cls, table: Table, like: torch.Tensor, rows: RowGradients | None = None) -> "Gradient":
+    def of(
+        cls, table: ModuleTable, like: torch.Tensor, rows: RowGradients | None = None
+    ) -> "Gradient":
         gradient = cls.shaped(table.shape, like, requires_grad=False)
         gradient.table = table
         gradient.rows = rows or table.gradients([])
@@ -73,7 +75,7 @@ class Gradient(TableTensor):
         return self.clone()
 
 
-def rows_of(table: Table, gradient: torch.Tensor) -> RowGradients:
+def rows_of(table: ModuleTable, gradient: torch.Tensor) -> RowGradients:
     """A hook or a user may have put a plain tensor in place of ours."""
     if isinstance(gradient, Gradient):
         gradient.copies.settle()

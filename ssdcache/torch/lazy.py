@@ -16,7 +16,7 @@ from ssdcache.arrays import Array
 from ssdcache.errors import InputError, StateError
 from ssdcache.torch.autograd import eager
 from ssdcache.torch.copies import Copies, Copy
-from ssdcache.torch.table import Table
+from ssdcache.torch.table import ModuleTable
 from ssdcache.torch.tensors import host_integers
 
 MAX_COPY_BYTES = 2**28
@@ -30,7 +30,7 @@ class _NeedsRows(StateError):
 
 
 class TableTensor(torch.Tensor):
-    table: Table
+    table: ModuleTable
 
     @property
     def copies(self) -> Copies:

@@ -20,8 +20,8 @@ from ssdcache.torch.fused import FusedOptimizer
 from ssdcache.torch.gradient import Gradient
 from ssdcache.torch.options import ModuleOptions, checked_lr, split_options
 from ssdcache.torch.prefetching import Prefetched
-from ssdcache.torch.storage import BY_EXPORT, TOGETHER, Storage
-from ssdcache.torch.table import Table
+from ssdcache.torch.storage import BY_EXPORT, TOGETHER, ModuleStorage
+from ssdcache.torch.table import ModuleTable
 from ssdcache.torch.table_cache import Ids, TableCache
 from ssdcache.torch.transfer import import_tables
 from ssdcache.torch.weight import Weight, drawn_seed
@@ -33,7 +33,7 @@ _FORMAT_2_KEY = "rows"  # one reference for all of a module's tables
 class CachedModule(torch.nn.Module):
     """With a fused update, its one parameter is empty, so that dense tools pass the rows by."""
 
-    _storage: Storage
+    _storage: ModuleStorage
     _fused: FusedOptimizer | None
 
     @property
@@ -130,7 +130,9 @@ class CachedModule(torch.nn.Module):
     ) -> list[Weight]:
         """The tables' weights, with the type and device of `like`."""
         fused, rest = split_options(options, tables, path)
-        self._storage = storage = Storage(path, tables, regions, drawn_seed(), not fused, rest)
+        self._storage = storage = ModuleStorage(
+            path, tables, regions, drawn_seed(), not fused, rest
+        )
         self._fused, trains = None, not storage.cache.read_only
         patches.draw_truncated_normals()
         follow_optimizers()
@@ -139,13 +141,16 @@ class CachedModule(torch.nn.Module):
             self.anchor = torch.nn.Parameter(like.clone(), trains)
             self._fused = FusedOptimizer(storage, self.anchor, *fused)
         exits.close_after(storage.cache.engine, self)
-        return [Weight.parameter(Table(storage, t.name, self._fused), like, trains) for t in tables]
+        return [
+            Weight.parameter(ModuleTable(storage, t.name, self._fused), like, trains)
+            for t in tables
+        ]
 
     def _ids(self, inputs: Any) -> Ids:
         """The IDs that a call with this input looks up."""
         raise NotImplementedError
 
-    def _tables(self) -> dict[str, Table]:
+    def _tables(self) -> dict[str, ModuleTable]:
         """Those that it loads, by their keys in its state dict."""
         raise NotImplementedError
 
@@ -207,7 +212,7 @@ class CachedModule(torch.nn.Module):
             super()._save_to_state_dict(destination, prefix, keep_vars)
 
     def _load_tables(
-        self, tables: dict[str, Table], entries: dict[str, Any], prefix: str
+        self, tables: dict[str, ModuleTable], entries: dict[str, Any], prefix: str
     ) -> list[str]:
         """Returns the keys that are missing."""
         own = {key: entries[key] for key in tables if key in entries}
@@ -232,7 +237,7 @@ class CachedModule(torch.nn.Module):
         return []
 
 
-def _checked_fields(entry: torch.Tensor, tables: list[Table]) -> dict[str, Any]:
+def _checked_fields(entry: torch.Tensor, tables: list[ModuleTable]) -> dict[str, Any]:
     fields, shapes = reference.fields_of(entry), [list(table.shape) for table in tables]
     if fields["shapes"] != shapes:
         raise InputError(f"the state dict has tables of shape {fields['shapes']}, not {shapes}")
@@ -241,7 +246,7 @@ def _checked_fields(entry: torch.Tensor, tables: list[Table]) -> dict[str, Any]:
     return fields
 
 
-def _load_in_place(of: weakref.ref[Table], source: torch.Tensor) -> None:
+def _load_in_place(of: weakref.ref[ModuleTable], source: torch.Tensor) -> None:
     if (table := of()) and reference.is_reference(source):
         table.storage.load_table(table.name, _checked_fields(source, [table]))
     elif table:

@@ -45,7 +45,7 @@ class _Unapplied:
             )
 
 
-class Storage:
+class ModuleStorage:
     """Without a `path`, the store is new, and is removed when it closes.
 
     A new store takes `regions` and the `drawn_seed`. An existing one keeps its own, unless the
@@ -171,7 +171,7 @@ class Storage:
             self._snapshot(self._referred_to)
         self.states.set_aside(names, only_owned=True)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Storage":
+    def __deepcopy__(self, memo: dict[int, Any]) -> "ModuleStorage":
         """Through a checkpoint that does not last, so that it leaves no snapshot."""
         directory = self._directory if self.cache.read_only else self.directory
         with closing(_scratch(directory or snapshots.default_directory())) as scratch:
@@ -266,11 +266,11 @@ def _remove(scratch: Scratch, store: Any, _: float) -> None:
 
 def _empty(
     tables: list[TableConfig], regions: Regions, follows: bool, options: dict[str, Any]
-) -> Storage:
-    return Storage(None, tables, regions, 0, follows, options)
+) -> ModuleStorage:
+    return ModuleStorage(None, tables, regions, 0, follows, options)
 
 
-def _unpickled(recipe: tuple[Any, ...], reference: dict[str, Any], _: str) -> Storage:
+def _unpickled(recipe: tuple[Any, ...], reference: dict[str, Any], _: str) -> ModuleStorage:
     storage = _empty(*recipe)
     storage.load(reference)
     return storage

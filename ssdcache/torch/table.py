@@ -13,7 +13,7 @@ from ssdcache.rows.updating import Update
 from ssdcache.runtime.gradients import RowGradients
 from ssdcache.runtime.lookup import Lookup, Term, apply_terms, keys_of, unread_rows
 from ssdcache.torch.fused import FusedOptimizer
-from ssdcache.torch.storage import Storage
+from ssdcache.torch.storage import ModuleStorage
 from ssdcache.torch.transfer import import_tables
 
 # How far a table's scale may get from 1 before it is multiplied into the rows, which must then fit.
@@ -22,8 +22,8 @@ _MAX_SCALE = {"fp32": 2.0**30, "bf16": 2.0**30, "fp16": 2.0**3}
 _UNRECORDED_SCALE = 1.05
 
 
-class Table:
-    def __init__(self, storage: Storage, name: str, fused: FusedOptimizer | None) -> None:
+class ModuleTable:
+    def __init__(self, storage: ModuleStorage, name: str, fused: FusedOptimizer | None) -> None:
         self.storage, self.name, self.fused = storage, name, fused
         config = storage.cache.tables[name]
         self.shape = config.height, config.dim
@@ -32,7 +32,7 @@ class Table:
         self.aliases: WeakValueDictionary[int, Any] = WeakValueDictionary()  # detached weights
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Table, (self.storage, self.name, self.fused)
+        return ModuleTable, (self.storage, self.name, self.fused)
 
     @property
     def region(self) -> Region:

@@ -12,12 +12,12 @@ from ssdcache.batches import TableConfig
 from ssdcache.errors import InputError
 from ssdcache.rows.buffers import check_fits_in_memory
 from ssdcache.rows.codec import decode_scaled
-from ssdcache.torch.storage import Storage
+from ssdcache.torch.storage import ModuleStorage
 from ssdcache.torch.table_cache import TableCache
 from ssdcache.torch.tensors import host_floats
 
 
-def import_tables(storage: Storage, sources: Mapping[str, Any]) -> None:
+def import_tables(storage: ModuleStorage, sources: Mapping[str, Any]) -> None:
     """From whatever has a shape and can be sliced, all or none. The optimizer's state restarts."""
     cache, store = storage.cache, storage.cache.engine.store
     _check_shapes(cache, sources)
@@ -50,7 +50,7 @@ def import_tables(storage: Storage, sources: Mapping[str, Any]) -> None:
         storage.resumed = False
 
 
-def export_tables(storage: Storage, given: Mapping[str, Any]) -> Mapping[str, Any]:
+def export_tables(storage: ModuleStorage, given: Mapping[str, Any]) -> Mapping[str, Any]:
     """Those tables, each into its array or, for None, into a new tensor.
 
     Initial rows first, and the stored ones over them: a scan is far faster than many reads.

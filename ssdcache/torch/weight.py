@@ -16,21 +16,21 @@ from ssdcache.runtime.lookup import Lookup
 from ssdcache.torch.autograd import attached, eager
 from ssdcache.torch.gradient import Gradient, rows_of
 from ssdcache.torch.lazy import MAX_COPY_BYTES, TableTensor
-from ssdcache.torch.table import Table
+from ssdcache.torch.table import ModuleTable
 
 
 class Weight(TableTensor):
     """Its methods here take no time or memory in proportion to the table's height."""
 
     @classmethod
-    def of(cls, table: Table, like: torch.Tensor, requires_grad: bool = False) -> "Weight":
+    def of(cls, table: ModuleTable, like: torch.Tensor, requires_grad: bool = False) -> "Weight":
         """With the type and the device of `like`, which are those of what is read from it."""
         weight = cls.shaped(table.shape, like, requires_grad)
         weight.table = table
         return weight
 
     @classmethod
-    def parameter(cls, table: Table, like: torch.Tensor, requires_grad: bool) -> "Weight":
+    def parameter(cls, table: ModuleTable, like: torch.Tensor, requires_grad: bool) -> "Weight":
         weight = cls.of(table, like, requires_grad)
         vars(weight)["_is_param"] = True  # how a subclass of Tensor is a Parameter
         return weight
