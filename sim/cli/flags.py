@@ -28,7 +28,7 @@ class OutputOptions(OptionGroup):
         text, "FILE", "write each table's inputs for TorchRec's EmbeddingOffloadStats, as JSON"
     )
     export_torchrec: Option[str, str | None] = Option(
-        text, "FILE.py", "write a module with the constraints and sharders that build this setup"
+        text, "FILE.py", "write a module whose sharding_plan and sharders build this setup"
     )
 
 

@@ -1,11 +1,14 @@
-"""Runs TorchRec's own planner and sharders without a GPU, and reports the caches that they build.
+"""Starts a job in the real `DistributedModelParallel` without a GPU, and reports its caches.
 
-Tensors are `meta`, and the process group is PyTorch's fake one. FBGEMM's UVM class is the real one.
-Its SSD class needs CUDA and a back end that the wheels lack, so only its arguments are taken.
+Each rank is a thread, with real collectives, and no check of PyTorch's or TorchRec's is turned
+off. FBGEMM's UVM class is built on `meta` tensors. Its SSD class needs a back end that the wheels
+lack, so it runs only until it asks for CUDA's memory. A kernel with no cache then stands in.
 """
 
-import inspect
-from contextlib import ExitStack, contextmanager
+import math
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import wraps
 from tempfile import TemporaryDirectory
@@ -20,15 +23,16 @@ from fbgemm_gpu.split_table_batched_embeddings_ops_training import (
     SplitTableBatchedEmbeddingBagsCodegen,
 )
 from fbgemm_gpu.tbe.ssd import ASSOC, SSDTableBatchedEmbeddingBags
-from torch.distributed._shard.sharded_tensor import Shard, ShardedTensor
-from torch.testing._internal.distributed.fake_pg import FakeStore
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch.distributed._shard.sharded_tensor import Shard
+from torch.testing._internal.distributed import multi_threaded_pg
+from torchrec.distributed import DistributedModelParallel
 from torchrec.distributed import batched_embedding_kernel as kernels
 from torchrec.distributed import embedding_lookup as lookups
-from torchrec.distributed.embedding import ShardedEmbeddingCollection
+from torchrec.distributed.embedding import EmbeddingCollectionSharder
 from torchrec.distributed.embedding_types import EmbeddingComputeKernel
-from torchrec.distributed.embeddingbag import ShardedEmbeddingBagCollection
+from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
 from torchrec.distributed.planner import EmbeddingShardingPlanner, Topology
-from torchrec.distributed.types import ShardingEnv
 
 META = torch.device("meta")
 
@@ -43,7 +47,8 @@ class Model(torch.nn.Module):
             self.sequences = torchrec.EmbeddingCollection(sequences, device=device)
 
 
-def config_of(name, height, dim, pooling="sum", dtype="fp32", features=None):
+def config_of(name, height, dim, pooling="sum", dtype="fp32", features=None, rank=None):
+    """Of an entry of a `--tables` file. Its `rank` is no part of a config."""
     fields = {
         "name": name,
         "num_embeddings": height,
@@ -56,29 +61,96 @@ def config_of(name, height, dim, pooling="sum", dtype="fp32", features=None):
     return torchrec.EmbeddingBagConfig(**fields, pooling=torchrec.PoolingType[pooling.upper()])
 
 
-def built_caches(configs, constraints, sharders, ranks=1, ranks_per_host=None):
-    """Each has `rank`, `tables`, `dim`, `cache_rows` and FBGEMM's `arguments`."""
-    topology = Topology(
-        world_size=ranks, local_world_size=ranks_per_host, compute_device="cuda", ssd_cap=2**42
+def planner(constraints, sharders, ranks=1, ranks_per_host=None):
+    """A function from a model to its plan, as the module's `sharding_plan` is."""
+    topology = Topology(world_size=ranks, local_world_size=ranks_per_host, compute_device="cuda")
+    return lambda model: EmbeddingShardingPlanner(topology, constraints=constraints).plan(
+        model, sharders
     )
-    caches = []
-    for rank in range(ranks):
-        model = Model(configs)
-        plan = EmbeddingShardingPlanner(topology, constraints=constraints).plan(model, sharders)
-        with _as_rank(rank, ranks) as env, _watching_fbgemm(rank, caches):
-            for path, module in model.named_children():
-                [sharder] = [each for each in sharders if isinstance(module, each.module_type)]
-                sharder.shard(module, plan.get_plan_for_module(path), env, META, path)
-    return caches
+
+
+def start(make_model, make_plan, sharders, ranks=1, ranks_per_host=None, train=None):
+    """The job's `caches`, and the `models` of its ranks. With `train`, each rank calls it on one.
+
+    A cache has `rank`, `tables`, `dim`, `cache_rows` and FBGEMM's `arguments`.
+    """
+    caches, store, per_host = [], dist.HashStore(), ranks_per_host or ranks
+    lock, device = threading.Lock(), torch.device("cpu") if train else META
+
+    def run(rank):
+        dist.init_process_group("threaded", rank=rank, world_size=ranks, store=store)
+        try:
+            with lock:
+                model = make_model()
+                plan = make_plan(model)
+            model = DistributedModelParallel(model, device=device, plan=plan, sharders=sharders)
+            if train:
+                train(model)
+            return model
+        except Exception as error:
+            multi_threaded_pg.ProcessLocalGroup.exception_handle(error)  # the others then exit
+            raise
+
+    with (
+        patch.dict("os.environ", LOCAL_WORLD_SIZE=str(per_host)),
+        _threads_as_ranks(),
+        _checking_devices(per_host, device),
+        _watching_fbgemm(caches, lock),
+        ThreadPoolExecutor(ranks) as pool,
+    ):
+        started = [pool.submit(run, rank) for rank in range(ranks)]
+    started_first = sorted(started, key=lambda each: isinstance(each.exception(), SystemExit))
+    return SimpleNamespace(models=[each.result() for each in started_first], caches=caches)
 
 
 @contextmanager
-def _as_rank(rank, ranks):
-    dist.init_process_group("fake", rank=rank, world_size=ranks, store=FakeStore())
+def _threads_as_ranks():
+    group = multi_threaded_pg.ProcessLocalGroup
+    exchange = group.all_to_all_single
+
+    def flat(self, into, sent, into_rows, sent_rows, *rest):
+        """As in NCCL and Gloo, a rank that sends no row need not know the rows' width."""
+        sizes = (
+            [count * math.prod(tensor.shape[1:]) for count in rows or ()]
+            for tensor, rows in ((into, into_rows), (sent, sent_rows))
+        )
+        return exchange(self, into.view(-1), sent.view(-1), *sizes, *rest)
+
+    torch._C._distributed_c10d._set_thread_isolation_mode(True)
+    multi_threaded_pg._install_threaded_pg()
     try:
-        yield ShardingEnv.from_process_group(dist.group.WORLD)
+        with patch.object(group, "all_to_all_single", flat):
+            yield
     finally:
-        dist.destroy_process_group()
+        group.reset()
+        multi_threaded_pg._uninstall_threaded_pg()
+        torch._C._distributed_c10d._set_thread_isolation_mode(False)
+
+
+@contextmanager
+def _checking_devices(ranks_per_host, device):
+    """PyTorch checks each placement against a tensor on the rank's GPU. Then `device` stands in."""
+
+    def checked(shard):
+        def check(self, module, params, *args, **kwargs):
+            rank = dist.get_rank()
+            gpu = torch.device("cuda", rank % ranks_per_host)
+            for each in (each for table in params.values() for each in table.sharding_spec.shards):
+                if each.placement.rank() == rank:
+                    rows = torch.empty(each.shard_sizes, device=META)
+                    Shard(FakeTensor(mode, rows, gpu), each)
+                each.placement = torch.distributed._remote_device(
+                    f"rank:{each.placement.rank()}/{device}"
+                )
+            return shard(self, module, params, *args, **kwargs)
+
+        return check
+
+    mode = FakeTensorMode()
+    with ExitStack() as patches:
+        for sharder in EmbeddingBagCollectionSharder, EmbeddingCollectionSharder:
+            patches.enter_context(patch.object(sharder, "shard", checked(sharder.shard)))
+        yield
 
 
 class _Taken(Exception):
@@ -86,9 +158,9 @@ class _Taken(Exception):
 
 
 @contextmanager
-def _watching_fbgemm(rank, caches):
+def _watching_fbgemm(caches, lock):
     def note(tables, dim, rows, **more):
-        names = [table.name for table in tables]
+        rank, names = dist.get_rank(), [table.name for table in tables]
         caches.append(SimpleNamespace(rank=rank, tables=names, dim=dim, cache_rows=rows, **more))
 
     def watched(kernel, plain_kernel, fbgemm):
@@ -104,29 +176,28 @@ def _watching_fbgemm(rank, caches):
                 [arguments] = taken.args
             tables = config.embedding_tables
             if config.compute_kernel == EmbeddingComputeKernel.KEY_VALUE:
-                inspect.signature(SSDTableBatchedEmbeddingBags).bind(**arguments)
+                _begin_ssd_class(arguments)
                 dim = max(dim for _, dim in arguments["embedding_specs"])
                 note(tables, dim, arguments["cache_sets"] * ASSOC, arguments=arguments)
             elif cached := [t for t in tables if t.compute_kernel.value == "fused_uvm_caching"]:
                 module = _on_a_gpu(arguments, tables)
                 rows, dim = module.lxu_cache_weights.shape
                 note(cached, dim, rows, arguments=arguments, module=module)
-            # The sharder goes on with a kernel that has no cache.
-            return plain_kernel(config=replace(config, fused_params={}), **rest)
+            # The job goes on with a kernel that a CPU has: no cache, and the default optimizer.
+            pipelined = {"prefetch_pipeline": arguments.get("prefetch_pipeline", False)}
+            return plain_kernel(config=replace(config, fused_params=pipelined), **rest)
 
-        return build
+        class Watched(kernel):  # TorchRec also passes it to `isinstance`
+            def __new__(cls, config, **rest):
+                with lock:
+                    return build(config, **rest)
+
+        return Watched
 
     with ExitStack() as patches:
         patches.enter_context(
             patch("tempfile.tempdir", patches.enter_context(TemporaryDirectory()))
         )
-        # The state dict, which comes after the caches, needs real GPUs and real peers.
-        patches.enter_context(patch.object(Shard, "__post_init__"))
-        patches.enter_context(
-            patch.object(ShardedTensor, "_init_from_local_shards_and_global_metadata")
-        )
-        for module in (ShardedEmbeddingCollection, ShardedEmbeddingBagCollection):
-            patches.enter_context(patch.object(module, "_initialize_torch_state"))
         for bag in ("", "Bag"):
             plain = getattr(kernels, f"BatchedFusedEmbedding{bag}")
             for name, fbgemm in (
@@ -136,6 +207,16 @@ def _watching_fbgemm(rank, caches):
                 builder = watched(getattr(kernels, name), plain, fbgemm)
                 patches.enter_context(patch.object(lookups, name, builder))
         yield
+
+
+def _begin_ssd_class(arguments):
+    with (
+        patch.object(torch.cuda, "current_device", lambda: META),
+        patch.object(torch.ops.fbgemm, "new_managed_tensor", side_effect=_Taken, create=True),
+        patch.object(torch.ops.fbgemm, "new_unified_tensor", side_effect=_Taken, create=True),
+        suppress(_Taken),
+    ):
+        SSDTableBatchedEmbeddingBags(**arguments)
 
 
 def _on_a_gpu(arguments, tables):
@@ -149,4 +230,6 @@ def _on_a_gpu(arguments, tables):
     with patch.multiple(
         torch.cuda, get_device_properties=lambda _: gpu, memory_reserved=lambda _: 0
     ):
-        return SplitTableBatchedEmbeddingBagsCodegen(**arguments | {"embedding_specs": specs})
+        return SplitTableBatchedEmbeddingBagsCodegen(
+            **arguments | {"embedding_specs": specs, "device": META}
+        )

@@ -86,7 +86,7 @@ class Tuning:
         return offload_stats(self.trace)
 
     def torchrec_module(self) -> str:
-        """Python source that defines the `constraints` and `sharders` of the recommendation."""
+        """Python source with the `sharding_plan`, `sharders` and `constraints` recommended."""
         if self.settings is None:
             raise InputError("nothing met the targets, so there are no settings to export")
         return torchrec_module(self._layout, self.best.config, self.settings)

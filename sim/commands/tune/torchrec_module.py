@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from sim.commands.tune.settings import Settings
+from sim.commands.tune.torchrec_runtime import CODE, IMPORTS
+from sim.config.cache import Part
 from sim.config.stacks.stack import Stack
 from sim.layout.layout import Layout
 from sim.results import Figures
@@ -17,59 +19,24 @@ _CLASSES = {
     "CacheParams": ("load_factor", "algorithm", "prefetch_pipeline"),
     "KeyValueParams": ("max_l1_cache_size", "l2_cache_size", "ssd_rocksdb_shards"),
 }
-_HEAD = '''"""Embedding caches for TorchRec, as `ssdcache tune` sized them.
+_HEAD = '''"""Embedding caches for TorchRec, as `ssdcache tune` sized them for {ranks}.
 
-    planner = EmbeddingShardingPlanner(topology, constraints=constraints)
-    plan = planner.plan(model, sharders)
-    model = DistributedModelParallel(model, plan=plan, sharders=sharders)
+    plan = sharding_plan(model)
+    model = DistributedModelParallel(model, device=device, plan=plan, sharders=sharders)
 
-They are for {ranks}, and for tables with the names, order, heights, dims, types and
-pooling that the trace had. Prefetching overlaps compute only under PrefetchTrainPipelineSparseDist.
+{pipeline}
 """
 '''
-_IMPORTS = {
-    "EmbOptimType": "fbgemm_gpu.split_embedding_configs",
-    "ShardMetadata": "torch.distributed._shard.metadata",
-    "EmbeddingCollectionSharder": "torchrec.distributed.embedding",
-    "EmbeddingBagCollectionSharder": "torchrec.distributed.embeddingbag",
-    "ParameterConstraints": "torchrec.distributed.planner.types",
-    "CacheAlgorithm": "torchrec.distributed.types",
-    "CacheParams": "torchrec.distributed.types",
-    "KeyValueParams": "torchrec.distributed.types",
-}
+_PIPELINED = "Train under PrefetchTrainPipelineSparseDist, or no prefetch overlaps compute."
+_UNPIPELINED = (
+    "Train under TrainPipelineSparseDist, or in a plain loop. These caches lock no rows, so a\n"
+    "pipeline that prefetches into them can give wrong results."
+)
 _STORAGE = """
-# Set this to a folder on the SSDs, or to several with commas between; TorchRec's default is /tmp.
-# "@local_rank" in it stands for each rank's number. The stores start empty, and grow with use.
+# Set this to one folder on the SSDs. Stripe a host's drives under it, or write "@local_rank" in it
+# for each rank's number on its host. The stores start empty, and grow with use.
 STORAGE_DIRECTORY = None
 """
-_PINNING = '''
-
-class OnSimulatedRanks:
-    """Constraints cannot name a rank, so this moves each table to where its cache was sized."""
-
-    def shard(self, module, params, *args, **kwargs):
-        for name in params.keys() & RANKS.keys():
-            params[name].ranks = RANKS[name]
-            spec = params[name].sharding_spec
-            spec.shards = [
-                ShardMetadata(
-                    shard.shard_offsets,
-                    shard.shard_sizes,
-                    f"rank:{rank}/cuda:{rank % RANKS_PER_HOST}",
-                )
-                for shard, rank in zip(spec.shards, RANKS[name], strict=True)
-            ]
-        return super().shard(module, params, *args, **kwargs)
-
-
-class BagSharder(OnSimulatedRanks, EmbeddingBagCollectionSharder):
-    pass
-
-
-class SequenceSharder(OnSimulatedRanks, EmbeddingCollectionSharder):
-    pass
-
-'''
 
 
 def check_exportable(stack: type[Stack]) -> None:
@@ -85,15 +52,13 @@ def torchrec_module(layout: Layout, config: Figures, settings: Settings) -> str:
     if settings.fbgemm_lacks:
         raise InputError(f"TorchRec cannot build this: it lacks {', '.join(settings.fbgemm_lacks)}")
     body = "".join(_body(layout, config, settings))
-    modules: defaultdict[str, list[str]] = defaultdict(list)
-    for name, module in _IMPORTS.items():
-        if name in body:
-            modules[module].append(name)
-    imports = "".join(f"from {m} import {', '.join(names)}\n" for m, names in modules.items())
+    types = [name for name in ("CacheAlgorithm", *_CLASSES) if name in body]
     ranks = (
         "one rank" if config.ranks == 1 else f"{config.ranks} ranks, {config.ranks_per_host} a host"
     )
-    return f"{_HEAD.format(ranks=ranks)}\n{imports}{body}"
+    pipeline = _PIPELINED if layout.stack.scheme.depth else _UNPIPELINED
+    head = _HEAD.format(ranks=ranks, pipeline=pipeline)
+    return f"{head}\n{IMPORTS.format(types=', '.join([*types, 'ShardingPlan']))}{body}{CODE}"
 
 
 def parameter_calls(torchrec: Mapping[str, Any]) -> dict[str, list[str]]:
@@ -108,48 +73,86 @@ def parameter_calls(torchrec: Mapping[str, Any]) -> dict[str, list[str]]:
 
 
 def _body(layout: Layout, config: Figures, settings: Settings) -> Iterator[str]:
-    of_table = {name: cache.torchrec or {} for cache in settings.caches for name in cache.tables}
-    ranks: defaultdict[str, list[int]] = defaultdict(list)
-    dims = {}
-    for cache in sorted(layout.holders, key=lambda cache: cache.rank):
-        for name, part in zip(cache.table_names(), cache.parts, strict=True):
-            ranks[name].append(cache.rank)
-            dims[name] = part.shape.dim
-    if layout.stack.has_drive:
+    stack, tables = layout.stack, _tables(layout, config.sharding)
+    too_short = _too_short(layout)
+    of_table = {
+        name: cache.torchrec or {}
+        for cache in settings.caches
+        for name in cache.tables
+        if name not in too_short
+    }
+    optimizer = f"EmbOptimType.{OPTIMIZERS[config.optimizer].fbgemm_name}"
+    if stack.has_drive:
         yield _STORAGE
-    yield "\nconstraints = {\n"
-    for name in config.placement:
-        yield f"    {name!r}: ParameterConstraints(\n"
-        lines = _constraint(layout.stack.kernel, config.sharding, of_table.get(name), dims[name])
-        yield from (f"        {line}\n" for line in lines)
-        yield "    ),\n"
-    yield "}\n\n# Add your learning rate and the optimizer's other settings.\nfused_params = {\n"
-    yield f"    'optimizer': EmbOptimType.{OPTIMIZERS[config.optimizer].fbgemm_name},\n"
+    if stack.workload.optimizer_assumed:
+        yield "\n# Add your optimizer and its settings, unless apply_optimizer_in_backward does."
+        yield "\nfused_params = {\n"
+    else:
+        yield "\n# Add your learning rate and the optimizer's other settings.\nfused_params = {\n"
+        yield f"    'optimizer': {optimizer},\n"
     if sets := [own["cache_sets"] for own in of_table.values() if "cache_sets" in own]:
         yield "    # The largest cache's. max_l1_cache_size, in MiB, cuts the others to size.\n"
         yield f"    'cache_sets': {max(sets)},\n"
+    yield f"}}\n\n# The job that was sized.\nSIZED_FOR = {optimizer}\n"
+    yield f"WORLD_SIZE = {config.ranks}\nRANKS_PER_HOST = {config.ranks_per_host}\nTABLES = {{\n"
+    yield from (f"    {name!r}: {tables[name]!r},\n" for name in config.placement)
+    yield "}\n# The tables that share a cache, on each rank that has them.\nCACHES = [\n"
+    for unit in layout.units:
+        names = dict.fromkeys(name for at in unit for name in layout.caches[at].table_names())
+        if too_short.isdisjoint(names):
+            yield f"    {list(names)!r},\n"
+    yield "]\n\nconstraints = {\n"
+    for name in config.placement:
+        if name in too_short:
+            yield "    # In HBM: a rank would have no row of it, and an SSD cache needs one.\n"
+        yield f"    {name!r}: ParameterConstraints(\n"
+        lines = _constraint(stack, config.sharding, tables[name], of_table.get(name))
+        yield from (f"        {line}\n" for line in lines)
+        yield "    ),\n"
     yield "}\n"
-    sharders = "EmbeddingBagCollectionSharder", "EmbeddingCollectionSharder"
-    if config.ranks > 1 and config.sharding != "row":
-        yield f"\nRANKS_PER_HOST = {config.ranks_per_host}\nRANKS = {{\n"
-        yield from (f"    {name!r}: {ranks[name]},\n" for name in config.placement)
-        yield f"}}\n{_PINNING}"
-        sharders = "BagSharder", "SequenceSharder"
-    yield "\nsharders = [\n"
-    yield from (f"    {sharder}(fused_params=fused_params),\n" for sharder in sharders)
-    yield "]\n"
+
+
+def _tables(layout: Layout, sharding: str) -> dict[str, dict[str, Any]]:
+    """Each table, put together from its shards. A height that was not declared is left out."""
+    shards: defaultdict[str, list[tuple[int, Part]]] = defaultdict(list)
+    for cache in sorted(layout.holders, key=lambda cache: cache.rank):
+        for part in cache.parts:
+            shards[part.name].append((cache.rank, part))
+    tables = {}
+    for name, own in shards.items():
+        ranks, parts = zip(*own, strict=True)
+        shape = parts[0].shape
+        height = sum(part.span.height for part in (parts if sharding == "row" else parts[:1]))
+        tables[name] = ({"height": int(height)} if parts[0].height_declared else {}) | {
+            "dim": shape.dim * (len(parts) if sharding == "column" else 1),
+            "dtype": shape.dtype,
+            "pooling": shape.pooling,
+            "ranks": list(ranks),
+        }
+    return tables
+
+
+def _too_short(layout: Layout) -> set[str]:
+    """The tables of an SSD cache that has no row on some rank, which FBGEMM cannot build.
+
+    Only a split by row leaves such a cache, and no rank then has more rows of one of its tables
+    than the job has ranks.
+    """
+    empty = [cache for cache in layout.caches if layout.stack.has_drive and not cache.height]
+    return {name for cache in empty for name in cache.table_names()}
 
 
 def _constraint(
-    kernel: str | None, sharding: str, torchrec: Mapping[str, Any] | None, dim: int
+    stack: Stack, sharding: str, table: Mapping[str, Any], torchrec: Mapping[str, Any] | None
 ) -> Iterator[str]:
     yield f"sharding_types=[{_SHARDING_TYPES[sharding]!r}],"
     if sharding == "column":
-        yield f"min_partition={dim},"
-    yield f"compute_kernels=[{kernel if torchrec else 'fused'!r}],"
+        yield f"min_partition={table['dim'] // len(table['ranks'])},"
+    yield f"compute_kernels=[{stack.kernel if torchrec else 'fused'!r}],"
+    if not torchrec and table["pooling"] == "none" and stack.scheme.depth:
+        # An EmbeddingCollection prefetches for all its tables or none, and each must expect it.
+        torchrec = {"prefetch_pipeline": True}
     for name, arguments in parameter_calls(torchrec or {}).items():
-        if name == "KeyValueParams":
-            arguments.append("ssd_storage_directory=STORAGE_DIRECTORY")
         yield f"{'cache_params' if name == 'CacheParams' else 'key_value_params'}={name}("
         yield from (f"    {argument}," for argument in arguments)
         yield "),"
