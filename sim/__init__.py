@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from sim.commands.mrc import Curves
     from sim.commands.tune.result import Tuning
     from sim.config.prefetchers import Prefetcher
-    from sim.results import Result, Run
+    from sim.results.runs import Result, Run
     from sim.traces.trace import Trace
 
 __all__ = [
@@ -50,8 +50,8 @@ __getattr__ = lazy_exports(
     Curves="commands.mrc",
     Inspection="commands.inspect",
     Prefetcher="config.prefetchers",
-    Result="results",
-    Run="results",
+    Result="results.runs",
+    Run="results.runs",
     Trace="traces.trace",
     Tuning="commands.tune.result",
     calibrate="api",

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sim import options
-from sim.results import Result
+from sim.results.runs import Result
 from sim.support.declaring import takes
 from sim.support.files import check_output, writing
 from sim.traces import read

@@ -19,7 +19,8 @@ from sim.report.outline import Code, Facts, Outline, printable
 from sim.report.steps_file import steps_writer
 from sim.report.sweep_outline import result_outline
 from sim.report.trace_outline import curves_outline, inspection_outline, trace_facts
-from sim.results import SCHEMA, Result, Run, document
+from sim.results.documents import SCHEMA, document
+from sim.results.runs import Result, Run
 from sim.support.declaring import OptionGroup
 from sim.support.files import check_output, writing
 from sim.support.units import show_bytes

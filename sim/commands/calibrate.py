@@ -11,7 +11,7 @@ import psutil
 from sim.commands.replay.replay import replay_trace
 from sim.config.device import CLASSES, DEFAULT_CLASS, Device
 from sim.options import DEFAULT_DIM, Calibrate, Replay, StoreOptions
-from sim.results import Run
+from sim.results.runs import Run
 from sim.support.units import show_bytes
 from sim.traces.read import read_trace
 from ssdcache.arrays import Array

@@ -8,7 +8,8 @@ import numpy as np
 from sim.config.sizes import plain_row_bytes
 from sim.model.steady import MIN_STEADY_STEPS
 from sim.options import RowOptions
-from sim.results import Figures, document, frame_of
+from sim.results.documents import document, frame_of
+from sim.results.summary import Figures
 from sim.support.ratios import complement, ratio
 from sim.traces.trace import Trace
 from sim.wording.inspection import verdict

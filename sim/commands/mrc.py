@@ -10,7 +10,7 @@ from sim.config.warmup import first_scored
 from sim.forecast.curve import Curve, JobCurve, job_curve
 from sim.forecast.trace_forecast import TraceForecast, used_rows
 from sim.options import DEFAULT_STEP_MS, Mrc
-from sim.results import document, frame_of
+from sim.results.documents import document, frame_of
 from sim.support.ratios import complement
 from sim.support.units import counted, show_share
 from sim.traces.miss_curve import miss_curves

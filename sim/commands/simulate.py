@@ -8,7 +8,7 @@ from sim.layout.layouts import Layouts, scores_of
 from sim.model.comparison import Rivals
 from sim.model.ranking import KEEPS_UP, best_value
 from sim.options import SetupOptions, Simulate
-from sim.results import Result, Run
+from sim.results.runs import Result, Run
 from sim.search.remedy import find_remedy
 from sim.traces.trace import Trace
 from sim.trials.simulator import Trial, open_simulator

@@ -7,7 +7,8 @@ from dataclasses import replace
 from sim.config.setup import Setup
 from sim.config.stacks import find_stack
 from sim.model.ranking import KEEPS_UP, is_optimum, misses_a_step, outlay, step_ms
-from sim.results import Comparison, Figures, Knee, Run
+from sim.results.runs import Comparison, Knee, Run
+from sim.results.summary import Figures
 from sim.support.ratios import ratio
 
 # That a larger L1, a longer step or another job does better is no news.

@@ -20,7 +20,16 @@ from sim.model.job import JobRecords, recorded_job, with_misses_times
 from sim.model.sampling_error import sampling_error
 from sim.model.summary import ranged_totals, summarise, table_totals
 from sim.model.sums import new_records
-from sim.results import Estimate, Extrapolation, Forecast, Range, Rates, Sampling, Stretch, Summary
+from sim.results.summary import (
+    Estimate,
+    Extrapolation,
+    Forecast,
+    Range,
+    Rates,
+    Sampling,
+    Stretch,
+    Summary,
+)
 from sim.steps import StepTable
 from sim.totals import RANGED
 from ssdcache.arrays import Array

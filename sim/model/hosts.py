@@ -8,7 +8,7 @@ from sim.model.job import JobRecords
 from sim.model.sums import demand
 from sim.model.timing import Timed
 from sim.model.wear import wear, whole_drives
-from sim.results import HostTotals
+from sim.results.summary import HostTotals
 from sim.steps import RecordRange
 from sim.support.ratios import ratio
 from sim.support.units import MS_PER_DAY

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from sim.results import Figures, Run
+from sim.results.runs import Run
+from sim.results.summary import Figures
 from ssdcache.planner.policies import SIMULATED
 
 # A step that loses less than this share of its speed is said to keep up.

@@ -14,7 +14,15 @@ from sim.model.job import JobRecords
 from sim.model.steady import MIN_STEADY_STEPS, Periods, Settling, periods_of, steady_step
 from sim.model.sums import speed, sum_up
 from sim.model.timing import Timer
-from sim.results import CacheTotals, Figures, HostTotals, RankTotals, Summary, TableTotals, Traffic
+from sim.results.summary import (
+    CacheTotals,
+    Figures,
+    HostTotals,
+    RankTotals,
+    Summary,
+    TableTotals,
+    Traffic,
+)
 from sim.steps import RecordRange
 from sim.support.ratios import complement, ratio
 from sim.totals import Totals, complete

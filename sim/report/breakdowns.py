@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 
 from sim.report.outline import Facts, Grid, Section, grid
-from sim.results import CacheTotals, HostTotals, Measurement, RankTotals, Run, distribution
+from sim.results.documents import distribution
+from sim.results.runs import Run
+from sim.results.summary import CacheTotals, HostTotals, Measurement, RankTotals
 from sim.support.scratch import Spool, pieces
 from sim.support.units import (
     counted,

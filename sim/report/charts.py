@@ -22,7 +22,8 @@ from sim.report.drawing import (
 from sim.report.outline import printable
 from sim.report.sweep_charts import sweep_charts
 from sim.report.tuning_outline import trade_off_title
-from sim.results import Extrapolation, RankTotals, Result, Run, TableTotals
+from sim.results.runs import Result, Run
+from sim.results.summary import Extrapolation, RankTotals, TableTotals
 from sim.support.units import show_bytes, unit_of_bytes
 from sim.wording.settings import label, varied
 

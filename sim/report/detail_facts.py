@@ -4,7 +4,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from sim.report.outline import Fact
-from sim.results import Figures, Run, distribution
+from sim.results.documents import distribution
+from sim.results.runs import Run
+from sim.results.summary import Figures
 from sim.support.units import (
     counted,
     show_bytes,

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from sim.report.outline import Fact
 from sim.report.trace_outline import backtest_fact, job_rows_fact
-from sim.results import Extrapolation, Figures, Forecast, Run
+from sim.results.runs import Run
+from sim.results.summary import Extrapolation, Figures, Forecast
 from sim.support.units import show_bytes, show_ms, show_number, show_share
 from sim.wording.scope import with_range
 

@@ -8,7 +8,7 @@ from sim.report.detail_facts import detail_facts, typical
 from sim.report.estimate_facts import estimate_facts, range_facts
 from sim.report.outline import Fact, Facts, Outline, Section
 from sim.report.trace_outline import size_forms, trace_facts
-from sim.results import Run
+from sim.results.runs import Run
 from sim.support.units import (
     counted,
     listing,

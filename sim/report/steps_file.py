@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sim.results import Run
+from sim.results.runs import Run
 from sim.support.files import writing
 from ssdcache.arrays import Array
 from ssdcache.errors import InputError

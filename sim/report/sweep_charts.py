@@ -6,7 +6,7 @@ from functools import partial
 
 from sim.model.ranking import misses_a_step, step_ms
 from sim.report.drawing import Chart, against_size, bars
-from sim.results import Result, Run
+from sim.results.runs import Result, Run
 from sim.wording.settings import Setting, label, varied
 
 _MOST_LINES, _MOST_PANELS = 9, 6

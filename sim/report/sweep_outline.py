@@ -8,7 +8,7 @@ from sim.model.ranking import misses_a_step, step_ms
 from sim.report.outline import Fact, Facts, Grid, Outline, Section, grid
 from sim.report.run_outline import basis_of, further_sections, placement_facts, run_outline
 from sim.report.trace_outline import trace_facts
-from sim.results import Result, Run
+from sim.results.runs import Result, Run
 from sim.support.units import listing, show_bytes, show_days, show_ms, show_number, show_share
 from sim.wording.settings import SETTINGS, Setting, label, varied
 from sim.wording.sweep import sweep_scope, sweep_verdict

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sim.report.outline import Facts, Outline, grid
-from sim.results import Estimate
+from sim.results.summary import Estimate
 from sim.support.ratios import complement
 from sim.support.units import counted, listing, show_bytes, show_number, show_share
 from sim.traces.trace import Trace

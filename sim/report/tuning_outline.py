@@ -13,7 +13,7 @@ from sim.report.outline import Code, Facts, Grid, Outline, Section
 from sim.report.run_outline import basis_of, further_sections, result_facts, setup_facts
 from sim.report.sweep_outline import placement_grid
 from sim.report.trace_outline import trace_facts
-from sim.results import Run
+from sim.results.runs import Run
 from sim.search.prices import Cost
 from sim.support.units import listing, show_bytes, show_days, show_money, show_number, show_share
 from sim.totals import show

@@ -8,7 +8,7 @@ from typing import Any
 from sim.config.device import Device
 from sim.layout.layout import Layout
 from sim.model.wear import DAYS_PER_YEAR
-from sim.results import Summary
+from sim.results.summary import Summary
 from sim.support.files import read_settings
 from ssdcache.errors import InputError
 

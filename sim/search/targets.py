@@ -6,7 +6,7 @@ from sim.config.setup import Workload
 from sim.config.tiers import Memory
 from sim.model.ranking import outlay
 from sim.options import TargetOptions
-from sim.results import Summary
+from sim.results.summary import Summary
 from sim.search.prices import Cost, Prices, read_prices
 from sim.support.ratios import ratio
 from sim.support.units import MS_PER_DAY

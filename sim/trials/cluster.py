@@ -13,7 +13,7 @@ import numpy as np
 
 from sim.counting.running import run_task
 from sim.layout.parts import TraceParts
-from sim.results import Summary
+from sim.results.summary import Summary
 from sim.support.files import share_like
 from sim.support.progress import Progress
 from sim.support.scratch import scratch_folder

@@ -10,7 +10,7 @@ from sim.counting.task import Task
 from sim.layout.layout import Layout
 from sim.layout.parts import TraceParts
 from sim.model.estimates import WholeJob, estimated
-from sim.results import Summary
+from sim.results.summary import Summary
 from sim.support.progress import Progress
 from ssdcache.errors import Error
 

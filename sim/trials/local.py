@@ -8,7 +8,7 @@ import psutil
 
 from sim.counting.running import memory_needed, run_task, trace_of
 from sim.layout.parts import TraceParts
-from sim.results import Summary
+from sim.results.summary import Summary
 from sim.support.progress import Progress
 from sim.trials.executor import Executor, Pending, Work, score
 from ssdcache.errors import Error

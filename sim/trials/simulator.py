@@ -14,7 +14,7 @@ from sim.layout.layouts import Layouts
 from sim.model.estimates import WholeJob
 from sim.model.job import JobRecords
 from sim.options import Simulate
-from sim.results import Summary
+from sim.results.summary import Summary
 from sim.support.progress import Progress, silent
 from sim.trials.executor import Executor, Work
 from sim.trials.local import LocalExecutor

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from sim.config.setup import Hardware
 from sim.config.stacks.stack import Stack
 from sim.layout.layout import Layout
-from sim.results import CacheTotals, Figures, Summary
+from sim.results.summary import CacheTotals, Figures, Summary
 from sim.support.units import counted, show_bytes, show_share
 
 

@@ -1,7 +1,7 @@
 """Whether a trace is long enough to size a cache from."""
 
 from sim.model.steady import MIN_STEADY_STEPS
-from sim.results import Figures
+from sim.results.summary import Figures
 from sim.support.units import counted, show_bytes, show_share
 from sim.traces.trace import Trace
 

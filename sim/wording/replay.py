@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from sim.config.device import CLASSES, Device
-from sim.results import Figures, StoreFacts
+from sim.results.summary import Figures, StoreFacts
 from sim.support.units import counted, show_number, show_rate, show_share
 from ssdcache.arrays import Array
 

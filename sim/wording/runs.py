@@ -5,7 +5,8 @@ from typing import Any
 
 from sim.config.setup import Setup
 from sim.layout.layout import Layout
-from sim.results import Basis, Figures, Run
+from sim.results.runs import Basis, Run
+from sim.results.summary import Figures
 from sim.search.remedy import Remedy
 from sim.traces.trace import Trace
 from sim.trials.simulator import Failure, Trial

@@ -6,7 +6,7 @@ from sim.config.setup import Workload
 from sim.config.warmup import first_scored
 from sim.forecast.uncertainty import Uncertainty
 from sim.model.steady import MIN_STEADY_STEPS
-from sim.results import Summary
+from sim.results.summary import Summary
 from sim.support.units import counted, show_ms, show_share
 from sim.totals import show
 

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from sim.config.setup import Change
-from sim.results import Run
+from sim.results.runs import Run
 from sim.support.units import counted, in_words, show_bytes, show_ms, unit_of_bytes
 
 

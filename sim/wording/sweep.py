@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from sim.model.ranking import KEEPS_UP, best_value, is_optimum, step_ms
-from sim.results import Comparison, Result, Run
+from sim.results.runs import Comparison, Result, Run
 from sim.support.units import counted, in_words, show_bytes, show_days, show_share
 from sim.wording.scope import forecast_hint, length_of_job, sentences, share_of_rows
 from sim.wording.settings import SETTINGS, label, varied

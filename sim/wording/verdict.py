@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from sim.config.setup import Workload
 from sim.model.ranking import KEEPS_UP
 from sim.model.wear import DAYS_PER_YEAR
-from sim.results import Figures, Summary
+from sim.results.summary import Figures, Summary
 from sim.search.remedy import Remedy
 from sim.support.units import counted, show_bytes, show_days, show_ms
 from sim.wording.scope import with_range

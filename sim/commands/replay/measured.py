@@ -5,7 +5,7 @@ import psutil
 
 from sim.model.sums import speed
 from sim.model.timeline import new_queue_times, stalls
-from sim.results import Discrepancy, Figures
+from sim.results.summary import Discrepancy, Figures
 from sim.support.ratios import ratio
 from sim.support.scratch import pieces
 from sim.totals import Totals

@@ -30,7 +30,8 @@ from sim.model.job import recorded_job
 from sim.model.summary import summarise, table_totals
 from sim.model.sums import sum_up
 from sim.options import Replay, SetupOptions, StoreOptions
-from sim.results import Figures, Measurement, Result, Run, StoreFacts, Summary, Verified
+from sim.results.runs import Result, Run
+from sim.results.summary import Figures, Measurement, StoreFacts, Summary, Verified
 from sim.steps import StepTable
 from sim.support.progress import Progress, silent
 from sim.support.scratch import scratch_folder

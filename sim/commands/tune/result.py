@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 from sim.commands.tune.settings import Settings, offload_stats
 from sim.commands.tune.torchrec_module import torchrec_module
 from sim.layout.layout import Layout
-from sim.results import Result, Run, as_json, document
+from sim.results.documents import as_json, document
+from sim.results.runs import Result, Run
 from sim.search.prices import Cost
 from sim.search.tuner import HitRates
 from sim.traces.trace import Trace

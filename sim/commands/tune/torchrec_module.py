@@ -9,7 +9,7 @@ from sim.commands.tune.torchrec_runtime import CODE, IMPORTS
 from sim.config.cache import Part
 from sim.config.stacks.stack import Stack
 from sim.layout.layout import Layout
-from sim.results import Figures
+from sim.results.summary import Figures
 from ssdcache.errors import InputError
 from ssdcache.rows.optimizers import OPTIMIZERS
 

@@ -1,25 +1,13 @@
-"""What the commands return. `to_dict` is the JSON document that `--json` prints."""
+"""A run's numbers, in all and part by part."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, fields, is_dataclass, replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-import numpy as np
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from sim.forecast.uncertainty import Uncertainty
+from sim.results.documents import as_json
 from sim.steps import StepTable
-from sim.support.scratch import pieces, quantiles
-from sim.traces.trace import Trace
-from ssdcache.arrays import Array
-from ssdcache.errors import Error
 from ssdcache.store.settings import StoreSettings
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-SCHEMA = 1
-_QUANTILES = {"median": 0.5, "p10": 0.1, "p90": 0.9, "p99": 0.99}
 
 
 class Figures(Mapping[str, Any]):
@@ -222,16 +210,6 @@ class Measurement:
         return parts | ({"prediction": {"basis": basis, **errors}} if errors else {})
 
 
-@dataclass(frozen=True, kw_only=True)
-class Basis:
-    """How a run came by each kind of figure."""
-
-    counters: str = ""
-    times: str = ""
-    step_time: str = ""
-    stack: str | None = None
-
-
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Summary:
     """A run's numbers."""
@@ -263,152 +241,3 @@ class Summary:
         """A total, at the low end of its range if it has one."""
         value: float | None = (self.range_of(name) or [self.totals[name]])[0]
         return value
-
-
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Run(Summary):
-    """One setup's numbers and words. If it failed, `error` says why and it has no figures."""
-
-    config: Figures
-    verdict: str = ""
-    scope: str = ""
-    """The sentences at the start of the verdict that only say what it is about."""
-    warnings: list[str] = field(default_factory=list)
-    reasons: list[str] = field(default_factory=list)
-    """What it was about the trace that widened a forecast's range."""
-    basis: Basis = field(default_factory=Basis)
-    fbgemm_lacks: list[str] = field(default_factory=list)
-    error: Error | None = None
-
-    def __repr__(self) -> str:
-        return f"<Run: {self.error or self.verdict}>"
-
-    @cached_property
-    def steps(self) -> Array:
-        """A record for each step after the warm-up: its number, then its metrics."""
-        return self.step_table.by_step()
-
-    @cached_property
-    def per_step(self) -> dict[str, dict[str, Any]]:
-        """The distribution of each metric over the steps."""
-        return {name: distribution(self.steps[name]) for name in (self.steps.dtype.names or ())[1:]}
-
-    def to_frame(self) -> "pd.DataFrame":
-        """A row for each step."""
-        return _frame(self.steps)
-
-    def to_dict(self) -> dict[str, Any]:
-        if self.error:
-            return {"config": dict(self.config), "error": str(self.error), "warnings": []}
-        names = ["config", "verdict", "totals", "per_step", "basis", "fbgemm_lacks", "memory"]
-        names += ["caches", "ranks", "hosts"] if len(self.ranks) > 1 else ["caches"]
-        names += ["tables"] if self.tables else []
-        parts = {name: as_json(getattr(self, name)) for name in names}
-        ranges = {
-            f"{name}_{end}": value
-            for name, ends in self.ranges.items()
-            for end, value in ends._asdict().items()
-        }
-        if self.forecast:
-            parts["forecast"] = self.forecast.to_dict(self.reasons) | ranges
-        if self.sample:
-            parts["sample"] = as_json(self.sample) | ranges
-        return parts | (self.replay.to_dict() if self.replay else {}) | {"warnings": self.warnings}
-
-
-@dataclass(frozen=True, kw_only=True)
-class Comparison:
-    """Of runs that differ in one setting alone, by their numbers. docs/metrics.md has the rest."""
-
-    setting: str
-    by: str
-    runs: list[int]
-    best: int
-    against: int | None
-    gain: float
-
-
-@dataclass(frozen=True, kw_only=True)
-class Knee:
-    run: int
-    depth: int
-    depths: list[int]
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Result:
-    """What `simulate` and `replay` return."""
-
-    trace: Trace
-    runs: list[Run]
-    comparisons: list[Comparison] = field(default_factory=list)
-    knees: list[Knee] = field(default_factory=list)
-    placement_map: list[dict[str, Any]] = field(default_factory=list)
-    """Only if `place` or `details` was given."""
-
-    def to_frame(self) -> "pd.DataFrame":
-        """A row for each run: its config, its totals and any error."""
-        rows = [
-            _scalars({**run.config, **run.totals}) | {"error": run.error and str(run.error)}
-            for run in self.runs
-        ]
-        return _frame(rows)
-
-    def to_dict(self) -> dict[str, Any]:
-        names = ["knees", "comparisons", *(["placement_map"] if self.placement_map else [])]
-        parts = {name: as_json(getattr(self, name)) for name in names}
-        return document(self.trace, runs=[run.to_dict() for run in self.runs], **parts)
-
-    def without_details(self) -> "Result":
-        """As it would be if `details` had not been asked for."""
-        return replace(
-            self,
-            runs=[replace(run, tables=[]) for run in self.runs],
-            placement_map=self.placement_map if self.runs[0].config.place else [],
-        )
-
-
-def as_json(value: Any) -> Any:
-    if is_dataclass(value):
-        return {each.name: as_json(getattr(value, each.name)) for each in fields(value)}
-    if isinstance(value, Mapping):
-        return {name: as_json(each) for name, each in value.items()}
-    return list(map(as_json, value)) if isinstance(value, list) else value
-
-
-def document(trace: Trace, **parts: Any) -> dict[str, Any]:
-    return {"schema": SCHEMA, "trace": trace.to_dict(), **parts}
-
-
-def distribution(values: Array) -> dict[str, Any]:
-    def measured() -> Iterator[Array]:
-        return (values[part][~np.isnan(values[part])] for part in pieces(0, len(values)))
-
-    parts = [
-        (len(part), part.sum(dtype=float), part.min(), part.max())
-        for part in measured()
-        if len(part)
-    ]
-    if not parts:
-        return dict.fromkeys([*_QUANTILES, "mean", "min", "max"]) | {"count": 0}
-    counts, sums, lows, highs = zip(*parts, strict=True)
-    return dict(zip(_QUANTILES, quantiles(measured(), list(_QUANTILES.values())), strict=True)) | {
-        "mean": float(sum(sums) / sum(counts)),
-        "min": min(lows).item(),
-        "max": max(highs).item(),
-        "count": sum(counts),
-    }
-
-
-def frame_of(rows: list[dict[str, Any]]) -> "pd.DataFrame":
-    return _frame([_scalars(row) for row in rows])
-
-
-def _scalars(values: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if not isinstance(value, dict | list)}
-
-
-def _frame(data: Any) -> "pd.DataFrame":
-    import pandas as pd  # slow to import
-
-    return pd.DataFrame(data)
