@@ -19,10 +19,10 @@ if TYPE_CHECKING:
         simulate,
         tune,
     )
-    from sim.commands.inspect import Inspection
-    from sim.commands.mrc import Curves
     from sim.commands.tune.result import Tuning
     from sim.config.prefetchers import Prefetcher
+    from sim.results.curves import Curves
+    from sim.results.inspection import Inspection
     from sim.results.runs import Result, Run
     from sim.traces.trace import Trace
 
@@ -47,8 +47,8 @@ __all__ = [
 
 __getattr__ = lazy_exports(
     __name__,
-    Curves="commands.mrc",
-    Inspection="commands.inspect",
+    Curves="results.curves",
+    Inspection="results.inspection",
     Prefetcher="config.prefetchers",
     Result="results.runs",
     Run="results.runs",

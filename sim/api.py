@@ -15,9 +15,9 @@ from sim.traces import read
 from sim.traces.trace import Trace
 
 if TYPE_CHECKING:
-    from sim.commands.inspect import Inspection
-    from sim.commands.mrc import Curves
     from sim.commands.tune.result import Tuning
+    from sim.results.curves import Curves
+    from sim.results.inspection import Inspection
 
 # Each function imports what only it needs, so that no command pays for another's start-up.
 

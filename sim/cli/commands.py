@@ -25,6 +25,7 @@ from sim.support.declaring import OptionGroup
 from sim.support.files import check_output, writing
 from sim.support.units import show_bytes
 from sim.traces.read import files_of
+from sim.wording.advice import of_a_calibration
 from ssdcache.errors import InputError
 
 Flags = dict[str, Any]
@@ -207,12 +208,7 @@ def _calibrate(flags: Flags, _: OutputOptions) -> _Outcome:
     profile = api.calibrate(**flags)
     check = shlex.join(["ssdcache", "replay", "TRACE", "--device", flags["out"]])
     entries = [(key, str(value)) for key, value in profile.items() if key != "note"]
-    warnings = []
-    if "busy_cores" in profile:
-        warnings.append(
-            f"The machine was busy: other programs used {profile['busy_cores']} cores, so these "
-            "times may be too slow. Calibrate again when it is idle."
-        )
+    warnings = list(of_a_calibration(profile.get("busy_cores")))
     outline = Outline(
         _wrote(flags),
         [Facts("", entries), Code("Check it against a replay", [check])],

@@ -1,41 +1,15 @@
 """What is in a trace, table by table, and whether it is long enough to size a cache from."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
-
 import numpy as np
 
 from sim.config.sizes import plain_row_bytes
 from sim.model.steady import MIN_STEADY_STEPS
 from sim.options import RowOptions
-from sim.results.documents import document, frame_of
-from sim.results.summary import Figures
+from sim.results.inspection import Inspection, TableFigures, TraceFigures
 from sim.support.ratios import complement, ratio
 from sim.traces.trace import Trace
 from sim.wording.inspection import verdict
 from ssdcache.arrays import Array
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Inspection:
-    """What `inspect` returns. docs/traces.md defines the figures."""
-
-    trace: Trace
-    tables: list[dict[str, Any]]
-    totals: dict[str, Any]
-    verdict: str
-
-    def to_frame(self) -> "pd.DataFrame":
-        """A row for each table."""
-        return frame_of(self.tables)
-
-    def to_dict(self) -> dict[str, Any]:
-        whole = document(self.trace, verdict=self.verdict)
-        whole["trace"] |= self.totals | {"tables": self.tables}
-        return whole
 
 
 def inspect_trace(whole: Trace, rows: RowOptions) -> Inspection:
@@ -47,7 +21,7 @@ def inspect_trace(whole: Trace, rows: RowOptions) -> Inspection:
     uses = trace.uses()
     by_table = np.argsort(trace.row_tables, kind="stable")
     groups = np.split(by_table, np.cumsum([table.distinct_rows for table in trace.tables])[:-1])
-    tables = []
+    tables: list[TableFigures] = []
     for table, own in zip(trace.to_dict()["tables"], groups, strict=True):
         lookups = early[own] + late[own]
         tables.append(
@@ -70,19 +44,18 @@ def inspect_trace(whole: Trace, rows: RowOptions) -> Inspection:
     own_bytes = sum(t.distinct_rows * size for t, size in zip(trace.tables, row_bytes, strict=True))
     # A cache has filled and turned over, whatever its policy, once twice its rows have been seen.
     seen = np.count_nonzero(trace.uses(0, max(trace.steps - MIN_STEADY_STEPS, 0)))
-    totals: dict[str, Any] = {
+    sizable, in_flight = int(seen) // 2, trace.most_pinned(1)
+    totals: TraceFigures = {
         "row_bytes": widest,
         "distinct_bytes": own_bytes,
         "padding_share": complement(own_bytes, trace.distinct_rows * widest),
         "largest_step_rows": trace.most_pinned(0),
-        "rows_in_flight": trace.most_pinned(1),
+        "rows_in_flight": in_flight,
         "new_row_rate": ratio(int(is_new.sum()), int(recent.sum())),
-        "sizable_cache_rows": int(seen) // 2,
+        "sizable_cache_rows": sizable,
+        "long_enough": sizable >= in_flight,
     }
-    totals["long_enough"] = totals["sizable_cache_rows"] >= totals["rows_in_flight"]
-    return Inspection(
-        trace=whole, tables=tables, totals=totals, verdict=verdict(whole, Figures(totals))
-    )
+    return Inspection(trace=whole, tables=tables, totals=totals, verdict=verdict(whole, totals))
 
 
 def _hottest(lookups: Array) -> Array:

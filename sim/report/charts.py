@@ -22,14 +22,14 @@ from sim.report.drawing import (
 from sim.report.outline import printable
 from sim.report.sweep_charts import sweep_charts
 from sim.report.tuning_outline import trade_off_title
+from sim.results.curves import CurvePoint, Curves
+from sim.results.inspection import Inspection
 from sim.results.runs import Result, Run
 from sim.results.summary import Extrapolation, RankTotals, TableTotals
 from sim.support.units import show_bytes, unit_of_bytes
 from sim.wording.settings import label, varied
 
 if TYPE_CHECKING:
-    from sim.commands.inspect import Inspection
-    from sim.commands.mrc import Curves
     from sim.commands.tune.result import TunedSetup, Tuning
 
 _MOST_CURVES = 9
@@ -119,8 +119,8 @@ def result_charts(result: Result) -> Iterator[Chart]:
         yield chart._replace(title=f"{label(chosen, varied(runs))}: {chart.title}")
 
 
-def curves_charts(curves: "Curves") -> Iterator[Chart]:
-    def points(curve: list[dict[str, Any]]) -> list[tuple[int, float | None]]:
+def curves_charts(curves: Curves) -> Iterator[Chart]:
+    def points(curve: list[CurvePoint]) -> list[tuple[int, float | None]]:
         return [(point["cache_rows"], point["hit_rate"]) for point in curve]
 
     estimate = " (an estimate)" if curves.curve[0]["estimate"] else ""
@@ -136,7 +136,7 @@ def curves_charts(curves: "Curves") -> Iterator[Chart]:
         )
 
 
-def inspection_charts(inspection: "Inspection") -> Iterator[Chart]:
+def inspection_charts(inspection: Inspection) -> Iterator[Chart]:
     tables, trace = inspection.tables, inspection.trace
     names = [table["name"] for table in tables]
     sizes = {

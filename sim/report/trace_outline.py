@@ -1,18 +1,15 @@
 """Outlines of a trace itself: how it was read, its tables, and its miss curves."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 from sim.report.outline import Facts, Outline, grid
+from sim.results.curves import CurvePoint, Curves
+from sim.results.inspection import Inspection, TableFigures
 from sim.results.summary import Estimate
 from sim.support.ratios import complement
 from sim.support.units import counted, listing, show_bytes, show_number, show_share
 from sim.traces.trace import Trace
-from sim.wording.scope import forecast_hint, job_in_words
-
-if TYPE_CHECKING:
-    from sim.commands.inspect import Inspection
-    from sim.commands.mrc import Curves
+from sim.wording.curves import curves_scope, curves_verdict
 
 _TABLE_SIZES, _MOST_TABLES = 5, 8
 
@@ -53,7 +50,7 @@ def size_forms(rows: int, size_bytes: int, trace: Trace) -> str:
     return forms
 
 
-def inspection_outline(inspection: "Inspection") -> Outline:
+def inspection_outline(inspection: Inspection) -> Outline:
     trace, totals = inspection.trace, inspection.totals
     facts = trace_facts(trace, brief=False)
     facts.append(
@@ -83,12 +80,9 @@ def inspection_outline(inspection: "Inspection") -> Outline:
     )
 
 
-def curves_outline(curves: "Curves", details: bool) -> Outline:
+def curves_outline(curves: Curves, details: bool) -> Outline:
     trace, totals, sample = curves.trace, curves.totals, curves.totals["sampled_rows"]
-    forecast = curves.forecast or {}
-    recorded, job_steps = trace.steps, curves.config["job_steps"] or 0
-    ranged = job_steps > recorded
-    best = complement(totals["cold_misses"], totals["unique_indices"])
+    ranged = (curves.config["job_steps"] or 0) > trace.steps
     rows = [
         {
             "Cache rows": f"{point['cache_rows']:,}",
@@ -100,22 +94,18 @@ def curves_outline(curves: "Curves", details: bool) -> Outline:
         }
         for point in curves.curve
     ]
-    opening = ""
-    if totals["too_short"]:
-        opening = f"The trace is too short for the larger sizes. {forecast_hint()} "
-    elif job_steps:
-        opening = f"{job_in_words(recorded, job_steps, curves.config['step_time_ms'] or 0)}. "
     facts = trace_facts(trace)
-    if ranged:
-        used = Estimate(*(forecast[f"distinct_rows{end}"] for end in ("", "_low", "_high")))
+    if ranged and (forecast := curves.forecast):
+        used = Estimate(
+            forecast["distinct_rows"], forecast["distinct_rows_low"], forecast["distinct_rows_high"]
+        )
         facts += [job_rows_fact(used), backtest_fact(forecast["backtest_error"])]
     outline = Outline(
-        f"{opening}{_most_of_the_hits(curves)} Even a cache without limit misses each row once, "
-        f"and so hits {show_share(best)} of this {'job' if ranged else 'trace'}'s rows.",
+        curves_verdict(curves, ranged),
         [Facts("", facts), grid("", rows, 0)],
         curves.warnings,
-        f"Estimated from {counted(totals['sampled_rows'], 'sampled row')}. " if sample else "",
-        scope=opening,
+        f"Estimated from {counted(sample, 'sampled row')}. " if sample else "",
+        scope=curves_scope(curves),
     )
     outline.basis += (
         f"{'An estimate of the' if curves.curve[0]['estimate'] else 'The exact'} curve of lru "
@@ -132,21 +122,11 @@ def curves_outline(curves: "Curves", details: bool) -> Outline:
     return outline
 
 
-def _in_a_line(curve: list[dict[str, Any]], details: bool) -> str:
+def _in_a_line(curve: list[CurvePoint], details: bool) -> str:
     if not details and len(curve) > _TABLE_SIZES:
         curve = curve[:: -(len(curve) // (_TABLE_SIZES - 1))][::-1]
     return "; ".join(
         f"{_marked(p, show_share(p['hit_rate']))} at {p['cache_rows']:,}" for p in curve
-    )
-
-
-def _most_of_the_hits(curves: "Curves") -> str:
-    """The smallest size that has nine in ten of the largest one's hits."""
-    most = curves.curve[-1]["hit_rate"] or 0
-    point = next(point for point in curves.curve if (point["hit_rate"] or 0) >= 0.9 * most)
-    return (
-        f"An LRU cache of {counted(point['cache_rows'], 'row')} "
-        f"({show_bytes(point['cache_bytes'])}) hits {show_share(point['hit_rate'])} of rows."
     )
 
 
@@ -159,16 +139,16 @@ def backtest_fact(backtest_error: float) -> tuple[str, str]:
     return "Self-test", f"{error} off, forecasting the trace's second half from its first quarter"
 
 
-def _hit_range(point: dict[str, Any], uses: int) -> str:
-    ends = (point[f"unique_misses_{end}"] for end in ("high", "low"))
+def _hit_range(point: CurvePoint, uses: int) -> str:
+    ends = point["unique_misses_high"], point["unique_misses_low"]
     return " to ".join(show_share(complement(misses, uses)) for misses in ends)
 
 
-def _marked(point: dict[str, Any], text: str) -> str:
+def _marked(point: CurvePoint, text: str) -> str:
     return f"~{text}" if point["approximate"] else text
 
 
-def _table_row(table: dict[str, Any]) -> dict[str, str]:
+def _table_row(table: TableFigures) -> dict[str, str]:
     return {
         "Table": table["name"],
         "Lookups": f"{table['lookups']:,}",

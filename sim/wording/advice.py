@@ -34,6 +34,14 @@ def of_the_hardware(layout: Layout, sharding: str) -> Iterator[str]:
         yield f"{device.name} was calibrated on a busy machine, so its times may be too slow."
 
 
+def of_a_calibration(busy_cores: float | None) -> Iterator[str]:
+    if busy_cores:
+        yield (
+            f"The machine was busy: other programs used {busy_cores} cores, so these "
+            "times may be too slow. Calibrate again when it is idle."
+        )
+
+
 def of_a_short_trace(totals: Figures, caches: Sequence[CacheTotals]) -> Iterator[str]:
     growing = [cache for cache in caches if not cache.holds_all_rows] or caches
     fullest = max(growing, key=lambda cache: cache.resident_rows / cache.cache_rows, default=None)
