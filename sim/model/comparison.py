@@ -101,11 +101,7 @@ class Rivals:
         values = {n: measure(runs[n]) for n in (real if len(real) > 1 else numbers)}
         good = [n for n, value in values.items() if value <= min(values.values()) / tolerance]
         best = min(
-            good,
-            key=lambda n: (
-                self._prefetches[n].depth,
-                *outlay(runs[n].totals, runs[n].config.drives),
-            ),
+            good, key=lambda n: (self._prefetches[n].depth, *outlay(runs[n], runs[n].config.drives))
         )
         unbeaten = {self._settings[n][setting] for n in good}
         beaten = [n for n in values if self._settings[n][setting] not in unbeaten]

@@ -3,16 +3,17 @@
 from collections.abc import Sequence
 
 from sim.results.runs import Run
-from sim.results.summary import Figures
+from sim.results.summary import Summary
 from ssdcache.planner.policies import SIMULATED
 
 # A step that loses less than this share of its speed is said to keep up.
 KEEPS_UP = 0.99
 
 
-def outlay(totals: Figures, drives: int) -> tuple[int, int, int]:
-    """Less HBM comes first, then less DRAM, then fewer drives."""
-    return totals.hbm_bytes, totals.dram_bytes, drives
+def outlay(summary: Summary, drives: int) -> tuple[int, int, int]:
+    """Less HBM comes first, then less DRAM, then fewer drives, each in the whole job."""
+    totals, ranks, hosts = summary.totals, len(summary.ranks), len(summary.hosts)
+    return ranks * totals.hbm_bytes, hosts * totals.dram_bytes, hosts * drives
 
 
 def is_optimum(run: Run) -> bool:
@@ -27,7 +28,7 @@ def best_value(runs: Sequence[Run]) -> Run:
     fastest = max(speeds.values())
     enough = KEEPS_UP if fastest >= KEEPS_UP else KEEPS_UP * fastest
     good = [run for run in real if speeds[run] >= enough]
-    return min(good, key=lambda run: outlay(run.totals, run.config.drives))
+    return min(good, key=lambda run: outlay(run, run.config.drives))
 
 
 def step_ms(run: Run) -> float:

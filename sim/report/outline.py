@@ -17,6 +17,7 @@ class Grid(NamedTuple):
     headers: list[str]
     rows: list[list[str]]
     text_columns: int = 1  # aligned left; those after them hold numbers, the most needed first
+    shortest_text: int = 20  # to which a narrow terminal may cut a cell
 
 
 def grid(title: str, rows: Iterable[dict[str, str]], text_columns: int = 1) -> Grid:

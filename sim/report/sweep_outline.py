@@ -68,6 +68,8 @@ def _sweep_outline(result: Result, details: bool, each_run: bool) -> Outline:
     facts += [_in_common(done, settings)]
     own = [list(placement_facts(run)) for _, run in done]
     facts += [fact for fact in own[0] if all(fact in others for others in own)]
+    if "Ranks" not in dict(facts) and any(run.config.ranks > 1 for _, run in done):
+        facts.append(("Ranks", "L1, L2 and HBM are one rank's, and DRAM and drives one host's"))
     sections: list[Section] = [Facts("", facts), _runs(done, settings)]
     if any(run.range_of("hit_rate") for _, run in done):
         any_forecast = any(run.forecast for _, run in done)

@@ -7,7 +7,7 @@ from rich.text import Text
 from sim.report.outline import Code, Fact, Facts, Grid, Outline, Section, printable
 
 _PIPED_WIDTH = 100
-_SHORTEST_NAME = 20
+_NARROWEST = 20
 _GAP = "  "
 
 
@@ -45,7 +45,7 @@ def _text(text: str, style: str = "") -> Text:
 
 def _print_wrapped(console: Console, text: Text, label: Text | None = None) -> None:
     margin = label or Text()
-    for line in text.wrap(console, max(console.width - margin.cell_len, _SHORTEST_NAME)):
+    for line in text.wrap(console, max(console.width - margin.cell_len, _NARROWEST)):
         line.rstrip()
         console.print(Text.assemble(margin, line), soft_wrap=True)
         margin = Text(" " * margin.cell_len)
@@ -67,7 +67,7 @@ def _print_grid(console: Console, grid: Grid) -> None:
         return sum(widths) + len(_GAP) * (len(widths) - 1) - console.width
 
     for at in sorted(range(grid.text_columns), key=lambda at: -widths[at]):
-        widths[at] = min(widths[at], max(widths[at] - excess(), _SHORTEST_NAME))
+        widths[at] = min(widths[at], max(widths[at] - excess(), grid.shortest_text))
     while excess() > 0 and len(widths) > 1:
         widths.pop()
     for number in range(1 + len(grid.rows)):

@@ -20,6 +20,7 @@ from sim.totals import show
 from sim.wording.tuning import figures_in_words
 from ssdcache.store.settings import StoreSettings
 
+_WHOLE_FLAGS = 40  # flags that are cut cannot be typed
 _COLUMNS: list[tuple[str, str, Callable[[Any], str]]] = [
     ("Device", "device", str),
     ("Drives", "drives", "{:,}".format),
@@ -59,7 +60,7 @@ def tuning_outline(tuning: Tuning, details: bool) -> Outline:
     ):
         if points:
             changes = [f"{point.change}{'' if point.meets else ' (misses it)'}" for point in points]
-            grid = _grid(title, "Change", changes, points, run)
+            grid = _grid(title, "Change", changes, points, run)._replace(shortest_text=_WHOLE_FLAGS)
             if any(point.fbgemm_lacks for point in points):
                 grid.headers.append("In FBGEMM")
                 for row, point in zip(grid.rows, points, strict=True):

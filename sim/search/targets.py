@@ -74,13 +74,13 @@ class Targets:
     def order(self, trial: Trial) -> tuple[float, ...]:
         """The least is the best buy or, of those that fail, the nearest miss."""
         short, obstacles = self.short(trial.summary), self.obstacles(trial)
-        drives = trial.setup.hardware.drives
+        hbm, dram, drives = outlay(trial.summary, trial.setup.hardware.drives)
         first: tuple[float, ...] = (drives,) if self.minimize == "drives" else ()
         if price := self.minimized_cost(trial):
             # Wear that the trace cannot show is not free.
             first = wear_unknown(trial), price.total
         failure = bool(short or obstacles), obstacles, round(sum(short.values()), 4)
-        return *failure, *first, *outlay(trial.summary.totals, drives)
+        return *failure, *first, hbm, dram, drives
 
 
 def over_budget(trial: Trial) -> dict[Memory, int]:

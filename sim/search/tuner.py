@@ -1,6 +1,6 @@
 """Searches L1, L2 and drives over the listed stacks, schemes and devices."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import cast
@@ -73,6 +73,7 @@ def find_best(search: SizeSearch, allowance: Allowance, starts: Sequence[Setup])
     best = min(bests, key=order)
     met, setup, grid = targets.met(best), best.setup, search.grid(best.setup)
     listed = {start.scheme for start in starts if start.stack == setup.stack}
+    choices = _choices(starts)
     return Findings(
         targets=targets,
         best=best,
@@ -83,7 +84,7 @@ def find_best(search: SizeSearch, allowance: Allowance, starts: Sequence[Setup])
         frontier=frontier,
         trade_off=trade_off(targets, others if best is bests[winner] else [], best),
         runners_up=[
-            Alternative(_difference(setup, trial.setup), trial)
+            Alternative(_difference(setup, trial.setup, choices), trial)
             for trial in bests
             if order(trial) != order(best)
         ],
@@ -121,9 +122,16 @@ def _rivals(
     return [trials[each] for each in by_l2.values()], list(trials.values())
 
 
-def _difference(old: Setup, new: Setup) -> Change:
+def _choices(starts: Sequence[Setup]) -> list[str]:
+    """The ranks on a host are no choice of their own where they only follow the ranks."""
+    hosts = {(start.hardware.ranks, start.hardware.ranks_per_host) for start in starts}
+    follows = len(hosts) == len(dict(hosts))
+    return [name for name in CHOSEN if not (follows and name == "ranks_per_host")]
+
+
+def _difference(old: Setup, new: Setup, names: Iterable[str]) -> Change:
     before, after = old.settings(), new.settings()
-    return cast(Change, {name: after[name] for name in CHOSEN if after[name] != before[name]})
+    return cast(Change, {name: after[name] for name in names if after[name] != before[name]})
 
 
 def _cheaper_but_for_wear(
@@ -152,7 +160,7 @@ def _hit_rates(search: SizeSearch, found: Setup) -> HitRates:
     }
     unlike = {"stack", "prefetch", "admit_after", "warm_start", "ranks", "sharding"}
     for setup, trial in search.exact.trials.items():
-        if setup.tiers == found.tiers and not unlike & _difference(found, setup).keys():
+        if setup.tiers == found.tiers and not _difference(found, setup, unlike):
             own = rates.setdefault(setup.scheme.policy, {})
             own[trial.layout.cache_rows] = trial.summary.totals.hit_rate
     return rates

@@ -51,8 +51,10 @@ def sweep_verdict(result: Result) -> Iterator[str]:
         least = "cheapest" if _alike(sizes) else "smallest"
         if run.totals.offload_efficiency >= KEEPS_UP:
             step = step_in_words(run.config.step_time_ms, run.config.step_time_basis)
-            hbm = show_bytes(run.totals.hbm_bytes)
-            yield f"The {least} that keeps up with {step} is {name}, with {hbm} of HBM."
+            hbm = f"{show_bytes(run.totals.hbm_bytes)} of HBM"
+            if run.config.ranks > 1:
+                hbm += " a rank"
+            yield f"The {least} that keeps up with {step} is {name}, with {hbm}."
         else:
             own = run.verdict.removeprefix(run.scope).lstrip()
             yield f"None keeps up. In the best, {name}, {own[0].lower()}{own[1:]}"

@@ -82,6 +82,20 @@ def test_a_setting_is_named_even_where_a_default_size_follows_from_it(cli, path)
     assert "Run L1 rows Ranks Hit rate" in shown and "on a host" not in shown
 
 
+def test_numbers_of_ranks_are_compared_by_the_memory_of_the_whole_job(cli, path):
+    flags = "--ranks", "2,1", "--sharding", "row", "--step-time", "1s"
+    assert "HBM are one rank's" in cli("simulate", path, *flags)
+    tuning = sim.tune(path, ranks=[2, 1], sharding="row", step_time="1s", efficiency=0.9)
+    two, one = (run.totals.hbm_bytes for run in tuning.runs)
+    assert two < one < 2 * two and tuning.recommendation.config.ranks == 1
+    assert tuning.alternatives[0].change == "--ranks 2"
+
+
+def test_tune_shows_the_flags_of_a_change_whole(cli, path):
+    flags = "--admit-after", "1,2", "--warm-start", "0,5", "--step-time", "1s"
+    assert "--admit-after 2 --warm-start" in cli("tune", path, "--efficiency", 0.9, *flags)
+
+
 def test_the_verdict_compares_a_setting_of_the_store(cli, path):
     flags = "--stack", "torchrec-ssd", "--cache", 640, "--step-time", "0.5ms"
     assert "8 shards wins" in cli("simulate", path, *flags, "--shards", "1,8")
