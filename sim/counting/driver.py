@@ -63,10 +63,8 @@ class _Memtable(NamedTuple):
 
 
 def _new_memtable(rows: int, steps: int, capacity: int) -> _Memtable:
-    flush_of, hits = (
-        np.zeros(rows * bool(capacity), np.uint32),
-        scratch_zeros(steps * bool(capacity), np.int64),
-    )
+    flush_of = np.zeros(rows * bool(capacity), np.uint32)
+    hits = scratch_zeros(steps * bool(capacity), np.int64)
     return _Memtable(capacity, np.zeros(1, np.int64), flush_of, hits)
 
 
@@ -107,10 +105,8 @@ def count(trace: Trace, task: Task, check: Callable[[], None]) -> Counts:
         start.warmed()
     scored = task.scored_from - first
     trace_steps = _Steps(trace.rows, trace.counts, trace.starts[first:], depth, True, scored)
-    stride, ticks = (
-        1 if predictor else max(_ROWS_PER_CALL // (largest + _COST_OF_A_STEP), 1),
-        steps + depth + 1,
-    )
+    stride = 1 if predictor else max(_ROWS_PER_CALL // (largest + _COST_OF_A_STEP), 1)
+    ticks = steps + depth + 1
     records = scratch_zeros(power_of_two(depth + 1) if folds else steps, COUNTERS)
     deduplicator, kinds = new_deduplicator(steps * folds, records, stride), Spool(COUNTERS)
     for tick in range(0, ticks, stride):

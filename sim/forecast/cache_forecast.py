@@ -27,11 +27,8 @@ class CacheForecast(NamedTuple):
 
     def uncertainties(self, *names: str) -> list[Uncertainty]:
         """Of those metrics."""
-        of_trace, steps, footprint = (
-            self.of_trace,
-            self.of_trace.trace.steps,
-            self.of_trace.footprint,
-        )
+        of_trace = self.of_trace
+        steps, footprint = of_trace.trace.steps, of_trace.footprint
         marks = np.maximum([steps // 2, 3 * steps // 4, steps], self.first_step)
         backtest = self._rates(of_trace.backtest, 0, marks[::2])
         modelled = flows(footprint, 0, self.caches, marks)

@@ -78,11 +78,9 @@ def flows(footprint: Footprint, side: Side, caches: Hierarchy, times: Array) -> 
         total: Array = rows.expired(in_memory, times) + returning * (times - in_memory).clip(0)
         return total
 
-    misses, sought, reads = (
-        every.missed(in_l1, times),
-        stored.missed(in_l1, times),
-        stored.missed(in_memory, times),
-    )
+    misses = every.missed(in_l1, times)
+    sought = stored.missed(in_l1, times)
+    reads = stored.missed(in_memory, times)
     dirty = written(trained)
     writes, reread = dirty, trained
     of_l1 = {

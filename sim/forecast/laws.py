@@ -85,10 +85,8 @@ class Laws:
         norms = np.sqrt(self._hot_expected**2 @ precision).clip(1e-100)[:, None]
         # The first line is for no hot rows.
         hot = np.vstack([np.zeros(len(counts)), self._hot_expected / norms])
-        shared, hot_counts = (
-            (hot * precision) @ self._expected.T,
-            (hot @ (precision * counts))[:, None],
-        )
+        shared = (hot * precision) @ self._expected.T
+        hot_counts = (hot @ (precision * counts))[:, None]
         overlap = self._expected @ (precision * counts) - shared * hot_counts
         own = self._squares @ precision
         apart = np.maximum(own - shared**2, 1e-9 * own)

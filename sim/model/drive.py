@@ -110,11 +110,9 @@ class DriveModel:
 
     def limits(self, counters: Columns, prediction: Prediction) -> Columns:
         """The time that each resource alone would take, by rank and step."""
-        reads, asked, written = (
-            prediction.drive_reads,
-            counters["rows_read"],
-            counters["rows_written"],
-        )
+        reads = prediction.drive_reads
+        asked = counters["rows_read"]
+        written = counters["rows_written"]
         limits = {name: self._on_drives(reads * each) for name, each in self._drive_read.items()}
         threads = np.maximum(asked * self._thread_read, written * self._thread_write)
         return limits | {

@@ -25,7 +25,6 @@ class Settling(NamedTuple):
 
 class Periods(NamedTuple):
     caches: list[Settling]
-    start: int  # the position of the first step that counts
     scored: RecordRange
     steady: RecordRange
     worn: RecordRange | None
@@ -46,7 +45,7 @@ def periods_of(job: JobRecords, caches: Sequence[Cache], is_whole_job: bool) -> 
     scored = job.records_from(start)
     steady = job.records_from(max(index.position_of(step) if step else index.length, start))
     worn = steady if steady.steps >= MIN_STEADY_STEPS else scored if is_whole_job else None
-    return Periods(settling, start, scored, steady, worn)
+    return Periods(settling, scored, steady, worn)
 
 
 def steady_step(caches: Iterable[Settling]) -> int | None:

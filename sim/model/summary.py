@@ -96,10 +96,8 @@ def summarise(layout: Layout, job: JobRecords, amplification: float | None = Non
 def ranged_totals(layout: Layout, job: JobRecords) -> Totals:
     """Only those of `RANGED`, for one end of a range."""
     workload = layout.stack.workload
-    periods, step_ms = (
-        periods_of(job, layout.caches, bool(workload.job_steps)),
-        workload.step_time_ms,
-    )
+    periods = periods_of(job, layout.caches, bool(workload.job_steps))
+    step_ms = workload.step_time_ms
     totals = _sums([*(each.records for each in job.counts), *job.resident], periods.scored)
     totals |= _speed(job, Timer(layout, job).stall_ms(), step_ms)
     totals["hit_rate"] = complement(totals["unique_misses"], totals["unique_indices"])

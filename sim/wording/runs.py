@@ -88,11 +88,8 @@ def _config(trace: Trace, setup: Setup, layout: Layout) -> Figures:
 
 
 def _basis(trial: Trial) -> Basis:
-    summary, stack, step_time = (
-        trial.summary,
-        trial.layout.stack,
-        trial.setup.workload.step_time_basis,
-    )
+    summary, stack = trial.summary, trial.layout.stack
+    step_time = trial.setup.workload.step_time_basis
     if summary.replay:
         return Basis(counters="measured", times="measured", step_time=step_time)
     source = trial.setup.hardware.device.basis if stack.has_drive else "link bandwidth"
@@ -107,12 +104,8 @@ def _basis(trial: Trial) -> Basis:
 def _warnings(
     trace: Trace, trial: Trial, given: Collection[str], reasons: list[str]
 ) -> Iterator[str]:
-    setup, layout, summary, workload = (
-        trial.setup,
-        trial.layout,
-        trial.summary,
-        trial.setup.workload,
-    )
+    setup, layout, summary = trial.setup, trial.layout, trial.summary
+    workload = setup.workload
     yield from trace.reading.warnings
     steps = workload.job_steps or trace.steps
     yield from warmup_warnings(steps, workload.warmup, setup.scheme.warm_start)

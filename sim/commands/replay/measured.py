@@ -55,10 +55,8 @@ def store_figures(records: Array, totals: Totals, closing: Values, store_bytes: 
     def whole_run(*names: str) -> int:
         return sum(int(records[name].sum() + closing[name]) for name in names)
 
-    read_seconds, write_seconds = (
-        totals["read_duration_ms"] / 1e3,
-        totals["write_duration_ms"] / 1e3,
-    )
+    read_seconds = totals["read_duration_ms"] / 1e3
+    write_seconds = totals["write_duration_ms"] / 1e3
     by_lookups = max(whole_run("file_read_bytes") - whole_run("compaction_read_bytes"), 0)
     peak = max(int(records["rss_bytes"].max()), closing["rss_bytes"])
     return {

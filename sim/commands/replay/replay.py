@@ -125,10 +125,8 @@ class _Replayer:
     ) -> tuple[Played, StoreFacts, Verified | None]:
         options, stack, seed = self._options, self._layout.stack, self._options.seed
         contents = (Checked if options.verify else Unchecked)(trace, plan.shape, seed)
-        preloaded, workload = (
-            stack.storage.init == "preload",
-            replace(stack.workload, step_time_ms=step_ms),
-        )
+        preloaded = stack.storage.init == "preload"
+        workload = replace(stack.workload, step_time_ms=step_ms)
         store = Store(folder, contents.shape, self._options.seed, plan.settings, True, log=False)
         with closing(store):
             keys = trace.keys if preloaded else trace.keys[:0]
@@ -179,10 +177,8 @@ class _Replayer:
         against_device: bool,
     ) -> Summary:
         layout, task, records = self._layout, self._task, played.records
-        steps, step_ms = (
-            records[task.scored_from - task.warm_start :],
-            layout.stack.workload.step_time_ms,
-        )
+        steps = records[task.scored_from - task.warm_start :]
+        step_ms = layout.stack.workload.step_time_ms
         real = sum_up(steps) | measured.measured_speed(records, steps, task.prefetch.depth, step_ms)
         real |= measured.store_figures(records, real, played.closing_flush, store.size_bytes)
         real |= {"elapsed_ms": played.elapsed_ms, "statistics_ms": played.statistics_ms}
