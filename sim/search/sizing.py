@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sim.config.setup import Setup
 from sim.search.evaluator import Evaluator, Inquiry
 from sim.search.size_grid import SizeGrid
-from sim.search.targets import Targets, wear_unknown
+from sim.search.targets import Targets, over_budget, wear_unknown
 from sim.support.progress import Progress
 from sim.support.units import Size
 from sim.trials.simulator import Simulator, Trial
@@ -112,6 +112,16 @@ class SizeSearch:
             if not tight and targets.met(trial) and guess >= enough - 2:
                 break
             guess += not tight
-        found, below = tried[min(enough, len(grid) - 1)], tried.get(too_small)
+        if enough == len(grid):
+            return (yield from self._within_budget(tried[too_small]))
+        found, below = tried[enough], tried.get(too_small)
         # Where the first size that is enough fails for being too large, the one below came closer.
         return found if targets.met(found) or not below else min(found, below, key=targets.order)
+
+    def _within_budget(self, largest: Trial) -> Inquiry[Trial]:
+        """The grid cannot foresee the pad, so its largest sizes may be over the HBM budget."""
+        grid, trial, back = self.grid(largest.setup), largest, 1
+        while "hbm" in over_budget(trial) and back < len(grid):
+            [trial] = yield [largest.setup.changed(l1=grid.size(len(grid) - 1 - back))]
+            back *= 2
+        return largest if "hbm" in over_budget(trial) else trial

@@ -181,3 +181,10 @@ def test_rows_of_several_widths_are_recommended_in_bytes(tmp_path):
     size = re.search(r"an L1 of ([\d.]+ \w+)", tuning.verdict)[1]
     [run] = sim.simulate(mixed, stack="torchrec-uvm", ranks=2, cache=size).runs
     assert run.totals.hit_rate == pytest.approx(tuning.recommendation.totals.hit_rate, abs=0.01)
+
+
+def test_a_budget_that_the_pad_would_exceed_hides_no_remedy(trace):
+    goal = {"efficiency": 0.99, "step_time": "0.3ms", "hbm_budget": "700KiB"}
+    tuning = sim.tune(trace, **goal)
+    assert tuning.closest.totals.hbm_bytes <= 700 * 1024
+    assert tuning.remedies and all(point.meets for point in tuning.remedies)
