@@ -1,5 +1,7 @@
 """Samples RocksDB and the operating system."""
 
+from contextlib import suppress
+
 import psutil
 
 from ssdcache.clock import now_ms
@@ -20,6 +22,8 @@ class Sampler:
         self.spent_ms = 0.0
         self._store = store
         self._process = psutil.Process()
+        self._process_counters = process_counters(self._process)
+        self._process_gauges = process_gauges(self._process)
         self._baseline = self._counters()
         self._idle: dict[str, float] = {}
         self._due_ms = 0.0
@@ -36,13 +40,18 @@ class Sampler:
         return self._idle
 
     def sample(self) -> dict[str, float]:
-        started, now = now_ms(), self._counters()
+        started = now_ms()
+        # Reading these opens files. A process that has none to spare must still go on training.
+        with suppress(OSError, psutil.Error):
+            self._process_counters = process_counters(self._process)
+            self._process_gauges = process_gauges(self._process)
+        now = self._counters()
         values = {name: value - self._baseline[name] for name, value in now.items()}
-        gauges = store_gauges(self._store) | process_gauges(self._process)
+        gauges = store_gauges(self._store) | self._process_gauges
         self._baseline, self._idle = now, dict.fromkeys(now, 0) | gauges
         self._revision, self._due_ms = self._store.revision, started + _IDLE_INTERVAL_MS
         self.spent_ms += now_ms() - started
         return values | gauges
 
     def _counters(self) -> dict[str, float]:
-        return store_counters(self._store) | process_counters(self._process)
+        return store_counters(self._store) | self._process_counters

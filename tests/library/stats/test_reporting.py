@@ -3,6 +3,7 @@
 import json
 import logging
 import pickle
+import resource
 import socket
 import subprocess
 import sys
@@ -182,6 +183,25 @@ def test_steps_that_only_hit_share_samples_and_no_count_is_lost(tmp_path, monkey
     assert len(samples) == 3
     assert [step.stats.memtable_hits for step in taken] == [0, 0, 0, 0, 0, 0, 1, 0]
     assert all(step.stats.rss_bytes > 0 for step in taken)
+
+
+def test_training_goes_on_while_the_process_has_no_file_to_spare_for_a_sample(tmp_path):
+    def train_on(cache, keys):
+        for step in cache.steps([[key] for key in keys], lookahead=0):
+            step.update(np.ones_like(step.lookup()), lr=1.0)
+        return step.stats
+
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with EmbeddingCache(tmp_path, dim=4, cache_rows=1, policy="lru") as cache:
+        before = cache.export_rows([1, 2])
+        train_on(cache, [1, 2, 1, 2])
+        resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
+        try:
+            stats = train_on(cache, [1, 2])
+        finally:
+            resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+        assert stats.rss_bytes > 0
+        np.testing.assert_allclose(cache.export_rows([1, 2]), before - 3, rtol=1e-6)
 
 
 @pytest.mark.parametrize("name", ["", "__name__", "a\n", "a.b", "a b", "1a", "é", "--a", 1])
