@@ -15,6 +15,7 @@ from sim.config.sweep import ladder
 from sim.config.tiers import Memory
 from sim.config.warmup import first_scored
 from sim.layout.arrangement import Arrangement
+from sim.layout.checks import MAX_CACHE_ROWS
 from sim.layout.layout import Layout
 from sim.layout.parts import TraceParts
 from sim.layout.placement import Budget, place_tables
@@ -102,7 +103,7 @@ class Layouts:
         pinned = self.rows_in_flight(layout, unsized.scheme.depth)
         if not whole_range:
             return [in_rows(max(self.trace.distinct_rows // 10, 2 * pinned, 1))]
-        distinct = layout.most_on_a_rank(lambda cache: cache.used_rows)
+        distinct = min(layout.most_on_a_rank(lambda cache: cache.used_rows), MAX_CACHE_ROWS)
         smallest = min(max(pinned, distinct // 1000), distinct // 16)
         smallest = max(smallest, smallest_sampled(self.trace.rate) + WAYS)
         return list(map(in_rows, ladder(smallest, max(distinct, smallest))))

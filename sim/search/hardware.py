@@ -6,6 +6,7 @@ from typing import NamedTuple
 from sim.config.device import Device
 from sim.config.setup import Change, Setup
 from sim.config.stacks.stack import Stack
+from sim.layout.checks import MAX_CACHE_ROWS
 from sim.layout.layout import Layout
 from sim.search.evaluator import Inquiry
 from sim.search.levers import least
@@ -121,6 +122,8 @@ def l2_units(layout: Layout, budget: int | None) -> int:
         return 0
     unit = layout.stack.l2_granule_bytes or row_bytes
     enough = layout.most_on_a_rank(lambda cache: -(-cache.used_rows * row_bytes // unit))
+    narrowest = min((layout.stack.l2_row_bytes(c.row_bytes) or 0 for c in layout.caches), default=0)
+    enough = min(enough, MAX_CACHE_ROWS * narrowest // unit)
     if budget is None:
         return enough
     room = max(budget - layout.least_memory("dram"), 0)

@@ -6,6 +6,7 @@ from typing import Literal
 
 from sim.config.estimable import smallest_sampled
 from sim.config.setup import Setup
+from sim.layout.checks import MAX_CACHE_ROWS
 from sim.layout.layout import Layout
 from sim.layout.layouts import Layouts
 from sim.support.units import Size, in_bytes, in_rows
@@ -59,7 +60,7 @@ class SizeGrid:
         if (budget := setup.hardware.hbm_budget) is not None:
             too_large = first(largest, lambda each: each.least_memory("hbm") > budget)
             largest = min(largest, too_large - set_rows)
-        rows, self.rows = spec.capacity(largest), [floor]
+        rows, self.rows = spec.capacity(min(largest, MAX_CACHE_ROWS)), [floor]
         while rows > floor:
             self.rows.insert(1, rows)
             rows = min(rows * 98 // 100, rows - set_rows) // set_rows * set_rows
