@@ -22,7 +22,7 @@ from sim.support.parsers import (
     wholes,
 )
 from sim.support.progress import Progress, silent
-from sim.support.units import Size, in_rows, parse_bytes, parse_duration_ms, parse_size
+from sim.support.units import Size, in_rows, parse_bytes, parse_duration_ms, parse_rate, parse_size
 from sim.tables import MAX_HEIGHT, TablesFile, read_tables_file
 from ssdcache.planner.policies import SIMULATED
 from ssdcache.rows.optimizers import OPTIMIZERS
@@ -32,6 +32,7 @@ from ssdcache.store.settings import MAX_READ_THREADS, MAX_SHARDS
 DEFAULT_BATCH_SIZE = 1024
 DEFAULT_DIM = 128
 DEFAULT_STEP_MS = 20.0
+DEFAULT_LINK = 25 * 10**9  # bytes a second, as on PCIe 4.0 x16
 RANKS_PER_HOST = 8
 MAX_RANKS = 4096
 MAX_STEPS = 2**32 - 2
@@ -173,7 +174,7 @@ class StackOptions(ShardOptions):
         parse_duration_ms,
         "TIME",
         "the embedding backward's part of the step, which hides no prefetch in TorchRec "
-        "(default: 0)",
+        "(default: from 0 to a sixth)",
     )
 
 
@@ -242,6 +243,11 @@ class RunOptions(WarmupOptions, StackOptions):
     )
     drives: Swept[Counts, int] = Swept(
         whole(1, 10**6), "N", "drives striped on each host; tune uses up to this many", 1
+    )
+    link: Swept[Names, int | None] = Swept(
+        parse_rate,
+        "RATE",
+        f"the bandwidth between a GPU and its host (default: {DEFAULT_LINK / 1e9:g}GB/s)",
     )
     details: Option[bool, bool] = Option(
         switch,

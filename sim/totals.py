@@ -57,6 +57,11 @@ _DECLARED = [
     ),
     *_declare(
         "run",
+        "ms",
+        state_transfer_ms="the part of `stall_ms` in which UVM's optimizer state crosses the link",
+    ),
+    *_declare(
+        "run",
         "other",
         limited_by="the resource that takes the most time",
         too_short="whether a longer trace would give another answer; see [forecasts](forecasts.md)",

@@ -148,8 +148,7 @@ def measure_device(options: Calibrate) -> Device:
             f"Measured with {shape.row_bytes}-byte rows, "
             f"{'the page cache' if options.page_cache else 'direct IO'} "
             f"and a store of {show_bytes(store_rows * shape.row_bytes)}. "
-            "Assumed: dwpd, warranty_years and "
-            "link_bandwidth. The capacity is the file system's."
+            "Assumed: dwpd and warranty_years. The capacity is the file system's."
         ),
     )
 

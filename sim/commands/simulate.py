@@ -6,7 +6,7 @@ from sim.config.setup import Setup
 from sim.config.sweep import Sweep
 from sim.layout.layouts import Layouts, scores_of
 from sim.model.comparison import Rivals
-from sim.model.ranking import KEEPS_UP, best_value
+from sim.model.ranking import KEEPS_UP, best_value, speed_kept
 from sim.options import SetupOptions, Simulate
 from sim.results.runs import Result, Run
 from sim.search.remedy import find_remedy
@@ -23,7 +23,7 @@ def simulate_trace(trace: Trace, options: Simulate) -> Result:
         runs = [run_of(trace, trial, given) for trial in trials]
         # A search takes some twenty timings, so it is only for the run that the verdict speaks of.
         timed = [run for run in runs if run.totals.get("offload_efficiency") is not None]
-        if timed and (best := best_value(timed)).totals.offload_efficiency < KEEPS_UP:
+        if timed and speed_kept(best := best_value(timed)) < KEEPS_UP:
             trial = trials[at := runs.index(best)]
             assert isinstance(trial, Trial)
             runs[at] = run_of(trace, trial, given, find_remedy(simulator, trial))

@@ -30,7 +30,7 @@ class Device:
     queue_depth: float | None = None
     read_bandwidth: int | None = None
     write_bandwidth: int | None = None
-    link_bandwidth: int | None = None
+    link_bandwidth: int | None = None  # of the profile's host, as the default of --link
     block_size: int | None = None
     capacity: int | None = None
     dwpd: float | None = None
@@ -99,13 +99,11 @@ def _rated(
         read_latency_us=latency_us,
         read_bandwidth=round(gb_s[0] * 1e9),
         write_bandwidth=round(gb_s[1] * 1e9),
-        link_bandwidth=25 * 10**9,
         block_size=4096,
         capacity=round(tb * 1e12),
         dwpd=dwpd,
         warranty_years=5,
         write_amplification_low=1,
-        write_amplification_high=10,
     )
 
 

@@ -39,6 +39,7 @@ class Hardware:
     ranks_per_host: int
     hbm_budget: int | None
     dram_budget: int | None
+    link: int | None = None  # between a GPU and its host, in bytes a second, if it was given
 
     @property
     def hosts(self) -> int:

@@ -93,6 +93,7 @@ class Sweep:
                 ranks_per_host=min(on_a_host, ranks),
                 hbm_budget=options.hbm_budget,
                 dram_budget=options.dram_budget,
+                link=options.link,
             ),
             scheme=scheme,
             storage=Storage(

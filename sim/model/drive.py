@@ -1,11 +1,11 @@
 """How long each step's reads and writes take. docs/models.md gives the formulas."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from sim.config.cache import Cache
+from sim.config.cache import Cache, Part
 from sim.layout.layout import Layout
 from sim.model.timeline import QueueTimes
 from ssdcache.arrays import Array
@@ -20,6 +20,7 @@ class Prediction(NamedTuple):
     times: Columns  # by metric
     planning: Array
     link: Array
+    state: Array  # the optimizer's part of that
     drive_reads: Array  # in rows, by cache and step
 
 
@@ -70,8 +71,15 @@ class DriveModel:
             )
         self._host_write = device.host_write_us / 1e3 + _ms(row_bytes, device.host_write_bandwidth)
         self._thread_write = each(io.thread_write_us / 1e3 for io in ios)
-        moved = row_bytes if stack.pad_in_hbm else each(map(_own_width, caches))
-        self._link = _ms(moved, device.link_bandwidth)
+        link = stack.link_bandwidth(hardware)
+        # FBGEMM moves a row at its table's width.
+        own_width = each(_mean(cache, lambda part: part.row_bytes) for cache in caches)
+        self._link = _ms(row_bytes if stack.pad_in_hbm else own_width, link)
+        state_bytes = each(
+            _mean(cache, lambda part: stack.host_state_bytes(part.shape) * part.trained)
+            for cache in caches
+        )
+        self._state = _ms(2 * state_bytes, link)  # read, and written back
 
     def predict(self, counters: Columns) -> Prediction:
         """`counters` are by cache and step."""
@@ -91,11 +99,14 @@ class DriveModel:
         entering, leaving, released, in_compute = map(self._link_ms, self._crossing(counters))
         guessed_link = self._link_ms(counters["speculative_reads"])
         speculation = np.maximum(guessed_read, guessed_link)
+        state = self._by_rank(counters["unique_indices"] * self._state)
+        # FBGEMM copies its victims out, reads, and only then copies the new rows in.
+        fetch = np.maximum(own_read, entering) if self._stack.pad_in_hbm else own_read + entering
         queue = QueueTimes(
-            until_ready=planning + np.maximum(own_read, entering),
+            until_ready=planning + fetch,
             after_ready=np.maximum(victim_write, leaving) + speculation,
             at_end=np.maximum(pad_write, released),
-            in_compute=in_compute,
+            in_compute=in_compute + state,
         )
         times = {
             "prefetch_duration_ms": queue.until_ready,
@@ -105,8 +116,8 @@ class DriveModel:
             "write_duration_ms": victim_write + pad_write,
             "pad_write_duration_ms": pad_write,
         }
-        link = entering + guessed_link + leaving + released + in_compute
-        return Prediction(queue, times, planning, link, reads)
+        link = entering + guessed_link + leaving + released + queue.in_compute
+        return Prediction(queue, times, planning, link, state, reads)
 
     def limits(self, counters: Columns, prediction: Prediction) -> Columns:
         """The time that each resource alone would take, by rank and step."""
@@ -144,8 +155,6 @@ class DriveModel:
         outside = counters["conflict_unique_misses"] + counters["bypassed"]
         within = counters["conflict_misses"] + counters["bypassed"]
         within = within + 2 * outside * (stack.workload.mode == "train")
-        if stack.has_drive:
-            return counters["insertions"], evicted, none, within
         return counters["insertions"] + evicted, none, none, within
 
     def _read_ms(self, reads: Array, asked: Array) -> Array:
@@ -199,10 +208,10 @@ def _grouped(lines: Array, groups: Array, count: int) -> Array:
     return sums
 
 
-def _own_width(cache: Cache) -> float:
-    """FBGEMM moves a row at its table's width. Misses are taken to follow the distinct rows."""
+def _mean(cache: Cache, amount: Callable[[Part], int]) -> float:
+    """For one of its rows. Each table's traffic is taken to follow its distinct rows."""
     rows = [part.recorded + 1 for part in cache.parts]
-    return float(np.average([part.row_bytes for part in cache.parts], weights=rows))
+    return float(np.average(list(map(amount, cache.parts)), weights=rows)) if rows else 0.0
 
 
 def _ms(amount: Array, per_second: float | None) -> Array:

@@ -73,11 +73,11 @@ def estimated(parts: TraceParts, layout: Layout, job: WholeJob, by_table: bool) 
     error = sampling_error(parts, layout) if trace.sample else 0.0
     factors = {end: widening(end, math.log1p(error)) for end in _ENDS}
     ends = [
-        ranged_totals(layout, with_misses_times(job.records(end), factor))
+        ranged_totals(layout, with_misses_times(job.records(end), factor), cautious=end > 0)
         for end, factor in factors.items()
         if job.later or error
     ]
-    summary = replace(summary, ranges=_ranges([summary.totals, *ends]))
+    summary = replace(summary, ranges=_ranges(summary, ends))
     if trace.sample:
         sampling = Sampling(rate=trace.rate, sampled_rows=len(trace.keys), error=error)
         summary = replace(summary, sample=sampling)
@@ -106,11 +106,12 @@ def estimated(parts: TraceParts, layout: Layout, job: WholeJob, by_table: bool) 
     return replace(summary, forecast=forecast)
 
 
-def _ranges(totals: Sequence[Mapping[str, Any]]) -> dict[str, Range]:
+def _ranges(summary: Summary, ends: Sequence[Mapping[str, Any]]) -> dict[str, Range]:
     ranges = {}
     for name in RANGED:
-        known = [each[name] for each in totals if each[name] is not None]
-        high = max(known) if len(known) == len(totals) else None
+        values = [*summary.ranges.get(name, [summary.totals[name]]), *(end[name] for end in ends)]
+        known = [value for value in values if value is not None]
+        high = max(known) if len(known) == len(values) else None
         ranges[name] = Range(min(known, default=None), high)
     return ranges
 

@@ -21,10 +21,15 @@ def is_optimum(run: Run) -> bool:
     return SIMULATED[run.config.policy].needs_future
 
 
+def speed_kept(summary: Summary) -> float:
+    """At the cautious end of any range, which decides whether it keeps up."""
+    return summary.cautious("offload_efficiency") or 0
+
+
 def best_value(runs: Sequence[Run]) -> Run:
     """The cheapest run that keeps up or, if none does, that keeps up with the fastest."""
     real = [run for run in runs if not is_optimum(run)] or runs
-    speeds = {run: run.totals.offload_efficiency or 0 for run in real}
+    speeds = {run: speed_kept(run) for run in real}
     fastest = max(speeds.values())
     enough = KEEPS_UP if fastest >= KEEPS_UP else KEEPS_UP * fastest
     good = [run for run in real if speeds[run] >= enough]

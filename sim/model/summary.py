@@ -18,6 +18,7 @@ from sim.results.summary import (
     CacheTotals,
     Figures,
     HostTotals,
+    Range,
     RankTotals,
     Summary,
     TableTotals,
@@ -67,6 +68,7 @@ def summarise(layout: Layout, job: JobRecords, amplification: float | None = Non
         "too_short": bool(caches and filling and not workload.job_steps),
         "closing_flush_rows": sum(each.dirty_at_end for each in job.counts),
         "limited_by": max(loads, key=loads.__getitem__) if any(loads.values()) else None,
+        "state_transfer_ms": timed.state_ms,
         "imbalance": ratio(max(r.rows_read for r in ranks) * len(ranks), totals["rows_read"]),
         "hbm_bytes": max(rank.hbm_bytes for rank in ranks),
         "dram_bytes": max(host.dram_bytes for host in hosts),
@@ -77,11 +79,17 @@ def summarise(layout: Layout, job: JobRecords, amplification: float | None = Non
         per_day, wear = host_wear(layout, job, worn, step_ms, amplification)
         hosts = with_drives(hosts, per_day, hardware.drives, timed, scored, worn, step_ms)
         totals |= wear | drive_totals(hosts, hardware.device.capacity, timed, scored, worn, step_ms)
+    ranges = {}
+    if timed.cautious_stall_ms is not None:
+        cautious = _speed(job, timed.cautious_stall_ms, step_ms)
+        for name in ("stall_ms", "offload_efficiency"):
+            ranges[name] = Range(*sorted([totals[name], cautious[name]]))
     # A forecast's warm-up may outlast the recorded steps, which then all count.
     start = job.step_index.position_of(layout.scored_from)
     return Summary(
         step_table=job.step_index.table(timed.records, timed.stall_ms, start),
         totals=Figures(complete(totals, "run", "device")),
+        ranges=ranges,
         memory={
             "hbm": max(ranks, key=lambda rank: rank.hbm_bytes).memory["hbm"],
             "dram": max(ranks, key=lambda rank: rank.dram_bytes).memory["dram"],
@@ -93,13 +101,13 @@ def summarise(layout: Layout, job: JobRecords, amplification: float | None = Non
     )
 
 
-def ranged_totals(layout: Layout, job: JobRecords) -> Totals:
-    """Only those of `RANGED`, for one end of a range."""
+def ranged_totals(layout: Layout, job: JobRecords, cautious: bool = False) -> Totals:
+    """Only those of `RANGED`, for one end of a range. `cautious` is of what hides a prefetch."""
     workload = layout.stack.workload
     periods = periods_of(job, layout.caches, bool(workload.job_steps))
     step_ms = workload.step_time_ms
     totals = _sums([*(each.records for each in job.counts), *job.resident], periods.scored)
-    totals |= _speed(job, Timer(layout, job).stall_ms(), step_ms)
+    totals |= _speed(job, Timer(layout, job).stall_ms(cautious), step_ms)
     totals["hit_rate"] = complement(totals["unique_misses"], totals["unique_indices"])
     totals["written_bytes_per_day"] = totals["ssd_life_days"] = None
     if layout.stack.has_drive and periods.worn and step_ms:
@@ -108,8 +116,8 @@ def ranged_totals(layout: Layout, job: JobRecords) -> Totals:
     return totals
 
 
-def efficiency(layout: Layout, job: JobRecords) -> float:
-    stall_ms = Timer(layout, job).stall_ms()
+def efficiency(layout: Layout, job: JobRecords, cautious: bool = False) -> float:
+    stall_ms = Timer(layout, job).stall_ms(cautious)
     return float(_speed(job, stall_ms, layout.stack.workload.step_time_ms)["offload_efficiency"])
 
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sim.config.stacks.stack import Overlap
 from sim.support.scratch import scratch_zeros
 from ssdcache.arrays import Array
 from ssdcache.jit.decorators import inline, kernel
@@ -16,7 +17,7 @@ class QueueTimes(NamedTuple):
     until_ready: Array
     after_ready: Array  # writing its victims, and fetching predicted rows
     at_end: Array
-    in_compute: Array  # reaching rows across the link, which nothing hides
+    in_compute: Array  # reaching rows across the link, which neither hides nor is hidden
 
 
 def new_queue_times(ranks: int, steps: int) -> QueueTimes:
@@ -27,20 +28,18 @@ def stalls(
     times: QueueTimes,
     depth: int,
     step_ms: float,
-    backward_ms: float | None = None,
+    overlap: Overlap | None = None,
     order: Array | None = None,
 ) -> Array:
-    """Each step waits for its slowest rank. With an `order`, `times` are by kind of step.
-
-    With `backward_ms`, that last part of each step waits for the next step's rows, as in FBGEMM.
-    """
+    """Each step waits for its slowest rank. With an `order`, `times` are by kind of step."""
     ranks, records = times.until_ready.shape
     order = np.zeros(0, np.uint32) if order is None else order
     waits = scratch_zeros(len(order) or records, float)
     depth = min(depth, len(waits))
-    backward = -1.0 if backward_ms is None or not depth else float(backward_ms)
+    start_ms, end_ms = overlap or Overlap(0.0)
+    hiding = float(start_ms), -1.0 if end_ms is None else float(end_ms)
     ready_at = scratch_zeros(power_of_two(depth + 1), float)
-    _follow_queue(times, order, depth, float(step_ms), backward, np.zeros(ranks), ready_at, waits)
+    _follow_queue(times, order, depth, float(step_ms), *hiding, np.zeros(ranks), ready_at, waits)
     return waits
 
 
@@ -50,7 +49,8 @@ def _follow_queue(
     order: Array,
     depth: int,
     step_ms: float,
-    backward_ms: float,
+    start_ms: float,
+    end_ms: float,
     free_at: Array,
     ready_at: Array,
     waits: Array,
@@ -60,8 +60,9 @@ def _follow_queue(
     for fetched in range(len(waits) + depth):
         if fetched < len(waits):
             record, latest = np.int64(order[fetched]) if len(order) else fetched, 0.0
+            issued = now + start_ms if fetched >= depth else now
             for rank in range(len(free_at)):
-                ready = max(free_at[rank], now) + times.until_ready[rank, record]
+                ready = max(free_at[rank], issued) + times.until_ready[rank, record]
                 latest = max(latest, ready)
                 free_at[rank] = ready + times.after_ready[rank, record]
             ready_at[fetched & ring] = latest
@@ -72,10 +73,11 @@ def _follow_queue(
             for rank in range(len(free_at)):
                 slowed = max(slowed, times.in_compute[rank, record])
             waits[step] += wait + slowed
-            now += wait + slowed + step_ms
-            if backward_ms >= 0 and step + 1 < len(waits):
-                waits[step + 1] = _wait(ready_at[(step + 1) & ring], now - backward_ms)
+            now += wait
+            if end_ms >= 0 and step + 1 < len(waits):
+                waits[step + 1] = _wait(ready_at[(step + 1) & ring], now + end_ms)
                 now += waits[step + 1]
+            now += slowed + step_ms
             for rank in range(len(free_at)):
                 free_at[rank] = max(free_at[rank], now) + times.at_end[rank, record]
 

@@ -24,6 +24,8 @@ _SIMULATED -= {"compute_duration_ms"}
 class Timed(NamedTuple):
     records: Array  # without their stalls
     stall_ms: Array  # by position
+    cautious_stall_ms: Array | None  # likewise, where it is not known what hides a prefetch
+    state_ms: float  # of the scored steps' stalls, the optimizer's state on the link
     drive_reads: Array  # by record: `rows` and `bytes`
     prefetch_ms: Array  # by rank, over the scored steps
     drive_busy_ms: Array  # by host, likewise
@@ -39,12 +41,12 @@ class Timer:
         writes = any(each.records["rows_written"].max() for each in job.counts)
         self._model = DriveModel(layout, writes)
 
-    def stall_ms(self) -> Array:
+    def stall_ms(self, cautious: bool = False) -> Array:
         """By position. It spares all else that `timed` works out."""
         queue = new_queue_times(self._ranks, self._job.records)
         for part, counters in self._counters():
             _put(queue, part, self._model.predict(counters).queue)
-        return self._stalls(queue)
+        return self._stalls(queue, cautious)
 
     def timed(self, scored: RecordRange, worn: RecordRange) -> Timed:
         job, index, count = self._job, self._job.step_index, self._job.records
@@ -60,6 +62,7 @@ class Timer:
             for name in ("cache_rows", "row_bytes")
         )
         prefetch_ms = busy_ms = queue_ms = np.zeros(1)
+        state_ms = 0.0
         loads: defaultdict[str, float] = defaultdict(float)
         for part, counters in self._counters():
             prediction = self._model.predict(counters)
@@ -75,12 +78,16 @@ class Timer:
             drive_reads["rows"][part] = prediction.drive_reads.sum(axis=0)
             drive_reads["bytes"][part] = (prediction.drive_reads * row_bytes).sum(axis=0)
             prefetch_ms = prefetch_ms + scored.sum(prediction.queue.until_ready, part)
+            state_ms += float(scored.sum(prediction.state.max(axis=0), part))
             busy, queued = self._model.drive_ms(prediction.drive_reads, counters["rows_written"])
             busy_ms, queue_ms = busy_ms + scored.sum(busy, part), queue_ms + worn.sum(queued, part)
             for name, times in self._model.limits(counters, prediction).items():
                 loads[name] += float(scored.sum(times.max(axis=0), part))
-        stall_ms = self._stalls(queue)
-        return Timed(records, stall_ms, drive_reads, prefetch_ms, busy_ms, queue_ms, loads)
+        best = self._stalls(queue, cautious=False)
+        cautious = self._stalls(queue, cautious=True) if self._stack.overlap_assumed else None
+        return Timed(
+            records, best, cautious, state_ms, drive_reads, prefetch_ms, busy_ms, queue_ms, loads
+        )
 
     def _counters(self) -> Iterator[tuple[slice, Columns]]:
         """By cache and record, a piece at a time."""
@@ -94,11 +101,10 @@ class Timer:
                     table[-1, number] = each.memtable_hits[part]
             yield part, dict(zip([*COUNTER_NAMES, "memtable_hits"], table, strict=True))
 
-    def _stalls(self, queue: QueueTimes) -> Array:
-        stack, workload = self._stack, self._stack.workload
-        backward_ms = (workload.backward_time_ms or 0) if stack.waits_in_backward else None
-        order = self._job.step_index.order
-        return stalls(queue, stack.scheme.depth, workload.step_time_ms, backward_ms, order)
+    def _stalls(self, queue: QueueTimes, cautious: bool) -> Array:
+        stack, order = self._stack, self._job.step_index.order
+        step_ms, overlap = stack.workload.step_time_ms, stack.overlap(cautious)
+        return stalls(queue, stack.scheme.depth, step_ms, overlap, order)
 
 
 def _put(queue: QueueTimes, part: slice, piece: QueueTimes) -> None:

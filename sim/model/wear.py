@@ -17,11 +17,12 @@ def wear(
 ) -> dict[str, Any]:
     """`bytes_per_day` is the rows that the busiest host writes, or None if that is not known."""
     middle = measured_amplification or amplification
-    # Flash amplifies writes again, out of sight, so a measurement does not close the range.
+    # The amplification is RocksDB's alone, since a drive's rating allows for the drive's own.
+    # The upper end that a calibrated profile may have stands for the latter.
     least = min(device.write_amplification_low or middle, middle)
-    most = max(device.write_amplification_high or middle, middle)
+    most = middle if device.calibrated else max(device.write_amplification_high or middle, middle)
     if measured_amplification:
-        least = middle
+        least = most = middle
     calibrated = device.write_amplification_measured and middle == device.write_amplification
     measured = bool(measured_amplification or calibrated)
     figures: dict[str, Any] = dict.fromkeys(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from sim.model.ranking import KEEPS_UP, step_ms
+from sim.model.ranking import KEEPS_UP, speed_kept, step_ms
 from sim.report.breakdowns import breakdowns, prediction_grid
 from sim.report.detail_facts import detail_facts, typical
 from sim.report.estimate_facts import estimate_facts, range_facts
@@ -16,6 +16,7 @@ from sim.support.units import (
     show_days,
     show_ms,
     show_number,
+    show_rate,
     show_share,
 )
 from sim.traces.trace import Trace
@@ -67,6 +68,8 @@ def basis_of(runs: Sequence[Run], details: bool) -> str:
         ]
         stacks = {each.config.stack: each.basis.stack or "" for each in runs}
         sentences += [f"In the stack {name}, {s[0].lower()}{s[1:]}" for name, s in stacks.items()]
+        overlaps = dict.fromkeys(each.basis.overlap for each in runs if each.basis.overlap)
+        sentences += [each for each in overlaps if len(runs) > 1 or each not in run.verdict]
     if config.step_time_basis != "given":
         hint = "; set yours with --step-time" if config.step_time_basis == "assumed" else ""
         sentences.append(f"The step time is {config.step_time_basis}{hint}.")
@@ -139,6 +142,8 @@ def result_facts(run: Run) -> Iterator[Fact]:
     if totals.offload_efficiency is not None:
         speed = f"{with_range(run, 'offload_efficiency')} of in-memory speed: {speed}"
     yield "Speed", speed
+    if totals.limited_by == "link" and speed_kept(run) < KEEPS_UP:
+        yield "Link", f"{show_rate(config.link_bytes_per_second)} to each GPU; --link sets it"
     yield from _drive_facts(run) if config.drives else ()
     yield "Memory", _memory(run)
     if run.replay and (checked := run.replay.verified):
@@ -173,7 +178,8 @@ def _drive_facts(run: Run) -> Iterator[Fact]:
             )
             wear += f"; a drive lasts {life}"
             if low != high:
-                wear += f" ({low} to {high} at other write amplifications)"
+                span = f"{low} to {high} at other write amplifications"
+                wear += f" (at best {high})" if low == life else f" ({span})"
         yield "Wear", wear
 
 

@@ -14,7 +14,7 @@ _Measure = Callable[[Run], float | None]
 _Series = dict[str, list[Run]]
 # What lies behind L1, and the pace of the steps, change no miss.
 _BEHIND_L1 = ("l2_rows", "device", "drives", "shards", "queue_depth", "io_uring", "l2_write_back")
-_CHANGE_NO_MISS = (*_BEHIND_L1, "init", "step_time_ms", "backward_time_ms")
+_CHANGE_NO_MISS = (*_BEHIND_L1, "init", "step_time_ms", "backward_time_ms", "link_bytes_per_second")
 
 
 def sweep_charts(result: Result) -> Iterator[Chart]:

@@ -71,7 +71,7 @@ def _sweep_outline(result: Result, details: bool, each_run: bool) -> Outline:
     if "Ranks" not in dict(facts) and any(run.config.ranks > 1 for _, run in done):
         facts.append(("Ranks", "L1, L2 and HBM are one rank's, and DRAM and drives one host's"))
     sections: list[Section] = [Facts("", facts), _runs(done, settings)]
-    if any(run.range_of("hit_rate") for _, run in done):
+    if any(run.ranges for _, run in done):
         any_forecast = any(run.forecast for _, run in done)
         sections.append(grid("Ranges", (_ranges(*each, any_forecast) for each in done)))
     if details:
@@ -155,7 +155,7 @@ def _ranges(number: int, run: Run, any_forecast: bool) -> dict[str, str]:
     names = {"Hit rate": "hit_rate", "Misses": "unique_misses", "Speed kept": "offload_efficiency"}
     row = {"Run": str(number)}
     for header, name in names.items():
-        ends = (totals.show(name, end) for end in run.range_of(name) or [None])
+        ends = (totals.show(name, end) for end in run.range_of(name) or [run.totals[name]])
         row[header] = " to ".join(dict.fromkeys(ends))
     if any_forecast:
         fills = run.extrapolation.fills_at_step if run.extrapolation else None

@@ -22,6 +22,7 @@ class Basis:
     times: str = ""
     step_time: str = ""
     stack: str | None = None
+    overlap: str | None = None  # how much of a step hides a prefetch, where that is not known
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -68,6 +69,8 @@ class Run(Summary):
             for name, ends in self.ranges.items()
             for end, value in ends._asdict().items()
         }
+        if ranges:
+            parts["ranges"] = ranges
         if self.forecast:
             parts["forecast"] = self.forecast.to_dict(self.reasons) | ranges
         if self.sample:

@@ -217,7 +217,7 @@ class Summary:
     step_table: StepTable = field(default_factory=StepTable)
     totals: Figures = field(default_factory=Figures)
     ranges: dict[str, Range] = field(default_factory=dict)
-    """Of the totals that a forecast or a sample gives one."""
+    """Of the totals that rest on a forecast, a sample, or how much of a step hides a prefetch."""
     memory: dict[str, dict[str, int]] = field(default_factory=dict)
     caches: list[CacheTotals] = field(default_factory=list)
     ranks: list[RankTotals] = field(default_factory=list)

@@ -14,13 +14,13 @@ from sim.trials.simulator import Simulator, Trial
 
 class Remedy(NamedTuple):
     change: Change  # the most of everything, if even that is not enough
-    efficiency: float
+    efficiency: float  # at the cautious end
 
 
 def find_remedy(simulator: Simulator, trial: Trial) -> Remedy:
     """It times the same counters anew. A lookahead changes them little if its steps fit in L1."""
     layouts, layout, scheme = simulator.layouts, trial.layout, trial.setup.scheme
-    job, known = simulator.records(layout), {}
+    job, known = simulator.records(layout, side=1), {}
 
     def retimed(change: Change) -> Layout:
         setup = trial.setup.changed(**change)
@@ -28,7 +28,7 @@ def find_remedy(simulator: Simulator, trial: Trial) -> Remedy:
 
     def efficiency_with(change: Change) -> float:
         if (key := tuple(change.items())) not in known:
-            known[key] = efficiency(retimed(change), job)
+            known[key] = efficiency(retimed(change), job, cautious=True)
         return known[key]
 
     def keeps_up(change: Change) -> bool:

@@ -52,13 +52,18 @@ class Targets:
             excesses.append((1 - (summary.cautious("hit_rate") or 0)) / max(1 - least, 1e-9))
         if least := self.least.get("offload_efficiency"):
             step_ms = trial.setup.workload.step_time_ms
-            room_ms, busy_ms = step_ms * (1 / least - 1), totals.stall_ms
+            # No cache spares the optimizer's state its way across the link.
+            room_ms = step_ms * (1 / least - 1) - totals.state_transfer_ms / totals.steps
+            loads = [(totals.stall_ms - totals.state_transfer_ms, room_ms)]
             if trial.setup.scheme.depth:
-                room_ms += step_ms
-                busy_ms = totals.prefetch_duration_ms + totals.write_duration_ms
+                hidden_ms = trial.layout.stack.hiding_ms(cautious=True) * trial.setup.scheme.depth
+                loads = [
+                    (totals.prefetch_duration_ms, room_ms + hidden_ms),
+                    (totals.prefetch_duration_ms + totals.write_duration_ms, room_ms + step_ms),
+                ]
             most = (summary.range_of("unique_misses") or [totals.unique_misses])[-1]
             caution = ratio(most, totals.unique_misses) or 1
-            excesses.append(caution * busy_ms / totals.steps / max(room_ms, 1e-9))
+            excesses += [caution * busy / totals.steps / max(room, 1e-9) for busy, room in loads]
         if (least := self.least.get("ssd_life_days")) and (
             life := summary.cautious("ssd_life_days")
         ):

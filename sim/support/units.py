@@ -75,6 +75,16 @@ def parse_bytes(name: str, value: object) -> int:
     return int(_at_most(name, value, amount * _BYTES.get(unit, 0), 2**60, "1024PiB"))
 
 
+def parse_rate(name: str, value: object) -> int:
+    """In bytes a second. Links are often quoted in bits, so Gb/s must not pass for GB/s."""
+    written = str(value).strip()
+    if re.search(r"[KMGT]b/s$", written) or not written.lower().endswith("b/s"):
+        raise InputError(f"{name} cannot be {value!r}; give bytes a second, such as 50GB/s")
+    if not (rate := parse_bytes(name, written[:-2])):
+        raise InputError(f"{name} must be above 0, not {value}")
+    return rate
+
+
 def parse_duration_ms(name: str, value: object, most: str = "1d") -> float:
     forms = f"a time with its unit ({', '.join(_MILLISECONDS)}), such as 50ms"
 

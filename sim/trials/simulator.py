@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from sim.config.setup import Setup
 from sim.counting.task import tasks_of
+from sim.forecast.footprint import Side
 from sim.layout.checks import check
 from sim.layout.layout import Layout
 from sim.layout.layouts import Layouts
@@ -70,10 +71,11 @@ class Simulator:
             for setup, layout in zip(setups, layouts, strict=True)
         ]
 
-    def records(self, layout: Layout) -> JobRecords:
+    def records(self, layout: Layout, side: Side = 0) -> JobRecords:
         """Of the whole job, for a layout that has run."""
         tasks = tasks_of(layout, self._by_table)
-        return WholeJob(self.layouts.parts, layout, tasks, self._executor.counts(tasks)).records()
+        job = WholeJob(self.layouts.parts, layout, tasks, self._executor.counts(tasks))
+        return job.records(side)
 
 
 @contextmanager

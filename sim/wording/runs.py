@@ -14,13 +14,14 @@ from sim.wording import advice
 from sim.wording.scope import (
     ASSUMED_PACE,
     assumed_optimizer,
+    assumed_overlap,
     reasons_for,
     reasons_in_words,
     scope,
     sentences,
     warmup_warnings,
 )
-from sim.wording.verdict import drive_verdict, speed_verdict
+from sim.wording.verdict import drive_verdict, speed_uncertain, speed_verdict
 
 # The settings that a run's config has as they are.
 _PLAIN = (
@@ -43,6 +44,7 @@ def run_of(
     verdict = sentences(
         opening,
         *speed_verdict(summary, workload, trial.setup.scheme.depth, remedy),
+        assumed_overlap(layout.stack) if speed_uncertain(summary) else "",
         *drive_verdict(summary.totals, layout.drives_in_use, layout.hardware.device.warranty_years),
         assumed_optimizer(workload) if layout.stack.name != "ssdcache" else "",
     )
@@ -77,6 +79,7 @@ def _config(trace: Trace, setup: Setup, layout: Layout) -> Figures:
         "row_bytes": widest.row_bytes,
         "frozen": [name for name in names if name in frozen],
         "device": device.name,
+        "link_bytes_per_second": layout.stack.link_bandwidth(setup.hardware),
         "device_profile": None if device.is_class else device.profile(),
         "place": [rule.text for rule in setup.place],
         "placement": {name: tier.name for name, tier in zip(names, setup.tiers, strict=True)},
@@ -98,6 +101,7 @@ def _basis(trial: Trial) -> Basis:
         times=f"predicted: {source}",
         step_time=step_time,
         stack=stack.basis,
+        overlap=assumed_overlap(stack) or None,
     )
 
 
@@ -110,6 +114,8 @@ def _warnings(
     steps = workload.job_steps or trace.steps
     yield from warmup_warnings(steps, workload.warmup, setup.scheme.warm_start)
     yield from advice.of_the_options(layout.stack, given)
+    if "device" in given and not (layout.stack.has_drive or setup.hardware.device.link_bandwidth):
+        yield f"{setup.stack} has no use for --device; its times follow --link."
     yield from layout.stack.warnings(layout.caches)
     yield from advice.of_the_hardware(layout, setup.sharding)
     if not workload.job_steps:

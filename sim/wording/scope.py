@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from sim.config.setup import Workload
+from sim.config.stacks.stack import Stack
 from sim.config.warmup import first_scored
 from sim.forecast.uncertainty import Uncertainty
 from sim.model.steady import MIN_STEADY_STEPS
@@ -46,6 +47,13 @@ def assumed_optimizer(workload: Workload) -> str:
     if not (workload.optimizer_assumed and workload.mode == "train"):
         return ""
     return f"The optimizer is assumed to be {workload.optimizer}; name yours with --optimizer."
+
+
+def assumed_overlap(stack: Stack) -> str:
+    if not stack.overlap_assumed:
+        return ""
+    least, most = (show_ms(stack.hiding_ms(cautious)) for cautious in (True, False))
+    return f"It is assumed that {least} to {most} of a step hides a prefetch."
 
 
 def forecast_hint(of_a_replay: bool = False) -> str:

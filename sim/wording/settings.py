@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from sim.config.setup import Change
 from sim.results.runs import Run
-from sim.support.units import counted, in_words, show_bytes, show_ms, unit_of_bytes
+from sim.support.units import counted, in_words, show_bytes, show_ms, show_rate, unit_of_bytes
 
 
 class Setting(NamedTuple):
@@ -59,6 +59,7 @@ _SECONDARY = (
     _count("warmup", "Warm-up", "step", "a warm-up of {}", "no warm-up"),
     _count("job_steps", "Job steps", "step", "a job of {}", "the trace alone"),
     _time("backward_time_ms", "Backward", "a backward of {}"),
+    _amount("link_bytes_per_second", "Link", "a link of {}", show_rate),
     _size("hbm_budget_bytes", "HBM budget", "an HBM budget of {}"),
     _size("dram_budget_bytes", "DRAM budget", "a DRAM budget of {}"),
 )

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from sim.model.ranking import KEEPS_UP, best_value, is_optimum, step_ms
+from sim.model.ranking import KEEPS_UP, best_value, is_optimum, speed_kept, step_ms
 from sim.results.runs import Comparison, Result, Run
 from sim.support.units import counted, in_words, show_bytes, show_days, show_share
 from sim.wording.scope import forecast_hint, length_of_job, sentences, share_of_rows
@@ -49,7 +49,7 @@ def sweep_verdict(result: Result) -> Iterator[str]:
         run = best_value(timed)
         name, sizes = name_of(run), [each.config.cache_rows for each in done]
         least = "cheapest" if _alike(sizes) else "smallest"
-        if run.totals.offload_efficiency >= KEEPS_UP:
+        if speed_kept(run) >= KEEPS_UP:
             step = step_in_words(run.config.step_time_ms, run.config.step_time_basis)
             hbm = f"{show_bytes(run.totals.hbm_bytes)} of HBM"
             if run.config.ranks > 1:

@@ -11,9 +11,9 @@ from sim.support.ratios import complement
 from sim.support.units import counted, in_words, show_bytes, show_days, show_money, show_share
 from sim.totals import show
 from sim.trials.simulator import Trial
-from sim.wording.scope import forecast_hint, scope, sentences
+from sim.wording.scope import assumed_overlap, forecast_hint, scope, sentences
 from sim.wording.settings import change_as_flags
-from sim.wording.verdict import WAITING_FOR
+from sim.wording.verdict import WAITING_FOR, speed_uncertain, state_in_words
 
 _SPOKEN = {
     "hit_rate": "a hit rate of",
@@ -45,6 +45,8 @@ def verdict(found: Findings, chosen: Change, names_stack: bool) -> Iterator[str]
         goal += (
             f", at the cautious end of the {'forecast' if summary.extrapolation else 'estimate'}"
         )
+    elif summary.range_of("offload_efficiency") and "offload_efficiency" in targets.least:
+        goal += ", at the cautious end of its range"
     yield opening(found)
     if found.met:
         yield f"For {goal}, use {_recommendation(found, chosen, names_stack)}"
@@ -60,6 +62,8 @@ def verdict(found: Findings, chosen: Change, names_stack: bool) -> Iterator[str]
                 "Neither more drives nor more memory would reach it, "
                 f"so ask for less than {reached}."
             )
+    if speed_uncertain(summary):
+        yield assumed_overlap(best.layout.stack)
     yield from _without_an_ssd(found)
 
 
@@ -157,6 +161,7 @@ def _reasons(closest: Trial, targets: Targets) -> Iterator[str]:
         cause = "reads that the lookahead does not hide"
         if busy_ms > totals.steps * closest.setup.workload.step_time_ms:
             cause = WAITING_FOR[totals.limited_by]
+        cause = state_in_words(totals) or cause
         best = show_share(summary.cautious("offload_efficiency"))
         yield f"steps wait for {cause}, and the best efficiency {within}is {best}"
     if "ssd_life_days" in short:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from sim.config.setup import Workload
-from sim.model.ranking import KEEPS_UP
+from sim.model.ranking import KEEPS_UP, speed_kept
 from sim.model.wear import DAYS_PER_YEAR
 from sim.results.summary import Figures, Summary
 from sim.search.remedy import Remedy
@@ -36,10 +36,17 @@ def speed_verdict(
         yield f"It hits {with_range(summary, 'hit_rate')} of rows with {memory}."
         if cause:
             yield f"With no step time to hide behind, it waits for {cause}."
-    elif efficiency >= KEEPS_UP:
+    elif speed_kept(summary) >= KEEPS_UP:
         yield f"{step} keeps its speed with {memory}."
-        if (slowest := summary.cautious("offload_efficiency") or efficiency) < KEEPS_UP:
-            yield f"At the far end of the range it becomes {show_ms(step_ms / slowest)}."
+    elif efficiency >= KEEPS_UP:
+        slowest = show_ms(step_ms / speed_kept(summary))
+        yield f"{step} may become {slowest} with {memory}, waiting for {cause}."
+        yield "At best it loses nothing."
+        if remedy and remedy.change:
+            yield from _way_out(summary, step_ms, depth, remedy)
+    elif state := state_in_words(totals):
+        yield f"{step} becomes {_slowed(summary, step_ms)}, waiting for {state}."
+        yield "No cache holds that state; --optimizer rowwise_adagrad keeps its own in HBM."
     else:
         yield f"{step} becomes {_slowed(summary, step_ms)}, waiting for {cause}."
         yield from _way_out(summary, step_ms, depth, remedy)
@@ -53,6 +60,17 @@ def drive_verdict(
     if (life := totals.ssd_life_days) and life < (warranty_years or 0) * DAYS_PER_YEAR:
         drives = "the drive wears" if drives_in_use == 1 else "the drives wear"
         yield f"At full speed {drives} out in about {show_days(life)}."
+
+
+def speed_uncertain(summary: Summary) -> bool:
+    ends = summary.range_of("offload_efficiency")
+    return bool(ends and ends.low < KEEPS_UP * ends.high)
+
+
+def state_in_words(totals: Figures) -> str:
+    """Empty unless that is most of the wait."""
+    most = 2 * totals.state_transfer_ms > totals.stall_ms
+    return "the optimizer's state to cross the link to the GPU" if most else ""
 
 
 def step_in_words(step_ms: float, basis: str) -> str:

@@ -196,6 +196,7 @@ class _Replayer:
             predicted,
             step_table=StepTable(steps),
             totals=Figures(totals),
+            ranges={},
             tables=table_totals(self._trace, job) if task.by_table else [],
             replay=Measurement(
                 store=store,

@@ -5,8 +5,18 @@ from decimal import Decimal
 
 from sim.config.cache import WAYS, Cache, Part
 from sim.config.device import Device
+from sim.config.setup import Hardware
 from sim.config.sizes import TableShape
-from sim.config.stacks.stack import CacheSettings, Components, Io, Peaks, Stack, applying, by_size
+from sim.config.stacks.stack import (
+    PEAK_COPIES,
+    CacheSettings,
+    Components,
+    Io,
+    Peaks,
+    Stack,
+    applying,
+    by_size,
+)
 from ssdcache.planner.policies import POLICIES
 from ssdcache.rows.shape import ELEMENT_BYTES, TAG_BYTES
 from ssdcache.store.settings import MAX_READ_THREADS, StoreSettings
@@ -18,8 +28,6 @@ _INDEX_BYTES_PER_BLOCK, _FILTER_BYTES_PER_ROW = 22, 1.25
 _SMALLEST_WRITE_BUFFER = 2**18
 # Measured with uniform keys, by the store's size in memtables.
 _AMPLIFICATION = {32.0: 3.1, 256.0: 5.0, 2048.0: 9.1}
-# Compaction rewrites a store, so it needs as much room again.
-_SPACE = 2
 
 
 class Ssdcache(Stack):
@@ -101,13 +109,20 @@ class Ssdcache(Stack):
         settings = self.store_settings(size)
         own_depth = settings.read_threads if device.is_class or device.serial_read_us else None
         amplification = by_size(_AMPLIFICATION, size / settings.write_buffer_bytes)
+        if not device.is_class:
+            # Calibration measures a small store, and a larger one writes more.
+            outgrown = device.calibrated and amplification > min(_AMPLIFICATION.values())
+            amplification = max(device.write_amplification or 1, amplification * outgrown)
         return Io(
             reads_in_flight=self.storage.queue_depth or own_depth,
-            write_amplification=amplification
-            if device.is_class
-            else device.write_amplification or 1,
-            space=_SPACE,
+            write_amplification=amplification,
+            space=PEAK_COPIES,
         )
+
+    def link_bandwidth(self, hardware: Hardware) -> int | None:
+        """A profile describes the library on its host, where rows cross no link unless it says."""
+        named = hardware.link or hardware.device.link_bandwidth
+        return super().link_bandwidth(hardware) if hardware.device.is_class else named
 
     def store_settings(self, store_bytes: int) -> StoreSettings:
         storage = self.storage

@@ -10,12 +10,17 @@ import numpy as np
 
 from sim.config.cache import Cache, Part
 from sim.config.device import Device
-from sim.config.setup import Scheme, Storage, Workload
+from sim.config.setup import Hardware, Scheme, Storage, Workload
 from sim.config.sizes import TableShape
+from sim.options import DEFAULT_LINK
 from ssdcache.planner.policies import POLICIES
 from ssdcache.store.settings import MAX_READ_THREADS, StoreSettings
 
 Components = dict[str, int]
+# The most that universal compaction was measured to hold: old versions of the rows beside the
+# latest, and the output of the compaction that merges them all.
+PEAK_COPIES = 5.0
+_KEY_BYTES = 16  # in a file: a row's key, its sequence number and its share of the filter
 
 
 class Peaks(NamedTuple):
@@ -33,8 +38,15 @@ class Io(NamedTuple):
     thread_read_us: float = 0  # CPU for a row, already divided among its threads
     thread_write_us: float = 0
     write_amplification: float = 1
-    space: float = 1  # drive bytes for each byte of rows that are written
+    space: float = 1  # copies of each row that is written, at the peak
     memtable_rows: int = 0  # written between two flushes; 0 if reads of those are not modelled
+
+
+class Overlap(NamedTuple):
+    """The part of a step that hides a prefetch, in milliseconds from its start."""
+
+    start_ms: float  # when the prefetch is issued
+    end_ms: float | None = None  # when the step waits for it; None leaves that to the next step
 
 
 @dataclass(frozen=True)
@@ -64,8 +76,6 @@ class Stack(ABC):
     has_drive = True
     pad_in_hbm = True
     """If not, the forward and backward reach conflict rows across the link."""
-    waits_in_backward = False
-    """Each embedding backward waits for the next step's prefetch."""
     l2_granule_bytes = 0  # L2's size is a multiple of this; 0 if any will do
     depth_setting: Literal["queue_depth", "shards"] = "queue_depth"
     """The setting that puts more reads in flight."""
@@ -151,7 +161,7 @@ class Stack(ABC):
         return self.storage.store_bytes or rows * cache.row_bytes
 
     def space_on_drive(self, cache: Cache, io: Io) -> int | None:
-        """With room for compaction. Without heights, only the length of the job can tell."""
+        """At its peak, in a compaction. Without heights, only the length of the job can tell."""
         if not (self.has_drive and (cache.job_steps or cache.heights_declared)):
             return None
         grows = cache.job_steps and self.storage.init == "lazy"
@@ -160,10 +170,31 @@ class Stack(ABC):
             for part in cache.parts
             if part.tier.on_drive
         )
-        return round(rows * cache.row_bytes)
+        return round(rows * (cache.row_bytes + _KEY_BYTES))
 
     def io(self, cache: Cache, device: Device) -> Io:
         return Io()
+
+    def link_bandwidth(self, hardware: Hardware) -> int | None:
+        """None if it does not bind."""
+        return hardware.link or hardware.device.link_bandwidth or DEFAULT_LINK
+
+    def overlap(self, cautious: bool) -> Overlap:
+        """At best, or at the cautious end if that is not known."""
+        return Overlap(0.0)
+
+    @property
+    def overlap_assumed(self) -> bool:
+        return self.overlap(cautious=True) != self.overlap(cautious=False)
+
+    def hiding_ms(self, cautious: bool) -> float:
+        """Of one step."""
+        start_ms, end_ms = self.overlap(cautious)
+        return (self.workload.step_time_ms if end_ms is None else end_ms) - start_ms
+
+    def host_state_bytes(self, shape: TableShape) -> int:
+        """A row's optimizer state that L1 never holds, and that each update reaches on the host."""
+        return 0
 
     def store_settings(self, store_bytes: int) -> StoreSettings | None:
         """How `replay` sets RocksDB up to behave like its store; None if it has none."""

@@ -5,18 +5,19 @@ from decimal import Decimal
 
 from sim.config.cache import WAYS, Cache, Part
 from sim.config.sizes import TableShape
-from sim.config.stacks.stack import Components, Stack
+from sim.config.stacks.stack import Components, Overlap, Stack
 from ssdcache.rows.optimizers import OPTIMIZERS
 from ssdcache.rows.shape import TAG_BYTES
 
 TRAINED_DTYPES = ("fp32", "fp16")
 MEMTABLES_BYTES = 2**31  # of FBGEMM's store: four of them, of which a flush merges two
+# Assumed shares of a training step. TorchRec's planner also takes a backward for two forwards.
+_FORWARD, _EMBEDDING_BACKWARD = 1 / 3, 1 / 6
 
 
 class TorchRec(Stack):
     load_factor = Decimal("0.2")
     pad_in_hbm = False
-    waits_in_backward = True
 
     def row_bytes(self, shape: TableShape) -> int:
         """The optimizer's state lies apart from the rows."""
@@ -49,6 +50,19 @@ class TorchRec(Stack):
                 "declared, so they are taken from the trace and may be far too small. "
                 "Give --tables."
             )
+
+    def overlap(self, cautious: bool) -> Overlap:
+        """The pipeline issues a prefetch once it has launched the forward, which therefore hides it
+        only if the CPU runs ahead of the GPU. The embedding backward waits for it.
+        """
+        if not self.scheme.depth:
+            return super().overlap(cautious)
+        step_ms, backward_ms = self.workload.step_time_ms, self.workload.backward_time_ms
+        training = self.workload.mode == "train"
+        if backward_ms is None:
+            backward_ms = step_ms * _EMBEDDING_BACKWARD if cautious and training else 0
+        end_ms, forward_ms = step_ms - backward_ms, step_ms * _FORWARD if training else step_ms
+        return Overlap(min(forward_ms, end_ms) if cautious else 0.0, end_ms)
 
     def resident_memory(self, tables: Cache) -> Components:
         state = sum(self.state_bytes(tables))

@@ -5,7 +5,15 @@ from decimal import Decimal
 
 from sim.config.cache import WAYS, Cache, Part
 from sim.config.device import Device
-from sim.config.stacks.stack import CacheSettings, Components, Io, Peaks, applying, by_size
+from sim.config.stacks.stack import (
+    PEAK_COPIES,
+    CacheSettings,
+    Components,
+    Io,
+    Peaks,
+    applying,
+    by_size,
+)
 from sim.config.stacks.torchrec import MEMTABLES_BYTES, TRAINED_DTYPES, TorchRec
 from ssdcache.store.settings import MAX_READ_THREADS, MAX_SHARDS, FbgemmStoreSettings, StoreSettings
 
@@ -16,8 +24,8 @@ _READ_CPU_US, _WRITE_CPU_US = 4.2, 5.1
 _INDEX_AND_FILTER_BYTES = 4
 # With uniform keys, by the store's size in memtables: 1, 2, 16, 128 and 1,024 GiB.
 _AMPLIFICATION = {2.0: 0.86, 4.0: 1.3, 32.0: 2.7, 256.0: 4.3, 2048.0: 7.6}
-# The peak of live files; a running compaction's output adds the rows once more.
-_LIVE_FILES = {2.0: 5.9, 32.0: 2.3, 256.0: 2.3}
+# By the same measure. In a store of one flush, each of its sorted runs can be a whole copy.
+_COPIES = {2.0: 10.0, 6.0: PEAK_COPIES, 32.0: PEAK_COPIES}
 # A memtable's bloom filter takes a twentieth of it, and each entry a key and a skip list's node.
 _MEMTABLE_FILL, _MEMTABLE_ENTRY_BYTES = 0.95, 32
 
@@ -25,8 +33,8 @@ _MEMTABLE_FILL, _MEMTABLE_ENTRY_BYTES = 0.95, 32
 class TorchRecSsd(TorchRec):
     name = "torchrec-ssd"
     basis = (
-        "The model of the caches and of L1 is exact, and that of the store was measured on "
-        "FBGEMM's store. Memory, L2 and timing follow FBGEMM's source, untested."
+        "L1 is exact, and the store was measured on FBGEMM's. Memory, L2 and timing follow its "
+        "source, untested."
     )
     optimizer = "rowwise_adagrad"
     tiers = ("ssd", "hbm")
@@ -102,7 +110,7 @@ class TorchRecSsd(TorchRec):
             thread_read_us=_READ_CPU_US / shards,
             thread_write_us=_WRITE_CPU_US / shards,
             write_amplification=stated or by_size(_AMPLIFICATION, size / memtable),
-            space=1 + by_size(_LIVE_FILES, size / memtable),
+            space=by_size(_COPIES, size / memtable),
             memtable_rows=int(
                 2 * memtable * _MEMTABLE_FILL / (cache.row_bytes + _MEMTABLE_ENTRY_BYTES)
             ),

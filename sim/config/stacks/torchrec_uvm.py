@@ -8,6 +8,7 @@ from sim.config.sizes import TableShape
 from sim.config.stacks.stack import CacheSettings, Components, Peaks, applying
 from sim.config.stacks.torchrec import TRAINED_DTYPES, TorchRec
 from ssdcache.planner.policies import FBGEMM_LFU, SIMULATED
+from ssdcache.rows.optimizers import OPTIMIZERS
 
 _UNPIPELINED = ("none", "lookahead:0")
 
@@ -75,6 +76,9 @@ class TorchRecUvm(TorchRec):
                 "optimizer_state_bytes": element_wise,
             },
         }
+
+    def host_state_bytes(self, shape: TableShape) -> int:
+        return 4 * OPTIMIZERS[self.workload.optimizer].element_floats * shape.dim
 
     def settings(self, cache: Cache, unit: Sequence[Cache]) -> CacheSettings:
         algorithm = f"CacheAlgorithm.{'LFU' if self.scheme.policy == FBGEMM_LFU.name else 'LRU'}"

@@ -101,9 +101,9 @@ def test_each_remedy_brings_a_recommendation(trace, cli, tmp_path, flags, cause,
 
 def test_the_drives_hold_the_store(trace):
     huge = sim.read_trace(zipf_ids(0, 4000, [10**9]), batch_size=100, table_rows=[10**9])
-    assert sim.tune(huge, hit_rate=0.05, device="optane").recommendation.config.drives == 2
+    assert sim.tune(huge, hit_rate=0.05, device="optane").recommendation.config.drives == 4
     tuning = sim.tune(huge, hit_rate=0.05, device="optane", drives=1)
-    assert "fills 2 drives" in tuning.verdict and tuning.remedies[0].change == "--drives 2"
+    assert "fills 4 drives" in tuning.verdict and tuning.remedies[0].change == "--drives 4"
 
 
 def test_a_search_led_by_a_sample_is_exact_all_the_same():

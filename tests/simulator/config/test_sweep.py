@@ -27,6 +27,7 @@ CASES = {
     "mode": (["train", "infer"], {}),
     "step_time": (["30ms", "90ms"], {}),
     "backward_time": (["0ms", "19.9ms"], {"stack": "torchrec-ssd"}),
+    "link": (["1GB/s", "2GB/s"], {"stack": "torchrec-uvm"}),
     "device": (["qlc", "sata"], {}),
     "drives": ([1, 2], {}),
     "shards": ([1, 4], {"stack": "torchrec-ssd"}),

@@ -92,8 +92,8 @@ def test_the_store_grows_with_the_job_unless_it_is_preloaded(whole, start):
         init: sim.simulate(start, job_steps=STEPS, init=init).runs[0].forecast.store_bytes.best
         for init in ("preload", "lazy")
     }
-    assert sizes["preload"] == 2 * 512 * sum(HEIGHTS)
-    assert sizes["lazy"] == pytest.approx(2 * 512 * whole.distinct_rows, rel=0.1)
+    assert sizes["preload"] == 5 * (512 + 16) * sum(HEIGHTS)
+    assert sizes["lazy"] == pytest.approx(5 * (512 + 16) * whole.distinct_rows, rel=0.1)
 
 
 def test_a_job_within_the_trace_is_counted_exactly_for_any_policy(whole, start):

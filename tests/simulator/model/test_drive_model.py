@@ -61,7 +61,17 @@ def test_the_worked_wear(predict):
         sim.simulate(trace, policy="lru", cache=100_000, step_time="50ms", drives=2).runs[0].totals
     )
     lives = rated.ssd_life_days_low, rated.ssd_life_days, rated.ssd_life_days_high
-    assert lives == pytest.approx([2 * 316.84 / factor for factor in (10, 3.1, 1)], rel=1e-4)
+    assert lives == pytest.approx([2 * 316.84 / factor for factor in (3.1, 3.1, 1)], rel=1e-4)
+
+
+def test_a_calibrated_profile_wears_by_the_store_and_not_by_the_drive_again(predict):
+    """`calibrate` measures a small store. Its older profiles have an upper end of 10."""
+    profile = f"{WEARING}calibrated = true\nwrite_amplification = 3\nwrite_amplification_high = 10"
+    for gib, amplification in {1: 3, 128: 9.1}.items():
+        trace = sim.read_trace(np.arange(600_000), batch_size=10_000, table_rows=[gib * 2**21])
+        totals = predict(profile, trace, mode="train").totals
+        assert totals.wear_factors["write_amplification"]["value"] == amplification
+        assert totals.ssd_life_days_low == totals.ssd_life_days
 
 
 @pytest.mark.parametrize("sizes", [{"cache": 700_000}, {"cache": 250_000}, {"l2": 400_000}])

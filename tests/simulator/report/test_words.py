@@ -34,7 +34,7 @@ def headline(cli):
         ("--device sata --step-time 5ms", "more than the drives can serve", "--drives"),
         ("--prefetch none --step-time 9ms", "waiting for reads", "--prefetch"),
         ("--step-time 0.25ms", "too few are in flight", "--queue-depth"),
-        ("--stack torchrec-ssd --step-time 0.1ms", "too few are in flight", "--drives"),
+        ("--stack torchrec-ssd --step-time 0.25ms", "too few are in flight", "--drives"),
         ("--step-time 1ms --job-steps 9000", "too few are in flight", "--queue-depth"),
     ],
 )
@@ -52,7 +52,7 @@ def test_the_remedy_works_and_less_would_not(cli, trace, flags, cause, remedy):
     assert "keeps its speed" in run(*advice)["verdict"]
     at = advice.index(remedy) + 1
     advice[at] = int(advice[at]) - 1 if advice[at].isdigit() else "none"
-    assert run(*advice)["totals"]["offload_efficiency"] < 0.99
+    assert "step keeps its speed" not in run(*advice)["verdict"]
 
 
 def test_simulate_finds_a_cure_wherever_tune_does(trace):

@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 
 import sim
+from ssdcache import InputError
 
 SSD, UVM = "torchrec-ssd", "torchrec-uvm"
 ROWS = 1000  # new ones in each step
+LINK_MS = ROWS * 512 / 25e9 * 1e3
 
 
 @pytest.fixture(scope="module")
@@ -57,18 +59,61 @@ def test_amplification_follows_the_declared_tables(gib, amplification):
         assert factors["write_amplification"]["value"] == pytest.approx(expected)
 
 
-@pytest.mark.parametrize(("backward_ms", "stall_ms"), [(0, 0), (4, 0), (10, 6), (20, 16)])
+@pytest.mark.parametrize(("backward_ms", "stall_ms"), [(0, 0), (3, 0), (10, 6), (20, 16)])
 def test_the_embedding_backward_hides_no_prefetch(fresh, backward_ms, stall_ms):
-    """A prefetch takes 16 ms of the 20."""
+    """A prefetch takes 16 ms of the 20 to read, between copying its victims out and its rows in."""
     times = {"backward_time": f"{backward_ms}ms", "step_time": "20ms"}
     run = run_on(fresh, stack=SSD, mode="infer", prefetch="lookahead:1", **times)
-    assert run.steps["stall_ms"] == pytest.approx(stall_ms, abs=1e-6)
+    assert run.steps["stall_ms"] == pytest.approx(stall_ms and stall_ms + 2 * LINK_MS, abs=1e-6)
 
 
 def test_uvm_pays_the_link_for_rows_in_and_out(fresh):
     run = run_on(fresh, stack=UVM, prefetch="none")
-    assert run.steps["stall_ms"] == pytest.approx(2 * ROWS * 512 / 25e9 * 1e3)
+    assert run.steps["stall_ms"] == pytest.approx(2 * LINK_MS)
     assert run.steps["read_duration_ms"] == pytest.approx(0)
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "copies"),
+    {"sgd": 0, "rowwise_adagrad": 0, "adagrad": 1, "partial_rowwise_adam": 1, "adam": 2}.items(),
+)
+def test_uvm_state_crosses_the_link_both_ways_even_for_hits(optimizer, copies):
+    trace = sim.read_trace(np.arange(120 * ROWS) % ROWS, batch_size=2 * ROWS, table_rows=[10**6])
+    options = {"stack": UVM, "optimizer": optimizer, "step_time": "0.1ms", "dtype": "fp16"}
+    run = run_on(trace, **options)
+    assert run.totals.hit_rate == 1
+    assert run.steps["stall_ms"] == pytest.approx(2 * copies * LINK_MS)
+    assert run.totals.state_transfer_ms == pytest.approx(run.totals.stall_ms)
+    assert ("the optimizer's state" in run.verdict) == bool(copies)
+    for spared in ({"mode": "infer"}, {"place": "hbm:inf"}):
+        assert run_on(trace, **options, **spared).totals.stall_ms == 0
+
+
+def test_the_state_on_the_link_hides_no_prefetch(fresh):
+    run = run_on(fresh, stack=UVM, optimizer="adam", step_time="0.01ms")
+    assert run.steps["stall_ms"] == pytest.approx((4 + 2) * LINK_MS - 0.01)
+
+
+def test_the_link_is_given_or_the_profiles_or_the_default(fresh, tmp_path):
+    (old := tmp_path / "old.toml").write_text('format = 1\nlink_bandwidth = "5000000000B/s"')
+    (bare := tmp_path / "bare.toml").write_text("read_iops = 1000")
+    for gb_s, options in [
+        (50, {"link": "50GB/s"}),
+        (50, {"link": "50GB/s", "device": old}),
+        (5, {"device": old}),
+        (25, {"device": bare}),
+        (25, {"device": "pcie5-tlc"}),
+    ]:
+        run = run_on(fresh, stack=UVM, prefetch="none", **options)
+        assert run.config.link_bytes_per_second == gb_s * 10**9
+        assert run.steps["stall_ms"] == pytest.approx(2 * LINK_MS * 25 / gb_s)
+        assert any("no use for --device" in each for each in run.warnings) == (gb_s == 25)
+
+
+@pytest.mark.parametrize("link", [50, "50GB", "400Gb/s", "0GB/s", "-1GB/s", "fastB/s"])
+def test_a_bad_link_is_refused(fresh, link):
+    with pytest.raises(InputError, match="link"):
+        run_on(fresh, link=link)
 
 
 def test_conflict_rows_cross_the_link_in_forward_and_backward():
