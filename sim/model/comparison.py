@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from sim.config.setup import Setup
 from sim.config.stacks import find_stack
-from sim.model.ranking import KEEPS_UP, is_optimum, misses_a_step, outlay, step_ms
+from sim.model.ranking import KEEPS_UP, is_optimum, misses_a_step, outlay, speed_kept, step_ms
 from sim.results.runs import Comparison, Knee, Run
 from sim.results.summary import Figures
 from sim.support.ratios import ratio
@@ -74,7 +74,7 @@ class Rivals:
                 if self._prefetches[n].only_looks_ahead and runs[n].config.step_time_ms
             }
             if len(by_depth) > 1:
-                speeds = {depth: runs[n].totals.offload_efficiency for depth, n in by_depth.items()}
+                speeds = {depth: speed_kept(runs[n]) for depth, n in by_depth.items()}
                 enough = max(speeds.values()) - (1 - KEEPS_UP)
                 depth = min(depth for depth, speed in speeds.items() if speed >= enough)
                 found.append(Knee(run=by_depth[depth], depth=depth, depths=sorted(by_depth)))
@@ -100,8 +100,11 @@ class Rivals:
         real = [n for n in numbers if not (by_misses and is_optimum(runs[n]))]
         values = {n: measure(runs[n]) for n in (real if len(real) > 1 else numbers)}
         good = [n for n, value in values.items() if value <= min(values.values()) / tolerance]
+        # Of those that are as fast at best, some may be slower at the cautious end.
+        enough = 0 if by_misses else KEEPS_UP * max(speed_kept(runs[n]) for n in good)
+        sure = [n for n in good if speed_kept(runs[n]) >= enough]
         best = min(
-            good, key=lambda n: (self._prefetches[n].depth, *outlay(runs[n], runs[n].config.drives))
+            sure, key=lambda n: (self._prefetches[n].depth, *outlay(runs[n], runs[n].config.drives))
         )
         unbeaten = {self._settings[n][setting] for n in good}
         beaten = [n for n in values if self._settings[n][setting] not in unbeaten]

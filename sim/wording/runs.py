@@ -116,6 +116,8 @@ def _warnings(
     yield from advice.of_the_options(layout.stack, given)
     if "device" in given and not (layout.stack.has_drive or setup.hardware.device.link_bandwidth):
         yield f"{setup.stack} has no use for --device; its times follow --link."
+    if summary.replay and "link" in given and "device" not in given:
+        yield "A replay crosses no link, so --link changes only the prediction for a --device."
     yield from layout.stack.warnings(layout.caches)
     yield from advice.of_the_hardware(layout, setup.sharding)
     if not workload.job_steps:

@@ -81,6 +81,7 @@ def _too_close(runs: Sequence[Run], contests: list[Comparison]) -> Iterator[str]
     elif len(contests) == 1 and first.against is not None:
         setting = [SETTINGS[first.setting]]
         level = (runs[n] for n in first.runs if KEEPS_UP * step_ms(runs[n]) <= step_ms(best))
+        level = (run for run in level if speed_kept(run) >= KEEPS_UP * speed_kept(best))
         if rivals := {label(run, setting) for run in level} - {label(best, setting)}:
             yield f"It is as fast with {in_words(sorted(rivals))}."
 

@@ -83,6 +83,13 @@ def test_the_remedy_holds_at_the_cautious_end(fresh):
     assert sim.simulate(fresh, shards=2, **options).runs[0].cautious("offload_efficiency") == 1
 
 
+def test_a_sweep_does_not_call_runs_level_that_are_so_only_at_best(fresh):
+    depths = ["none", "lookahead:1", "lookahead:2"]
+    result = sim.simulate(fresh, **SLOW_UVM, step_time="18ms", prefetch=depths)
+    assert [run.totals.offload_efficiency for run in result.runs[1:]] == [1, 1]
+    assert result.comparisons[0].best == result.knees[0].run == 2
+
+
 def test_reports_show_it_with_its_basis(cli, fresh, tmp_path):
     sim.convert(fresh, path := tmp_path / "trace.npz")
     flags = [f"--{name}={value}" for name, value in SLOW_UVM.items()]
