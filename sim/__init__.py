@@ -6,6 +6,7 @@ The names in `__all__` are the public interface; the modules behind them are pri
 from typing import TYPE_CHECKING
 
 from ssdcache.imports import lazy_exports
+from ssdcache.planner.prefetchers import Prefetcher
 
 if TYPE_CHECKING:
     from sim.api import (
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
         tune,
     )
     from sim.commands.tune.result import Tuning
-    from sim.config.prefetchers import Prefetcher
     from sim.results.curves import Curves
     from sim.results.inspection import Inspection
     from sim.results.runs import Result, Run
@@ -49,7 +49,6 @@ __getattr__ = lazy_exports(
     __name__,
     Curves="results.curves",
     Inspection="results.inspection",
-    Prefetcher="config.prefetchers",
     Result="results.runs",
     Run="results.runs",
     Trace="traces.trace",

@@ -24,7 +24,7 @@ from sim.support.parsers import (
 from sim.support.progress import Progress, silent
 from sim.support.units import Size, in_rows, parse_bytes, parse_duration_ms, parse_rate, parse_size
 from sim.tables import MAX_HEIGHT, TablesFile, read_tables_file
-from ssdcache.planner.policies import SIMULATED
+from ssdcache.planner.policies import SIMULATED, find_policy
 from ssdcache.rows.optimizers import OPTIMIZERS
 from ssdcache.rows.shape import MAX_DIM, TABLE_DTYPES
 from ssdcache.store.settings import MAX_READ_THREADS, MAX_SHARDS
@@ -185,10 +185,11 @@ class WarmupOptions(OptionGroup):
 class RunOptions(WarmupOptions, StackOptions):
     title = "the cache"
     sweeps = True
-    policy: Swept[Names, str | None] = Swept(
-        or_word("all", "all", choice(SIMULATED)),
+    policy: Swept[PathLike | Sequence[PathLike], str | None] = Swept(
+        or_word("all", "all", lambda flag, value: find_policy(value).text),
         "NAME",
-        f"{', '.join(SIMULATED)} or all (default: fbgemm)",
+        f"{', '.join(SIMULATED)}, all, or a .py file; parameters follow as NAME:key=value "
+        "(default: fbgemm, or lru with a window)",
     )
     cache: Swept[Quantities, Size | str | None] = Swept(
         or_word("auto", "auto", parse_size),
@@ -212,7 +213,9 @@ class RunOptions(WarmupOptions, StackOptions):
         "the victims that L2 writes: dirty, or all as FBGEMM does (default: the stack's)",
     )
     prefetch: Swept[Any, Any] = Swept(
-        as_given, "NAME", "{prefetchers} (default: lookahead:1, or none in inference)"
+        as_given,
+        "NAME",
+        "{prefetchers}, or a .py file (default: lookahead:1, or none in inference)",
     )
     admit_after: Swept[Counts, int] = Swept(
         whole(1, 2**16 - 1), "K", "keep a row out of L1 until the K-th step that uses it", 1

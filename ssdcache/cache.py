@@ -15,7 +15,8 @@ from ssdcache.arrays import Array, as_floats, as_integers
 from ssdcache.checks import switch, whole_number
 from ssdcache.errors import InputError
 from ssdcache.planner.planner import Planner
-from ssdcache.planner.policies import find_policy
+from ssdcache.planner.policies import POLICIES, PolicySpec, find_policy
+from ssdcache.planner.prefetchers import Prefetch, Prefetcher, parse_prefetch
 from ssdcache.rows.bags import checked_bags
 from ssdcache.rows.buffers import check_fits_in_memory
 from ssdcache.rows.codec import decode_scaled
@@ -58,7 +59,8 @@ class EmbeddingCache:
         dim: int | None = None,
         cache_rows: int,
         l2_rows: int = 0,
-        policy: str = "fbgemm",
+        policy: str | os.PathLike[str] | None = None,
+        prefetch: str | os.PathLike[str] | Prefetcher | None = None,
         dtype: str | None = None,
         optimizer: str | None = None,
         seed: int | None = None,
@@ -72,15 +74,13 @@ class EmbeddingCache:
         folder = Path(path).absolute()
         read_only = switch("read_only", read_only)
         shape, seed = _shape_and_seed(folder, dim, dtype, optimizer, seed, read_only)
-        spec = find_policy(policy)
-        if spec.needs_future:
-            raise InputError(f"{spec.name} needs a whole trace; use it in simulate or replay")
+        spec, prefetcher = _scheme(policy, prefetch)
         capacity = spec.capacity(whole_number("cache_rows", cache_rows, 1, MAX_CACHE_ROWS))
         l2_rows = whole_number("l2_rows", l2_rows, 0, MAX_CACHE_ROWS)
         exits.close_dropped(folder)
         check_fits_in_memory(capacity + l2_rows, shape.row_bytes)
         reporting = Reporting(reporters, report_every, shape.row_bytes)
-        planner = Planner(spec, capacity, l2_rows=l2_rows)
+        planner = Planner(spec, capacity, prefetch=prefetcher, l2_rows=l2_rows)
         self._asked_regions = regions = self._regions(init_range)
         settings = store or StoreSettings()
         opened = Store(
@@ -118,14 +118,15 @@ class EmbeddingCache:
         """Start fetching the rows of the next step, and return at once. `keys` is copied."""
         return Step(self._engine, self._engine.request(as_integers("keys", keys)))
 
-    def steps(self, batches: Iterable[ArrayLike], lookahead: int = 1) -> Iterator[Step]:
-        """Yield an entered step for each batch of keys, with `lookahead` more being prefetched.
+    def steps(self, batches: Iterable[ArrayLike], lookahead: int | None = None) -> Iterator[Step]:
+        """Yield an entered step for each batch of keys. It reads as far ahead as `prefetch` needs.
 
-        Loops may be nested or left early. The steps of an outer one are then fetched again.
+        `lookahead` replaces its depth. Loops may be nested or left early. The steps of an outer one
+        are then fetched again.
         """
-        depth = whole_number("lookahead", lookahead, 0)
+        depth, view = self._reach(lookahead)
         requests = (self._engine.request(as_integers("keys", keys)) for keys in batches)
-        return steps(self._engine, requests, depth)
+        return steps(self._engine, requests, depth, view)
 
     def lookup(
         self,
@@ -238,6 +239,11 @@ class EmbeddingCache:
     def _store(self) -> Store:
         return self._engine.store
 
+    def _reach(self, lookahead: int | None) -> tuple[int, int]:
+        """A loop's depth, and its view."""
+        own = self._engine.planner.prefetch
+        return own.depth if lookahead is None else whole_number("lookahead", lookahead, 0), own.view
+
     def _regions(self, init_range: object) -> Regions:
         return () if init_range is None else (Region(0, *checked_range("init_range", init_range)),)
 
@@ -256,6 +262,18 @@ class EmbeddingCache:
         if switch("with_state", with_state) and not self._store.shape.state_columns:
             raise InputError(f"the optimizer {self._store.shape.optimizer} keeps no state")
         return self._store.shape.dim + bool(with_state) * self._store.shape.state_columns
+
+
+def _scheme(policy: object, prefetch: Any) -> tuple[PolicySpec, Prefetch]:
+    prefetcher = parse_prefetch("lookahead:1" if prefetch is None else prefetch)
+    asked = None if policy is None else find_policy(policy, POLICIES).text
+    spec = find_policy(prefetcher.policy_for(asked))
+    if spec.knows_future():
+        own = ", or give it profile=N to count its first N steps" if spec.ranks_by_profile else ""
+        raise InputError(f"{spec.text} needs a whole trace; use it in simulate or replay{own}")
+    if problem := prefetcher.refusal(spec):
+        raise InputError(problem)
+    return spec, prefetcher
 
 
 def _shape_and_seed(

@@ -5,12 +5,12 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from sim.config.device import CLASSES, DEFAULT_CLASS
-from sim.config.prefetchers import PREFETCHERS
 from sim.config.stacks import STACKS
 from sim.support.declaring import Option, OptionGroup, Swept
 from sim.support.parsers import repeated, switch, text
 from sim.support.units import parse_duration_ms
 from sim.traces.formats import FORMATS
+from ssdcache.planner.prefetchers import PREFETCHERS
 
 
 class OutputOptions(OptionGroup):

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple, NoReturn
 
 from sim import options
 from sim.cli.flags import MonitorOptions, OutputOptions, add_flag, add_flags
-from sim.config.prefetchers import PREFETCHERS
 from sim.support.declaring import OptionGroup
 from ssdcache import __version__
 from ssdcache.errors import InputError
+from ssdcache.planner.prefetchers import PREFETCHERS
 
 _TUNE_ONLY = ("export", "export_torchrec")
 _NO_STEPS = ("steps_out", *_TUNE_ONLY)

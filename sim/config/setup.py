@@ -5,10 +5,10 @@ from typing import Any, TypedDict, Unpack
 
 from sim.config.device import Device
 from sim.config.placement import Rule
-from sim.config.prefetchers import Prefetch
 from sim.config.tiers import Memory, Tier
 from sim.support.units import Size
-from ssdcache.planner.policies import PolicySpec
+from ssdcache.planner.policies import FBGEMM_LFU, PolicySpec, find_policy
+from ssdcache.planner.prefetchers import Prefetch
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,7 +68,26 @@ class Scheme:
 
     @property
     def spec(self) -> PolicySpec:
-        return self.prefetch.policy_spec(self.policy)
+        return find_policy(self.policy)
+
+    @property
+    def knows_future(self) -> bool:
+        """It goes by steps that are yet to be scored, however far ahead, so no job can run it."""
+        return self.spec.knows_future(self.warm_start)
+
+    @property
+    def steps_ahead(self) -> int | None:
+        """The batches after the one that computes, whose IDs it must see; None for all."""
+        return None if self.knows_future else self.prefetch.steps_ahead
+
+    @property
+    def software(self) -> list[str]:
+        """What can run it today."""
+        spec = self.spec
+        if self.admit_after > 1 or (self.warm_start and not spec.profile(self.warm_start)):
+            return []
+        ours = not (self.knows_future or self.warm_start or spec == FBGEMM_LFU)
+        return [name for name in (self.prefetch.software(spec), ours and "ssdcache") if name]
 
     @property
     def depth(self) -> int:

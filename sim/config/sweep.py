@@ -7,9 +7,8 @@ from itertools import product
 import numpy as np
 
 from sim.config.device import DEFAULT_CLASS, find_device
-from sim.config.estimable import beyond_forecasts, job_steps_of
+from sim.config.estimable import job_steps_of
 from sim.config.placement import parse_rule
-from sim.config.prefetchers import lookahead, parse_prefetch
 from sim.config.setup import Hardware, Scheme, Setup, Storage, Workload
 from sim.config.stacks import find_stack
 from sim.config.stacks.stack import Stack
@@ -20,7 +19,8 @@ from sim.support.units import Size, in_rows
 from sim.traces.trace import Trace
 from ssdcache.checks import whole_number
 from ssdcache.errors import InputError
-from ssdcache.planner.policies import FBGEMM_LFU
+from ssdcache.planner.policies import FBGEMM_LFU, TTL
+from ssdcache.planner.prefetchers import lookahead, parse_prefetch
 
 MAX_RUNS = 10_000
 SETTINGS = [name for name, option in SetupOptions.declared.items() if isinstance(option, Swept)]
@@ -130,7 +130,7 @@ class Sweep:
         )
 
     def _schemes(self, options: SetupOptions, workloads: list[Workload]) -> list[Scheme]:
-        """Each policy with each prefetcher. `all` is those policies that can run."""
+        """Each policy with each prefetcher. `all` is those policies that can run with it."""
         recorded = self._trace.steps
         lengths = [workload.job_steps or recorded for workload in workloads]
         if options.warm_start >= (steps := min(recorded, *lengths)):
@@ -141,12 +141,11 @@ class Sweep:
         custom = [prefetch for prefetch in given if prefetch.custom]
         if len({prefetch.name for prefetch in custom}) < len({id(p.custom) for p in custom}):
             raise InputError("each of your prefetchers needs a name of its own")
-        needed = next((p.kind.variant[0] for p in given if p.kind.variant), "fbgemm")
-        policies = [name or needed for name in options.values("policy")]
+        policies = options.values("policy")
         blind = options.mode == "infer"  # a server cannot see its next request
         schemes = [
             Scheme(
-                policy=policy,
+                policy=prefetch.policy_for(policy),
                 prefetch=prefetch,
                 admit_after=options.admit_after,
                 warm_start=options.warm_start,
@@ -155,12 +154,17 @@ class Sweep:
             for prefetch in given
             or [parse_prefetch("none") if blind or policy == FBGEMM_LFU.name else lookahead(1)]
         ]
+        # BagPipe takes no policy, and so runs once whichever are listed.
+        schemes = [
+            scheme
+            for at, scheme in enumerate(schemes)
+            if scheme.policy != TTL.name or scheme not in schemes[:at]
+        ]
         possible = [
             scheme
             for scheme in schemes
-            if not scheme.prefetch.refusal(scheme.policy)
+            if not scheme.prefetch.refusal(scheme.spec)
             and not (scheme.policy == FBGEMM_LFU.name and scheme.depth)
-            and not (max(lengths) > recorded and beyond_forecasts(scheme))
         ]
         return (possible or schemes[:1]) if "all" in policies else schemes
 

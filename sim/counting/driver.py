@@ -23,7 +23,7 @@ from ssdcache.jit.hashing import power_of_two
 from ssdcache.jit.intrinsics import AHEAD, prefetch
 from ssdcache.jit.registers import borrow, give_back
 from ssdcache.planner.dram import plan_dram
-from ssdcache.planner.kernels import PlannerState, end_step, plan_extras, plan_step
+from ssdcache.planner.kernels import PlannerState, end_step, plan_step
 from ssdcache.planner.l2 import L2, L2Plan, plan_l2
 from ssdcache.planner.ledger import DIRTY, IN_DRAM, L2_DIRTY, Ledger
 from ssdcache.planner.plan import Plan
@@ -83,10 +83,13 @@ class _LowerTiers(NamedTuple):
 def count(trace: Trace, task: Task, check: Callable[[], None]) -> Counts:
     """`check` is called often, and raises to abandon the run."""
     first, folds = task.warm_start, worth_folding(trace, task)
-    start, predictor = WarmStart(trace, task), task.prefetch.predictor(trace)
+    start, predicts = WarmStart(trace, task), task.prefetch.kind.predicts
     planner, steps = start.planner, trace.steps - first
     depth, largest = min(task.prefetch.depth, steps), trace.most_pinned(0)
     planner.reserve(max(largest, len(start.warm_rows)), depth + 1)
+    view = min(task.prefetch.view, steps) or None  # None spares compiling it
+    if view:
+        planner.reserve_view(min((view + 1) * largest, len(trace.rows)) + len(start.warm_rows))
     table_counts = np.zeros((2, len(trace.tables) * task.by_table), np.int64)
 
     memtable = _new_memtable(len(trace.keys), steps, task.memtable_rows)
@@ -98,14 +101,15 @@ def count(trace: Trace, task: Task, check: Callable[[], None]) -> Counts:
         tiers = bool(task.in_dram), planner.l2, planner.l2_plan, memtable
         return _LowerTiers(*tiers, trace.row_tables, *table_counts)
 
-    if first:
+    if start.warms:
         unscored, rows = np.zeros(1, COUNTERS), start.warm_rows
         warm = _Steps(rows, np.ones_like(rows), np.array([0, len(rows)]), 0, False, 1)
-        _run_steps(planner.state, lower(), warm, 0, 2, unscored, new_deduplicator(0, unscored, 0))
+        unfolded = new_deduplicator(0, unscored, 0)
+        _run_steps(planner.state, lower(), warm, view, 0, 2, unscored, unfolded)
         start.warmed()
     scored = task.scored_from - first
     trace_steps = _Steps(trace.rows, trace.counts, trace.starts[first:], depth, True, scored)
-    stride = 1 if predictor else max(_ROWS_PER_CALL // (largest + _COST_OF_A_STEP), 1)
+    stride = 1 if predicts else max(_ROWS_PER_CALL // (largest + _COST_OF_A_STEP), 1)
     ticks = steps + depth + 1
     records = scratch_zeros(power_of_two(depth + 1) if folds else steps, COUNTERS)
     deduplicator, kinds = new_deduplicator(steps * folds, records, stride), Spool(COUNTERS)
@@ -115,6 +119,7 @@ def count(trace: Trace, task: Task, check: Callable[[], None]) -> Counts:
             planner.state,
             lower(),
             trace_steps,
+            view,
             tick,
             min(tick + stride, ticks),
             records,
@@ -122,11 +127,9 @@ def count(trace: Trace, task: Task, check: Callable[[], None]) -> Counts:
         )
         if folds:
             drain(deduplicator, kinds)
-        if predictor and tick < steps:
-            extras, limit = predictor.extras(first + tick)
-            planner.reserve(min(len(extras), limit), 1)
+        if predicts and tick < steps:
+            planner.predict(trace.rows[trace.span(first + tick)], start.rows_of, records[tick])
             state = planner.state
-            plan_extras(state, extras, limit, records[tick])
             if tiers := lower():
                 _plan_lower_tiers(state.ledger, state.plan, tiers, tick, scored, records[tick])
     by_kind = finished(deduplicator, kinds)
@@ -137,7 +140,7 @@ def count(trace: Trace, task: Task, check: Callable[[], None]) -> Counts:
         table_misses=table_counts[0],
         table_writes=table_counts[1],
         dirty_at_end=_count_dirty(planner.states),
-        unknown_keys=predictor.unknown_keys if predictor else 0,
+        unknown_keys=start.unknown_keys,
     )
 
 
@@ -156,6 +159,7 @@ def _run_steps(
     state: PlannerState,
     lower: _LowerTiers | None,
     steps: _Steps,
+    view: int | None,
     first_tick: int,
     stop_tick: int,
     records: Array,
@@ -180,6 +184,12 @@ def _run_steps(
             if start + AHEAD < len(rows):
                 prefetch(ledger.states, rows[start + AHEAD])
                 own.policy.expect(rows[start + AHEAD])
+            if view is not None:
+                for coming in range(
+                    tick + view if tick else 0, min(tick + view + 1, len(starts) - 1)
+                ):
+                    ledger.coming.announce(rows[starts[coming] : starts[coming + 1]])
+                ledger.coming.advance(rows[start:stop])
             plan_step(own, rows[start:stop], steps.counts[start:stop], steps.dirty, record)
             if lower is not None:
                 if len(lower.table_misses) and tick >= steps.scored:

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from sim.config.cache import Span
-from sim.config.prefetchers import Prefetch
 from sim.layout.layout import Layout
 from ssdcache.planner.policies import PolicySpec
+from ssdcache.planner.prefetchers import Prefetch
 
 
 class Task(NamedTuple):

@@ -1,5 +1,7 @@
 """A planner for a prepared trace, as both `simulate` and `replay` start with it."""
 
+from functools import cached_property
+
 import numpy as np
 
 from sim.counting.task import Task
@@ -9,21 +11,31 @@ from ssdcache.arrays import Array
 from ssdcache.jit.hashing import mix
 from ssdcache.planner.ledger import FROZEN, IN_DRAM, STEP_SHIFT
 from ssdcache.planner.planner import Planner
+from ssdcache.planner.policies.lookups import take_profile
 from ssdcache.planner.policies.protocol import NextUses
 
 _PIECE = 2**22
 
 
 class WarmStart:
-    """With a warm start, run `warm_rows` as a step that updates nothing, then call `warmed`."""
+    """If it `warms`, run `warm_rows` as a step that updates nothing, then call `warmed`."""
 
     def __init__(self, trace: Trace, task: Task) -> None:
         self._uses = trace.uses(0, task.warm_start) if task.warm_start else np.zeros(0, np.int64)
-        self.warm_rows = _hottest(trace, self._uses, task)
+        counted = task.spec.profile(task.warm_start)
+        stop = task.warm_start if counted == "skipped" else None
+        self._profile = trace.uses(0, stop, lookups=True) if counted else None
+        self.warms = bool(task.warm_start or counted)
+        self.warm_rows = _hottest(
+            trace, self._uses if self._profile is None else self._profile, task
+        )
+        self.unknown_keys = 0
+        self._trace = trace
         self.planner = Planner(
             task.spec,
             task.cache_rows,
             trace.keys,
+            prefetch=task.prefetch,
             l2_rows=task.l2_rows,
             l2_writes_clean=task.l2_writes_clean,
             admit_after=task.admit_after,
@@ -42,7 +54,22 @@ class WarmStart:
 
     def warmed(self) -> None:
         """Rows that the skipped steps touched are not cold, whether or not they fitted."""
-        self.planner.states[self._uses > 0] |= 1 << STEP_SHIFT
+        self.planner.states[np.flatnonzero(self._uses)] |= 1 << STEP_SHIFT
+        if self._profile is not None:
+            take_profile(self.planner.state.policy.scores, self._profile, self.planner.states)
+
+    def rows_of(self, keys: Array) -> Array:
+        """Only keys that occur somewhere in the trace have rows."""
+        known = self._trace.keys
+        places = np.searchsorted(known, keys, sorter=self._by_key).clip(max=len(known) - 1)
+        rows = self._by_key[places][known[self._by_key[places]] == keys]
+        self.unknown_keys += len(keys) - len(rows)
+        distinct: Array = rows[np.sort(np.unique(rows, return_index=True)[1])]
+        return distinct.astype(np.uint32)
+
+    @cached_property
+    def _by_key(self) -> Array:
+        return np.argsort(self._trace.keys)
 
 
 def _hottest(trace: Trace, uses: Array, task: Task) -> Array:
@@ -54,12 +81,14 @@ def _hottest(trace: Trace, uses: Array, task: Task) -> Array:
     by_set = np.argsort(sets, kind="stable")
     place_in_set = np.arange(len(rows)) - np.searchsorted(sets[by_set], sets[by_set])
     fitting: Array = rows[np.sort(by_set[place_in_set < ways])]
+    if task.spec.name == "colossal":
+        fitting = fitting[: -(-task.cache_rows * 7 // 10)]  # its default `warmup_ratio`
     return fitting[::-1].astype(np.uint32)
 
 
 def _next_uses(trace: Trace, task: Task, warm_rows: Array) -> NextUses:
     if not task.warm_start:
-        return NextUses(trace.next_steps, trace.steps, task.prefetch.amount)
+        return NextUses(trace.next_steps, trace.steps)
     # The warm step takes the place of the last skipped one, and becomes step 0.
     skipped, first = task.warm_start - 1, int(trace.starts[task.warm_start])
     upcoming = np.zeros(trace.distinct_rows, np.uint32)
@@ -68,4 +97,4 @@ def _next_uses(trace: Trace, task: Task, warm_rows: Array) -> NextUses:
     next_steps.append(upcoming[warm_rows] - skipped)
     for start in range(first, len(trace.rows), _PIECE):
         next_steps.append(trace.next_steps[start : start + _PIECE] - skipped)
-    return NextUses(next_steps.finish(), trace.steps - skipped, task.prefetch.amount)
+    return NextUses(next_steps.finish(), trace.steps - skipped)

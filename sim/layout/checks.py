@@ -23,7 +23,7 @@ def check_all_but_sizes(trace: Trace, layout: Layout) -> None:
     stack, scheme = layout.stack, layout.stack.scheme
     if scheme.prefetch.custom:
         trace.require_whole(f"{scheme.prefetch.name}, which predicts rows,")
-    if problem := scheme.prefetch.refusal(scheme.policy):
+    if problem := scheme.prefetch.refusal(scheme.spec):
         raise InputError(problem)
     if problem := next(stack.refusals([p for cache in layout.holders for p in cache.parts]), ""):
         raise InputError(f"{stack.name} {problem}")

@@ -90,7 +90,7 @@ class Layout:
         used: Counter[int] = Counter()
         for cache in self.caches:
             holder = cache.rank if kind == "hbm" else self.hardware.host_of(cache.rank)
-            used[holder] += sum(self.stack.memory(cache, Peaks(0, 0))[kind].values())
+            used[holder] += sum(self.stack.all_memory(cache, Peaks(0, 0))[kind].values())
         for tables in self.resident if kind == "hbm" else ():
             used[tables.rank] += sum(self.stack.resident_memory(tables).values())
         return max(used.values(), default=0)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from sim.results.runs import Run
 from sim.results.summary import Summary
-from ssdcache.planner.policies import SIMULATED
 
 # A step that loses less than this share of its speed is said to keep up.
 KEEPS_UP = 0.99
@@ -18,7 +17,7 @@ def outlay(summary: Summary, drives: int) -> tuple[int, int, int]:
 
 def is_optimum(run: Run) -> bool:
     """Its policy knows the whole future, so it is a bound and no rival."""
-    return SIMULATED[run.config.policy].needs_future
+    return bool(run.config.policy == "belady")
 
 
 def speed_kept(summary: Summary) -> float:

@@ -141,8 +141,8 @@ def _cache(
     stack: Stack, cache: Cache, io: Io, records: Array, settling: Settling, scored: RecordRange
 ) -> CacheTotals:
     # Memory must hold the warm-up too, so its peaks are over all steps.
-    peaks = Peaks(int(records["pad_rows"].max()), int(records["requested_indices"].max()))
-    memory, sums = stack.memory(cache, peaks), _sums([records], scored)
+    most = (int(records[n].max()) for n in ("pad_rows", "requested_indices", "unique_indices"))
+    memory, sums = stack.all_memory(cache, Peaks(*most)), _sums([records], scored)
     return CacheTotals(
         rank=cache.rank,
         tables=cache.table_names(),

@@ -21,6 +21,8 @@ _COMPONENTS = {
     "l1_bytes": "L1",
     "tags_bytes": "tags",
     "pad_bytes": "overflow rows",
+    "bookkeeping_bytes": "the scheme's bookkeeping",
+    "coming_ids_bytes": "IDs of coming steps",
     "hbm_tables_bytes": "resident tables",
     "eviction_buffers_bytes": "eviction buffers",
     "l2_bytes": "L2",

@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from sim.config.prefetchers import Prefetch, lookahead
 from sim.config.setup import Change
 from sim.layout.checks import check_all_but_sizes
 from sim.layout.layout import Layout
 from sim.traces.trace import Trace
 from ssdcache.errors import InputError
+from ssdcache.planner.prefetchers import Prefetch, lookahead
 
 MOST_DRIVES = 256
 

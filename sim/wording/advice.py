@@ -2,11 +2,12 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
-from sim.config.setup import Hardware
+from sim.config.setup import Hardware, Scheme
 from sim.config.stacks.stack import Stack
 from sim.layout.layout import Layout
 from sim.results.summary import CacheTotals, Figures, Summary
 from sim.support.units import counted, show_bytes, show_share
+from ssdcache.planner.policies import TTL
 
 
 def of_the_options(stack: Stack, given: Collection[str]) -> Iterator[str]:
@@ -16,6 +17,16 @@ def of_the_options(stack: Stack, given: Collection[str]) -> Iterator[str]:
         yield (
             "TorchRec ignores a load factor for SSD tables, and uses 0.2. To build these "
             "sizes, set cache_sets and max_l1_cache_size, as tune does."
+        )
+
+
+def of_the_scheme(scheme: Scheme, given: Collection[str]) -> Iterator[str]:
+    if scheme.policy == TTL.name and "policy" in given:
+        yield f"{scheme.prefetch.name} evicts nothing for space, so it has no use for --policy."
+    if scheme.knows_future and not scheme.spec.needs_future:
+        yield (
+            f"{scheme.policy} knows the future: its profile is of the steps that are scored. "
+            f"With --warm-start N, {scheme.spec.name} takes it from the steps before them."
         )
 
 
@@ -73,7 +84,7 @@ def of_the_figures(summary: Summary, hardware: Hardware, pad_in_hbm: bool) -> It
     elif totals.conflict_unique_misses > 0.01 * totals.unique_misses:
         share = show_share(totals.conflict_unique_misses / totals.unique_misses)
         yield (
-            f"{share} of the misses are conflict misses, which find one of L1's 32-way sets full "
+            f"{share} of the misses are conflict misses, which find one of L1's sets full "
             f"and are {rest}. The figures allow for that; a larger L1 has fewer."
         )
     if totals.padding_share:

@@ -72,6 +72,9 @@ def _config(trace: Trace, setup: Setup, layout: Layout) -> Figures:
         "l1_bytes": layout.l1_bytes,
         "l2_rows": layout.l2_rows,
         "prefetch": setup.scheme.prefetch.name,
+        "steps_ahead": setup.scheme.steps_ahead,
+        "knows_future": setup.scheme.knows_future,
+        "software": setup.scheme.software,
         **{name: settings[name] for name in _PLAIN},
         "l2_write_back": layout.stack.l2_write_back(),
         "dim": widest.shape.dim,
@@ -118,6 +121,7 @@ def _warnings(
         yield f"{setup.stack} has no use for --device; its times follow --link."
     if summary.replay and "link" in given and "device" not in given:
         yield "A replay crosses no link, so --link changes only the prediction for a --device."
+    yield from advice.of_the_scheme(setup.scheme, given)
     yield from layout.stack.warnings(layout.caches)
     yield from advice.of_the_hardware(layout, setup.sharding)
     if not workload.job_steps:

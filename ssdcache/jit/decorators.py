@@ -29,6 +29,8 @@ INLINED = {
     "no_cpython_wrapper": True,
     "pipeline_class": HelperCompiler,
 }
+# In the name of a user's class. We cannot know all that its code depends on.
+UNCACHED = "not_on_disk"
 
 
 class _DiskCache(NullCache):  # type: ignore[misc]
@@ -47,8 +49,9 @@ class _DiskCache(NullCache):  # type: ignore[misc]
             return self._of(signature).load_overload(signature, context)
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        with suppress(Exception):
-            self._of(signature).save_overload(signature, compiled)
+        if UNCACHED not in str(signature):
+            with suppress(Exception):
+                self._of(signature).save_overload(signature, compiled)
 
     def _of(self, signature: Any) -> Any:
         """The types of our tuples, such as policies, have their own checksums in their names."""

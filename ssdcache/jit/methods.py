@@ -7,6 +7,7 @@ import functools
 import inspect
 from abc import ABCMeta
 from collections.abc import Callable
+from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,13 +16,14 @@ from numba.core import boxing
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import models, overload_method, register_model, typeof_impl, unbox
 
-from ssdcache.jit.decorators import INLINED
+from ssdcache.jit.decorators import INLINED, UNCACHED
 from ssdcache.jit.sources import source_checksum
 
 _Class = TypeVar("_Class", bound=type)
 # Numba binds a method's parameters by its name. So each method is known to it under an alias
 # that spells them out, and two classes may give one name different parameters.
 _aliases: dict[tuple[type, str], str] = {}
+_foreign_classes = count()
 
 
 class TupleWithMethods(types.NamedTuple):  # type: ignore[misc]
@@ -63,7 +65,10 @@ def inline_methods(cls: _Class) -> _Class:
     A large tuple compiles faster with this even if it has no methods, as it is then passed whole.
     """
     # Numba tells tuples apart by their names, both when it dispatches and on the disk.
-    cls.__name__ += f"_{source_checksum(Path(inspect.getfile(cls))):08x}"
+    if cls.__module__.partition(".")[0] in ("ssdcache", "sim"):
+        cls.__name__ += f"_{source_checksum(Path(inspect.getfile(cls))):08x}"
+    else:
+        cls.__name__ += f"_{UNCACHED}{next(_foreign_classes)}"
     _Ours.register(cls)
     for name, method in vars(cls).items():
         if callable(method) and not name.startswith("_"):

@@ -64,6 +64,9 @@ def plan_step(state: PlannerState, rows: Array, counts: Array, dirty: bool, reco
     elif len(plan.admitted.listed()) < len(plan.misses.listed()):
         for position in plan.misses.listed():
             _pad_unless_resident(ledger, rows[position], counts[position], record)
+    if policy.bypasses():
+        record.bypassed += record.conflict_unique_misses
+        record.conflict_unique_misses = record.conflict_misses = 0
     policy.settle(rows, ledger)
 
     record.requested_indices = _total(counts)
@@ -80,20 +83,22 @@ def plan_step(state: PlannerState, rows: Array, counts: Array, dirty: bool, reco
 
 @inline
 def end_step(ledger: Ledger, plan: Plan, unpin_counts: Array, rows: Array, record: Any) -> None:
-    """End the oldest step in flight: release the pad rows that no later step holds."""
+    """End the oldest step in flight: release its pad rows, unless a later step holds them."""
     tally = ledger.tally[0]
     tally.ended += 1
     tally.ending = True
     tally.pinned_rows -= unpin_counts[tally.ended & (len(unpin_counts) - 1)]
     plan.reads.empty()
     plan.dropped.empty()
-    if record.conflict_unique_misses or record.bypassed:
+    expired = 0
+    if record.conflict_unique_misses or record.bypassed or ledger.released & RESIDENT:
         for row in rows:
             row_state = ledger.states[row]
-            plan.dropped.add_if(
-                row, (row_state & IN_PAD != 0) & (row_state >> STEP_SHIFT == tally.ended)
-            )
-    tally.pad_rows -= len(plan.dropped.listed())
+            leaves = (row_state & ledger.released != 0) & (row_state >> STEP_SHIFT == tally.ended)
+            plan.dropped.add_if(row, leaves)
+            expired += leaves & (row_state & RESIDENT != 0)
+    tally.resident_rows -= expired
+    tally.pad_rows -= len(plan.dropped.listed()) - expired
     record.released_rows = len(plan.dropped.listed())
     _drop(ledger, plan, record)
 

@@ -10,6 +10,7 @@ import numpy as np
 from ssdcache.arrays import Array
 from ssdcache.jit.methods import inline_methods
 from ssdcache.jit.scalars import scalars
+from ssdcache.planner.view import View, new_view
 
 # A row's state is these flags and, above them, the last step that used it. Steps count from 1.
 RESIDENT = 1
@@ -37,8 +38,10 @@ class Ledger(NamedTuple):
     keys: Array
     miss_counts: Array  # steps in which a row has missed; empty without an admission filter
     tally: Array
+    coming: View  # numba reserves the name `view`
     capacity: int
     admit_after: int
+    released: int  # the flags of the rows that leave when their last step in flight ends
 
     def last_step(self, row: Any) -> Any:
         return self.states[row] >> STEP_SHIFT
@@ -59,7 +62,7 @@ class Ledger(NamedTuple):
         record.rows_written_at_end += rows * self.tally[0].ending
 
 
-def new_ledger(capacity: int, keys: Array, admit_after: int) -> Ledger:
+def new_ledger(capacity: int, keys: Array, admit_after: int, viewed: bool, expires: bool) -> Ledger:
     return Ledger(
         states=np.zeros(len(keys), np.int64),
         keys=keys,
@@ -67,6 +70,8 @@ def new_ledger(capacity: int, keys: Array, admit_after: int) -> Ledger:
         tally=scalars(
             "planned", "ended", "resident_rows", "pad_rows", "pinned_rows", "speculating", "ending"
         ),
+        coming=new_view(len(keys) * viewed),
         capacity=capacity,
         admit_after=admit_after,
+        released=IN_PAD | RESIDENT if expires else IN_PAD,
     )

@@ -1,7 +1,8 @@
 """From the keys of a live step to the small row numbers that the planner works on.
 
 Numbers are lent. When one is needed, a hand sweeps on to the next whose row the cache has
-forgotten, so memory follows the capacity and not the range of the keys.
+forgotten, so memory follows the capacity and not the range of the keys. For a policy that does not
+declare its ghosts, a key keeps its number for good.
 """
 
 from typing import Any, NamedTuple
@@ -60,6 +61,9 @@ class Directory:
         self._base += distinct
         return StepLookups(rows[:distinct], counts[:distinct], inverse, firsts[:distinct])
 
+    def rows_of(self, keys: Array) -> Array:
+        return self.resolve(keys).rows
+
     def find(self, keys: Array) -> Array:
         """The rows of those keys, or -1 where the directory has none."""
         rows = np.empty(len(keys), np.int64)
@@ -68,8 +72,10 @@ class Directory:
 
     def _reserve(self, lookups: int) -> None:
         planner = self._planner
-        remembered = planner.capacity * (2 if planner.spec.ghosts else 1) + planner.l2.capacity
-        needed = remembered + planner.tally("pad_rows") + lookups
+        needed = planner.capacity * (1 + (planner.ghosts or 0)) + planner.l2.capacity
+        needed += planner.tally("pad_rows") + int(planner.view.ends["rows"][0]) + lookups
+        if planner.ghosts is None:
+            needed = max(needed, int(self._index.sweep["lent"][0]) + lookups)
         # The slack bounds the sweep: at least one number in nine is free.
         if len(self._index.positions) >= needed + needed // 8:
             return
@@ -151,7 +157,7 @@ def _reclaim(index: _Index, policy: Any, ledger: Ledger, base: int) -> Any:
     while True:
         row = sweep.hand
         sweep.hand = row + 1 if row + 1 < sweep.lent else 0
-        held = ledger.states[row] & (RESIDENT | IN_PAD | IN_L2)
+        held = ledger.states[row] & (RESIDENT | IN_PAD | IN_L2) or ledger.coming.wants(row)
         if not (held or policy.remembers(row) or index.positions[row] >= base):
             _erase(index.buckets, ledger.keys, ledger.keys[row])
             return row

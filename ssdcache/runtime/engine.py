@@ -56,6 +56,7 @@ class Engine:
         self.stalled_ms = 0.0  # by all steps
         self.on_close: list[Callable[[float], None]] = []  # given how long closing took, in ms
         self._worker = Worker(planner, self.mover, self.sampler, on_step)
+        self.coming = self._worker.coming
         self._thread = Threads(1, "ssdcache")
         self._thread.await_at_exit()
         # Not a method, which would tie the engine's memory up in a cycle.
@@ -101,7 +102,7 @@ class Engine:
         try:
             self.queue.append(fetch, request)
             self._thread.post(
-                partial(self._worker.prefetch, fetch, request.resolve, request.predict)
+                partial(self._worker.prefetch, fetch, request.resolve, request.rows_of)
             )
             if fetch.end_queued:  # by a signal handler, perhaps before there was anything to end
                 self._thread.post(partial(self._worker.end, fetch))

@@ -54,7 +54,8 @@ class KeyedEngine(Engine):
         return self.store.home.is_at(folder)
 
     def request(self, keys: Array) -> PinRequest:
-        return PinRequest(partial(self._directory.resolve, keys), keys=keys, cache=self.cache())
+        rows_of = self._directory.rows_of if self.planner.prefetch.kind.predicts else None
+        return PinRequest(partial(self._directory.resolve, keys), rows_of, keys, self.cache())
 
     def pin(self, keys: Array) -> tuple[Fetch, Array, PinRequest | None]:
         """The fetch that has the keys' rows, and their positions in it.

@@ -3,6 +3,8 @@
 import threading
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
+from functools import partial
 from typing import Literal, Self
 
 from numpy.typing import ArrayLike
@@ -13,6 +15,7 @@ from ssdcache.errors import StateError
 from ssdcache.rows.bags import Bags, checked_bags
 from ssdcache.rows.updating import Contribution
 from ssdcache.runtime import compute
+from ssdcache.runtime.coming import Loop
 from ssdcache.runtime.engine import Engine
 from ssdcache.runtime.fetch import Fetch, Values
 from ssdcache.runtime.step_queue import PinRequest
@@ -154,10 +157,14 @@ class Step:
 
 
 def steps(
-    engine: Engine, requests: Iterable[PinRequest], lookahead: int
+    engine: Engine, requests: Iterable[PinRequest], lookahead: int, view: int = 0
 ) -> Generator[Step, None, None]:
-    """Enter each step once `lookahead` more have been prefetched."""
+    """Enter each step once `lookahead` more have been prefetched, each with `view` more in view.
+
+    An error of the source is raised in its turn, so the steps that were read before it still run.
+    """
     waiting: deque[Step] = deque()
+    errors: list[Exception] = []
 
     def visit_first() -> Iterator[Step]:
         yield waiting[0].__enter__()
@@ -169,12 +176,49 @@ def steps(
                     step._refetch()
 
     try:
-        for request in requests:
-            waiting.append(Step(engine, request, in_loop=True))
-            if len(waiting) > lookahead:
-                yield from visit_first()
+        with closing(_in_view(engine, _until_error(requests, errors), view)) as shown:
+            for request in shown:
+                waiting.append(Step(engine, request, in_loop=True))
+                if len(waiting) > lookahead:
+                    yield from visit_first()
         while waiting:
             yield from visit_first()
+        if errors:
+            raise errors.pop()
     finally:
         for step in waiting:
             step._leave()
+
+
+def _until_error(requests: Iterable[PinRequest], errors: list[Exception]) -> Iterator[PinRequest]:
+    source = iter(requests)
+    while True:
+        try:
+            request = next(source)
+        except StopIteration:
+            return
+        except Exception as error:
+            errors.append(error)
+            return
+        yield request
+
+
+def _in_view(
+    engine: Engine, requests: Iterator[PinRequest], view: int
+) -> Generator[PinRequest, None, None]:
+    if not view:
+        yield from requests
+        return
+    loop = Loop(view)
+    read: deque[PinRequest] = deque()
+    try:
+        for request in requests:
+            loop.coming.append(request.resolve)
+            request.resolve = partial(engine.coming.resolve, loop, request.resolve)
+            read.append(request)
+            if len(read) > view:
+                yield read.popleft()
+        while read:
+            yield read.popleft()
+    finally:
+        engine.run_later(partial(engine.coming.drop, loop))

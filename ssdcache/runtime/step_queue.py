@@ -28,9 +28,9 @@ OPEN_LOOKUPS = 4
 class PinRequest:
     """Keeps a step's rows pinned. Only the step holds it, which is how a dropped one is noticed."""
 
-    # Both are called on the background thread. The second gives extra rows, and the most to take.
+    # Both are called on the background thread. The second finds the rows of predicted keys.
     resolve: Callable[[], StepLookups]
-    predict: Callable[[], tuple[Array, int]] | None = None
+    rows_of: Callable[[Array], Array] | None = None  # None if nothing is predicted
     keys: Array | None = None  # as they were asked for; a replay has only rows
     cache: object = None  # which must not count as dropped while its step lives
     number: int = 0

@@ -17,7 +17,7 @@ from ssdcache.jit.scattered import take
 from ssdcache.planner.plan import Plan
 from ssdcache.planner.planner import Planner
 from ssdcache.rows.updating import UPDATES
-from ssdcache.runtime.directory import StepLookups
+from ssdcache.runtime.coming import ComingSteps, Resolve
 from ssdcache.runtime.fetch import Fetch, Values
 from ssdcache.runtime.mover import Mover
 from ssdcache.runtime.sampler import Sampler
@@ -25,8 +25,9 @@ from ssdcache.stats.metrics import COUNTER_NAMES, COUNTERS, METRICS, byte_metric
 from ssdcache.store import copying
 
 _Result = TypeVar("_Result")
-_Resolve = Callable[[], StepLookups]
-_Predict = Callable[[], tuple[Array, int]]
+_RowsOf = Callable[[Array], Array]
+# The metrics that a step's predicted rows cannot change.
+_BEFORE_PREDICTING = COUNTER_NAMES[: COUNTER_NAMES.index("evictions")]
 
 
 class Worker:
@@ -41,6 +42,7 @@ class Worker:
     ) -> None:
         self.closed = False
         self.restores = 0
+        self.coming = ComingSteps(planner)
         self._planner = planner
         self._mover = mover
         self._sampler = sampler
@@ -57,8 +59,8 @@ class Worker:
             return StateError("the cache is closed")
         return self._broken or self._write_error
 
-    def prefetch(self, fetch: Fetch, resolve: _Resolve, predict: _Predict | None) -> None:
-        failure = self.failure or self._attempt(self._prefetch, fetch, resolve, predict)
+    def prefetch(self, fetch: Fetch, resolve: Resolve, rows_of: _RowsOf | None) -> None:
+        failure = self.failure or self._attempt(self._prefetch, fetch, resolve, rows_of)
         if failure and not fetch.ready.done:
             fetch.ready.fail(failure)
             fetch.ended.fail(failure)
@@ -95,6 +97,7 @@ class Worker:
     def restore(self, folder: Path, wanted: copying.Wanted, check: Callable[[], None]) -> None:
         """It ends any failure, since nothing is left of the store and the rows that had it."""
         copying.restore(self._mover.store, folder, wanted, check)
+        self.coming.clear()
         self._mover.clear()
         if self._sampler:
             self._sampler.rebase()
@@ -178,7 +181,7 @@ class Worker:
             self._broken = self._broken or unexpected
         return self.failure
 
-    def _prefetch(self, fetch: Fetch, resolve: _Resolve, predict: _Predict | None) -> None:
+    def _prefetch(self, fetch: Fetch, resolve: Resolve, rows_of: _RowsOf | None) -> None:
         started = now_ms()
         lookups = fetch.lookups = resolve()
         counters = fetch.counters = np.zeros(1, COUNTERS)[0]
@@ -186,17 +189,20 @@ class Worker:
         keys, metrics = lookups.keys, fetch.worker_metrics
         fetch.keys = take(self._planner.keys, lookups.rows) if keys is None else keys
         fetch.slots = self._mover.slots(lookups.rows)
-        final = {} if predict else self._values(fetch)
-        final = {name: value for name, value in final.items() if not METRICS[name].final_at_end}
+        final = {
+            name: value
+            for name, value in self._values(fetch).items()
+            if not (METRICS[name].final_at_end or (rows_of and name not in _BEFORE_PREDICTING))
+        }
         final["prefetch_duration_ms"] = metrics["prefetch_duration_ms"] = now_ms() - started
         self._in_flight.append(fetch)
         fetch.ready.set(final)
 
         metrics["speculative_duration_ms"] = 0.0
         self._write(fetch)
-        if predict:
+        if rows_of:
             started = now_ms()
-            self._carry_out(self._planner.plan_extras(*predict(), counters), fetch)
+            self._carry_out(self._planner.plan_extras(lookups.rows, rows_of, counters), fetch)
             metrics["speculative_duration_ms"] = now_ms() - started
             self._write(fetch)
         if self._sampler:

@@ -68,11 +68,12 @@ class CachedModule(torch.nn.Module):
         self,
         loader: Iterable[_Batch],
         ids: Callable[[_Batch], Any] = lambda batch: batch,
-        lookahead: int = 1,
+        lookahead: int | None = None,
     ) -> Prefetched[_Batch]:
-        """Yield the loader's batches, while the rows of `lookahead` more are being fetched.
+        """Yield the loader's batches, while the rows of later ones are being fetched.
 
         `ids` picks the module's input out of a batch, or a tuple if it is called several times.
+        `lookahead` replaces the depth of the module's prefetcher.
         """
         if not callable(ids):
             raise InputError(f"ids must be a function from a batch to its IDs, not {ids!r}")

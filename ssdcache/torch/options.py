@@ -10,6 +10,7 @@ import torch
 from ssdcache.batches import TableConfig
 from ssdcache.checks import finite_number, one_of
 from ssdcache.errors import InputError
+from ssdcache.planner.prefetchers import Prefetcher
 from ssdcache.rows.shape import ELEMENT_BYTES, RowShape
 from ssdcache.stats.delivery import Reporter
 from ssdcache.store.description import read_description
@@ -33,7 +34,8 @@ class ModuleOptions(TypedDict, total=False):
     init_range: tuple[float, float] | None
     read_only: bool
     l2_rows: int
-    policy: str
+    policy: str | os.PathLike[str]
+    prefetch: str | os.PathLike[str] | Prefetcher
     seed: int
     store: StoreSettings | None
     reporters: Sequence[Reporter]

@@ -6,8 +6,7 @@ from contextlib import closing
 from functools import partial
 from typing import Generic, TypeVar, cast
 
-from ssdcache.checks import whole_number
-from ssdcache.torch.table_cache import Ids, TableCache
+from ssdcache.torch.table_cache import Ids, Reach, TableCache
 
 _Batch = TypeVar("_Batch")
 # Validation displaces a batch's rows now and then. So many batches in a row are a mistake.
@@ -25,12 +24,12 @@ class Prefetched(Generic[_Batch]):
         cache: TableCache,
         loader: Iterable[_Batch],
         ids_of: Callable[[_Batch], Ids],
-        lookahead: int,
+        lookahead: int | None,
     ) -> None:
         self._loader = loader
-        depth = whole_number("lookahead", lookahead, 0)
+        reach = cache.reach(lookahead)
         # Not a method: a pass that referred to this object would outlive a `break`.
-        self._new_pass = partial(_one_pass, cache, loader, ids_of, depth)
+        self._new_pass = partial(_one_pass, cache, loader, ids_of, reach)
         self._pass = self._new_pass() if isinstance(loader, Iterator) else None
 
     def __iter__(self) -> Iterator[_Batch]:
@@ -54,11 +53,11 @@ class Prefetched(Generic[_Batch]):
 
 
 def _one_pass(
-    cache: TableCache, loader: Iterable[_Batch], ids_of: Callable[[_Batch], Ids], lookahead: int
+    cache: TableCache, loader: Iterable[_Batch], ids_of: Callable[[_Batch], Ids], reach: Reach
 ) -> Generator[_Batch, None, None]:
     """Warns if the module is called with other IDs than were prefetched, batch after batch."""
     wasted = 0
-    with closing(cache.prefetched(loader, ids_of, lookahead)) as batches:
+    with closing(cache.prefetched(loader, ids_of, reach)) as batches:
         for batch in batches:
             served, fetched = cache.served_lookups, cache.fetched_lookups
             yield batch

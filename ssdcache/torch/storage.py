@@ -25,7 +25,7 @@ _WORKING_PREFIX = "ssdcache-table-"
 BY_EXPORT = "Load it into a module like its own, and move the rows with export_weights()"
 TOGETHER = f"a collection's tables are restored together, all or none. {BY_EXPORT}"
 # What a copy of a module keeps of its options.
-_COPIED = ("cache_rows", "l2_rows", "policy", "store", "store_metrics")
+_COPIED = ("cache_rows", "l2_rows", "policy", "prefetch", "store", "store_metrics")
 
 
 class _Unapplied:

@@ -25,6 +25,7 @@ from ssdcache.torch.recording import Recording
 
 _Batch = TypeVar("_Batch")
 Ids = Mapping[str, Array]  # by feature
+Reach = tuple[int, int]  # a loop's depth, and its view
 
 
 class TableCache(EmbeddingCache):
@@ -84,8 +85,11 @@ class TableCache(EmbeddingCache):
                 self.flush()
             return self.engine.store.revision
 
+    def reach(self, lookahead: int | None) -> Reach:
+        return self._reach(lookahead)
+
     def prefetched(
-        self, loader: Iterable[_Batch], ids_of: Callable[[_Batch], Ids], lookahead: int
+        self, loader: Iterable[_Batch], ids_of: Callable[[_Batch], Ids], reach: Reach
     ) -> Generator[_Batch, None, None]:
         """Yield each batch once its step is entered."""
         waiting: deque[tuple[_Batch, Ids]] = deque()
@@ -95,7 +99,7 @@ class TableCache(EmbeddingCache):
             waiting.append((batch, ids))
             return self.engine.request(self._keys(ids))
 
-        with closing(steps(self.engine, map(request, loader), lookahead)) as entered:
+        with closing(steps(self.engine, map(request, loader), *reach)) as entered:
             for _ in entered:
                 batch, ids = waiting.popleft()
                 self._record(ids)

@@ -1,5 +1,6 @@
 """The step semantics in plain Python: pins, the pad, dirty rows, L2 and predicted rows."""
 
+import math
 from collections import Counter, OrderedDict
 
 from tests.reference.policies import MODELS
@@ -7,10 +8,12 @@ from tests.reference.policies import MODELS
 
 class Reference:
     def __init__(
-        self, steps, policy, capacity, *, window=0, l2=0, write_all=False, admit_after=1, train=True
+        self, steps, policy, capacity, *, window=1, l2=0, write_all=False, admit_after=1, train=True
     ):
         self.steps, self.train, self.admit_after = steps, train, admit_after
-        self.policy = MODELS[policy](capacity, [set(step) for step in steps], window)
+        name, *parameters = policy.split(":")
+        self.policy = MODELS[name](capacity, [list(dict.fromkeys(step)) for step in steps], window)
+        vars(self.policy).update(parameter.split("=") for parameter in parameters)
         self.l2, self.l2_capacity, self.write_all = OrderedDict(), l2, write_all
         self.in_flight, self.pad, self.dirty, self.guessed = [], set(), set(), set()
         self.seen = Counter()
@@ -28,21 +31,31 @@ class Reference:
                     self.speculate(predict(self.in_flight[-1]), records[tick])
         return records
 
+    def warm(self, profile, share=1):
+        """Load the rows with the most lookups in those steps, which the policy then goes by."""
+        counts = Counter(key for step in profile for key in step)
+        hottest = sorted(counts, key=lambda key: (-counts[key], key))
+        self.policy.take_profile(hottest[: math.ceil(share * self.policy.capacity)][::-1], counts)
+        self.seen.update(self.policy.rows)
+        return self
+
     def prefetch(self, lookups, record):
         keys, lookups = list(dict.fromkeys(lookups)), Counter(lookups)
         self.in_flight.append(keys)
-        resident, pinned = set(self.policy.rows), self.pinned()
+        resident, pinned = self.policy.resident(), self.pinned()
+        self.policy.tally(lookups)
         misses = [key for key in keys if key not in resident]
         reads = [key for key in misses if key not in self.pad]
         record["cold_misses"] = sum(not self.seen[key] for key in misses)
         self.seen.update(keys)
         for key in keys:
             if key in resident:
-                self.policy.hit(key)
+                self.policy.use(key)
         allowed = [key for key in misses if self.seen[key] >= self.admit_after]
         admitted, victims = self.policy.take(allowed, pinned)
         self.policy.settle(keys)
         self.pad = (self.pad | set(misses)) - set(admitted)
+        allowed = admitted if self.policy.selective else allowed
         conflicts = set(allowed) - set(admitted)
         record.update(
             requested_indices=lookups.total(),
@@ -62,7 +75,7 @@ class Reference:
         self.move(reads, victims, record)
 
     def speculate(self, extras, record):
-        held = {*self.policy.rows, *self.pad, *self.l2}
+        held = {*self.policy.resident(), *self.pad, *self.l2}
         wanted = [key for key in dict.fromkeys(extras) if key not in held]
         admitted, victims = self.policy.take(wanted, self.pinned() | set(wanted))
         self.policy.settle(admitted)

@@ -4,21 +4,54 @@
 """
 
 import math
+from collections import Counter
 
 
-class Associative:
+class Policy:
+    selective = False
+
     def __init__(self, capacity, steps, window):
         self.capacity, self.steps, self.window = capacity, steps, window
-        self.rows, self.now = [], 0
+        self.now = 0
+
+    def resident(self):
+        return set(self.rows)
+
+    def tally(self, lookups):
+        pass
+
+    def use(self, key):
+        self.hit(key)
 
     def hit(self, key):
         pass
 
-    def insert(self, key):
-        self.rows.append(key)
-
     def settle(self, keys):
         pass
+
+    def urgency(self, key):
+        """Lowest for a row that the view does not use, and then for the one that it uses last."""
+        coming = [k for step in self.steps[self.now + 1 : self.now + self.window] for k in step]
+        return len(coming) - coming.index(key) if key in coming else 0
+
+
+class Associative(Policy):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.rows, self.spared = [], []
+
+    def resident(self):
+        return {*self.rows, *self.spared}
+
+    def use(self, key):
+        if key in self.spared:
+            self.spared.remove(key)
+            self.insert(key)
+        else:
+            self.hit(key)
+
+    def insert(self, key):
+        self.rows.append(key)
 
     def victim(self, incoming, pinned):
         return next(key for key in self.rows if key not in pinned)
@@ -26,14 +59,23 @@ class Associative:
     def take(self, misses, pinned):
         admitted, victims = [], []
         for key in misses:
-            if len(self.rows) == self.capacity:
-                if pinned.issuperset(self.rows):
+            if len(self.resident()) == self.capacity:
+                if pinned >= self.resident():
                     break
-                victims.append(self.victim(key, pinned))
-                self.rows.remove(victims[-1])
+                victims.append(self.unwanted(key, pinned))
             self.insert(key)
             admitted.append(key)
         return admitted, victims
+
+    def unwanted(self, incoming, pinned):
+        while not pinned.issuperset(self.rows):
+            key = self.victim(incoming, pinned)
+            self.rows.remove(key)
+            if not self.urgency(key):
+                return key
+            self.spared.append(key)
+        self.spared.sort(key=self.urgency)
+        return self.spared.pop(0)
 
     def next_use(self, key):
         later = range(self.now + 1, len(self.steps))
@@ -52,13 +94,6 @@ class Lru(Associative):
 class Belady(Associative):
     def victim(self, incoming, pinned):
         return max((key for key in self.rows if key not in pinned), key=self.next_use)
-
-
-class Window(Lru):
-    def victim(self, incoming, pinned):
-        free = [key for key in self.rows if key not in pinned]
-        unwanted = [key for key in free if self.next_use(key) >= self.now + self.window]
-        return unwanted[0] if unwanted else max(free, key=self.next_use)
 
 
 class Counting(Associative):
@@ -86,6 +121,7 @@ class Sieve(Counting):
     hand = 0
 
     def victim(self, incoming, pinned):
+        self.hand %= len(self.rows)
         while self.hits[self.rows[self.hand]] or self.rows[self.hand] in pinned:
             self.hits[self.rows[self.hand]] = 0
             self.hand = (self.hand + 1) % len(self.rows)
@@ -184,6 +220,143 @@ class Arc(Associative):
         return key
 
 
+class TinyLfu(Associative):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.recent, self.probation, self.protected = [], [], []
+        self.main = math.floor(0.99 * self.capacity)
+        self.counts, self.additions = Counter(), 0
+
+    def tally(self, lookups):
+        for key in lookups:
+            if self.counts[key] < 15:
+                self.counts[key] += 1
+                self.additions += 1
+            if self.additions == 10 * self.capacity:
+                self.counts = Counter({k: count // 2 for k, count in self.counts.items()})
+                self.additions //= 2
+
+    def queue_of(self, key):
+        return next(q for q in (self.recent, self.probation, self.protected) if key in q)
+
+    def hit(self, key):
+        queue = self.queue_of(key)
+        queue.remove(key)
+        (self.recent if queue is self.recent else self.protected).append(key)
+        if len(self.protected) > 4 * self.main // 5:
+            self.probation.append(self.protected.pop(0))
+
+    def insert(self, key):
+        self.recent.append(key)
+        super().insert(key)
+
+    def victim(self, incoming, pinned):
+        new, old, safe = (
+            [key for key in queue if key not in pinned][:1]
+            for queue in (self.recent, self.probation, self.protected)
+        )
+        if old and len(self.recent) < self.capacity - self.main:
+            new = []
+        if new and old and self.counts[new[0]] > self.counts[old[0]]:
+            self.recent.remove(new[0])
+            self.probation.append(new.pop())
+        key = (new + old + safe)[0]
+        self.queue_of(key).remove(key)
+        return key
+
+    def take(self, misses, pinned):
+        taken = super().take(misses, pinned)
+        for key in [key for key in self.recent if key not in pinned]:
+            if len(self.recent) > self.capacity - self.main:
+                self.recent.remove(key)
+                self.probation.append(key)
+        return taken
+
+
+class Scored(Policy):
+    """Parameters are attributes, and come as text."""
+
+    bucket, profile, forgets = math.inf, math.inf, False
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.rows, self.counts = [], Counter()
+
+    def tally(self, lookups):
+        if self.now < float(self.profile):
+            self.counts += lookups
+
+    def take_profile(self, hottest, counts):
+        self.rows, self.profile = hottest, math.inf if self.forgets else 0
+        self.counts = Counter({key: counts[key] for key in hottest}) if self.forgets else counts
+
+    def rank(self, key):
+        return self.counts[key]
+
+    def missed(self, key):
+        pass
+
+    def left(self, key):
+        if self.forgets:
+            del self.counts[key]
+
+    def settle(self, keys):
+        self.rows = [k for k in self.rows if k not in keys] + [k for k in keys if k in self.rows]
+
+    def bucket_of(self, key):
+        return finalise(key) % 2**63 % self.capacity // float(self.bucket)
+
+    def take(self, misses, pinned):
+        admitted, victims = [], []
+        for key in misses:
+            self.missed(key)
+            own = [k for k in self.rows if self.bucket_of(k) == self.bucket_of(key)]
+            slots = sum(
+                s // float(self.bucket) == self.bucket_of(key) for s in range(self.capacity)
+            )
+            free = [k for k in own if k not in pinned] if len(own) == slots else [None]
+            free.sort(key=lambda k: (self.urgency(k), k is None or self.rank(k)))
+            if not free or (self.selective and self.rank(key) <= self.rank(free[0])):
+                self.left(key)
+                continue
+            if free[0] is not None:
+                victims.append(free[0])
+                self.rows.remove(free[0])
+                self.left(free[0])
+            self.rows.append(key)
+            admitted.append(key)
+        return admitted, victims
+
+
+class Dynamicemb(Scored):
+    bucket, score = 1024, "time"
+
+    def rank(self, key):
+        return self.counts[key] if self.score == "lookups" else 0
+
+
+class Colossal(Scored):
+    strategy = "lfu"
+
+    @property
+    def forgets(self):
+        return self.strategy == "lfu"
+
+
+class Static(Scored):
+    selective = True
+
+
+def bagpipe_fetches(steps, window):
+    """Each row of a step gets the last step of the window that uses it as its expiry."""
+    expiry, fetches = {}, []
+    for now, step in enumerate(steps):
+        fetches.append({key for key in step if expiry.get(key, -1) < now})
+        for key in step:
+            expiry[key] = max(t for t, s in enumerate(steps[: now + window]) if key in s)
+    return fetches
+
+
 def finalise(word):
     for multiplier in (0xFF51AFD7ED558CCD, 0xC4CEB9FE1A85EC53):
         word = (word ^ word >> 33) * multiplier % 2**64
@@ -200,10 +373,11 @@ def network_order(costs):
     return ways
 
 
-class Fbgemm:
-    def __init__(self, capacity, steps, window):
-        self.tags = [[None] * 32 for _ in range(capacity // 32)]
-        self.stamps, self.now = {None: 0}, 0
+class Fbgemm(Policy):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.tags = [[None] * 32 for _ in range(self.capacity // 32)]
+        self.stamps = {None: 0}
 
     @property
     def rows(self):
@@ -212,15 +386,15 @@ class Fbgemm:
     def hit(self, key):
         self.stamps[key] = self.now + 1
 
-    def settle(self, keys):
-        pass
-
     def take(self, misses, pinned):
         admitted, victims, t = [], [], self.now + 1
         for number, tags in enumerate(self.tags):
             own = sorted(key for key in misses if finalise(key) % len(self.tags) == number)
             costs = [t if key in pinned else self.stamps[key] for key in tags]
-            for key, way in zip(own, network_order(costs), strict=False):
+            ways = sorted(
+                network_order(costs), key=lambda w: (costs[w] == t, self.urgency(tags[w]))
+            )
+            for key, way in zip(own, ways, strict=False):
                 if costs[way] < t:
                     victims += [] if tags[way] is None else [tags[way]]
                     tags[way], self.stamps[key] = key, t
@@ -230,5 +404,8 @@ class Fbgemm:
 
 MODELS = {
     model.__name__.lower(): model
-    for model in (Fbgemm, Lru, Fifo, Clock, Sieve, S3Fifo, Arc, Lfu, Belady, Window)
+    for model in (
+        *(Fbgemm, Lru, Fifo, Clock, Sieve, S3Fifo, Arc, Lfu, Belady),
+        *(TinyLfu, Dynamicemb, Colossal, Static),
+    )
 }

@@ -62,3 +62,9 @@ def start_of(trace, steps):
     """What a recording of only those steps would be."""
     first = trace.first_steps(steps)
     return subset(first, first.uses() > 0)
+
+
+def published_sequence():
+    i = np.arange(100_000, dtype=np.uint64)
+    u = (np.uint64(2654435761) * i * i + np.uint64(40503) * i) % np.uint64(1000003)
+    return u**3 // np.uint64(5 * 10**14) + i // np.uint64(200) + np.uint64(1)

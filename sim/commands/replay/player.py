@@ -47,12 +47,12 @@ def play(
 ) -> Played:
     """Closes the store, however it ends."""
     first = task.warm_start
-    start, predictor = WarmStart(trace, task), task.prefetch.predictor(trace)
+    start, prefetch = WarmStart(trace, task), task.prefetch
     records = new_records(METRICS, first, trace.steps - first, _UNMEASURED)
     compute_ms = scratch_zeros(len(records), float)
 
     def record(number: int, values: Values) -> None:
-        at = number - bool(first)
+        at = number - start.warms
         if at >= 0:
             values["compute_duration_ms"] = compute_ms[at]
             records[at] = first + at, *(values.get(name, np.nan) for name in METRICS)
@@ -62,19 +62,19 @@ def play(
     def request(step: int) -> PinRequest:
         span = trace.span(step)
         resolve = partial(_lookups, trace.rows[span], trace.counts[span])
-        return PinRequest(resolve, partial(predictor.extras, step) if predictor else None)
+        return PinRequest(resolve, start.rows_of if prefetch.kind.predicts else None)
 
     engine = Engine(start.planner, store, contents.initial, record)
     assert engine.sampler
     try:
-        if first:
+        if start.warms:
             warm = partial(_lookups, start.warm_rows, np.ones_like(start.warm_rows))
             with Step(engine, PinRequest(warm)):
                 pass
             engine.run(start.warmed)
         started = now_ms()
         requests = map(request, range(first, trace.steps))
-        for at, step in enumerate(steps(engine, requests, task.prefetch.depth)):
+        for at, step in enumerate(steps(engine, requests, prefetch.depth, prefetch.view)):
             entered = now_ms()
             contents.compute(step, first + at, workload.mode == "train")
             compute_ms[at] = now_ms() - entered

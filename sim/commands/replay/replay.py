@@ -18,7 +18,6 @@ from sim.commands.replay.scratch_store import (
     replayed_storage,
 )
 from sim.commands.simulate import compared, placed_setups
-from sim.config.prefetchers import parse_prefetch
 from sim.config.setup import Setup
 from sim.counting.driver import Counts
 from sim.counting.running import run_task
@@ -42,6 +41,7 @@ from sim.trials.simulator import Failure, Trial
 from sim.wording import replay as wording
 from sim.wording.runs import run_of
 from ssdcache.errors import Error
+from ssdcache.planner.prefetchers import parse_prefetch
 from ssdcache.rows.buffers import check_fits_in_memory
 from ssdcache.stats.delivery import Reporting
 from ssdcache.store.store import Store
@@ -159,10 +159,11 @@ class _Replayer:
             row_tables=np.zeros(100, np.uint16),
         )
         task = self._task
+        guessing = replace(parse_prefetch("history:1"), guides=task.prefetch.guides)
         small = task._replace(
             cache_rows=32,
             l2_rows=min(task.l2_rows, 1),
-            prefetch=parse_prefetch("history:1") if task.prefetch.kind.predicts else task.prefetch,
+            prefetch=guessing if task.prefetch.kind.predicts else task.prefetch,
             warm_start=0,
         )
         quiet, unpadded = Reporting((), 1, 0), self._plan._replace(filler_rows=0)

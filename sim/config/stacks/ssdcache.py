@@ -17,7 +17,7 @@ from sim.config.stacks.stack import (
     applying,
     by_size,
 )
-from ssdcache.planner.policies import POLICIES
+from ssdcache.planner.policies import FBGEMM_LFU
 from ssdcache.rows.shape import ELEMENT_BYTES, TAG_BYTES
 from ssdcache.store.settings import MAX_READ_THREADS, StoreSettings
 
@@ -53,7 +53,7 @@ class Ssdcache(Stack):
 
     def refusals(self, parts: Sequence[Part]) -> Iterator[str]:
         yield from super().refusals(parts)
-        if self.scheme.policy not in self.policies:
+        if self.scheme.policy == FBGEMM_LFU.name:
             yield f"has no policy {self.scheme.policy}, which is that of --stack torchrec-uvm"
         for dtype in sorted({part.shape.dtype for part in parts} - ELEMENT_BYTES.keys()):
             yield f"has no {dtype} rows; it holds {', '.join(ELEMENT_BYTES)}"
@@ -67,8 +67,7 @@ class Ssdcache(Stack):
         scheme, depth = self.scheme, self.storage.queue_depth or 0
         return applying(
             {
-                f"the {scheme.policy} policy": POLICIES[scheme.policy].needs_future,
-                scheme.prefetch.name: not scheme.prefetch.only_looks_ahead,
+                f"the {scheme.policy} policy": scheme.knows_future,
                 "an admission filter": scheme.admit_after > 1,
                 "a warm start": scheme.warm_start,
                 "tables in DRAM behind L1": any(cache.table_bytes("dram") for cache in caches),
@@ -147,6 +146,7 @@ class Ssdcache(Stack):
                 "cache_rows": cache.cache_rows,
                 "l2_rows": cache.l2_rows,
                 "policy": self.scheme.policy,
+                "prefetch": self.scheme.prefetch.name,
                 "lookahead": self.scheme.depth,
                 "read_threads": self.storage.queue_depth or StoreSettings.read_threads,
             },

@@ -21,6 +21,8 @@ Components = dict[str, int]
 # latest, and the output of the compaction that merges them all.
 PEAK_COPIES = 5.0
 _KEY_BYTES = 16  # in a file: a row's key, its sequence number and its share of the filter
+# A key with a link or a count, for a row that has left or that a step in view uses.
+_ENTRY_BYTES = 12
 
 
 class Peaks(NamedTuple):
@@ -28,6 +30,7 @@ class Peaks(NamedTuple):
 
     pad_rows: int
     lookups: int
+    step_rows: int = 0
 
 
 class Io(NamedTuple):
@@ -131,7 +134,7 @@ class Stack(ABC):
         """What we can simulate, but FBGEMM cannot do today."""
         prefetch = self.scheme.prefetch
         gaps: dict[str, object] = {
-            f"the {self.scheme.policy} policy": not self.scheme.policy.startswith("fbgemm"),
+            f"the {self.scheme.policy} policy": self.scheme.policy not in ("fbgemm", "fbgemm-lfu"),
             prefetch.name: prefetch.depth > 1 or not prefetch.only_looks_ahead,
             "an admission filter": self.scheme.admit_after > 1,
             "a warm start": self.scheme.warm_start,
@@ -149,6 +152,19 @@ class Stack(ABC):
     @abstractmethod
     def memory(self, cache: Cache, peaks: Peaks) -> dict[str, Components]:
         """Its parts in `hbm` and in `dram`."""
+
+    def all_memory(self, cache: Cache, peaks: Peaks) -> dict[str, Components]:
+        """With what the scheme keeps beyond FBGEMM's tags, whichever stack it runs in."""
+        memory, spec, prefetch = self.memory(cache, peaks), self.scheme.spec, self.scheme.prefetch
+        remembered = max(cache.used_rows - cache.cache_rows, 0)
+        if (ghosts := prefetch.ghosts(spec)) is not None:
+            remembered = min(remembered, ghosts * cache.cache_rows)
+        entries = remembered + prefetch.view * peaks.step_rows
+        if kept := entries * _ENTRY_BYTES + cache.cache_rows * spec.extra_bytes:
+            memory["hbm"]["bookkeeping_bytes"] = kept
+        if coming := prefetch.view * peaks.lookups * 8:
+            memory["dram"]["coming_ids_bytes"] = coming
+        return memory
 
     def resident_memory(self, tables: Cache) -> Components:
         return {"hbm_tables_bytes": tables.table_bytes("hbm")}

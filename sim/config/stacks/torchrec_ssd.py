@@ -15,6 +15,7 @@ from sim.config.stacks.stack import (
     by_size,
 )
 from sim.config.stacks.torchrec import MEMTABLES_BYTES, TRAINED_DTYPES, TorchRec
+from ssdcache.planner.policies import FBGEMM_LFU
 from ssdcache.store.settings import MAX_READ_THREADS, MAX_SHARDS, FbgemmStoreSettings, StoreSettings
 
 _OPTIMIZERS = ("rowwise_adagrad", "partial_rowwise_adam", "adam")
@@ -64,7 +65,7 @@ class TorchRecSsd(TorchRec):
             yield f"cannot run {self.workload.optimizer}: FBGEMM's SSD class takes {takes}"
         for dtype in sorted({part.shape.dtype for part in parts} - set(TRAINED_DTYPES)):
             yield f"has no {dtype} rows: FBGEMM's SSD class takes fp32 and fp16"
-        if self.scheme.policy not in self.policies:
+        if self.scheme.policy == FBGEMM_LFU.name:
             yield f"has no policy {self.scheme.policy}: only FBGEMM's UVM cache has LFU"
         if self.storage.l2_write_back == "dirty":
             yield "has no --l2-write-back dirty: its L2 keeps no dirty bit, and writes every victim"

@@ -2,6 +2,7 @@
 
 A set's misses, by ascending key, take its ways in order of cost: the last step that used the way,
 or the present step if it is pinned. Ties fall as FBGEMM's unstable sorting network leaves them.
+With a view, the ways whose rows coming steps use are taken last, the soonest needed last of all.
 """
 
 from typing import Any, NamedTuple
@@ -12,10 +13,12 @@ from ssdcache.arrays import Array, aligned_zeros
 from ssdcache.jit.decorators import inline
 from ssdcache.jit.hashing import mix
 from ssdcache.jit.intrinsics import AHEAD, GROUP, prefetch
+from ssdcache.jit.methods import inline_methods
 from ssdcache.jit.scalars import scalars
 from ssdcache.jit.sorting import LANES, WAY_BITS, WAYS, insert_in_order, rank_ways
 from ssdcache.planner.ledger import Ledger
 from ssdcache.planner.plan import Plan, RowList, new_row_list
+from ssdcache.planner.policies.heaps import wanted_score
 from ssdcache.planner.policies.protocol import Sizes, policy
 
 # Sets that are sorted in a row, so that the processor can work on several at once.
@@ -25,6 +28,33 @@ BATCH = 8
 @inline
 def set_of(key: int, sets: int) -> np.uint64:
     return np.uint64(mix(np.uint64(key)) % np.uint64(sets))
+
+
+@inline_methods
+class Unviewed(NamedTuple):
+    nothing: int = 0
+
+    def reorder(self, ranking: Array, tags: Array, ledger: Ledger) -> None:
+        pass
+
+
+@inline_methods
+class Sparing(NamedTuple):
+    urgency: Array  # by rank
+
+    def reorder(self, ranking: Array, tags: Array, ledger: Ledger) -> None:
+        """A stable sort of the ways that are not pinned."""
+        for rank in range(WAYS):
+            entry, at, urgency = ranking[rank], rank, 0
+            cost, row = entry >> (WAY_BITS + 1), tags[entry & (WAYS - 1)]
+            if cost == ledger.tally[0].planned:
+                break
+            if cost and ledger.coming.wants(row):
+                urgency = wanted_score(ledger.coming, row)
+            while at and self.urgency[at - 1] > urgency:
+                ranking[at], self.urgency[at] = ranking[at - 1], self.urgency[at - 1]
+                at -= 1
+            ranking[at], self.urgency[at] = entry, urgency
 
 
 @policy
@@ -42,6 +72,7 @@ class Fbgemm(NamedTuple):
     found: Array  # the blocks of a group of misses
     ranking: Array  # for a batch of sets
     marks: Array
+    sparing: Any  # `Sparing`, or `Unviewed`, which leaves its code out
 
     def expect(self, row: int) -> None:
         prefetch(self.ways, row)
@@ -76,6 +107,7 @@ class Fbgemm(NamedTuple):
                     self.stamps[touched[at]], tally.ended, tally.planned, self.ranking[at - start]
                 )
             for at in range(start, min(start + BATCH, len(touched))):
+                self.sparing.reorder(self.ranking[at - start], self.tags[touched[at]], ledger)
                 self.fill(touched[at], self.ranking[at - start], plan, ledger)
 
     def block_of(self, key: int) -> Any:
@@ -136,4 +168,5 @@ def create(sizes: Sizes) -> Fbgemm:
         found=np.zeros(GROUP, np.uint32),
         ranking=aligned_zeros((BATCH, WAYS), cost),
         marks=scalars("blocks_used"),
+        sparing=Sparing(np.zeros(WAYS, np.int64)) if sizes.viewed else Unviewed(),
     )

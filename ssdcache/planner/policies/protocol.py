@@ -6,8 +6,11 @@ For each step the planner calls `hit` for every resident row, then `place` for t
     evict(self, incoming, ledger) -> row    forget an unpinned row; there always is one
     insert(self, row)                       take in a row; there always is room
 
-No decision may depend on a row's number, and `insert` must reset what it keeps for the row: the
-live cache lends the number of a forgotten row to another.
+With a view of coming steps, `evict` may be called several times for one `insert`, or not at all.
+
+No decision may depend on how large a row's number is; `ledger.keys[row]` is its key. A number
+stands for one key for good, unless the policy declares its `ghosts`. Then the live cache lends the
+number of a row that it no longer `remembers` to another, and `insert` must reset what it kept.
 """
 
 from typing import Any, NamedTuple, TypeVar
@@ -28,7 +31,6 @@ class NextUses(NamedTuple):
 
     next_steps: Array  # for each row of each step in turn: the step that next uses it
     steps: int  # which also stands for never
-    window: int = 0  # how many steps ahead may be seen, where that is limited
 
 
 class Sizes(NamedTuple):
@@ -42,6 +44,7 @@ class Sizes(NamedTuple):
     rows: int
     next_uses: NextUses | None
     steps: int = ENDLESS_STEPS  # that there can be at most
+    viewed: bool = False  # `ledger.coming` will have coming steps
 
     @property
     def most_resident(self) -> int:
@@ -60,6 +63,10 @@ class Defaults:
 
     def evicts_pinned(self) -> Any:
         """Whether `place` may evict the step's own hits, which then go to the pad."""
+        return False
+
+    def bypasses(self) -> Any:
+        """Whether the misses that `place` leaves out were refused, and are not conflicts."""
         return False
 
     def hit(self, row: int, ledger: Ledger) -> None:
@@ -86,6 +93,9 @@ class Defaults:
     def remembers(self, row: int) -> Any:
         """Whether a row that is not resident is still on a ghost list."""
         return False
+
+    def forget_view(self) -> None:
+        """The steps that were in view will not come."""
 
 
 def policy(cls: _Class) -> _Class:

@@ -69,6 +69,11 @@ class Queue(NamedTuple):
             self.keep(row)
         return np.uint32(NO_ROW)
 
+    def unpop(self) -> None:
+        """Put back the row that was just popped."""
+        self.ends[0].tail -= 1
+        self.ends[0].size += 1
+
     def keep(self, row: int) -> None:
         ends = self.ends[0]
         self.kept[np.uint64(ends.kept)] = row

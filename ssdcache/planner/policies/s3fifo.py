@@ -18,7 +18,7 @@ from ssdcache.planner.policies.queue import Queue, new_queue
 # A resident row's status is its hits. Counting past three would change no decision.
 _PROMOTE_AT = 2
 _MOST_HITS = 3
-_GHOST = 4
+_GHOST, _RETURNING = 4, 5
 
 
 @policy
@@ -40,8 +40,7 @@ class S3Fifo(NamedTuple):
 
     def evict(self, incoming: int, ledger: Ledger) -> Any:
         self.flags[0].has_evicted = True
-        if self.status[incoming] == _GHOST:
-            self.ghosts.remove(incoming)
+        self.recall(incoming)
         victim = np.uint32(NO_ROW)
         while victim == NO_ROW:
             main_is_over = self.main.size() > self.main_share and not self.main.scanned()
@@ -53,7 +52,8 @@ class S3Fifo(NamedTuple):
 
     def insert(self, row: int) -> None:
         filling = not self.flags[0].has_evicted and self.small.size() >= self.small_share
-        if self.status[row] == _GHOST or filling:
+        self.recall(row)
+        if self.status[row] == _RETURNING or filling:
             self.main.push(row)
         else:
             self.small.push(row)
@@ -65,6 +65,11 @@ class S3Fifo(NamedTuple):
 
     def remembers(self, row: int) -> Any:
         return self.status[row] == _GHOST
+
+    def recall(self, row: int) -> None:
+        if self.status[row] == _GHOST:
+            self.ghosts.remove(row)
+            self.status[row] = _RETURNING
 
     def evict_from_main(self, ledger: Ledger) -> Any:
         while not self.main.scanned():

@@ -1,68 +1,76 @@
-"""LRU that sees a window of coming steps, as BagPipe does (arXiv 2202.12429).
+"""Gives a view of coming steps to a policy that knows nothing of one.
 
-It evicts the least recently used unpinned row that the window does not use or, failing that, the
-one needed furthest ahead.
+A victim that a coming step uses is spared, and the policy is asked for another. At that step the
+row returns to the policy as a miss would, but without a read. Once the policy has no victim left,
+the spared row that is needed last goes.
 """
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ssdcache.arrays import Array
 from ssdcache.planner.ledger import Ledger
-from ssdcache.planner.policies import belady
-from ssdcache.planner.policies.belady import Belady
-from ssdcache.planner.policies.protocol import NO_ROW, Sizes, policy
-from ssdcache.planner.policies.queue import Queue, new_queue
+from ssdcache.planner.plan import Plan
+from ssdcache.planner.policies.heaps import WANTED, Heaps, new_heaps, wanted_score
+from ssdcache.planner.policies.protocol import Defaults, Sizes, policy
 
 
 @policy
-class WindowedLru(NamedTuple):
-    """A row found to be in the window stays in it until it is used, so it leaves the queue."""
+class Windowed(NamedTuple):
+    inner: Any
+    spared: Heaps  # never pinned; an entry that scores just `WANTED` is from a view that is gone
 
-    queue: Queue
-    wanted: Belady
-    is_wanted: Array
-    reach: int
-    final_step: int
+    def expect(self, row: int) -> None:
+        self.inner.expect(row)
+
+    def expect_hit(self, row: int) -> None:
+        self.inner.expect_hit(row)
+
+    def tally(self, rows: Array, counts: Array) -> None:
+        self.inner.tally(rows, counts)
 
     def hit(self, row: int, ledger: Ledger) -> None:
-        if not self.is_wanted[row]:
-            self.queue.remove(row)
+        if self.spared.is_wanted(row):
+            self.spared.unwant(0, row)
+            self.inner.insert(self.spared.pop(0))
+        else:
+            self.inner.hit(row, ledger)
 
-    def evict(self, incoming: int, ledger: Ledger) -> Any:
-        horizon = min(ledger.tally[0].planned - 1 + self.reach, self.final_step)
+    def place(self, plan: Plan, room: int, ledger: Ledger) -> None:
+        free = ledger.capacity - ledger.tally[0].resident_rows
+        for at, row in enumerate(plan.candidates.listed()[:room]):
+            self.expect(plan.candidates.ahead(at))
+            if at >= free:
+                plan.dropped.add(self.victim(row, room - at, ledger))
+            self.inner.insert(row)
+            plan.admitted.add(row)
+
+    def victim(self, incoming: int, unpinned: int, ledger: Ledger) -> Any:
+        spared = self.spared
         while True:
-            row = self.queue.pop_unpinned(ledger)
-            if row == NO_ROW:
-                return self.wanted.evict(incoming, ledger)
-            due = self.wanted.entries[row].due
-            if due > horizon:
+            stale = spared.sizes[0] > 0 and spared.entries[0, 0].score == WANTED
+            if stale or spared.sizes[0] == unpinned:
+                row = spared.pop(0)
+                if not stale:
+                    return row
+            else:
+                row = self.inner.evict(incoming, ledger)
+            if not ledger.coming.wants(row):
                 return row
-            self.is_wanted[row] = True
-            self.wanted.push_row(row, due)
-
-    def insert(self, row: int) -> None:
-        """The row joins the queue in `settle`, among the hits."""
+            spared.push(0, wanted_score(ledger.coming, row), 0, row)
 
     def settle(self, rows: Array, ledger: Ledger) -> None:
-        self.queue.rewind()
-        marks = self.wanted.marks[0]
-        for row in rows:
-            if ledger.admitted(row):
-                self.is_wanted[row] = False
-                self.wanted.entries[row].due = self.wanted.next_steps[marks.position]
-                self.queue.push(row)
-            marks.position += 1
+        self.inner.settle(rows, ledger)
+
+    def remembers(self, row: int) -> Any:
+        return self.inner.remembers(row)
+
+    def forget_view(self) -> None:
+        for way in range(self.spared.sizes[0]):
+            self.spared.entries[0, way].score = WANTED
 
 
-def create(sizes: Sizes) -> WindowedLru:
-    assert sizes.next_uses is not None
-    return WindowedLru(
-        queue=new_queue(sizes.most_resident, places=np.zeros(sizes.rows, np.uint32)),
-        wanted=belady.create(sizes),
-        is_wanted=np.zeros(sizes.rows, np.bool_),
-        # The step being prefetched is the window's first.
-        reach=sizes.next_uses.window - 1,
-        final_step=sizes.next_uses.steps - 1,
-    )
+def with_view(inner: Any, sizes: Sizes) -> Any:
+    """A policy that has a `place` of its own reads the view itself."""
+    if type(inner).place is not Defaults.place:
+        return inner
+    return Windowed(inner, new_heaps(1, sizes.most_resident, sizes.rows))

@@ -6,13 +6,13 @@ import pytest
 
 import sim
 from ssdcache.planner.planner import Planner
-from ssdcache.planner.policies import POLICIES
+from ssdcache.planner.policies import POLICIES, find_policy
 from ssdcache.planner.policies.queue import Queue
 from ssdcache.stats.metrics import COUNTERS
 from tests.reference.cache import Reference
 from tests.reference.policies import MODELS
 from tests.support.exhaustive import all_in_ci
-from tests.support.traces import EIGHT, drifting_steps, run_of, trace_of
+from tests.support.traces import EIGHT, drifting_steps, published_sequence, run_of, trace_of
 
 PEERS = dict(
     zip(EIGHT, ["LRU", "FIFO", "Clock", "Sieve", "S3FIFO", "ARC", "LFU", "Belady"], strict=True)
@@ -24,10 +24,12 @@ COMPARED = [
     *("l2_hits", "l2_evictions", "l2_clean_evictions"),
     *("speculative_reads", "useful_prefetches", "wasted_prefetches"),
 ]
-MODELLED = [name for name in POLICIES if name in MODELS]
+MODELLED = [name for name in POLICIES if name in MODELS and name != "static"]
+MODELLED += ["dynamicemb:bucket=8", "dynamicemb:bucket=16:score=lookups"]
+MODELLED += ["colossal:strategy=dataset:profile=20", "static:profile=20"]
 # Each policy here costs a compilation of its own.
 LIVE = all_in_ci(
-    [name for name in MODELLED if not POLICIES[name].needs_future],
+    [name for name in MODELLED if name != "belady"],
     otherwise=["fbgemm", "lru", "arc"],
 )
 
@@ -42,9 +44,7 @@ def sizes(policy):
 
 
 def test_the_published_vector():
-    i = np.arange(100_000, dtype=np.uint64)
-    u = (np.uint64(2654435761) * i * i + np.uint64(40503) * i) % np.uint64(1000003)
-    ids = u**3 // np.uint64(5 * 10**14) + i // np.uint64(200) + np.uint64(1)
+    ids = published_sequence()
     result = sim.simulate(
         ids, batch_size=1, policy=EIGHT, cache=[100, 500], prefetch="none", warmup=0
     )
@@ -125,7 +125,7 @@ class Neighbours:
 
 
 @pytest.mark.parametrize("depth", [0, 2])
-@pytest.mark.parametrize("policy", LIVE)
+@pytest.mark.parametrize("policy", [name for name in LIVE if "static" not in name])
 def test_predicted_rows_equal_the_reference(policy, depth):
     steps = drifting_steps(5, most=25)
     known = set().union(*steps)
@@ -141,30 +141,16 @@ def test_predicted_rows_equal_the_reference(policy, depth):
     assert run.totals.useful_prefetches and run.totals.wasted_prefetches
 
 
-@pytest.mark.parametrize("window", [1, 2, 5, 1000])
-def test_window_equals_the_reference(window):
-    steps = drifting_steps(window, most=20)
-    run = run_of(steps, cache=45, prefetch=f"window:{window}")
-    assert run.config.policy == "lru"
-    assert_same(run, Reference(steps, "window", 45, window=window).run(1), COMPARED[:3])
-
-
-def test_a_window_over_the_whole_trace_is_belady():
-    trace = trace_of(drifting_steps(1, steps=300))
-    for rows in (70, 90, 120):
-        window = run_of(trace, cache=rows, prefetch="window:300")
-        belady = run_of(trace, cache=rows, prefetch="lookahead:1", policy="belady")
-        assert window.totals.unique_misses == belady.totals.unique_misses > trace.distinct_rows
-
-
-@pytest.mark.parametrize("policy", POLICIES)
+@pytest.mark.parametrize(
+    "policy", [name.replace("static", "static:profile=9") for name in POLICIES]
+)
 def test_invariants_hold_at_every_size(policy):
     trace = trace_of(drifting_steps(9))
     for run in sim.simulate(
         trace, policy=policy, cache=range(1, 200, 6), prefetch="none,lookahead:2", warmup=0
     ).runs:
         steps = run.steps
-        admitted = steps["unique_misses"] - steps["conflict_unique_misses"]
+        admitted = steps["unique_misses"] - steps["conflict_unique_misses"] - steps["bypassed"]
         assert (np.cumsum(admitted - steps["evictions"]) == steps["resident_rows"]).all()
         assert steps["resident_rows"].max() <= run.config.cache_rows
         assert run.totals.cold_misses == trace.distinct_rows
@@ -183,7 +169,7 @@ def test_the_cycle_that_defeats_lru():
 @pytest.mark.parametrize("limit", [2**31, 2**32])
 def test_no_step_number_or_queue_position_wraps(policy, limit):
     trace = trace_of(drifting_steps(2))
-    planner, records = Planner(POLICIES[policy], 64, trace.keys), np.zeros(trace.steps, COUNTERS)
+    planner, records = Planner(find_policy(policy), 64, trace.keys), np.zeros(trace.steps, COUNTERS)
     planner.state.ledger.tally[["planned", "ended"]] = limit - 20
     for queue in (member for member in planner.state.policy if isinstance(member, Queue)):
         queue.ends[["head", "tail"]] = limit - 100
