@@ -129,11 +129,11 @@ def _settings(settings: Settings) -> Iterator[str]:
     if settings.library_lacks:
         yield f"# This library cannot do this today. It lacks {', '.join(settings.library_lacks)}."
     elif caches and (library := caches[0].library):
-        own = ", ".join(f"{name}={library[name]!r}" for name in ("cache_rows", "l2_rows", "policy"))
+        keywords = ("cache_rows", "l2_rows", "policy", "prefetch")
+        own = ", ".join(f"{name}={library[name]!r}" for name in keywords)
         if library["read_threads"] != StoreSettings.read_threads:
             own += f", store=StoreSettings(read_threads={library['read_threads']})"
         yield f"# In EmbeddingCache or a PyTorch module: {own}"
-        yield f"# In its steps() or prefetched(): lookahead={library['lookahead']}"
     if settings.fbgemm_lacks:
         yield f"# FBGEMM cannot do this today. It lacks {', '.join(settings.fbgemm_lacks)}."
     elif caches:

@@ -12,7 +12,7 @@ from ssdcache.planner.policies import POLICIES
 from ssdcache.stats.metrics import COUNTERS
 from tests.support.traces import drifting_steps, run_of
 
-LIVE = [name for name, spec in POLICIES.items() if not spec.needs_future]
+LIVE = [name.replace("static", "static:profile=9") for name in POLICIES if name != "belady"]
 
 
 @pytest.fixture

@@ -68,6 +68,7 @@ class Ssdcache(Stack):
         return applying(
             {
                 f"the {scheme.policy} policy": scheme.knows_future,
+                f"a prefetcher that is spelled {scheme.prefetch.name}": not scheme.prefetch.spelled,
                 "an admission filter": scheme.admit_after > 1,
                 "a warm start": scheme.warm_start,
                 "tables in DRAM behind L1": any(cache.table_bytes("dram") for cache in caches),

@@ -114,6 +114,7 @@ class Prefetch:
     view: int = 0  # the steps after the one being fetched that eviction sees
     custom: Any = field(default=None, compare=False)  # a `Prefetcher` that has methods, or its file
     guides: bool = False  # that prefetcher has `keep`
+    spelled: bool = True  # its name is a way to ask for it, as that of a user's object is not
 
     @property
     def steps_ahead(self) -> int:
@@ -198,5 +199,7 @@ def _users_own(prefetcher: object, name: object, source: object) -> Prefetch:
         raise InputError(f"a prefetcher needs a `name` and a `depth`; {prefetcher!r} has no name")
     depth = whole_number(f"{name}'s depth", getattr(prefetcher, "depth", None), 0, MAX_DEPTH)
     if any(hasattr(prefetcher, method) for method in ("observe", "keep", "predict")):
-        return Prefetch(name, _CUSTOM, depth, custom=source, guides=hasattr(prefetcher, "keep"))
-    return replace(lookahead(depth), name=name)
+        made = Prefetch(name, _CUSTOM, depth, custom=source, guides=hasattr(prefetcher, "keep"))
+    else:
+        made = lookahead(depth)
+    return replace(made, name=name, spelled=isinstance(source, FromFile))

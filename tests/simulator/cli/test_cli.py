@@ -137,7 +137,7 @@ def test_the_demo_fits_a_screen_and_leads_with_its_verdict(cli):
         ("--drives 99999999999999999999", "at most 1,000,000"),
         ("--policy mru", "choose from fbgemm"),
         ("--prefetch window", "window:N"),
-        ("--prefetch window:3 --policy arc", "variant of lru"),
+        ("--prefetch window:3 --policy static", "no use for window:3"),
         ("--step-time 50", "unit"),
         ("--batch-size 0", "at least 1"),
         ("--dim x", "--dim"),

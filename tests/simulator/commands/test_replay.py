@@ -48,7 +48,7 @@ def fresh_rows(steps, rows):
 def test_replay_is_verified_and_counts_as_simulate_does(policy):
     for seed, options in enumerate(VARIATIONS):
         kind = options["prefetch"].partition(":")[0]
-        if (kind == "window" and policy != "lru") or (kind, policy) == ("history", "belady"):
+        if (kind, policy) in (("window", "static"), ("history", "static"), ("history", "belady")):
             continue
         trace = trace_of(drifting_steps(seed, steps=30))
         [real] = sim.replay(

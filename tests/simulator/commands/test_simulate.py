@@ -8,6 +8,7 @@ import pytest
 
 import sim
 from ssdcache import Error, InputError
+from ssdcache.planner.policies import POLICIES
 from tests.support.exhaustive import all_in_ci
 from tests.support.traces import drifting_steps, plain_totals, run_of, trace_of, zipf_ids
 
@@ -96,7 +97,8 @@ def test_one_impossible_run_does_not_sink_the_others(trace):
 
 
 def test_all_means_the_policies_that_support_the_run(trace):
-    runs = {"none": 9, "window:3": 1} | all_in_ci({"history:5": 8}, otherwise={})
+    runs = {"none": len(POLICIES), "bagpipe:3": 1}
+    runs |= all_in_ci({"window:3": len(POLICIES) - 1, "history:5": len(POLICIES) - 2}, otherwise={})
     frame = sim.simulate(trace, policy="all", prefetch=list(runs), cache=200).to_frame()
     assert frame.error.isna().all()
     assert frame.prefetch.value_counts().to_dict() == runs
@@ -193,7 +195,7 @@ def test_a_run_larger_than_memory_is_refused(trace, monkeypatch):
 def test_a_cache_far_larger_than_the_trace_costs_little(trace):
     policies = all_in_ci("all", otherwise="fbgemm,lru,belady")
     for run in sim.simulate(trace, policy=policies, cache="80GiB", l2="200GiB", warmup=0).runs:
-        assert run.totals.unique_misses == trace.distinct_rows
+        assert run.totals.unique_misses == trace.distinct_rows * (run.config.policy != "static")
 
 
 @pytest.mark.parametrize(("option", "values"), [("l2", "80%,0"), ("drives", "4,1")])

@@ -113,8 +113,7 @@ def test_the_library_s_settings_meet_the_target_in_the_library(trace, cli, tmp_p
 @pytest.mark.parametrize(
     ("flags", "lacks"),
     [
-        ("--prefetch window:50", "window:50"),
-        ("--prefetch history:20", "history:20"),
+        ("--policy static", "the static policy"),
         ("--policy belady", "the belady policy"),
         ("--admit-after 2", "an admission filter"),
         ("--warm-start 100", "a warm start"),

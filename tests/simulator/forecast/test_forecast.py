@@ -152,9 +152,10 @@ def test_what_cannot_be_forecast_is_refused(start, options, words):
         sim.simulate(start, **{"job_steps": STEPS} | options)
 
 
-def test_all_policies_are_those_that_can_be_forecast(start):
+def test_all_policies_are_forecast_or_say_why_not(start):
     runs = sim.simulate(start, policy="all", job_steps=STEPS).runs
-    assert [run.config.policy for run in runs] == ["fbgemm", "lru"]
+    assert [run.config.policy for run in runs if not run.error] == ["fbgemm", "lru"]
+    assert len(runs) > 2 and all("cannot be forecast" in str(run.error) for run in runs[2:])
     with pytest.raises(InputError, match="8 steps at least"):
         sim.simulate(start_of(start, 7), job_steps=100)
 
