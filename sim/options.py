@@ -33,6 +33,7 @@ DEFAULT_BATCH_SIZE = 1024
 DEFAULT_DIM = 128
 DEFAULT_STEP_MS = 20.0
 DEFAULT_LINK = 25 * 10**9  # bytes a second, as on PCIe 4.0 x16
+DEFAULT_LIFE_YEARS = 5
 RANKS_PER_HOST = 8
 MAX_RANKS = 4096
 MAX_STEPS = 2**32 - 2
@@ -366,7 +367,7 @@ class TargetOptions(OptionGroup):
     ssd_life: Option[str, float | None] = Option(
         partial(parse_duration_ms, most="1000y"),
         "TIME",
-        "how long the drives must last, such as 5y",
+        f"how long the drives must last, or 0 for no limit (default: {DEFAULT_LIFE_YEARS}y)",
     )
     minimize: Option[str, str] = Option(
         choice(("hbm", "drives", "cost")), "WHAT", "hbm, drives, or cost by --prices", "hbm"

@@ -17,8 +17,8 @@ LAYERS = {
     "autograd table_cache recording tensors",
     "sim": "__main__ cli report api commands wording search trials model counting layout results "
     "forecast config steps totals traces options tables support",
-    "sim.search": "tuner changes remedy hardware levers sizing in_memory resident size_grid "
-    "evaluator targets prices",
+    "sim.search": "tuner in_memory side_by_side buying changes remedy hardware ranks levers sizing "
+    "resident size_grid evaluator targets prices",
     "sim.traces": "read synthetic prepare saved formats merging sampling miss_curve depths subset "
     "trace",
 }

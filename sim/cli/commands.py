@@ -174,10 +174,16 @@ def _tune(flags: Flags, output: OutputOptions) -> _Outcome:
     if output.export and (flags.keys() & {"job_steps", "job_length"} or tuning.trace.sample):
         sampled = ", estimated from the sample" if tuning.trace.sample else ""
         tuning.warnings.append(f"--export has the curves of the recorded steps alone{sampled}.")
+
+    def charts(_: object) -> Iterable[Any]:
+        from sim.report.tuning_charts import tuning_charts
+
+        return tuning_charts(tuning)
+
     return _Outcome(
         tuning.to_dict,
         lambda: tuning_outline(tuning, flags.get("details", False)),
-        lambda charts: charts.tuning_charts(tuning),
+        charts,
         tuning.runs,
         tuning.offload_stats,
         [] if tuning.recommendation else [tuning.verdict],

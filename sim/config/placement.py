@@ -1,8 +1,8 @@
 """Placement rules: a score for each tier, operation and range of table sizes."""
 
 import math
-from collections.abc import Iterable
-from itertools import product
+from collections.abc import Collection, Iterable
+from itertools import groupby, product
 from typing import Any, NamedTuple
 
 from sortedcontainers import SortedDict
@@ -25,8 +25,14 @@ class Rule(NamedTuple):
     score: float
 
 
-def smaller_in_hbm(size: int) -> Rule:
-    return Rule(f"hbm:0-{size}B:inf", "hbm", OPERATIONS, ((0, size),), math.inf)
+def keeping_in_hbm(kept: Collection[int], sizes: Iterable[int]) -> Rule:
+    """The rule for the tables whose sizes are `kept`, and for no others of these `sizes`."""
+    ranges = []
+    for at, (keep, group) in enumerate(groupby(sorted(set(sizes)), kept.__contains__)):
+        own = list(group)
+        if keep:
+            ranges.append(f"{own[0] if at else 0}B-{own[-1] + 1}B")
+    return parse_rule(f"hbm:{','.join(ranges)}:inf")
 
 
 class Scores:

@@ -151,6 +151,9 @@ class Setup:
     sharding: str
     place: tuple[Rule, ...]
     tiers: tuple[Tier, ...] = ()  # by table, once they have been placed
+    # A user's sizes are obeyed as they are. Those that a search chooses have these.
+    fitted: bool = False  # no cache is larger than its tables can use
+    l1_by_rank: tuple[Size, ...] = ()  # in place of `l1`
 
     def settings(self) -> dict[str, Any]:
         own = {name: value for name, value in vars(self).items() if name not in _GROUPS}
@@ -158,7 +161,7 @@ class Setup:
 
     def changed(self, **change: Unpack[Change]) -> "Setup":
         """Its tables stay where they were placed."""
-        values: dict[str, Any] = dict(change)
+        values: dict[str, Any] = {**change, "l1_by_rank": ()} if "l1" in change else dict(change)
         for name in _GROUPS:
             group = getattr(self, name)
             if own := {key: values.pop(key) for key in change if key in vars(group)}:

@@ -5,9 +5,11 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from sim.config.cache import Cache, Part
+from sim.config.cache import WAYS, Cache, Part
+from sim.config.setup import Setup
 from sim.config.stacks.stack import Stack
 from sim.config.tiers import Tier
+from sim.layout.checks import MAX_CACHE_ROWS
 from sim.layout.parts import TraceParts
 from sim.layout.sharding import TableShard
 from sim.layout.sharing import L1Shares, in_proportion
@@ -22,11 +24,10 @@ class Arrangement:
         parts: TraceParts,
         stack: Stack,
         shards: Sequence[TableShard],
-        tiers: Sequence[Tier],
-        ranks: int,
-        whole_tables: bool,
+        setup: Setup,
         scored_from: int,
     ) -> None:
+        tiers, ranks = setup.tiers, setup.hardware.ranks
         group = partial(_cache, parts, stack, tiers)
         cached: defaultdict[tuple[int, Hashable], list[TableShard]] = defaultdict(list)
         resident: defaultdict[int, list[TableShard]] = defaultdict(list)
@@ -36,9 +37,8 @@ class Arrangement:
             else:
                 resident[shard.rank].append(shard)
         self.resident = tuple(group(rank, own, own) for rank, own in sorted(resident.items()))
-        alike = stack.cache_key(shards[0].shape) is None
         keyed: list[tuple[Hashable, Cache]]
-        if alike:
+        if stack.cache_key(shards[0].shape) is None:
             everywhere = [shard for own in cached.values() for shard in own]
             keyed = [
                 (None, group(rank, cached[rank, None], everywhere))
@@ -49,7 +49,7 @@ class Arrangement:
             keyed = [(key, group(rank, own, own)) for (rank, key), own in by_rank]
         self._caches = [cache for _, cache in keyed]
         # A table's settings hold wherever it lies, so only whole tables can be sized rank by rank.
-        by_rank_alone = whole_tables and not alike
+        by_rank_alone = setup.sharding == "table"
         pools: defaultdict[int, defaultdict[Hashable, list[int]]] = defaultdict(
             lambda: defaultdict(list)
         )
@@ -62,15 +62,16 @@ class Arrangement:
                 [self._unit(unit) for unit in pool],
                 partial(parts.rows_in_flight, depth=stack.scheme.depth),
                 partial(parts.curve, scored_from=scored_from),
-                stack.most_rows,
+                partial(useful_rows, stack) if setup.fitted else stack.most_rows,
             )
             for pool in self._pools
         ]
 
-    def sized(self, stack: Stack, l1: Size, l2: Size) -> tuple[Cache, ...]:
+    def sized(self, stack: Stack, setup: Setup) -> tuple[Cache, ...]:
         caches, capacity = list(self._caches), stack.scheme.spec.capacity
         for pool, shares in zip(self._pools, self._shares, strict=True):
             units = [self._unit(unit) for unit in pool]
+            l1 = setup.l1_by_rank[units[0][0].rank] if setup.l1_by_rank else setup.l1
             if l1.unit == "factor":
                 rows = [
                     [capacity(stack.rows_at(l1.amount, cache, caches)) for cache in unit]
@@ -78,7 +79,10 @@ class Arrangement:
                 ]
             else:
                 rows = list(map(stack.rows_built, shares.rows(l1), units))
-            for numbers, sizes, behind in zip(pool, rows, _l2(stack, l2, units), strict=True):
+            l2 = _l2(stack, setup.l2, units)
+            if setup.fitted:
+                l2 = list(map(min, l2, (_useful_l2(stack, unit) for unit in units)))
+            for numbers, sizes, behind in zip(pool, rows, l2, strict=True):
                 for number, size in zip(numbers, sizes, strict=True):
                     caches[number] = replace(
                         caches[number], cache_rows=size, l2_rows=behind[0], l2_bytes=behind[1]
@@ -87,6 +91,21 @@ class Arrangement:
 
     def _unit(self, numbers: list[int]) -> list[Cache]:
         return [self._caches[number] for number in numbers]
+
+
+def useful_rows(stack: Stack, cache: Cache) -> int:
+    """The most for an L1. Rows fall unevenly on sets, so holding them all takes room to spare."""
+    rows = min(2 * cache.used_rows + WAYS, MAX_CACHE_ROWS)
+    return min(rows, cache.height if cache.heights_declared else rows, stack.most_rows(cache))
+
+
+def _useful_l2(stack: Stack, unit: Sequence[Cache]) -> tuple[int, int]:
+    """Its most rows and bytes. Where it comes in whole GiB, a smaller table has none."""
+    rows, width = min(max(cache.rows for cache in unit), MAX_CACHE_ROWS), unit[0].row_bytes
+    if granule := stack.l2_granule_bytes:
+        size = rows * width // granule * granule
+        return stack.l2_rows(size, width), size
+    return rows, rows * (stack.l2_row_bytes(width) or 0)
 
 
 def _cache(

@@ -71,11 +71,14 @@ class Layout:
             reached[self.hardware.host_of(cache.rank)] += io.most_drives or drives
         return min([drives, *reached.values()])
 
-    def most_on_a_rank(self, amount: Callable[[Cache], int]) -> int:
-        by_rank: Counter[int] = Counter()
+    def by_rank(self, amount: Callable[[Cache], int]) -> Counter[int]:
+        sums: Counter[int] = Counter()
         for cache in self.caches:
-            by_rank[cache.rank] += amount(cache)
-        return max(by_rank.values(), default=0)
+            sums[cache.rank] += amount(cache)
+        return sums
+
+    def most_on_a_rank(self, amount: Callable[[Cache], int]) -> int:
+        return max(self.by_rank(amount).values(), default=0)
 
     def drives_for_store(self, growth: float = 1) -> int:
         """On the fullest host, if the stores are so many times as large; 0 if that is not known."""

@@ -47,21 +47,25 @@ class Layouts:
         """With its tables in what the caches leave of the budgets."""
         stack, workload, tables = stack_of(setup), setup.workload, self.trace.tables
         shapes = self._shapes(workload.dim, workload.dtype)
-        widths = {shape: stack.resident_row_bytes(shape) for shape in set(shapes)}
+        widest = max(map(stack.row_bytes, set(shapes)))
         # Sizes matter only to rules, and a forecast of them takes a pass over the trace.
-        used = self.parts.used_rows(self.parts.whole, workload.job_steps if setup.place else None)
-        sizes = [
-            (table.height if table.height_declared else rows) * widths[shape]
-            for table, rows, shape in zip(tables, used, shapes, strict=True)
-        ]
+        sizes = self.table_bytes(setup) if setup.place else [0] * len(tables)
         # Without rules a table has no other tier, so it stays, and the run says what it needs.
-        budgets = (
-            self._budgets(setup, stack, max(map(stack.row_bytes, widths))) if setup.place else {}
-        )
+        budgets = self._budgets(setup, stack, widest) if setup.place else {}
         names = [table.name for table in tables]
         trained = list(map(workload.trains, names))
         tiers = place_tables(scores_of(setup.stack, setup.place), names, sizes, trained, budgets)
         return replace(setup, tiers=tiers)
+
+    def table_bytes(self, setup: Setup) -> list[int]:
+        """The sizes that rules of placement go by."""
+        stack, workload, tables = stack_of(setup), setup.workload, self.trace.tables
+        shapes = self._shapes(workload.dim, workload.dtype)
+        used = self.parts.used_rows(self.parts.whole, workload.job_steps)
+        return [
+            (table.height if table.height_declared else rows) * stack.resident_row_bytes(shape)
+            for table, rows, shape in zip(tables, used, shapes, strict=True)
+        ]
 
     def of(self, setup: Setup) -> Layout:
         """Of a setup that has been `placed`."""
@@ -69,24 +73,15 @@ class Layouts:
         steps = min(self.trace.steps, workload.job_steps or self.trace.steps)
         scored_from = first_scored(steps, workload.warmup, setup.scheme.warm_start)
         tables = replace(workload, step_time_ms=0), setup.tiers, ranks, setup.sharding
-        if (
-            key := (setup.stack, tables, setup.scheme.depth, scored_from)
-        ) not in self._arrangements:
+        key = setup.stack, tables, setup.scheme.depth, setup.fitted, scored_from
+        if key not in self._arrangements:
             shards = self._shards(workload.dim, workload.dtype, ranks, setup.sharding)
-            self._arrangements[key] = Arrangement(
-                self.parts,
-                stack,
-                shards,
-                setup.tiers,
-                ranks,
-                setup.sharding == "table",
-                scored_from,
-            )
+            self._arrangements[key] = Arrangement(self.parts, stack, shards, setup, scored_from)
         arrangement = self._arrangements[key]
         return Layout(
             stack=stack,
             hardware=setup.hardware,
-            caches=arrangement.sized(stack, setup.l1, setup.l2),
+            caches=arrangement.sized(stack, setup),
             resident=arrangement.resident,
             units=arrangement.units,
             steps=steps,

@@ -39,7 +39,7 @@ class L1Shares:
         curve_of: Callable[[Cache], Curve],
         most_rows: Callable[[Cache], int],
     ) -> None:
-        self._most_sets = [max(map(most_rows, unit)) // WAYS for unit in units]
+        self._most_rows = [max(map(most_rows, unit)) for unit in units]
         self._units = units
         self._rows_in_flight = rows_in_flight
         self._curve_of = curve_of
@@ -50,11 +50,11 @@ class L1Shares:
             max(c.row_bytes for c in unit) if size.unit == "bytes" else 1 for unit in self._units
         ]
         if len(costs) == 1:
-            return [int(size.amount) // costs[0]]
+            return [min(int(size.amount) // costs[0], max(self._most_rows[0], WAYS))]
         sets = [1] * len(costs)
         left = int(size.amount) // WAYS - sum(costs)
         for unit, granted in self._grants:
-            wanted = min(granted, self._most_sets[unit])
+            wanted = min(granted, self._most_rows[unit] // WAYS)
             more = max(min(wanted - sets[unit], left // costs[unit]), 0)
             sets[unit] += more
             left -= more * costs[unit]

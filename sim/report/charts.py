@@ -1,48 +1,43 @@
 """Which charts each result gets. They draw the same trimmed records that its summary adds up."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-from matplotlib.ticker import LogLocator, MaxNLocator
+from matplotlib.ticker import LogLocator
 
 from sim.model.ranking import best_value
 from sim.report.detail_facts import components
 from sim.report.drawing import (
     COLOURS,
-    MARKERS,
     Chart,
     against_size,
     bars,
     lines,
     plain_numbers,
 )
-from sim.report.outline import printable
 from sim.report.sweep_charts import sweep_charts
-from sim.report.tuning_outline import trade_off_title
 from sim.results.curves import CurvePoint, Curves
 from sim.results.inspection import Inspection
 from sim.results.runs import Result, Run
 from sim.results.summary import Extrapolation, RankTotals, TableTotals
-from sim.support.units import show_bytes, unit_of_bytes
+from sim.support.units import unit_of_bytes
 from sim.wording.settings import label, varied
-
-if TYPE_CHECKING:
-    from sim.commands.tune.result import TunedSetup, Tuning
 
 _MOST_CURVES = 9
 # Each curve's name, and its points as (cache rows, hit rate).
 _MissCurves = Mapping[str, Sequence[tuple[int, float | None]]]
 
 
-def run_charts(run: Run) -> Iterator[Chart]:
+def run_charts(run: Run, recorded_steps: bool = True) -> Iterator[Chart]:
+    """`recorded_steps` adds those to the charts of a forecast, though they are only its start."""
     if run.forecast and (beyond := run.extrapolation):
         yield Chart(
             "Misses over the whole job", partial(_course, run.forecast.recorded_steps, beyond)
         )
-        yield from (c._replace(title=f"{c.title}, as recorded") for c in _step_charts(run))
+        for chart in _step_charts(run) if recorded_steps else ():
+            yield chart._replace(title=f"{chart.title}, as recorded")
     else:
         yield from _step_charts(run)
     yield from _whole_run_charts(run)
@@ -95,17 +90,19 @@ def _whole_run_charts(run: Run) -> Iterator[Chart]:
         draw = partial(bars, names=list(times), series=series, unit="mean ms a step")
         yield Chart("Predicted against measured", draw)
     if run.tables:
-        yield _traffic("table", {table.name: table for table in run.tables})
+        yield _traffic("table", {table.name: table for table in run.tables}, run.totals.steps)
     if len(run.ranks) > 1:
-        yield _traffic("rank", {f"rank {rank.rank}": rank for rank in run.ranks})
+        yield _traffic("rank", {f"rank {rank.rank}": rank for rank in run.ranks}, run.totals.steps)
 
 
-def _traffic(by: str, parts: Mapping[str, TableTotals | RankTotals]) -> Chart:
+def _traffic(by: str, parts: Mapping[str, TableTotals | RankTotals], steps: int) -> Chart:
     series = {
-        "misses": [part.unique_misses for part in parts.values()],
-        "written": [part.rows_written for part in parts.values()],
+        "misses": [part.unique_misses / steps for part in parts.values()],
+        "written": [part.rows_written / steps for part in parts.values()],
     }
-    return Chart(f"Traffic by {by}", partial(bars, names=list(parts), series=series, unit="rows"))
+    return Chart(
+        f"Traffic by {by}", partial(bars, names=list(parts), series=series, unit="rows a step")
+    )
 
 
 def result_charts(result: Result) -> Iterator[Chart]:
@@ -124,15 +121,13 @@ def curves_charts(curves: Curves) -> Iterator[Chart]:
         return [(point["cache_rows"], point["hit_rate"]) for point in curve]
 
     estimate = " (an estimate)" if curves.curve[0]["estimate"] else ""
-    yield Chart(
-        f"LRU's miss curve{estimate}", partial(_miss_curves, {"lru": points(curves.curve)}, None)
-    )
+    yield Chart(f"LRU's miss curve{estimate}", partial(miss_curves, {"lru": points(curves.curve)}))
     tables = sorted(curves.trace.tables, key=lambda table: -table.distinct_rows)[:_MOST_CURVES]
     if len(tables) > 1:
         own = {table.name: points(curves.table_curves[table.name]) for table in tables}
         yield Chart(
             f"The largest tables, each with a cache to itself{estimate}",
-            partial(_miss_curves, own, None),
+            partial(miss_curves, own),
         )
 
 
@@ -161,50 +156,12 @@ def inspection_charts(inspection: Inspection) -> Iterator[Chart]:
     )
 
 
-def tuning_charts(tuning: "Tuning") -> Iterator[Chart]:
-    run, curves = tuning.best, {name: list(own.items()) for name, own in tuning.hit_rates.items()}
-    if len(tuning.trade_off) > 1:
-        yield Chart(trade_off_title(tuning), partial(_trade_off, tuning))
-    mark = ("recommended" if tuning.recommendation else "closest", run.config.cache_rows)
-    yield Chart("Miss curves, and the sizes that were tried", partial(_miss_curves, curves, mark))
-    yield from run_charts(run)
-
-
-def _miss_curves(curves: _MissCurves, mark: tuple[str, int] | None, axes: Any) -> None:
+def miss_curves(curves: _MissCurves, axes: Any) -> None:
     misses = {
         name: [(rows, 100 * (1 - rate)) for rows, rate in points if rate is not None]
         for name, points in curves.items()
     }
     against_size(axes, misses, "misses, % of distinct rows")
-    if mark:
-        axes.axvline(mark[1], color="black", linestyle=":", label=f"{mark[0]}: {mark[1]:,} rows")
-
-
-def _trade_off(tuning: "Tuning", axes: Any) -> None:
-    """Against the drives, with a line for each L2; or against DRAM, if the drives do not vary."""
-    points, cost = tuning.trade_off, tuning.cost if tuning.minimize == "cost" else None
-    by_drives = len({point.drives for point in points}) > 1
-    hbm_unit, hbm_size = unit_of_bytes(max(point.hbm_bytes for point in points))
-    dram_unit, dram_size = unit_of_bytes(max(point.dram_bytes for point in points))
-
-    def place(point: "TunedSetup") -> tuple[float, float]:
-        across = point.drives if by_drives else point.dram_bytes / dram_size
-        return across, point.cost or 0 if cost else point.hbm_bytes / hbm_size
-
-    series = defaultdict(list)
-    for point in points:
-        dram = f", {show_bytes(point.dram_bytes)} of DRAM" if by_drives and point.l2_rows else ""
-        series[printable(point.device)[-40:] + dram].append(place(point))
-    for at, (name, places) in enumerate(series.items()):
-        axes.plot(*zip(*sorted(places), strict=True), marker=MARKERS[at % len(MARKERS)], label=name)
-    [chosen] = (point for point in points if point.chosen)
-    axes.plot(*place(chosen), "o", color="black", fillstyle="none", markersize=14, label="chosen")
-    across = "drives on a host" if by_drives else f"DRAM of a host, {dram_unit}"
-    up = f"cost, {printable(cost.currency)}".rstrip(", ") if cost else f"HBM of a rank, {hbm_unit}"
-    axes.set(xlabel=across, ylabel=up)
-    axes.set_ylim(0, 1.08 * axes.get_ylim()[1])
-    axes.xaxis.set_major_locator(MaxNLocator(8, integer=by_drives))
-    plain_numbers(axes.xaxis, axes.yaxis)
 
 
 def _course(recorded: int, beyond: Extrapolation, axes: Any) -> None:

@@ -1,56 +1,55 @@
 """The outline of what `tune` found."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator
-from textwrap import wrap
 from typing import Any
 
-from sim.commands.tune.result import TunedSetup, Tuning
-from sim.commands.tune.settings import Settings
-from sim.commands.tune.torchrec_module import parameter_calls
-from sim.config.stacks.stack import CacheSettings
-from sim.report.outline import Code, Facts, Grid, Outline, Section
+from sim.commands.tune.result import Offloading, TunedSetup, Tuning
+from sim.report.outline import Code, Fact, Facts, Grid, Outline, Section, grid
+from sim.report.rank_grid import rank_grid
 from sim.report.run_outline import basis_of, further_sections, result_facts, setup_facts
+from sim.report.settings_lines import settings_lines
 from sim.report.sweep_outline import placement_grid
 from sim.report.trace_outline import trace_facts
 from sim.results.runs import Run
-from sim.search.prices import Cost
-from sim.support.units import listing, show_bytes, show_days, show_money, show_number, show_share
+from sim.search.prices import GPU_BYTES, Cost
+from sim.support.units import (
+    show_bytes,
+    show_days,
+    show_money,
+    show_number,
+    show_share,
+)
 from sim.totals import show
 from sim.wording.tuning import figures_in_words
-from ssdcache.store.settings import StoreSettings
 
 _WHOLE_FLAGS = 40  # flags that are cut cannot be typed
-_COLUMNS: list[tuple[str, str, Callable[[Any], str]]] = [
-    ("Device", "device", str),
-    ("Drives", "drives", "{:,}".format),
-    ("L1 rows", "cache_rows", "{:,}".format),
-    ("L2 rows", "l2_rows", "{:,}".format),
-    ("HBM", "hbm_bytes", show_bytes),
-    ("DRAM", "dram_bytes", show_bytes),
-    ("Cost", "cost", show_number),
-    ("Hit rate", "hit_rate", show_share),
-    ("Speed kept", "offload_efficiency", show_share),
-    ("Drive life", "ssd_life_days", show_days),
-]
+_MOST_RANK_LINES = 16
+_COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "device": ("Device", str),
+    "drives": ("Drives", "{:,}".format),
+    "l1_bytes": ("L1", show_bytes),
+    "l2_rows": ("L2 rows", "{:,}".format),
+    "hbm_bytes": ("HBM", show_bytes),
+    "dram_bytes": ("DRAM", show_bytes),
+    "cost": ("Cost", show_number),
+    "hit_rate": ("Hit rate", show_share),
+    "offload_efficiency_low": ("Speed kept", show_share),
+    "ssd_life_days_low": ("Drive life", show_days),
+}
 
 
 def tuning_outline(tuning: Tuning, details: bool) -> Outline:
     run = tuning.best
-    margins = [
-        (
-            "" if at else "Margin",
-            f"{figures_in_words({name: run.cautious(name)})} against {show(name, least)}"
-            + _margin(name, tuning.margins[name]),
-        )
-        for at, (name, least) in enumerate(tuning.targets.items())
-    ]
-    facts = [*setup_facts(tuning.trace, run), *result_facts(run), *_cost(tuning.cost), *margins]
-    sections: list[Section] = [
-        Facts("", trace_facts(tuning.trace, brief=not details)),
-        Facts("Recommended" if tuning.recommendation else "The closest", facts),
-        *further_sections(run, details),
-    ]
+    by_rank = len(run.caches) > 1 or len(run.ranks) > 1
+    setup = (f for f in setup_facts(tuning.trace, run) if not (by_rank and f[0] in ("L1", "L2")))
+    facts = [*setup, *result_facts(run), *_cost(tuning), *_margins(tuning)]
+    sections: list[Section] = [Facts("", trace_facts(tuning.trace, brief=not details))]
+    if tuning.side_by_side:
+        sections += _side_by_side(tuning)
+    sections.append(Facts("Recommended" if tuning.recommendation else "The closest", facts))
+    if by_rank:
+        sections.append(rank_grid(run, None if details else _MOST_RANK_LINES))
+    sections += further_sections(run, details)
     if len(points := tuning.trade_off) > 1:
         marks = ["chosen" if point.chosen else "" for point in points]
         sections.append(_grid(trade_off_title(tuning), "", marks, points, run))
@@ -60,14 +59,14 @@ def tuning_outline(tuning: Tuning, details: bool) -> Outline:
     ):
         if points:
             changes = [f"{point.change}{'' if point.meets else ' (misses it)'}" for point in points]
-            grid = _grid(title, "Change", changes, points, run)._replace(shortest_text=_WHOLE_FLAGS)
+            table = _grid(title, "Change", changes, points, run)
             if any(point.fbgemm_lacks for point in points):
-                grid.headers.append("In FBGEMM")
-                for row, point in zip(grid.rows, points, strict=True):
+                table.headers.append("In FBGEMM")
+                for row, point in zip(table.rows, points, strict=True):
                     row.append("no" if point.fbgemm_lacks else "yes")
-            sections.append(grid)
-    if tuning.settings:
-        sections.append(Code("Settings to paste", list(_settings(tuning.settings))))
+            sections.append(table._replace(shortest_text=_WHOLE_FLAGS))
+    if tuning.settings and tuning.settings.caches:
+        sections.append(Code("Settings to paste", list(settings_lines(tuning.settings, details))))
     if details:
         sections.append(placement_grid(tuning.placement_map))
     return Outline(
@@ -85,7 +84,7 @@ def _grid(title: str, header: str, labels: list[str], points: list[TunedSetup], 
     """Without the columns that are empty, or that only repeat the run's own hardware."""
     columns = [
         (name, key, shown)
-        for name, key, shown in _COLUMNS
+        for key, (name, shown) in _COLUMNS.items()
         if any(getattr(point, key) for point in points)
         and (
             key not in ("device", "drives")
@@ -99,17 +98,79 @@ def _grid(title: str, header: str, labels: list[str], points: list[TunedSetup], 
     return Grid(title, [header, *(c[0] for c in columns)], rows, 1 + (columns[0][1] == "device"))
 
 
-def _cost(cost: Cost | None) -> Iterator[tuple[str, str]]:
-    if cost:
-        amounts = {
-            "HBM": cost.hbm,
-            "DRAM": cost.dram,
-            "drives": cost.drives,
-            "worn-out drives": cost.replacements,
+def _side_by_side(tuning: Tuning) -> Iterator[Section]:
+    config, notes = tuning.best.config, []
+
+    def line(option: Offloading, setup: TunedSetup) -> dict[str, str]:
+        if setup.optimizer != config.optimizer:
+            notes.append((option.name, f"is sized for {setup.optimizer}, its default optimizer"))
+        cells = {
+            "Tables": option.name,
+            "": "chosen" if setup.chosen else "" if setup.meets else "misses it",
+            "HBM": show_bytes(setup.hbm_bytes),
+            "DRAM": show_bytes(setup.dram_bytes),
+            "Drives": f"{setup.drives:,}",
+            "Speed kept": show_share(setup.offload_efficiency_low),
         }
-        parts = ", ".join(f"{name} {show_number(n)}" for name, n in amounts.items() if n)
-        total = show_money(cost.total, cost.currency)
-        yield "Cost", f"{total} over {cost.years:g} years: {parts}"
+        if cost := option.cost:
+            amounts = {"Hardware": cost.total, "Stalls": cost.stalls, "Cost": cost.with_stalls}
+            cells |= {name: _money(amount, cost) for name, amount in amounts.items()}
+        return cells
+
+    lines = [line(option, option.setup) for option in tuning.side_by_side if option.setup]
+    yield grid("Side by side: the fullest rank's HBM, and a host's DRAM and drives", lines, 2)
+    notes += [
+        (option.name, option.refusal.removeprefix(f"{option.name} "))
+        for option in tuning.side_by_side
+        if option.refusal
+    ]
+    if notes:
+        yield Facts("", notes)
+
+
+def _cost(tuning: Tuning) -> Iterator[Fact]:
+    if not ((cost := tuning.cost) and (prices := tuning.prices)):
+        return
+    parts = ", ".join(
+        f"{name} {shown}"
+        for name, n in cost_parts(cost).items()
+        if (shown := _money(n, cost)) != "0"
+    )
+    yield (
+        "Cost",
+        f"{show_money(cost.with_stalls, cost.currency)} over {cost.years:g} years: {parts}",
+    )
+    each = {"a GiB of HBM": prices.hbm_per_gib, "a GiB of DRAM": prices.dram_per_gib}
+    setups = [*tuning.trade_off, *(option.setup for option in tuning.side_by_side if option.setup)]
+    each |= {f"a {s.device} drive": prices.of_drive(s.device) for s in setups if s.drives}
+    each["a GPU" + ("" if prices.gpu else f", as {show_bytes(GPU_BYTES)} of HBM")] = prices.of_gpu
+    listed = ", ".join(f"{show_number(price)} for {what}" for what, price in each.items())
+    yield "Prices", f"{'assumed' if prices.assumed else 'yours'}: {listed}"
+
+
+def _money(amount: float, of: Cost) -> str:
+    """No finer than the total that it is part of."""
+    return show_number(round(amount) if of.total >= 100 else amount)
+
+
+def cost_parts(cost: Cost) -> dict[str, float]:
+    return {
+        "HBM": cost.hbm,
+        "DRAM": cost.dram,
+        "drives": cost.drives,
+        "worn-out drives": cost.replacements,
+        "GPU time lost to stalls": cost.stalls,
+    }
+
+
+def _margins(tuning: Tuning) -> Iterator[Fact]:
+    for at, (name, least) in enumerate(tuning.targets.items()):
+        margin = tuning.margins[name]
+        reached = figures_in_words({name: None if margin is None else least + margin})
+        yield (
+            "" if at else "Margin",
+            f"{reached} against {show(name, least)}{_margin(name, margin)}",
+        )
 
 
 def _margin(name: str, margin: float | None) -> str:
@@ -119,51 +180,3 @@ def _margin(name: str, margin: float | None) -> str:
         show_days(abs(margin)) if name == "ssd_life_days" else f"{100 * abs(margin):.2f} points"
     )
     return f": {amount} {'to spare' if margin >= 0 else 'short'}"
-
-
-def _settings(settings: Settings) -> Iterator[str]:
-    """Only for software that can run the setup: without what it lacks, it would miss the target."""
-    caches = settings.caches
-    if caches and settings.resident:
-        yield f"# Keep these tables in HBM, out of the cache: {listing(settings.resident)}"
-    if settings.library_lacks:
-        yield f"# This library cannot do this today. It lacks {', '.join(settings.library_lacks)}."
-    elif caches and (library := caches[0].library):
-        keywords = ("cache_rows", "l2_rows", "policy", "prefetch")
-        own = ", ".join(f"{name}={library[name]!r}" for name in keywords)
-        if library["read_threads"] != StoreSettings.read_threads:
-            own += f", store=StoreSettings(read_threads={library['read_threads']})"
-        yield f"# In EmbeddingCache or a PyTorch module: {own}"
-    if settings.fbgemm_lacks:
-        yield f"# FBGEMM cannot do this today. It lacks {', '.join(settings.fbgemm_lacks)}."
-    elif caches:
-        yield from _for_fbgemm(settings.fbgemm_class, caches)
-    if caches and not (settings.fbgemm_lacks and caches[0].torchrec):
-        yield f"# {settings.note}"
-
-
-def _for_fbgemm(name_of_class: str, caches: list[CacheSettings]) -> Iterator[str]:
-    """Caches with the same tables and settings, on several ranks, are shown once."""
-    in_torchrec, ranks = caches[0].torchrec is not None, defaultdict(list)
-    if in_torchrec:
-        yield "# In TorchRec, among the ParameterConstraints of each table:"
-    for cache in caches:
-        given = parameter_calls(cache.torchrec or {})
-        calls = [f"{name}({', '.join(arguments)})" for name, arguments in given.items()]
-        arguments = ", ".join(f"{name}={value}" for name, value in cache.fbgemm.items())
-        opening = "# or: " if in_torchrec else "# In FBGEMM: "
-        calls += wrap(
-            f"{name_of_class}(..., {arguments})",
-            96,
-            initial_indent=opening,
-            subsequent_indent="#     ",
-        )
-        ranks[listing(cache.tables, 6), *calls].append(str(cache.rank))
-    for (tables, *calls), on in ranks.items():
-        if len(caches) > 1:
-            yield f"# Rank {listing(on, 8)}: {tables}"
-        yield from calls
-    if sets := max((cache.torchrec or {}).get("cache_sets", 0) for cache in caches):
-        yield f"EmbeddingBagCollectionSharder(fused_params={{'cache_sets': {sets}}})"
-    if not in_torchrec and caches[0].fbgemm["l2_cache_size"]:
-        yield "# FBGEMM takes its L2 in whole GiB, so l2_cache_size is rounded up."

@@ -8,7 +8,7 @@ from sim.config.setup import Change, Scheme, Setup
 from sim.layout.checks import check
 from sim.search.hardware import l2_size, l2_units, trimmed
 from sim.search.levers import can_become, deeper_lookaheads, depth_lever, io_levers, least_change
-from sim.search.resident import resident_rule
+from sim.search.resident import with_resident_tables
 from sim.search.sizing import SizeSearch
 from sim.support.units import in_rows, unit_of_bytes
 from sim.trials.simulator import Trial
@@ -25,7 +25,9 @@ class Alternative(NamedTuple):
     trial: Trial
 
 
-def savings(search: SizeSearch, best: Trial, listed: Collection[Scheme]) -> list[Alternative]:
+def savings(
+    search: SizeSearch, best: Trial, listed: Collection[Scheme], given: Collection[str]
+) -> list[Alternative]:
     """Those that would make a recommendation cheaper, and are not among the `listed` schemes."""
     targets = search.targets
 
@@ -39,7 +41,7 @@ def savings(search: SizeSearch, best: Trial, listed: Collection[Scheme]) -> list
 
     options = [
         (change, setup)
-        for change in _worth_trying(search, best)
+        for change in _worth_trying(search, best, given)
         if (setup := _applied(search, best.setup, change))
         and (setup.scheme == best.setup.scheme or setup.scheme not in listed)
         and setup != best.setup
@@ -78,24 +80,25 @@ def remedies(search: SizeSearch, closest: Trial, drives: int) -> list[Alternativ
             budget = _with_room(trial.summary.totals.dram_bytes)
             found.append(Alternative(Change(dram_budget=budget), trial))
     scheme = setup.scheme
-    if "offload_efficiency" in targets.short(closest.summary) and scheme.prefetch.only_looks_ahead:
+    if "offload_efficiency" in targets.short(closest) and scheme.prefetch.only_looks_ahead:
         deeper = [Change(prefetch=prefetch) for prefetch in deeper_lookaheads(scheme.depth)]
         found += _first_met(search, setup, deeper)
     return found
 
 
-def _worth_trying(search: SizeSearch, best: Trial) -> Iterator[Change]:
+def _worth_trying(search: SizeSearch, best: Trial, given: Collection[str]) -> Iterator[Change]:
     yield from (Change(policy=policy) for policy in _OTHER_POLICIES)
     yield Change(prefetch=deeper_lookaheads(best.setup.scheme.depth)[0])
     if (
         "offload_efficiency" in search.targets.least
         and best.summary.totals.limited_by in _TOO_SERIAL
+        and best.layout.stack.depth_setting in given
     ):
         lever = depth_lever(best.layout)
         if (more := min(_MORE_IN_FLIGHT * lever.now, lever.most)) > lever.now:
             yield lever.at(more)
-    if rule := resident_rule(search.layouts.trace, best.layout):
-        yield Change(place=(*best.setup.place, rule))
+    if resident := with_resident_tables(search.layouts, best.setup, only_declared=False):
+        yield Change(place=resident.place)
 
 
 def _applied(search: SizeSearch, setup: Setup, change: Change) -> Setup | None:

@@ -1,54 +1,52 @@
-"""Searches the drives and the L2 that may go with an L1."""
+"""Searches the drives, the L2 and the settings that cost nothing, which may go with an L1."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from sim.config.device import Device
 from sim.config.setup import Change, Setup
 from sim.config.stacks.stack import Stack
-from sim.layout.checks import MAX_CACHE_ROWS
 from sim.layout.layout import Layout
 from sim.search.evaluator import Inquiry
-from sim.search.levers import least
+from sim.search.levers import Lever, depth_lever, least
 from sim.search.sizing import Candidate, SizeSearch
 from sim.search.targets import Targets
 from sim.support.units import Size, in_bytes, in_rows
 from sim.trials.simulator import Trial
 
 _L2_SHARES = (0, 1 / 8, 1 / 4, 1 / 2, 1)
-# Without --drives: the most that are considered when they are what is minimised, and shown if not.
-_MOST_CHOSEN, _SHOWN = 16, (2, 4)
+# Without --drives: the most that are considered, and how many are shown though they do not pay.
+_MOST_DRIVES, _DRIVES_SHOWN = 16, 4
+# Each of these is a thread in every cache, so more of them are not free.
+_MOST_FREE = {"shards": 32, "queue_depth": 128}
+_NO_SLOWER = 0.001  # of efficiency
 _MOST_ROWS = 9
 
 
 class Allowance(NamedTuple):
-    """The drives that a recommendation may have."""
+    """What a recommendation may choose, beside its sizes."""
 
     devices: list[Device]
     drives: int | None  # None leaves it to the targets
-    targets: Targets
+    given: Collection[str]  # the options that it must leave as they are
 
     def most_drives(self, layout: Layout) -> int:
         if not layout.needs_drives:
             return 0
-        chosen = 1 if self.targets.minimize == "hbm" else _MOST_CHOSEN
-        return self.drives or max(layout.drives_for_store(), chosen)
+        return self.drives or max(layout.drives_for_store(), _MOST_DRIVES)
 
-    def allows(self, trial: Trial) -> bool:
-        return trial.setup.hardware.drives <= self.most_drives(trial.layout)
-
-    def drive_counts(self, layout: Layout) -> Iterator[int]:
-        """Those to try. The last may be more than it allows, to show what they would save."""
-        most = self.most_drives(layout)
-        drives = min(max(layout.drives_for_store(), 1), most)
-        if self.targets.only_hit_rate:
-            most = drives
-        while drives < most:
-            yield drives
-            drives += max(drives // 8, 1)
-        yield most
-        if most == 1 and not (self.drives or self.targets.only_hit_rate):
-            yield from _SHOWN
+    def free_lever(self, layout: Layout) -> Lever | None:
+        """The setting that puts more reads in flight, if it is left to the search."""
+        name = layout.stack.depth_setting
+        if name in self.given or not layout.needs_drives:
+            return None
+        lever, most = depth_lever(layout), _MOST_FREE[name]
+        if name == "shards":  # each lies on one drive
+            most = max(most, self.most_drives(layout))
+        else:  # the option overrides the drive's own limit
+            most = min(most, int(layout.hardware.device.queue_depth or most))
+        return lever._replace(most=min(most, lever.most)) if 0 < lever.now < most else None
 
 
 def survey(search: SizeSearch, allowance: Allowance, start: Setup) -> list[Candidate]:
@@ -72,7 +70,7 @@ def trade_off(targets: Targets, trials: Sequence[Trial], always: Trial) -> list[
     kept: dict[Device, list[Trial]] = {trial.setup.hardware.device: [] for trial in trials}
     for trial in sorted([always, *(t for t in trials if t is not always)], key=needs):
         own, (_, dram, hbm) = kept.setdefault(trial.setup.hardware.device, []), needs(trial)
-        beaten = any(needs(other)[1] <= dram and needs(other)[2] <= 1.03 * hbm for other in own)
+        beaten = any(needs(o)[1] <= 1.1 * dram and needs(o)[2] <= 1.03 * hbm for o in own)
         if targets.met(trial) and (trial is always or not beaten):
             own.append(trial)
     most = max(_MOST_ROWS // len(kept), 3)
@@ -101,12 +99,45 @@ def trimmed(search: SizeSearch, best: Trial) -> Trial:
     units = int(best.setup.l2.amount) // (stack.l2_granule_bytes or 1)
     lower(-1, units, lambda units: Change(l2=l2_size(stack, units)))
     lower(0, best.setup.hardware.drives, lambda count: Change(drives=count))
+    while (drives := best.setup.hardware.drives) > 1:
+        # The survey skips some counts, and its sample may have overrated the last drive.
+        [fewer] = search.on_sample.pursue([search.candidate(best.setup.changed(drives=drives - 1))])
+        if not targets.met(fewer.trial):
+            break
+        [trial] = search.confirmed([fewer], tight=True)
+        if targets.order(best) < targets.order(trial):
+            break
+        best = trial
     grid = search.grid(best.setup)
     for index in reversed(range(0 if targets.minimize == "cost" else grid.index_of(best.setup.l1))):
         trial = search.exact.trial(best.setup.changed(l1=grid.size(index)))
         if not targets.met(trial):
             break
         best = trial
+    return best
+
+
+def with_fewest_threads(
+    search: SizeSearch, allowance: Allowance, best: Trial, start: Setup
+) -> Trial:
+    """The search raised the free setting from that of `start`. Doubling finds how much it needs."""
+    storage = start.storage
+    plain = best.setup.changed(shards=storage.shards, queue_depth=storage.queue_depth)
+    if not (lever := allowance.free_lever(search.layouts.of(plain))):
+        return best
+    speed, amount = best.summary.cautious("offload_efficiency") or 0, lever.now
+    matters = "offload_efficiency" in search.targets.least
+    while amount < lever.most:
+        trial = search.exact.trial(
+            plain.changed(**lever.at(amount)) if amount > lever.now else plain
+        )
+        slower = (
+            matters and (trial.summary.cautious("offload_efficiency") or 0) < speed - _NO_SLOWER
+        )
+        idle = trial.layout.drives_in_use < best.layout.drives_in_use
+        if search.targets.order(trial) <= search.targets.order(best) and not (slower or idle):
+            return trial
+        amount *= 2
     return best
 
 
@@ -122,8 +153,6 @@ def l2_units(layout: Layout, budget: int | None) -> int:
         return 0
     unit = layout.stack.l2_granule_bytes or row_bytes
     enough = layout.most_on_a_rank(lambda cache: -(-cache.used_rows * row_bytes // unit))
-    narrowest = min((layout.stack.l2_row_bytes(c.row_bytes) or 0 for c in layout.caches), default=0)
-    enough = min(enough, MAX_CACHE_ROWS * narrowest // unit)
     if budget is None:
         return enough
     room = max(budget - layout.least_memory("dram"), 0)
@@ -141,15 +170,31 @@ def _l2_sizes(targets: Targets, layout: Layout) -> list[Size]:
 def _with_ever_more_drives(
     search: SizeSearch, allowance: Allowance, setup: Setup
 ) -> Inquiry[list[Candidate]]:
+    targets, grid, layout = search.targets, search.grid(setup), search.layouts.of(setup)
+    if lever := allowance.free_lever(layout):
+        setup = setup.changed(**lever.at(lever.most))
+    most, hardware = allowance.most_drives(layout), setup.hardware
+    drives = min(max(layout.drives_for_store(), 1), most)
+    least_hbm = hardware.ranks * grid.layout_at(setup, grid.rows[0]).least_memory("hbm")
     found: list[Candidate] = []
-    met = search.targets.met
-    for drives in allowance.drive_counts(search.layouts.of(setup)):
+
+    def may_pay() -> bool:
+        if targets.minimize != "hbm" or drives <= _DRIVES_SHOWN:
+            return True
+        at_best = targets.hbm_and_drives(least_hbm, replace(hardware, drives=drives))
+        return (False, 0, 0, at_best) < min(targets.order(each.trial) for each in found)
+
+    while not found or may_pay():
         more, before = setup.changed(drives=drives), found[-1].trial if found else None
         if before and search.layouts.of(more).drives_in_use == before.layout.drives_in_use:
             break
         found.append((yield from search.candidate(more)))
         trial = found[-1].trial
-        no_gain = before and met(before) and before.setup.l1 == trial.setup.l1
-        if met(trial) and (no_gain or search.grid(setup).index_of(trial.setup.l1) == 0):
+        no_gain = before and targets.met(before) and before.setup.l1 == trial.setup.l1
+        at_floor = grid.index_of(trial.setup.l1) == 0
+        if drives == most or (targets.met(trial) and (no_gain or at_floor)):
             break
+        if targets.short(trial).keys() == {"hit_rate"}:  # which no drive raises
+            break
+        drives = min(drives + max(drives // 3, 1), most)
     return found

@@ -1,9 +1,11 @@
 """Whether a job's tables have to go to drives at all."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from sim.config.tiers import Memory
+from sim.search.side_by_side import Option
 from sim.search.targets import Targets
 from sim.trials.simulator import Trial
 
@@ -14,7 +16,7 @@ class InMemory(NamedTuple):
     price: float | None = None  # if it is for that price that it is better
 
 
-def in_memory_instead(targets: Targets, best: Trial) -> InMemory | None:
+def in_memory_instead(targets: Targets, best: Trial, options: Sequence[Option]) -> InMemory | None:
     """Where tables that are on drives would fit, or cost less."""
     layout, hardware = best.layout, best.setup.hardware
     if not layout.needs_drives:
@@ -30,6 +32,9 @@ def in_memory_instead(targets: Targets, best: Trial) -> InMemory | None:
         hardware.hbm_budget or 0, best.summary.totals.hbm_bytes if targets.met(best) else 0
     ):
         return InMemory("hbm", hbm)
+    uvm = [o.trial for o in options if o.trial and o.trial.layout.caches]
+    if options and not any(targets.met(t) and not t.layout.needs_drives for t in uvm):
+        return None
     if dram <= (hardware.dram_budget or 0):
         return InMemory("dram", dram)
     if targets.prices and (cost := targets.cost(best)) and hardware.dram_budget is None:

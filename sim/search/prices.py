@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sim.config.device import Device
 from sim.layout.layout import Layout
 from sim.model.wear import DAYS_PER_YEAR
 from sim.results.summary import Summary
@@ -13,20 +12,33 @@ from sim.support.files import read_settings
 from ssdcache.errors import InputError
 
 EXAMPLE = Path(__file__).with_name("prices.toml")
-_DEFAULTS: dict[str, Any] = {"assumed": False, "currency": "", "years": 5, "drives": {}}
+# Assumed where nobody says: for a GPU's price, and for whether tables could fit in one.
+GPU_BYTES = 80 * 2**30
+_DEFAULTS: dict[str, Any] = {
+    "assumed": False,
+    "currency": "",
+    "years": 5,
+    "gpu": None,
+    "drives": {},
+}
 _REQUIRED = ("hbm_per_gib", "dram_per_gib")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Cost:
-    total: float
+    total: float  # of the hardware, which is the next four
     hbm: float
     dram: float
     drives: float
     replacements: float  # of drives that wear out
+    stalls: float  # the further GPUs that would make up for the speed that is lost
     currency: str
     years: float
     basis: str  # assumed or given
+
+    @property
+    def with_stalls(self) -> float:
+        return self.total + self.stalls
 
 
 @dataclass(frozen=True)
@@ -36,10 +48,15 @@ class Prices:
     years: float
     hbm_per_gib: float
     dram_per_gib: float
+    gpu: float | None
     drives: dict[str, float]
 
-    def of_drive(self, device: Device) -> float:
-        path = Path(device.name.lower())
+    @property
+    def of_gpu(self) -> float:
+        return self.hbm_per_gib * GPU_BYTES / 2**30 if self.gpu is None else self.gpu
+
+    def of_drive(self, device: str) -> float:
+        path = Path(device.lower())
         if (
             name := next((n for n in (str(path), path.name, path.stem) if n in self.drives), None)
         ) is None:
@@ -49,7 +66,7 @@ class Prices:
     def cost(self, layout: Layout, summary: Summary) -> Cost:
         """Of the whole job, with every rank and host built like the fullest."""
         hardware, totals, life = layout.hardware, summary.totals, summary.cautious("ssd_life_days")
-        drive = self.of_drive(hardware.device) if hardware.drives else 0
+        drive = self.of_drive(hardware.device.name) if hardware.drives else 0
         worn_out = max(self.years * DAYS_PER_YEAR / life - 1, 0) if life else 0
         parts = {
             "hbm": hardware.ranks * totals.hbm_bytes / 2**30 * self.hbm_per_gib,
@@ -57,10 +74,12 @@ class Prices:
             "drives": hardware.hosts * hardware.drives * drive,
             "replacements": hardware.hosts * layout.drives_in_use * drive * worn_out,
         }
+        speed = summary.cautious("offload_efficiency") or 1
         basis = "assumed" if self.assumed else "given"
         return Cost(
             total=sum(parts.values()),
             **parts,
+            stalls=hardware.ranks * self.of_gpu * (1 / speed - 1),
             currency=self.currency,
             years=self.years,
             basis=basis,
@@ -84,9 +103,9 @@ def read_prices(name: str) -> Prices:
             if type(entries[key]) is not type(_DEFAULTS[key]):
                 raise InputError(f"{key} must be {kind}")
         entries["drives"] = _lowered(entries["drives"])
-        amounts = [(key, entries[key]) for key in (*_REQUIRED, "years")]
+        amounts = [(key, entries[key]) for key in (*_REQUIRED, "years", "gpu")]
         for key, value in (*amounts, *entries["drives"].items()):
-            if type(value) not in (int, float) or not 0 <= value < 1e15:
+            if value is not None and (type(value) not in (int, float) or not 0 <= value < 1e15):
                 raise InputError(f"{key} must be a plain number from 0, not {value!r}")
         return Prices(**entries)
     except (OSError, ValueError, RecursionError) as error:

@@ -1,28 +1,58 @@
-"""Which tables might take less memory wholly resident than they take of the cache."""
+"""Which tables cost less wholly in HBM than they do in a cache."""
+
+from collections import Counter, defaultdict
+from dataclasses import replace
 
 import numpy as np
 
-from sim.config.placement import Rule, smaller_in_hbm
-from sim.layout.layout import Layout
-from sim.traces.trace import Trace
-from ssdcache.rows.shape import TAG_BYTES
+from sim.config.cache import Cache
+from sim.config.placement import keeping_in_hbm
+from sim.config.setup import Setup
+from sim.config.stacks.stack import Peaks
+from sim.config.tiers import TIERS
+from sim.layout.layouts import Layouts
 
 
-def resident_rule(trace: Trace, layout: Layout) -> Rule | None:
-    """A rule for the smallest tables, as many as looks best. Only a simulation can confirm it.
+def with_resident_tables(
+    layouts: Layouts, setup: Setup, only_declared: bool, slack: float = 0
+) -> Setup | None:
+    """With those in HBM that take less of it there than at this L1; None if there are none.
 
-    A table's part of the cache is taken to be its part of the rows that the most steps use.
+    A resident table needs no reads, writes or store, so further ones may add a share `slack` of
+    the fullest rank's HBM to each rank. The setup gains the rule that would place them so.
     """
-    held = min(round(layout.cache_rows * layout.hardware.ranks * trace.rate), len(trace.keys) - 1)
-    hottest = np.argpartition(-trace.uses(), held)[:held]
-    in_cache = np.bincount(trace.row_tables[hottest], minlength=len(trace.tables)) / trace.rate
-    sizes, cached_bytes = np.zeros((2, len(trace.tables)))
+    layout, sizes = layouts.of(setup), layouts.table_bytes(setup)
+    stack, tables = layout.stack, layouts.trace.tables
+    # A rule cannot tell tables of one size apart. For each size, what it would add on each rank.
+    added: defaultdict[int, Counter[int]] = defaultdict(Counter)
     for cache in layout.caches:
-        for part in cache.parts:
-            table = part.span.table
-            sizes[table] += part.rows * layout.stack.resident_row_bytes(part.shape)
-            # The columns of a table add up, and its blocks of rows do not.
-            cached_bytes[table] += (cache.row_bytes + TAG_BYTES) * (part.span.first_row == 0)
-    thresholds, groups = np.unique(sizes, return_inverse=True)
-    saved = np.cumsum(np.bincount(groups, in_cache * cached_bytes - sizes))
-    return smaller_in_hbm(int(thresholds[saved.argmax()]) + 1) if saved.max() > 0 else None
+        for part, rows in zip(cache.parts, _rows_by_part(layouts, cache), strict=True):
+            alone = replace(cache, parts=(part,), cache_rows=rows)
+            resident = replace(alone, parts=(part._replace(tier=TIERS["hbm"]),))
+            added[sizes[part.span.table]][cache.rank] += sum(
+                stack.resident_memory(resident).values()
+            ) - sum(stack.memory(alone, Peaks(0, 0))["hbm"].values())
+    if only_declared:  # Any other table may be far larger than the trace shows.
+        for table, size in zip(tables, sizes, strict=True):
+            if not table.height_declared:
+                added.pop(size, None)
+    room, spent, kept = slack * layout.least_memory("hbm"), Counter[int](), set()
+    for size, by_rank in sorted(added.items(), key=lambda each: max(each[1].values())):
+        if all(spent[rank] + more < room or more < 0 for rank, more in by_rank.items()):
+            spent += by_rank
+            kept.add(size)
+    if not kept:
+        return None
+    tiers = (TIERS["hbm"] if s in kept else t for s, t in zip(sizes, setup.tiers, strict=True))
+    return replace(setup, place=(*setup.place, keeping_in_hbm(kept, sizes)), tiers=tuple(tiers))
+
+
+def _rows_by_part(layouts: Layouts, cache: Cache) -> list[int]:
+    """A cache is taken to hold the rows that most steps use, and then those still to come."""
+    trace = layouts.parts.of(cache.spans, cache.job_steps)
+    hottest = np.argsort(-trace.uses(), kind="stable")[: round(cache.cache_rows * trace.rate)]
+    by_table = np.bincount(trace.row_tables[hottest], minlength=len(trace.tables)) / trace.rate
+    held = by_table[[part.span.table for part in cache.parts]]
+    to_come = np.array([max(part.used - part.recorded, 0) for part in cache.parts])
+    held += to_come * min(max(cache.cache_rows - held.sum(), 0) / max(to_come.sum(), 1), 1)
+    return list(map(round, held * cache.cache_rows / max(held.sum(), 1)))

@@ -1,12 +1,13 @@
 """The sizes of L1 that a search may try."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Literal
 
+from sim.config.cache import WAYS, Cache
 from sim.config.estimable import smallest_sampled
 from sim.config.setup import Setup
-from sim.layout.checks import MAX_CACHE_ROWS
+from sim.layout.arrangement import useful_rows
 from sim.layout.layout import Layout
 from sim.layout.layouts import Layouts
 from sim.support.units import Size, in_bytes, in_rows
@@ -26,7 +27,7 @@ class SizeGrid:
         self._layouts = layouts
         self._misses: dict[Hashable, int] = {}
         layout, spec, set_rows = layouts.of(setup), setup.scheme.spec, setup.scheme.spec.set_rows
-        self._row_bytes = narrowest = min((cache.row_bytes for cache in layout.caches), default=1)
+        self.row_bytes = narrowest = min((cache.row_bytes for cache in layout.caches), default=1)
         self._in_bytes = layout.widths_differ
         self._curves = [
             layouts.parts.curve(cache, layout.scored_from, on_sample=True)
@@ -34,11 +35,8 @@ class SizeGrid:
         ]
         self.uses = sum(curve.uses for curve in self._curves)
         self.all_rows = layout.most_on_a_rank(lambda c: c.used_rows * c.row_bytes) // narrowest
-        largest = self.all_rows
-        if set_rows > 1:  # Rows fall unevenly on sets, so holding them all takes room to spare.
-            largest += (
-                largest + layout.most_on_a_rank(lambda c: set_rows * c.row_bytes) // narrowest
-            )
+        largest = layout.most_on_a_rank(lambda c: useful_rows(layout.stack, c) * c.row_bytes)
+        largest = min(largest // narrowest, self.all_rows if set_rows == 1 else largest)
 
         def first(most: int, holds: Callable[[Layout], bool]) -> int:
             sizes = range(set_rows, most + 1, set_rows)
@@ -49,7 +47,7 @@ class SizeGrid:
         if least:
             floor = spec.capacity(least.rows(narrowest, layouts.trace.distinct_rows) + set_rows - 1)
         else:
-            floor = first(2 * largest, self._holds_steps_in_flight)
+            floor = first(2 * largest, lambda each: self.holds_steps_in_flight(each, each.caches))
         if layout.caches and (sampled := smallest_sampled(layouts.trace.rate)):
             enough = first(
                 sampled * layout.widest.row_bytes,
@@ -60,7 +58,7 @@ class SizeGrid:
         if (budget := setup.hardware.hbm_budget) is not None:
             too_large = first(largest, lambda each: each.least_memory("hbm") > budget)
             largest = min(largest, too_large - set_rows)
-        rows, self.rows = spec.capacity(min(largest, MAX_CACHE_ROWS)), [floor]
+        rows, self.rows = spec.capacity(largest), [floor]
         while rows > floor:
             self.rows.insert(1, rows)
             rows = min(rows * 98 // 100, rows - set_rows) // set_rows * set_rows
@@ -69,16 +67,16 @@ class SizeGrid:
         return len(self.rows)
 
     def size(self, index: int) -> Size:
-        return self._size_of(self.rows[index])
+        return self.size_of(self.rows[index])
 
     def rows_of(self, l1: Size) -> int:
-        return l1.rows(self._row_bytes, 0)
+        return l1.rows(self.row_bytes, 0)
 
     def index_of(self, l1: Size) -> int:
         return min(bisect_left(self.rows, self.rows_of(l1)), len(self) - 1)
 
     def layout_at(self, setup: Setup, rows: int) -> Layout:
-        return self._layouts.of(setup.changed(l1=self._size_of(rows)))
+        return self._layouts.of(setup.changed(l1=self.size_of(rows)))
 
     def lru_misses(self, setup: Setup, index: int, past_l2: bool) -> int:
         if (key := (index, past_l2 and setup.l2)) not in self._misses:
@@ -91,12 +89,14 @@ class SizeGrid:
             for cache, curve in zip(layout.caches, self._curves, strict=True)
         )
 
-    def _size_of(self, rows: int) -> Size:
-        return in_bytes(rows * self._row_bytes) if self._in_bytes else in_rows(rows)
+    def size_of(self, rows: int) -> Size:
+        return in_bytes(rows * self.row_bytes) if self._in_bytes else in_rows(rows)
 
-    def _holds_steps_in_flight(self, layout: Layout) -> bool:
+    def holds_steps_in_flight(self, layout: Layout, caches: Iterable[Cache]) -> bool:
+        """Or they are as large as their tables let them be."""
         stack, in_flight = layout.stack, self._layouts.parts.rows_in_flight
         return all(
-            cache.cache_rows >= min(in_flight(cache, stack.scheme.depth), stack.most_rows(cache))
-            for cache in layout.caches
+            cache.cache_rows
+            >= min(in_flight(cache, stack.scheme.depth), useful_rows(stack, cache) // WAYS * WAYS)
+            for cache in caches
         )

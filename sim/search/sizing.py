@@ -5,6 +5,9 @@ from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 from sim.config.setup import Setup
+from sim.forecast.footprint import Side
+from sim.layout.layout import Layout
+from sim.model.job import JobRecords
 from sim.search.evaluator import Evaluator, Inquiry
 from sim.search.size_grid import SizeGrid
 from sim.search.targets import Targets, over_budget, wear_unknown
@@ -39,6 +42,9 @@ class SizeSearch:
     @property
     def simulations(self) -> int:
         return self._simulator.simulations
+
+    def records(self, layout: Layout, side: Side) -> JobRecords:
+        return self._simulator.records(layout, side)
 
     def grid(self, setup: Setup) -> SizeGrid:
         tables = setup.stack, setup.sharding, setup.hardware.ranks, setup.tiers
@@ -103,7 +109,7 @@ class SizeSearch:
             trials = yield [setup.changed(l1=grid.size(index)) for index in batch]
             for at, trial in zip(batch, trials, strict=True):
                 tried[at] = trial
-                if targets.short(trial.summary):
+                if targets.short(trial):
                     too_small = at
                     break
                 enough = at

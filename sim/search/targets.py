@@ -1,41 +1,61 @@
 """What a setup must achieve, how far a trial is from that, and which of two is the better buy."""
 
+import math
+from collections import Counter
 from dataclasses import dataclass
 
-from sim.config.setup import Workload
+from sim.config.setup import Hardware, Workload
 from sim.config.tiers import Memory
 from sim.model.ranking import outlay
-from sim.options import TargetOptions
-from sim.results.summary import Summary
+from sim.model.wear import DAYS_PER_YEAR, wear
+from sim.options import DEFAULT_LIFE_YEARS, TargetOptions
 from sim.search.prices import Cost, Prices, read_prices
 from sim.support.ratios import ratio
 from sim.support.units import MS_PER_DAY
 from sim.trials.simulator import Trial
 from ssdcache.errors import InputError
 
+LIFE = "ssd_life_days"
+# Each further drive must save this share of the job's HBM and, if it has to be bought, its
+# price in HBM. Without prices that is this much, so that none is bought to save a few MiB.
+_DRIVE_SAVES_SHARE, _DRIVE_SAVES_BYTES = 0.05, 2**30
+
 
 @dataclass(frozen=True)
 class Targets:
     least: dict[str, float]  # by the name of the total
+    default_life: bool  # the user did not ask for that one
     minimize: str
     prices: Prices | None
+    owns_drives: bool  # the user said how many there are
 
     @property
     def only_hit_rate(self) -> bool:
         """If so, nothing behind L1 can help or hinder."""
         return self.least.keys() == {"hit_rate"}
 
-    def margins(self, summary: Summary) -> dict[str, float | None]:
-        values = {name: summary.cautious(name) for name in self.least}
+    def of(self, trial: Trial) -> dict[str, float]:
+        """Those that apply to it. The default life is for drives that are known to wear."""
+        lifeless = self.default_life and self.reached(trial, LIFE) is None
+        return {name: n for name, n in self.least.items() if not (lifeless and name == LIFE)}
+
+    def reached(self, trial: Trial, name: str) -> float | None:
+        """At the cautious end. No cache escapes the default life by being too large to fill."""
+        if name == LIFE and self.default_life and wear_unknown(trial):
+            return _life_once_full(trial)
+        return trial.summary.cautious(name)
+
+    def margins(self, trial: Trial) -> dict[str, float | None]:
+        values = {name: self.reached(trial, name) for name in self.of(trial)}
         return {n: None if value is None else value - self.least[n] for n, value in values.items()}
 
-    def short(self, summary: Summary) -> dict[str, float]:
+    def short(self, trial: Trial) -> dict[str, float]:
         """The targets that it is known to miss, and by what share of each."""
-        margins = self.margins(summary).items()
+        margins = self.margins(trial).items()
         return {name: -m / self.least[name] for name, m in margins if m is not None and m < 0}
 
     def life_unknown(self, trial: Trial) -> bool:
-        return "ssd_life_days" in self.least and wear_unknown(trial)
+        return LIFE in self.least and not self.default_life and wear_unknown(trial)
 
     def obstacles(self, trial: Trial) -> int:
         """How many things other than its targets stand in its way."""
@@ -43,7 +63,7 @@ class Targets:
         return len(over_budget(trial)) + self.life_unknown(trial) + crowded
 
     def met(self, trial: Trial) -> bool:
-        return not (self.short(trial.summary) or self.obstacles(trial))
+        return not (self.short(trial) or self.obstacles(trial))
 
     def miss_excess(self, trial: Trial) -> float:
         """Roughly how many times too many misses it has. Below 1 it has some to spare."""
@@ -64,9 +84,7 @@ class Targets:
             most = (summary.range_of("unique_misses") or [totals.unique_misses])[-1]
             caution = ratio(most, totals.unique_misses) or 1
             excesses += [caution * busy / totals.steps / max(room, 1e-9) for busy, room in loads]
-        if (least := self.least.get("ssd_life_days")) and (
-            life := summary.cautious("ssd_life_days")
-        ):
+        if (least := self.least.get(LIFE)) and (life := self.reached(trial, LIFE)):
             excesses.append(least / life)
         return max(excesses)
 
@@ -78,14 +96,24 @@ class Targets:
 
     def order(self, trial: Trial) -> tuple[float, ...]:
         """The least is the best buy or, of those that fail, the nearest miss."""
-        short, obstacles = self.short(trial.summary), self.obstacles(trial)
+        short, obstacles = self.short(trial), self.obstacles(trial)
         hbm, dram, drives = outlay(trial.summary, trial.setup.hardware.drives)
-        first: tuple[float, ...] = (drives,) if self.minimize == "drives" else ()
+        first: tuple[float, ...] = (drives,)
+        if self.minimize == "hbm":
+            first = (self.hbm_and_drives(hbm, trial.setup.hardware),)
         if price := self.minimized_cost(trial):
             # Wear that the trace cannot show is not free.
             first = wear_unknown(trial), price.total
         failure = bool(short or obstacles), obstacles, round(sum(short.values()), 4)
         return *failure, *first, hbm, dram, drives
+
+    def hbm_and_drives(self, hbm: int, hardware: Hardware) -> float:
+        """A job's HBM on a log scale, with what each drive after a host's first has to save."""
+        further, worth = max(hardware.drives - 1, 0), float(_DRIVE_SAVES_BYTES)
+        if further and (prices := self.prices):
+            worth = 2**30 * prices.of_drive(hardware.device.name) / max(prices.hbm_per_gib, 1e-9)
+        bought = 0 if self.owns_drives else hardware.hosts * further * worth
+        return math.log1p(hbm + bought) - further * math.log1p(-_DRIVE_SAVES_SHARE)
 
 
 def over_budget(trial: Trial) -> dict[Memory, int]:
@@ -105,20 +133,38 @@ def wear_unknown(trial: Trial) -> bool:
     return writes and totals.ssd_life_days is None and totals.written_bytes_per_day != 0
 
 
-def targets_of(options: TargetOptions, workload: Workload) -> Targets:
+def _life_once_full(trial: Trial) -> float | None:
+    """A cache that is full writes a row for each that it reads, and reads no more than before."""
+    layout, summary, hardware = trial.layout, trial.summary, trial.setup.hardware
+    written: Counter[int] = Counter()
+    for cache, io, totals in zip(layout.caches, layout.ios, summary.caches, strict=True):
+        if cache.writes_to_drive:
+            amount = totals.rows_read * cache.row_bytes * io.write_amplification
+            written[hardware.host_of(cache.rank)] += round(amount)
+    days = summary.totals.steps * trial.setup.workload.step_time_ms / MS_PER_DAY
+    per_day = max(written.values()) / days
+    life: float | None = wear(per_day, hardware.device, layout.drives_in_use, 1, None)[LIFE]
+    return life
+
+
+def targets_of(options: TargetOptions, workload: Workload, owns_drives: bool) -> Targets:
     asked = {
         "hit_rate": options.hit_rate,
         "offload_efficiency": options.efficiency,
-        "ssd_life_days": options.ssd_life and options.ssd_life / MS_PER_DAY,
+        LIFE: options.ssd_life / MS_PER_DAY if options.ssd_life else None,
     }
     least = {name: value for name, value in asked.items() if value is not None}
     if not least:
         raise InputError("give a target: --hit-rate 0.9, --efficiency 0.95 or --ssd-life 5y")
     if options.minimize == "cost" and not options.prices:
         raise InputError("--minimize cost needs --prices FILE; `--prices example` has assumed ones")
-    if workload.step_time_basis == "assumed" or not workload.step_time_ms:
+    paced = workload.step_time_basis != "assumed" and workload.step_time_ms > 0
+    if not paced:
         if least.keys() != {"hit_rate"}:
             raise InputError("--efficiency and --ssd-life need your model's --step-time, above 0")
         if options.prices:
             raise InputError("--prices needs your model's --step-time, above 0, to price the wear")
-    return Targets(least, options.minimize, read_prices(options.prices) if options.prices else None)
+    if default_life := paced and options.ssd_life is None:
+        least[LIFE] = float(DEFAULT_LIFE_YEARS * DAYS_PER_YEAR)
+    prices = read_prices(options.prices) if options.prices else None
+    return Targets(least, default_life, options.minimize, prices, owns_drives)

@@ -7,16 +7,19 @@ from typing import cast
 
 from sim.config.setup import Change, Setup
 from sim.config.sweep import ladder
+from sim.model.course import Pace, SlowStart, course_of, slow_start
+from sim.search.buying import Survey, finished, surveyed
 from sim.search.changes import Alternative, remedies, savings
-from sim.search.hardware import Allowance, survey, trade_off, trimmed
+from sim.search.hardware import Allowance, trade_off
 from sim.search.in_memory import InMemory, in_memory_instead
+from sim.search.side_by_side import Cheaper, Option, plainly_cheaper, side_by_side
 from sim.search.size_grid import Floor
-from sim.search.sizing import Candidate, SizeSearch
+from sim.search.sizing import SizeSearch
 from sim.search.targets import Targets, over_budget, wear_unknown
 from sim.support.ratios import complement
 from sim.trials.simulator import Trial
 
-# For each policy, the hit rate at each size of L1.
+# For each policy, the hit rate at each size of L1, in bytes.
 HitRates = dict[str, dict[int, float | None]]
 # A tuning can choose among the values that a user lists for these.
 CHOSEN = [
@@ -39,6 +42,10 @@ class Findings:
     savings: list[Alternative]
     remedies: list[Alternative]
     in_memory: InMemory | None
+    side_by_side: list[Option]
+    cheaper: Cheaper | None  # of those
+    course: list[Pace]  # of the best
+    cautious_course: list[Pace]
     cheaper_but_for_wear: Trial | None
     hit_rates: HitRates
     simulations: int
@@ -48,32 +55,36 @@ class Findings:
         return self.targets.met(self.best)
 
     @property
+    def slow_start(self) -> SlowStart | None:
+        return slow_start(self.cautious_course, self.targets.least) if self.met else None
+
+    @property
     def ssd_needed(self) -> bool:
         if self.best.layout.needs_drives:
-            return self.in_memory is None
+            return self.in_memory is None and self.cheaper is None
         return "dram" in over_budget(self.best)
 
 
 def find_best(search: SizeSearch, allowance: Allowance, starts: Sequence[Setup]) -> Findings:
     targets, order = search.targets, search.targets.order
-    surveys = [survey(search, allowance, start) for start in starts]
-    bests = search.confirmed((_leader(allowance, each) for each in surveys), tight=True)
+    surveys = [surveyed(search, allowance, start) for start in starts]
+    bests = search.confirmed((each.leader for each in surveys), tight=True)
     simulations = search.simulations
     winner = bests.index(min(bests, key=order))
-    frontier, others = _rivals(search, allowance, surveys[winner], bests[winner])
+    frontier, others = _rivals(search, surveys[winner], bests[winner])
     # The sample may have ranked two close setups wrongly.
-    bests[winner] = min([bests[winner], *filter(allowance.allows, others)], key=order)
-    before_trimming = search.simulations
-    # The winner of each stack is trimmed, so that stacks are compared at their best.
+    bests[winner] = min([bests[winner], *others], key=order)
+    before_finishing = search.simulations
+    # The winner of each stack is finished, so that stacks are compared at their best.
     for stack in dict.fromkeys(start.stack for start in starts):
-        if own := [trial for trial in bests if trial.setup.stack == stack and targets.met(trial)]:
-            at = bests.index(min(own, key=order))
-            bests[at] = trimmed(search, bests[at])
-    simulations += search.simulations - before_trimming
+        at = bests.index(min((trial for trial in bests if trial.setup.stack == stack), key=order))
+        bests[at] = finished(search, allowance, bests[at], starts[at])
+    simulations += search.simulations - before_finishing
     best = min(bests, key=order)
     met, setup, grid = targets.met(best), best.setup, search.grid(best.setup)
     listed = {start.scheme for start in starts if start.stack == setup.stack}
-    choices = _choices(starts)
+    choices, start = _choices(starts), starts[bests.index(best)]
+    options = side_by_side(search, allowance, best, bests)
     return Findings(
         targets=targets,
         best=best,
@@ -84,33 +95,30 @@ def find_best(search: SizeSearch, allowance: Allowance, starts: Sequence[Setup])
         frontier=frontier,
         trade_off=trade_off(targets, others if best is bests[winner] else [], best),
         runners_up=[
-            Alternative(_difference(setup, trial.setup, choices), trial)
-            for trial in bests
+            Alternative(_difference(start, other, choices) | _other_device(best, trial), trial)
+            for other, trial in zip(starts, bests, strict=True)
             if order(trial) != order(best)
         ],
-        savings=savings(search, best, listed) if met else [],
+        savings=savings(search, best, listed, allowance.given) if met else [],
         remedies=[] if met else remedies(search, best, allowance.most_drives(best.layout)),
-        in_memory=in_memory_instead(targets, best),
+        in_memory=in_memory_instead(targets, best, options),
+        side_by_side=options,
+        cheaper=plainly_cheaper(targets, best, options),
+        course=course_of(best.layout, search.records(best.layout, 0), cautious=False),
+        cautious_course=course_of(best.layout, search.records(best.layout, 1), cautious=True),
         cheaper_but_for_wear=next(_cheaper_but_for_wear(targets, best, surveys), None),
         hit_rates=_hit_rates(search, setup),
         simulations=simulations,
     )
 
 
-def _leader(allowance: Allowance, candidates: list[Candidate]) -> Candidate:
-    allowed = (each for each in candidates if allowance.allows(each.trial))
-    return min(allowed, key=lambda each: allowance.targets.order(each.trial))
-
-
-def _rivals(
-    search: SizeSearch, allowance: Allowance, candidates: list[Candidate], best: Trial
-) -> tuple[list[Trial], list[Trial]]:
-    """The smallest L1 for each L2, with all the drives allowed; and those with the trade-off's."""
-    leader, device = _leader(allowance, candidates), best.setup.hardware.device
+def _rivals(search: SizeSearch, survey: Survey, best: Trial) -> tuple[list[Trial], list[Trial]]:
+    """The best for each L2, on the best's device; and those with the trade-off's."""
+    (candidates, leader), device = survey, best.setup.hardware.device
     by_l2 = {
         each.trial.setup.l2: each
-        for each in candidates
-        if each.trial.setup.hardware.device == device and allowance.allows(each.trial)
+        for each in sorted(candidates, key=lambda c: search.targets.order(c.trial), reverse=True)
+        if each.trial.setup.hardware.device == device
     }
     shown = trade_off(search.targets, [each.trial for each in candidates], leader.trial)
     others = [
@@ -119,7 +127,8 @@ def _rivals(
         if each is not leader and (each in by_l2.values() or each.trial in shown)
     ]
     trials = dict(zip(others, search.confirmed(others, tight=False), strict=True)) | {leader: best}
-    return [trials[each] for each in by_l2.values()], list(trials.values())
+    frontier = [trials[by_l2[l2]] for l2 in sorted(by_l2, key=lambda l2: l2.amount)]
+    return frontier, list(trials.values())
 
 
 def _choices(starts: Sequence[Setup]) -> list[str]:
@@ -134,14 +143,16 @@ def _difference(old: Setup, new: Setup, names: Iterable[str]) -> Change:
     return cast(Change, {name: after[name] for name in names if after[name] != before[name]})
 
 
-def _cheaper_but_for_wear(
-    targets: Targets, best: Trial, surveys: list[list[Candidate]]
-) -> Iterator[Trial]:
+def _other_device(best: Trial, trial: Trial) -> Change:
+    return _difference(best.setup, trial.setup, ["device"])
+
+
+def _cheaper_but_for_wear(targets: Targets, best: Trial, surveys: list[Survey]) -> Iterator[Trial]:
     """The cheapest first, of those whose wear the trace is too short to show."""
     if (paid := targets.minimized_cost(best)) and not best.setup.workload.job_steps:
         prices = {
             trial: cost.total
-            for trial, _ in chain(*surveys)
+            for trial, _ in chain(*(each.candidates for each in surveys))
             if wear_unknown(trial) and targets.met(trial) and (cost := targets.cost(trial))
         }
         yield from sorted((t for t in prices if prices[t] < paid.total), key=prices.__getitem__)
@@ -154,13 +165,15 @@ def _hit_rates(search: SizeSearch, found: Setup) -> HitRates:
     sizes = ladder(min(rows // 4, enough // 16), max(enough, rows), 16)
     rates: HitRates = {
         "lru without lookahead": {
-            layout.cache_rows: complement(grid.lru_misses_of(layout), grid.uses)
+            layout.l1_bytes: complement(grid.lru_misses_of(layout), grid.uses)
             for layout in (grid.layout_at(found, size) for size in sizes)
         }
     }
     unlike = {"stack", "prefetch", "admit_after", "warm_start", "ranks", "sharding"}
     for setup, trial in search.exact.trials.items():
-        if setup.tiers == found.tiers and not _difference(found, setup, unlike):
+        if setup.tiers == found.tiers and not (
+            setup.l1_by_rank or _difference(found, setup, unlike)
+        ):
             own = rates.setdefault(setup.scheme.policy, {})
-            own[trial.layout.cache_rows] = trial.summary.totals.hit_rate
+            own[trial.layout.l1_bytes] = trial.summary.totals.hit_rate
     return rates

@@ -103,8 +103,8 @@ def change_as_flags(change: Change) -> str:
             return "--no-io-uring" if value is False else "--io-uring"
         if name in ("prefetch", "device"):
             value = value.name
-        elif name == "place":  # a search adds one rule to the user's own
-            value = value[-1].text
+        elif name == "place":
+            value = " --place ".join(rule.text for rule in value)
         elif name.endswith("_budget"):
             unit, size = unit_of_bytes(value & -value)
             value = f"{value // size}{unit}"

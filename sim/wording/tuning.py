@@ -1,14 +1,25 @@
 """The outcome of tuning, in words."""
 
 from collections.abc import Iterator, Mapping
+from itertools import takewhile
 
 from sim.config.setup import Change
+from sim.model.course import joined
 from sim.model.steady import MIN_STEADY_STEPS
 from sim.model.wear import DAYS_PER_YEAR
-from sim.search.targets import Targets, drives_filled, over_budget, wear_unknown
+from sim.search.side_by_side import ALL_IN_HBM
+from sim.search.targets import LIFE, Targets, drives_filled, over_budget, wear_unknown
 from sim.search.tuner import Findings
 from sim.support.ratios import complement
-from sim.support.units import counted, in_words, show_bytes, show_days, show_money, show_share
+from sim.support.units import (
+    counted,
+    in_words,
+    show_bytes,
+    show_days,
+    show_money,
+    show_ms,
+    show_share,
+)
 from sim.totals import show
 from sim.trials.simulator import Trial
 from sim.wording.scope import assumed_overlap, forecast_hint, scope, sentences
@@ -20,6 +31,7 @@ _SPOKEN = {
     "offload_efficiency": "an efficiency of",
     "ssd_life_days": "a drive life of",
 }
+_NOTABLE_MS, _NOTABLE_SHARE = 10_000, 0.1  # of a slow start or end: either is enough
 
 
 def figures_in_words(figures: Mapping[str, float | None]) -> str:
@@ -29,7 +41,7 @@ def figures_in_words(figures: Mapping[str, float | None]) -> str:
 def opening(found: Findings) -> str:
     summary = found.best.summary
     words = scope(summary, found.best.setup.workload.step_time_ms)
-    if "ssd_life_days" in found.targets.short(summary) and not (
+    if "ssd_life_days" in found.targets.short(found.best) and not (
         summary.forecast or summary.totals.too_short or found.budget_binds
     ):
         too_short = "The trace is too short to show the wear of larger caches."
@@ -40,7 +52,10 @@ def opening(found: Findings) -> str:
 def verdict(found: Findings, chosen: Change, names_stack: bool) -> Iterator[str]:
     """`chosen` is what it took of the other settings for which the user listed several values."""
     best, summary, targets = found.best, found.best.summary, found.targets
-    goal = figures_in_words(targets.least)
+    asked = {n: v for n, v in targets.least.items() if not (n == LIFE and targets.default_life)}
+    goal = figures_in_words(
+        asked if found.met or LIFE not in targets.short(best) else targets.least
+    )
     if summary.range_of("hit_rate"):
         goal += (
             f", at the cautious end of the {'forecast' if summary.extrapolation else 'estimate'}"
@@ -50,21 +65,25 @@ def verdict(found: Findings, chosen: Change, names_stack: bool) -> Iterator[str]
     yield opening(found)
     if found.met:
         yield f"For {goal}, use {_recommendation(found, chosen, names_stack)}"
+        yield from _life(found)
+        yield from _over_time(found)
         yield from _large_saving(found)
     else:
         yield f"Nothing reaches {goal}: {'; '.join(_reasons(best, targets))}."
         if found.remedies:
             changes = (change_as_flags(change) for change, _ in found.remedies)
             yield f"It would with {', or with '.join(changes)}."
-        elif (short := targets.short(summary)) and not targets.obstacles(best):
-            reached = figures_in_words({name: summary.cautious(name) for name in short})
+        elif (short := targets.short(best)) and not targets.obstacles(best):
+            reached = figures_in_words({name: targets.reached(best, name) for name in short})
             yield (
                 "Neither more drives nor more memory would reach it, "
                 f"so ask for less than {reached}."
             )
+        if targets.default_life and LIFE in targets.short(best):
+            yield "That life is the default; --ssd-life sets another."
     if speed_uncertain(summary):
         yield assumed_overlap(best.layout.stack)
-    yield from _without_an_ssd(found)
+    yield from _cheaper(found) if found.cheaper else _without_an_ssd(found)
 
 
 def warnings(found: Findings) -> Iterator[str]:
@@ -73,9 +92,8 @@ def warnings(found: Findings) -> Iterator[str]:
         yield "A smaller L1 may do, but is too small for this sample. Raise --sample to see."
     life = best.summary.cautious("ssd_life_days")
     warranty = (best.setup.hardware.device.warranty_years or 0) * DAYS_PER_YEAR
-    minded = targets.prices or "ssd_life_days" in targets.least
-    if found.met and life and life < warranty and not minded:
-        yield f"Wear was no target, and the drives may last only {show_days(life)}; see --ssd-life."
+    if found.met and best.setup.workload.step_time_basis == "assumed" and life and life < warranty:
+        yield f"The drives may last only {show_days(life)}. To buy for wear, give --step-time."
     if targets.prices and wear_unknown(best):
         yield "The cost has no replacements, since the drives' life is not known."
     elif found.met and (other := found.cheaper_but_for_wear):
@@ -83,6 +101,51 @@ def warnings(found: Findings) -> Iterator[str]:
             f"An L1 of {other.layout.cache_rows:,} rows with an L2 of {other.layout.l2_rows:,} may "
             f"be cheaper, but this trace is too short to show its wear. {forecast_hint()}"
         )
+
+
+def _life(found: Findings) -> Iterator[str]:
+    best, targets = found.best, found.targets
+    if not targets.default_life:
+        return
+    if LIFE in targets.of(best):
+        drives = "drive outlasts" if best.setup.hardware.drives == 1 else "drives outlast"
+        yield f"The {drives} the default --ssd-life of {show_days(targets.least[LIFE])}."
+    elif wear_unknown(best):
+        yield "Wear was not checked: the profile lacks its capacity, dwpd or warranty_years."
+
+
+def _over_time(found: Findings) -> Iterator[str]:
+    """The targets are for the whole job's mean, and may not hold at its ends."""
+    least, course = found.targets.least, found.cautious_course
+    notable_ms = min(_NOTABLE_MS, _NOTABLE_SHARE * joined(course).duration_ms)
+    if (start := found.slow_start) and start.duration_ms > notable_ms:
+        cost = show_ms(start.restart_cost_ms) if start.restart_cost_ms else "no time"
+        yield (
+            f"It starts slowly, with {figures_in_words(start.figures)} for the first "
+            f"{show_ms(start.duration_ms)}, and each restart costs {cost}."
+        )
+    late = list(takewhile(lambda pace: pace.below(least), reversed(course)))[::-1]
+    if 0 < len(late) < len(course) and (end := joined(late)).duration_ms > notable_ms:
+        figures = figures_in_words({name: getattr(end, name) for name in end.below(least)})
+        yield f"Its last {show_ms(end.duration_ms)} have {figures}, so tune again for a longer job."
+
+
+def _cheaper(found: Findings) -> Iterator[str]:
+    if not found.cheaper or not (trial := found.cheaper.option.trial):
+        return
+    name, totals, prices = found.cheaper.option.name, trial.summary.totals, found.targets.prices
+    way = "all tables in HBM" if name == ALL_IN_HBM else f"--stack {name}"
+    needs = [f"{show_bytes(totals.hbm_bytes)} of HBM"]
+    needs += [f"{show_bytes(totals.dram_bytes)} of DRAM"] if totals.dram_bytes else []
+    needs.append(counted(drives, "drive") if (drives := trial.setup.hardware.drives) else "no SSD")
+    if not found.met:
+        yield f"With {way} it is met, with {in_words(needs)}."
+        return
+    basis = "your" if prices and not prices.assumed else "assumed"
+    yield (
+        f"But {way} is plainly better: it takes {in_words(needs)}, and costs "
+        f"{show_share(1 - found.cheaper.share)} less at {basis} prices."
+    )
 
 
 def _without_an_ssd(found: Findings) -> Iterator[str]:
@@ -109,22 +172,28 @@ def _recommendation(found: Findings, chosen: Change, names_stack: bool) -> str:
     hardware, caches = setup.hardware, layout.most_on_a_rank(lambda cache: 1)
     if not caches:
         return f"no cache: the tables take {show_bytes(totals.hbm_bytes)} of HBM."
-    size = (
-        show_bytes(layout.l1_bytes) if layout.widths_differ else counted(layout.cache_rows, "row")
-    )
+    differ = len(set(layout.by_rank(lambda cache: cache.cache_rows * cache.row_bytes).values())) > 1
+    size = f"{'up to ' if differ else ''}{show_bytes(layout.l1_bytes)}"
+    if not (differ or layout.widths_differ):
+        size += f" ({counted(layout.cache_rows, 'row')})"
     parts = [f"an L1 of {size} in {caches} caches" if caches > 1 else f"an L1 of {size}"]
     if layout.l2_rows:
-        parts.append(f"an L2 of {layout.l2_rows:,} rows")
+        parts.append(f"an L2 of {show_bytes(layout.most_on_a_rank(lambda cache: cache.l2_bytes))}")
     if hardware.drives:
         parts.append(counted(hardware.drives, f"{hardware.device.name} drive"))
+        parts[-1] += " a host" if hardware.hosts > 1 else ""
     named = f"{setup.stack} with " if names_stack else ""
     flags = f" and {change_as_flags(chosen)}" if chosen else ""
-    per_rank = " a rank" if hardware.ranks > 1 else ""
+    per_rank, per_host = (
+        (" on the fullest rank", " a host") if hardware.ranks > 1 else (" in all", "")
+    )
     words = (
         f"{named}{in_words(parts)}, running the policy {setup.scheme.policy} with "
         f"{setup.scheme.prefetch.name}{flags}. That takes {show_bytes(totals.hbm_bytes)} of "
-        f"HBM{per_rank} in all, and {show_bytes(totals.dram_bytes)} of DRAM."
+        f"HBM{per_rank}, and {show_bytes(totals.dram_bytes)} of DRAM{per_host}."
     )
+    if resident := sum(not tier.cached for tier in setup.tiers):
+        words += f" {counted(resident, 'table')} {'stays' if resident == 1 else 'stay'} in HBM."
     if cost := found.targets.cost(found.best):
         words += (
             f" It costs {show_money(cost.total, cost.currency)} over {cost.years:g} "
@@ -143,7 +212,7 @@ def _large_saving(found: Findings) -> Iterator[str]:
 
 
 def _reasons(closest: Trial, targets: Targets) -> Iterator[str]:
-    summary, totals, short = closest.summary, closest.summary.totals, targets.short(closest.summary)
+    summary, totals, short = closest.summary, closest.summary.totals, targets.short(closest)
     for name in over_budget(closest):
         needs = f"{show_bytes(totals[f'{name}_bytes'])} of {name.upper()}"
         yield f"the closest setup needs {needs}, over the budget"
@@ -166,7 +235,7 @@ def _reasons(closest: Trial, targets: Targets) -> Iterator[str]:
         yield f"steps wait for {cause}, and the best efficiency {within}is {best}"
     if "ssd_life_days" in short:
         limit = "" if summary.forecast else "that this trace can fill and turn over"
-        life = show_days(summary.cautious("ssd_life_days"))
+        life = show_days(targets.reached(closest, LIFE))
         yield f"the drive lasts {life} at the largest size {within}{limit}".rstrip()
     if targets.life_unknown(closest):
         if totals.written_bytes_per_day is None:

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 from sim.commands.tune.settings import Settings, offload_stats
 from sim.commands.tune.torchrec_module import torchrec_module
 from sim.layout.layout import Layout
+from sim.model.course import Pace, SlowStart
 from sim.results.documents import as_json, document
 from sim.results.runs import Result, Run
-from sim.search.prices import Cost
+from sim.search.prices import Cost, Prices
 from sim.search.tuner import HitRates
 from sim.traces.trace import Trace
 from ssdcache.errors import InputError
@@ -26,20 +27,36 @@ class TunedSetup:
     policy: str
     prefetch: str
     cache_rows: int
+    l1_bytes: int
     l2_rows: int
     device: str
     drives: int
+    shards: int
+    queue_depth: int | None
+    optimizer: str
     place: list[str]
     hbm_bytes: int
     dram_bytes: int
     hit_rate: float | None
     offload_efficiency: float | None
     ssd_life_days: float | None
+    offload_efficiency_low: float | None  # the cautious ends, which the targets go by
+    ssd_life_days_low: float | None
     cost: float | None
     meets: bool
     chosen: bool
     saves_hbm_bytes: int | None
     fbgemm_lacks: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Offloading:
+    """One of TorchRec's places for the tables, with its best setup or why it has none."""
+
+    name: str
+    setup: TunedSetup | None
+    cost: Cost | None
+    refusal: str | None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -56,6 +73,11 @@ class Tuning:
     margins: dict[str, float | None]
     """At the cautious end of any range."""
     cost: Cost | None
+    prices: Prices | None
+    slow_start: SlowStart | None
+    """At the cautious end too. None if the targets hold from the first steps."""
+    side_by_side: list[Offloading]
+    """With a stack of TorchRec's: all in HBM, UVM and SSD."""
     settings: Settings | None
     frontier: list[TunedSetup]
     """The smallest L1 for each L2."""
@@ -73,6 +95,8 @@ class Tuning:
     """The sentences at the start of the verdict that only say what it is about."""
     hit_rates: HitRates = field(repr=False)
     """At the sizes that were tried, for the chart."""
+    course: list[Pace] = field(repr=False)
+    cautious_course: list[Pace] = field(repr=False)
     _layout: Layout = field(repr=False)
 
     @property

@@ -2,19 +2,19 @@
 
 from typing import cast
 
-from sim.commands.tune.result import TunedSetup, Tuning
+from sim.commands.tune.result import Offloading, TunedSetup, Tuning
 from sim.commands.tune.settings import settings_of
 from sim.config.setup import Change, Setup
 from sim.config.sweep import SETTINGS, Sweep
-from sim.layout.checks import check_all_but_sizes
 from sim.layout.layouts import Layouts, scores_of
 from sim.options import SetupOptions, Tune
+from sim.search.buying import start_of
 from sim.search.changes import Alternative
 from sim.search.hardware import Allowance
+from sim.search.side_by_side import Option
 from sim.search.sizing import SizeSearch
 from sim.search.targets import targets_of
 from sim.search.tuner import CHOSEN, Findings, find_best
-from sim.support.units import in_rows
 from sim.traces.trace import Trace
 from sim.trials.simulator import Trial, open_simulator
 from sim.wording import tuning
@@ -40,18 +40,23 @@ def tune_trace(trace: Trace, options: Tune) -> Tuning:
     devices = list(sweep.devices.values())
     setups = [s for s in sweep.setups(layouts.choose_sizes) if s.hardware.device is devices[0]]
     starts, refusals = _starts(layouts, setups)
-    targets = targets_of(options, starts[0].workload)
-    allowance = Allowance(devices, drives if "drives" in given else None, targets)
+    targets = targets_of(options, starts[0].workload, "drives" in given)
+    allowance = Allowance(devices, drives if "drives" in given else None, given.keys())
     with open_simulator(layouts, options) as simulator:
         search = SizeSearch(simulator, targets, options.min_cache, options.progress)
         found = find_best(search, allowance, starts)
 
     best, settings = found.best, found.best.setup.settings()
-    chosen = {name: settings[name] for name in listed if name not in (*_ALWAYS_NAMED, "drives")}
+    start = starts[found.bests.index(best)].settings()
+    chosen = {
+        name: settings[name]
+        for name in CHOSEN
+        if name not in _ALWAYS_NAMED and (name in listed or settings[name] != start[name])
+    }
     runs = {trial: run_of(trace, trial, given) for trial in found.bests}
     return Tuning(
         trace=trace,
-        targets=targets.least,
+        targets=targets.of(best),
         minimize=targets.minimize,
         verdict=sentences(
             *tuning.verdict(found, cast(Change, chosen), "stack" in given),
@@ -61,8 +66,11 @@ def tune_trace(trace: Trace, options: Tune) -> Tuning:
         recommendation=runs[best] if found.met else None,
         closest=None if found.met else runs[best],
         runs=list(runs.values()),
-        margins=targets.margins(best.summary),
+        margins=targets.margins(best),
         cost=targets.cost(best),
+        prices=targets.prices,
+        slow_start=found.slow_start,
+        side_by_side=[_offloading(found, option) for option in found.side_by_side],
         settings=settings_of(best.layout) if found.met else None,
         frontier=[_tuned(found, trial) for trial in found.frontier],
         trade_off=[_tuned(found, trial) for trial in found.trade_off],
@@ -74,6 +82,8 @@ def tune_trace(trace: Trace, options: Tune) -> Tuning:
         placement_map=scores_of(best.setup.stack, best.setup.place).resolved(),
         scope=tuning.opening(found),
         hit_rates=found.hit_rates,
+        course=found.course,
+        cautious_course=found.cautious_course,
         _layout=best.layout,
     )
 
@@ -83,11 +93,7 @@ def _starts(layouts: Layouts, setups: list[Setup]) -> tuple[list[Setup], list[st
     starts, refusals = [], []
     for setup in setups:
         try:
-            layout = layouts.of(layouts.placed(setup))
-            check_all_but_sizes(layouts.trace, layout)
-            # Tables are placed in the HBM that the steps in flight leave.
-            l1 = in_rows(layouts.rows_in_flight(layout, setup.scheme.depth))
-            starts.append(layouts.placed(setup.changed(l1=l1)))
+            starts.append(start_of(layouts, setup))
         except InputError as error:
             refusals.append(error)
     if not starts:
@@ -97,6 +103,16 @@ def _starts(layouts: Layouts, setups: list[Setup]) -> tuple[list[Setup], list[st
 
 def _alternatives(found: Findings, alternatives: list[Alternative]) -> list[TunedSetup]:
     return [_tuned(found, trial, change_as_flags(change)) for change, trial in alternatives]
+
+
+def _offloading(found: Findings, option: Option) -> Offloading:
+    trial = option.trial
+    return Offloading(
+        name=option.name,
+        setup=_tuned(found, trial) if trial else None,
+        cost=found.targets.cost(trial) if trial else None,
+        refusal=option.refusal,
+    )
 
 
 def _tuned(found: Findings, trial: Trial, change: str | None = None) -> TunedSetup:
@@ -110,11 +126,17 @@ def _tuned(found: Findings, trial: Trial, change: str | None = None) -> TunedSet
         policy=setup.scheme.policy,
         prefetch=setup.scheme.prefetch.name,
         cache_rows=layout.cache_rows,
+        l1_bytes=layout.l1_bytes,
         l2_rows=layout.l2_rows,
         device=setup.hardware.device.name,
         drives=setup.hardware.drives,
+        shards=setup.storage.shards,
+        queue_depth=setup.storage.queue_depth,
+        optimizer=setup.workload.optimizer,
         place=[rule.text for rule in setup.place],
         **{name: totals[name] for name in figures},
+        offload_efficiency_low=trial.summary.cautious("offload_efficiency"),
+        ssd_life_days_low=found.targets.reached(trial, "ssd_life_days"),
         cost=cost.total if cost else None,
         meets=met,
         chosen=trial is found.best,

@@ -36,10 +36,12 @@ def slow(tmp_path):
 def test_the_recommendation_meets_the_target_and_a_smaller_one_does_not(
     trace, slow, policy, target, name, least
 ):
-    tuning = sim.tune(trace, policy=policy, **target, **slow)
-    rows = tuning.recommendation.config.cache_rows
+    tuning = sim.tune(trace, policy=policy, **{"ssd_life": 0} | target, **slow)
+    rows, place = tuning.recommendation.config.cache_rows, tuning.recommendation.config.place
     smaller = min(int(rows * 0.98), rows - (32 if policy == "fbgemm" else 1))
-    enough, too_small = sim.simulate(trace, policy=policy, cache=[rows, smaller], **slow).runs
+    enough, too_small = sim.simulate(
+        trace, policy=policy, cache=[rows, smaller], place=place, **slow
+    ).runs
     assert (
         enough.totals[name] == tuning.recommendation.totals[name] >= least > too_small.totals[name]
     )
@@ -47,15 +49,16 @@ def test_the_recommendation_meets_the_target_and_a_smaller_one_does_not(
 
 
 def test_dram_and_drives_buy_hbm_and_are_not_wasted(trace, slow):
-    plain = sim.tune(trace, efficiency=0.95, **slow).recommendation
-    tuning = sim.tune(trace, efficiency=0.95, dram_budget="8MiB", **slow)
+    goal, slow["place"] = {"efficiency": 0.95, "ssd_life": 0}, "ssd:inf"
+    plain = sim.tune(trace, **goal, **slow).recommendation
+    tuning = sim.tune(trace, dram_budget="8MiB", **goal, **slow)
     with_l2 = tuning.recommendation
     assert (
         with_l2.totals.hbm_bytes < plain.totals.hbm_bytes and with_l2.totals.dram_bytes <= 8 * 2**20
     )
     l1_sizes = [point.cache_rows for point in tuning.frontier]
     assert l1_sizes == sorted(l1_sizes, reverse=True) and l1_sizes[0] == plain.config.cache_rows
-    striped = sim.tune(trace, efficiency=0.95, drives=64, **slow).recommendation
+    striped = sim.tune(trace, drives=64, **goal, **slow).recommendation
     fewer = sim.simulate(
         trace, cache=striped.config.cache_rows, drives=striped.config.drives - 1, **slow
     )
@@ -74,7 +77,7 @@ def test_dram_and_drives_buy_hbm_and_are_not_wasted(trace, slow):
     ],
 )
 def test_it_says_why_nothing_meets_the_target(trace, slow, options, reason):
-    tuning = sim.tune(trace, **slow | options)
+    tuning = sim.tune(trace, **slow | {"place": "ssd:inf", "drives": 1} | options)
     assert tuning.recommendation is None and tuning.closest and reason in tuning.verdict
 
 
@@ -95,15 +98,14 @@ def test_fbgemm_s_settings_build_a_cache_as_large(trace):
 )
 def test_the_library_s_settings_meet_the_target_in_the_library(trace, cli, tmp_path, flags):
     sim.convert(trace, tmp_path / "t")
-    cli("tune", tmp_path / "t", "--hit-rate", 0.6, "--warmup", 0, *flags.split())
-    of_cache, of_steps = (
-        eval(f"dict({line})", {"StoreSettings": StoreSettings})
-        for line in re.findall(r"# In (?:EmbeddingCache|its steps).*?: (.*)", cli.out)
-    )
+    flags += " --warmup 0 --place ssd:inf"
+    cli("tune", tmp_path / "t", "--hit-rate", 0.6, *flags.split())
+    [line] = re.findall(r"# In EmbeddingCache.*?: (.*)", cli.out)
+    of_cache = eval(f"dict({line})", {"StoreSettings": StoreSettings})
     windows = []
     watching = {"reporters": [SimpleNamespace(report=windows.append)], "report_every": trace.steps}
     with EmbeddingCache(tmp_path / "rows", dim=4, **watching, **of_cache) as cache:
-        for step in cache.steps(keys_by_step(trace), **of_steps):
+        for step in cache.steps(keys_by_step(trace)):
             step.lookup()
     assert [0.6 <= window.hit_rate < 0.61 for window in windows] == [True]
     assert ("store" in of_cache) == ("--queue-depth" in flags)
@@ -164,7 +166,16 @@ def test_a_proposed_rule_saves_what_it_promises(tmp_path):
 
 def test_the_export_for_torchrec_and_the_exit_status(cli, tmp_path):
     (tmp_path / "ids.txt").write_text("\n".join("01012301233"))
-    flags = "--batch-size", 1, "--table-rows", 4, "--export", tmp_path / "stats.json"
+    flags = (
+        "--batch-size",
+        1,
+        "--table-rows",
+        4,
+        "--place",
+        "ssd:inf",
+        "--export",
+        tmp_path / "stats.json",
+    )
     assert (
         cli.json("tune", tmp_path / "ids.txt", "--hit-rate", 0.99, *flags, status=1)[
             "recommendation"

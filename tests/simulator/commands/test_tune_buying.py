@@ -29,7 +29,7 @@ def job(tmp_path):
 
 
 def test_l1_holds_the_steps_in_flight_unless_less_is_asked_for(trace):
-    easy = {"efficiency": 0.95, "step_time": "50ms"}
+    easy = {"efficiency": 0.95, "step_time": "50ms", "place": "ssd:inf"}
     tuning, in_flight = sim.tune(trace, **easy), trace.most_pinned(1)
     assert in_flight <= tuning.recommendation.config.cache_rows < in_flight + 32
     assert not any("do not fit" in warning for warning in tuning.warnings)
@@ -41,9 +41,8 @@ def test_l1_holds_the_steps_in_flight_unless_less_is_asked_for(trace):
 @pytest.mark.parametrize("hbm_price", [300, 30_000])
 def test_no_setup_on_a_grid_is_cheaper(trace, job, tmp_path, hbm_price):
     (tmp_path / "prices.toml").write_text(PRICES.format(hbm_price))
-    tuning = sim.tune(
-        trace, efficiency=0.95, minimize="cost", prices=tmp_path / "prices.toml", drives=6, **job
-    )
+    goal = {"efficiency": 0.95, "ssd_life": 0, "minimize": "cost"}
+    tuning = sim.tune(trace, prices=tmp_path / "prices.toml", drives=6, **goal, **job)
 
     def cost(run):
         each = 10 if "slow.toml" in run.config.device else 35
@@ -58,9 +57,11 @@ def test_no_setup_on_a_grid_is_cheaper(trace, job, tmp_path, hbm_price):
 
 
 def test_each_line_of_the_trade_off_meets_the_target_and_buys_something(trace, job):
-    job["device"] = job["device"][0]
+    job |= {"device": job["device"][0], "place": "ssd:inf"}
     least_hbm, fewest = (
-        sim.tune(trace, efficiency=0.95, drives=8, hbm_budget="4MiB", minimize=goal, **job)
+        sim.tune(
+            trace, efficiency=0.95, ssd_life=0, drives=8, hbm_budget="4MiB", minimize=goal, **job
+        )
         for goal in ("hbm", "drives")
     )
     points = least_hbm.trade_off
@@ -77,13 +78,25 @@ def test_each_line_of_the_trade_off_meets_the_target_and_buys_something(trace, j
     ("flags", "cause", "remedy"),
     [
         ("--hit-rate 0.8 --hbm-budget 1MiB", "best hit rate", "--hbm-budget"),
-        ("--efficiency 0.95 --step-time 0.3ms --hbm-budget 1MiB", "in flight", "--queue-depth"),
-        ("--ssd-life 5y --step-time 5ms --hbm-budget 1MiB", "drive lasts", "--drives"),
-        ("--efficiency 0.99 --step-time 5ms --prefetch none", "lookahead", "--prefetch"),
-        ("--hit-rate 0.5 --stack torchrec-uvm --dram-budget 1MiB", "need an SSD", "--dram-budget"),
+        (
+            "--efficiency 0.95 --step-time 0.3ms --hbm-budget 1MiB --queue-depth 32 --ssd-life 0",
+            "in flight",
+            "--queue-depth",
+        ),
+        ("--ssd-life 5y --step-time 5ms --hbm-budget 1MiB --drives 1", "drive lasts", "--drives"),
+        (
+            "--efficiency 0.99 --step-time 5ms --prefetch none --place ssd:inf",
+            "lookahead",
+            "--prefetch",
+        ),
+        (
+            "--hit-rate 0.5 --stack torchrec-uvm --dram-budget 1MiB --hbm-budget 4MiB",
+            "need an SSD",
+            "--dram-budget",
+        ),
         (
             "--efficiency 0.95 --step-time 1ms --hbm-budget 1MiB --device optane "
-            "--stack torchrec-ssd",
+            "--stack torchrec-ssd --shards 1",
             "one thread for each shard",
             "--shards",
         ),
@@ -128,7 +141,7 @@ def test_the_example_prices_say_that_they_are_assumed(trace):
         ("hbm_per_gib = 300", "hbm = 300", "unknown key 'hbm'"),
         ("dram_per_gib = 5", "", "lacks dram_per_gib"),
         ("pcie4-tlc = 900", "", "no price for pcie4-tlc"),
-        ("pcie4-tlc = 900", "pcie4-tlc = 1,900", "line 11"),
+        ("pcie4-tlc = 900", "pcie4-tlc = 1,900", "line 12"),
         ("years = 5", "years = -1", "from 0"),
     ],
 )

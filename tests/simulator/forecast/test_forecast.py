@@ -127,7 +127,7 @@ def test_the_miss_curve_of_the_job(whole, start, cli, tmp_path):
 
 def test_tune_meets_its_target_on_the_whole_job(whole, start):
     target = {"ssd_life": "30y", "step_time": "20ms"}
-    assert sim.tune(start, **target).recommendation is None
+    assert sim.tune(start, drives=1, **target).recommendation is None
     tuning = sim.tune(start, job_steps=STEPS, **target)
     rows = tuning.recommendation.config.cache_rows
     assert tuning.recommendation.ranges["ssd_life_days"].low >= 30 * 365

@@ -55,7 +55,7 @@ def shown(browser, cli, tmp_path):
         ("mrc", ["miss curve", "largest tables"]),
         (
             "tune --efficiency 0.9 --step-time 0.25ms --job-steps 5000",
-            ["Miss curves", "least HBM", "whole job"],
+            ["Speed kept", "sizes that were tried", "least HBM", "whole job"],
         ),
         ("inspect", ["by table", "Skew"]),
     ],

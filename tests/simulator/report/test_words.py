@@ -57,7 +57,7 @@ def test_the_remedy_works_and_less_would_not(cli, trace, flags, cause, remedy):
 
 def test_simulate_finds_a_cure_wherever_tune_does(trace):
     job = {"step_time": "0.2ms", "device": "sata"}
-    tuning = sim.tune(trace, efficiency=0.99, hbm_budget="2MiB", **job)
+    tuning = sim.tune(trace, efficiency=0.99, ssd_life=0, hbm_budget="2MiB", place="ssd:inf", **job)
     [cure] = tuning.remedies
     [run] = sim.simulate(trace, cache=tuning.closest.config.cache_rows, **job).runs
     assert cure.drives > 16 and f"would keep its speed ({cure.change})" in run.verdict

@@ -1,0 +1,58 @@
+"""From a setup without sizes to the least hardware with which it meets the targets."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from sim.config.setup import Setup
+from sim.layout.checks import check_all_but_sizes
+from sim.layout.layouts import Layouts
+from sim.search.hardware import Allowance, survey, trimmed, with_fewest_threads
+from sim.search.ranks import sized_by_rank
+from sim.search.resident import with_resident_tables
+from sim.search.sizing import Candidate, SizeSearch
+from sim.support.units import in_rows
+from sim.trials.simulator import Trial
+
+_RESIDENT_SLACK = 0.01
+
+
+class Survey(NamedTuple):
+    candidates: list[Candidate]
+    leader: Candidate
+
+
+def start_of(layouts: Layouts, setup: Setup) -> Setup:
+    """It is refused if no size would let it run."""
+    layout = layouts.of(layouts.placed(setup))
+    check_all_but_sizes(layouts.trace, layout)
+    # Tables are placed in the HBM that the steps in flight leave.
+    l1 = in_rows(layouts.rows_in_flight(layout, setup.scheme.depth))
+    return replace(layouts.placed(setup.changed(l1=l1)), fitted=True)
+
+
+def surveyed(search: SizeSearch, allowance: Allowance, start: Setup) -> Survey:
+    """Unless the user placed the tables, those that cost less in HBM go there, as L1 is found."""
+    layouts, order = search.layouts, search.targets.order
+
+    def of(setup: Setup) -> Survey:
+        candidates = survey(search, allowance, setup)
+        return Survey(candidates, min(candidates, key=lambda each: order(each.trial)))
+
+    if start.place:
+        return of(start)
+    smallest = start.changed(l1=search.grid(start).size(0))
+    found = of(with_resident_tables(layouts, smallest, True, _RESIDENT_SLACK) or start)
+    while moved := with_resident_tables(layouts, found.leader.trial.setup, True):
+        other = of(replace(start, place=moved.place, tiers=moved.tiers))
+        if order(found.leader.trial) < order(other.leader.trial):
+            break
+        found = other
+    return found
+
+
+def finished(search: SizeSearch, allowance: Allowance, best: Trial, start: Setup) -> Trial:
+    """With no more of anything than it needs."""
+    if not search.targets.met(best):
+        return best
+    best = sized_by_rank(search, trimmed(search, best))
+    return with_fewest_threads(search, allowance, best, start)
