@@ -61,8 +61,9 @@ class WarmStart:
     def rows_of(self, keys: Array) -> Array:
         """Only keys that occur somewhere in the trace have rows."""
         known = self._trace.keys
-        places = np.searchsorted(known, keys, sorter=self._by_key).clip(max=len(known) - 1)
-        rows = self._by_key[places][known[self._by_key[places]] == keys]
+        places = np.searchsorted(known, keys, sorter=self._by_key)
+        nearest = self._by_key[places[places < len(known)]]
+        rows = nearest[known[nearest] == keys[places < len(known)]]
         self.unknown_keys += len(keys) - len(rows)
         distinct: Array = rows[np.sort(np.unique(rows, return_index=True)[1])]
         return distinct.astype(np.uint32)
