@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from sim.config.setup import Setup
 from sim.config.sweep import Sweep
 from sim.layout.layouts import Layouts, scores_of
+from sim.model.ceiling import find_ceiling
 from sim.model.comparison import Rivals
 from sim.model.ranking import KEEPS_UP, best_value, speed_kept
 from sim.options import SetupOptions, Simulate
@@ -27,6 +28,14 @@ def simulate_trace(trace: Trace, options: Simulate) -> Result:
             trial = trials[at := runs.index(best)]
             assert isinstance(trial, Trial)
             runs[at] = run_of(trace, trial, given, find_remedy(simulator, trial))
+    for at, trial in enumerate(trials if options.details and not trace.sample else ()):
+        if (
+            isinstance(trial, Trial)
+            and trial.setup.workload.step_time_ms
+            and not trial.layout.forecasts
+        ):
+            ceiling = find_ceiling(layouts.parts, [(trial.layout, trial.summary)])
+            runs[at] = runs[at].with_totals(efficiency_ceiling=ceiling.efficiency)
     return compared(trace, settings, setups, runs)
 
 

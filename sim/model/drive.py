@@ -9,6 +9,7 @@ from sim.config.cache import Cache, Part
 from sim.layout.layout import Layout
 from sim.model.timeline import QueueTimes
 from ssdcache.arrays import Array
+from ssdcache.planner.policies import TTL
 
 Columns = dict[str, Array]
 
@@ -16,12 +17,25 @@ Columns = dict[str, Array]
 class Prediction(NamedTuple):
     """In milliseconds, by rank and step."""
 
-    queue: QueueTimes
+    queue: QueueTimes  # after the ranks' come those of the drives that they share
     times: Columns  # by metric
     planning: Array
     link: Array
     state: Array  # the optimizer's part of that
     drive_reads: Array  # in rows, by cache and step
+
+
+class RowCosts(NamedTuple):
+    """The least milliseconds that one row takes, by cache."""
+
+    asked: Array  # of the store's threads, even if no drive is read
+    read: Array
+    write: Array
+    shared_read: Array  # of its host's drives
+    shared_write: Array
+    link: Array  # either way
+    within: Array  # for reaching it on the host within a step, where a stack can
+    state: Array
 
 
 class DriveModel:
@@ -37,6 +51,9 @@ class DriveModel:
         self._ranks = np.array([cache.rank for cache in caches], np.int64)
         self._hosts = np.arange(hardware.ranks) // hardware.ranks_per_host
         self._drives = max(hardware.drives, 1)
+        # Ranks that read in different steps must not each have all of the drives' time.
+        self._shared_queues = hardware.hosts if hardware.ranks_per_host > 1 else 0
+        self.queues = hardware.ranks + self._shared_queues
 
         def each(values: Iterable[float]) -> Array:
             return np.array(list(values), float)[:, None]
@@ -117,7 +134,28 @@ class DriveModel:
             "pad_write_duration_ms": pad_write,
         }
         link = entering + guessed_link + leaving + released + queue.in_compute
+        if self._shared_queues:
+            reading, late = reads * self._slowest_read, late_writes * self._drive_write
+            after = counters["rows_written"] * self._drive_write - late + reading * guessed
+            drives = map(self._by_host, (reading - reading * guessed, after, late, 0 * late))
+            queue = QueueTimes(*map(np.concatenate, zip(queue, drives, strict=True)))
         return Prediction(queue, times, planning, link, state, reads)
+
+    def least_costs(self) -> RowCosts:
+        """`predict` must never charge less, or the ceiling would be no bound."""
+        crossings = 3 if self._stack.workload.mode == "train" else 1
+        reading = self._slowest_read / self._drives_used, self._own_depth_read, self._host_read
+        writing = self._drive_write / self._drives_used, self._host_write, self._thread_write
+        return RowCosts(
+            asked=self._thread_read,
+            read=np.maximum.reduce(reading),
+            write=np.maximum.reduce(writing),
+            shared_read=self._slowest_read / self._drives,
+            shared_write=self._drive_write / self._drives,
+            link=self._link,
+            within=self._link * (0 if self._stack.pad_in_hbm else crossings),
+            state=self._state,
+        )
 
     def limits(self, counters: Columns, prediction: Prediction) -> Columns:
         """The time that each resource alone would take, by rank and step."""
@@ -155,7 +193,8 @@ class DriveModel:
         outside = counters["conflict_unique_misses"] + counters["bypassed"]
         within = counters["conflict_misses"] + counters["bypassed"]
         within = within + 2 * outside * (stack.workload.mode == "train")
-        return counters["insertions"] + evicted, none, none, within
+        expired = counters["released_rows"] if stack.scheme.policy == TTL.name else none
+        return counters["insertions"] + evicted, none, expired, within
 
     def _read_ms(self, reads: Array, asked: Array) -> Array:
         drive = reads * self._slowest_read
@@ -187,17 +226,17 @@ class DriveModel:
         return self._by_rank(rows * self._link)
 
     def _by_rank(self, by_cache: Array) -> Array:
-        return _grouped(by_cache, self._ranks, len(self._hosts))
+        return grouped(by_cache, self._ranks, len(self._hosts))
 
     def _by_host(self, drive_ms: Array) -> Array:
-        return _grouped(drive_ms, self._hosts[self._ranks], self._hosts[-1] + 1) / self._drives
+        return grouped(drive_ms, self._hosts[self._ranks], self._hosts[-1] + 1) / self._drives
 
     def _on_drives(self, drive_ms: Array) -> Array:
         load: Array = self._by_host(drive_ms)[self._hosts]
         return load
 
 
-def _grouped(lines: Array, groups: Array, count: int) -> Array:
+def grouped(lines: Array, groups: Array, count: int) -> Array:
     """Sums of the lines, whose groups ascend."""
     if len(groups) == count == 1:
         return lines

@@ -69,13 +69,13 @@ def _follow_queue(
         step = fetched - depth
         if step >= 0:
             record = np.int64(order[step]) if len(order) else step
-            wait, slowed = _wait(ready_at[step & ring], now), 0.0
+            wait, slowed = wait_until(ready_at[step & ring], now), 0.0
             for rank in range(len(free_at)):
                 slowed = max(slowed, times.in_compute[rank, record])
             waits[step] += wait + slowed
             now += wait
             if end_ms >= 0 and step + 1 < len(waits):
-                waits[step + 1] = _wait(ready_at[(step + 1) & ring], now + end_ms)
+                waits[step + 1] = wait_until(ready_at[(step + 1) & ring], now + end_ms)
                 now += waits[step + 1]
             now += slowed + step_ms
             for rank in range(len(free_at)):
@@ -83,6 +83,6 @@ def _follow_queue(
 
 
 @inline
-def _wait(until: float, now: float) -> float:
+def wait_until(until: float, now: float) -> float:
     """Less than a nanosecond is rounding, and must not make a step late."""
     return until - now if until > now + 1e-6 else 0.0

@@ -43,7 +43,7 @@ class Timer:
 
     def stall_ms(self, cautious: bool = False) -> Array:
         """By position. It spares all else that `timed` works out."""
-        queue = new_queue_times(self._ranks, self._job.records)
+        queue = new_queue_times(self._model.queues, self._job.records)
         for part, counters in self._counters():
             _put(queue, part, self._model.predict(counters).queue)
         return self._stalls(queue, cautious)
@@ -55,7 +55,7 @@ class Timer:
         records = new_records(
             names, index.first_step, count, () if index.weights is None else names
         )
-        queue = new_queue_times(self._ranks, count)
+        queue = new_queue_times(self._model.queues, count)
         drive_reads = scratch_zeros(count, [("rows", self._kind), ("bytes", self._kind)])
         capacities, row_bytes = (
             np.array([getattr(cache, name) for cache in self._caches], np.int64)[:, None]

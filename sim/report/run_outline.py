@@ -141,6 +141,8 @@ def result_facts(run: Run) -> Iterator[Fact]:
         speed += f", and {counted(totals.late_steps, 'late step')}"
     if totals.offload_efficiency is not None:
         speed = f"{with_range(run, 'offload_efficiency')} of in-memory speed: {speed}"
+    if (totals.efficiency_ceiling or 1) < KEEPS_UP:
+        speed += f"; no scheme keeps more than {show_share(totals.efficiency_ceiling)}"
     yield "Speed", speed
     if totals.limited_by == "link" and speed_kept(run) < KEEPS_UP:
         yield "Link", f"{show_rate(config.link_bytes_per_second)} to each GPU; --link sets it"

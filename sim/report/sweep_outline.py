@@ -26,6 +26,7 @@ _DETAILS = {
     },
     "Time and prefetching": {
         "Speed kept": "offload_efficiency",
+        "Ceiling": "efficiency_ceiling",
         "Waiting": "stall_ms",
         "Late steps": "late_steps",
         "Rows in flight": "pinned_rows",

@@ -53,6 +53,9 @@ class Run(Summary):
         """The distribution of each metric over the steps."""
         return {name: distribution(self.steps[name]) for name in (self.steps.dtype.names or ())[1:]}
 
+    def with_totals(self, **totals: Any) -> "Run":
+        return self if self.error else replace(self, totals=Figures({**self.totals, **totals}))
+
     def to_frame(self) -> "pd.DataFrame":
         """A row for each step."""
         return frame(self.steps)
@@ -97,6 +100,14 @@ class Knee:
     depths: list[int]
 
 
+@dataclass(frozen=True)
+class Ceiling:
+    """What no scheme can better with that memory."""
+
+    efficiency: float
+    rows_read: int
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Result:
     """What `simulate` and `replay` return."""
@@ -124,6 +135,6 @@ class Result:
         """As it would be if `details` had not been asked for."""
         return replace(
             self,
-            runs=[replace(run, tables=[]) for run in self.runs],
+            runs=[replace(r, tables=[]).with_totals(efficiency_ceiling=None) for r in self.runs],
             placement_map=self.placement_map if self.runs[0].config.place else [],
         )
