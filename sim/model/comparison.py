@@ -2,13 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Sequence
-from dataclasses import replace
 
 from sim.config.setup import Setup
 from sim.config.stacks import find_stack
-from sim.model.ranking import KEEPS_UP, is_optimum, misses_a_step, outlay, speed_kept, step_ms
+from sim.model.ranking import (
+    KEEPS_UP,
+    as_fast,
+    fastest,
+    is_optimum,
+    misses_a_step,
+    outlay,
+    speed_kept,
+    step_ms,
+    traffic,
+)
 from sim.results.runs import Comparison, Knee, Run
-from sim.results.summary import Figures
 from sim.support.ratios import ratio
 
 # That a larger L1, a longer step or another job does better is no news.
@@ -17,6 +25,13 @@ _CONTESTED = (
     *("shards", "queue_depth", "io_uring", "l2_write_back", "init"),
 )
 _CONFIG_KEYS = {"l2": "l2_rows"}
+_MEASURES = {"misses": misses_a_step, "step time": step_ms, "reads and writes": traffic}
+# These cost no hardware, so they go as in `ranked`. A win is told by the first measure to show it.
+_OF_SCHEMES = {
+    "policy": ["misses", "step time", "reads and writes"],
+    "prefetch": ["step time", "reads and writes"],
+    "admit_after": ["step time", "reads and writes"],
+}
 
 
 class Rivals:
@@ -53,8 +68,7 @@ class Rivals:
             for n in numbers:
                 optimum = optima.get(self._prefetches[n])
                 if (times := ratio(runs[n].totals.unique_misses, optimum)) is not None:
-                    totals = Figures({**runs[n].totals, "misses_over_belady": times - 1})
-                    runs[n] = replace(runs[n], totals=totals)
+                    runs[n] = runs[n].with_totals(misses_over_belady=times - 1)
         return runs
 
     def comparisons(self) -> list[Comparison]:
@@ -94,27 +108,35 @@ class Rivals:
         return filter(differ, self._groups(setting) if differ(self._settings) else [])
 
     def _contest(self, setting: str, numbers: list[int]) -> Comparison:
-        runs, key, by_misses = self._runs, _CONFIG_KEYS.get(setting, setting), setting == "policy"
-        measure, tolerance = (misses_a_step, 1) if by_misses else (step_ms, KEEPS_UP)
-        # A policy that knows the future is a bound, and wins only where it has a single rival.
-        real = [n for n in numbers if not (by_misses and is_optimum(runs[n]))]
-        values = {n: measure(runs[n]) for n in (real if len(real) > 1 else numbers)}
-        good = [n for n, value in values.items() if value <= min(values.values()) / tolerance]
-        # Of those that are as fast at best, some may be slower at the cautious end.
-        enough = 0 if by_misses else KEEPS_UP * max(speed_kept(runs[n]) for n in good)
-        sure = [n for n in good if speed_kept(runs[n]) >= enough]
+        runs, key = self._runs, _CONFIG_KEYS.get(setting, setting)
+        # A scheme that knows the future is a bound, and wins only where it has a single rival.
+        real = [n for n in numbers if not (setting in _OF_SCHEMES and is_optimum(runs[n]))]
+        rivals = real if len(real) > 1 else numbers
+        leaders = fastest([runs[n] for n in rivals])
+        level = [n for n in rivals if runs[n] in leaders]
+        cost = {n: traffic(runs[n]) if setting in _OF_SCHEMES else 0 for n in level}
+        # A deeper lookahead takes more memory, which the last 1% of the traffic is not worth.
         best = min(
-            sure, key=lambda n: (self._prefetches[n].depth, *outlay(runs[n], runs[n].config.drives))
+            (n for n in level if KEEPS_UP * cost[n] <= min(cost.values())),
+            key=lambda n: (
+                self._prefetches[n].depth,
+                cost[n],
+                outlay(runs[n], runs[n].config.drives),
+            ),
         )
-        unbeaten = {self._settings[n][setting] for n in good}
-        beaten = [n for n in values if self._settings[n][setting] not in unbeaten]
-        first = [n for n in beaten if runs[n].config[key] == runs[beaten[0]].config[key]]
-        against = min(first, key=values.__getitem__, default=None)
+        for by in (measures := _OF_SCHEMES.get(setting, ["step time"])):
+            values = {n: _MEASURES[by](runs[n]) for n in rivals}
+            good = [n for n in rivals if values[n] <= values[best]]
+            if by == "step time":
+                good = [n for n in rivals if as_fast(runs[n], runs[best])]
+            unbeaten = {self._settings[n][setting] for n in good}
+            if beaten := [n for n in rivals if self._settings[n][setting] not in unbeaten]:
+                first = [n for n in beaten if runs[n].config[key] == runs[beaten[0]].config[key]]
+                against = min(first, key=values.__getitem__)
+                gain = 1 - values[best] / values[against]
+                return Comparison(
+                    setting=key, by=by, runs=numbers, best=best, against=against, gain=gain
+                )
         return Comparison(
-            setting=key,
-            by="misses" if by_misses else "step time",
-            runs=numbers,
-            best=best,
-            against=against,
-            gain=0.0 if against is None else 1 - values[best] / values[against],
+            setting=key, by=measures[0], runs=numbers, best=best, against=None, gain=0.0
         )

@@ -1,6 +1,6 @@
-"""Which of several runs is the better buy. A sweep's verdict and `tune` go by the same order."""
+"""Which of several runs is the better one. `compare`, a sweep's verdict and `tune` go by this."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from sim.results.runs import Run
 from sim.results.summary import Summary
@@ -16,8 +16,8 @@ def outlay(summary: Summary, drives: int) -> tuple[int, int, int]:
 
 
 def is_optimum(run: Run) -> bool:
-    """Its policy knows the whole future, so it is a bound and no rival."""
-    return bool(run.config.policy == "belady")
+    """It knows the whole future, so it is a point of reference and no rival."""
+    return bool(run.config.knows_future)
 
 
 def speed_kept(summary: Summary) -> float:
@@ -25,14 +25,35 @@ def speed_kept(summary: Summary) -> float:
     return summary.cautious("offload_efficiency") or 0
 
 
+def as_fast(run: Run, other: Run) -> bool:
+    return KEEPS_UP * step_ms(run) <= step_ms(other)
+
+
+def fastest(runs: Sequence[Run]) -> list[Run]:
+    """Those within 1% of the best speed and, among them, of the best at the cautious end."""
+    first = min(runs, key=step_ms)
+    level = [run for run in runs if as_fast(run, first)]
+    enough = KEEPS_UP * max(map(speed_kept, level))
+    return [run for run in level if speed_kept(run) >= enough]
+
+
+def ranked(runs: Iterable[Run]) -> list[Run]:
+    """By speed. The `fastest` are tied, and go by their traffic, and then as they came."""
+    left, order = list(runs), []
+    while left:
+        order += sorted(fastest(left), key=traffic)
+        left = [run for run in left if run not in order]
+    return order
+
+
 def best_value(runs: Sequence[Run]) -> Run:
     """The cheapest run that keeps up or, if none does, that keeps up with the fastest."""
     real = [run for run in runs if not is_optimum(run)] or runs
     speeds = {run: speed_kept(run) for run in real}
-    fastest = max(speeds.values())
-    enough = KEEPS_UP if fastest >= KEEPS_UP else KEEPS_UP * fastest
+    most = max(speeds.values())
+    enough = KEEPS_UP if most >= KEEPS_UP else KEEPS_UP * most
     good = [run for run in real if speeds[run] >= enough]
-    return min(good, key=lambda run: outlay(run, run.config.drives))
+    return min(good, key=lambda run: (outlay(run, run.config.drives), traffic(run)))
 
 
 def step_ms(run: Run) -> float:
@@ -45,3 +66,13 @@ def step_ms(run: Run) -> float:
 
 def misses_a_step(run: Run) -> float:
     return float(run.totals.unique_misses / run.totals.steps)
+
+
+def moved_a_step(run: Run) -> tuple[float, float]:
+    """The rows that it reads from the drive, and writes. Without one, those of host memory."""
+    names = ("rows_read", "rows_written") if run.config.drives else ("dram_reads", "evictions")
+    return run.totals[names[0]] / run.totals.steps, run.totals[names[1]] / run.totals.steps
+
+
+def traffic(run: Run) -> float:
+    return sum(moved_a_step(run))

@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from sim.model.ranking import KEEPS_UP, best_value, is_optimum, speed_kept, step_ms
+from sim.model.ranking import KEEPS_UP, best_value, fastest, is_optimum, speed_kept, traffic
 from sim.results.runs import Comparison, Result, Run
+from sim.support.ratios import complement
 from sim.support.units import counted, in_words, show_bytes, show_days, show_share
 from sim.wording.scope import forecast_hint, length_of_job, sentences, share_of_rows
 from sim.wording.settings import SETTINGS, label, varied
@@ -75,15 +76,18 @@ def _alike(sizes: Sequence[int]) -> bool:
 def _too_close(runs: Sequence[Run], contests: list[Comparison]) -> Iterator[str]:
     """What a win does not show: a lead that a sample cannot prove, or rivals that are as fast."""
     first, best = contests[0], runs[contests[0].best]
-    if first.by == "misses":
+    if first.by != "step time":
         if 0 < max(c.gain for c in contests) < (best.sample.error if best.sample else 0):
             yield "That is within the error of the sample."
     elif len(contests) == 1 and first.against is not None:
         setting = [SETTINGS[first.setting]]
-        level = (runs[n] for n in first.runs if KEEPS_UP * step_ms(runs[n]) <= step_ms(best))
-        level = (run for run in level if speed_kept(run) >= KEEPS_UP * speed_kept(best))
-        if rivals := {label(run, setting) for run in level} - {label(best, setting)}:
-            yield f"It is as fast with {in_words(sorted(rivals))}."
+        level = {label(run, setting): run for run in fastest([runs[n] for n in first.runs])}
+        level.pop(label(best, setting), None)
+        if level:
+            saved = complement(traffic(best), min(map(traffic, level.values()))) or 0
+            why = f", but the winner has {show_share(saved)} fewer reads and writes"
+            why = why if saved > 1 - KEEPS_UP else ""
+            yield f"It is as fast with {in_words(sorted(level))}{why}."
 
 
 def _winner(runs: Sequence[Run], contests: list[Comparison]) -> str:
@@ -91,9 +95,8 @@ def _winner(runs: Sequence[Run], contests: list[Comparison]) -> str:
 
     def named(number: int) -> str:
         name = label(runs[number], [setting])
-        return (
-            f"{name}, which knows the future," if by_misses and is_optimum(runs[number]) else name
-        )
+        foresees = setting.key == "policy" and is_optimum(runs[number])
+        return f"{name}, which knows the future," if foresees else name
 
     sizes = [[runs[number].config.cache_rows for number in c.runs] for c in contests]
     alike = setting.key not in ("stack", "sharding") or all(map(_alike, sizes))
@@ -115,9 +118,9 @@ def _winner(runs: Sequence[Run], contests: list[Comparison]) -> str:
     claims = [
         f"{name}{'' if at else ' wins'}{where(name, n)}" for at, (name, n) in enumerate(winners)
     ]
-    beaten = [(named(c.against), c.gain) for c in contests if c.against is not None]
-    [(rival, _)] = Counter(name for name, _ in beaten).most_common(1)
-    gains = sorted(gain for name, gain in beaten if name == rival)
+    beaten = [((named(c.against), c.by), c.gain) for c in contests if c.against is not None]
+    [((rival, by), _)] = Counter(kind for kind, _ in beaten).most_common(1)
+    gains = sorted(gain for kind, gain in beaten if kind == (rival, by))
     gain = " to ".join(dict.fromkeys(map(show_share, (gains[0], gains[-1]))))
-    how = f"{gain} fewer misses than" if by_misses else f"steps {gain} shorter than with"
+    how = f"steps {gain} shorter than with" if by == "step time" else f"{gain} fewer {by} than"
     return f"{opening}, {in_words(claims)}, with {how} {rival}."

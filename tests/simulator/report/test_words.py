@@ -121,6 +121,26 @@ def test_a_sweep_compares_like_with_like(cli, trace, flags, words):
     assert words in headline(cli)
 
 
+def test_of_schemes_that_are_as_fast_the_one_that_reads_and_writes_less_wins(cli, trace):
+    flags = (
+        "simulate",
+        trace,
+        "--policy",
+        "lru",
+        "--step-time",
+        "9ms",
+        "--cache",
+        6000,
+        "--prefetch",
+    )
+    result = cli.json(*flags, "lookahead:1,window:16")
+    plain, window = (r["totals"]["rows_read"] + r["totals"]["rows_written"] for r in result["runs"])
+    saved = f"{1 - window / plain:.1%} fewer reads and writes"
+    assert f"window:16 wins, with {saved} than lookahead:1." in cli(*flags, "lookahead:1,window:16")
+    verdict = cli(*flags, "none,lookahead:1,window:16")
+    assert "window:16 wins, with steps" in verdict and saved in verdict
+
+
 def test_jobs_of_different_lengths_are_compared_by_the_step(trace):
     result = sim.simulate(trace, policy="lru,fbgemm", step_time="10ms,40ms", job_length="1h")
     assert [contest.runs for contest in result.comparisons] == [[0, 2], [1, 3]]
