@@ -347,6 +347,44 @@ class Static(Scored):
     selective = True
 
 
+class Lrfu(Scored):
+    """Scores are in 64ths of a doubling. A bucket of the departed has four (tag, score) or None."""
+
+    half_life, clock, uses, misses = 4, 0, 0, 0
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.departed = [[None] * 4 for _ in range(self.capacity)]
+
+    def tally(self, lookups):
+        self.clock += min(self.uses, 4 * self.misses)
+        self.uses, self.misses = len(lookups), 0
+
+    def one_use(self):
+        return 64 * self.clock // (int(self.half_life) * self.capacity)
+
+    def hit(self, key):
+        low, high = sorted([self.counts[key], self.one_use()])
+        self.counts[key] = high + round(64 * math.log2(1 + 2 ** ((low - high) / 64)))
+
+    def place_of(self, key):
+        number, tag = divmod(finalise(key) // 2, 2**14 - 1)
+        return self.departed[number % self.capacity], tag
+
+    def missed(self, key):
+        self.misses += 1
+        bucket, tag = self.place_of(key)
+        self.counts[key] = self.one_use()
+        if entry := next((entry for entry in bucket if entry and entry[0] == tag), None):
+            self.counts[key], bucket[bucket.index(entry)] = entry[1], None
+            self.hit(key)
+
+    def left(self, key):
+        bucket, tag = self.place_of(key)
+        lowest = min(bucket, key=lambda entry: entry[1] if entry else -1)
+        bucket[bucket.index(lowest)] = tag, self.counts[key]
+
+
 def bagpipe_fetches(steps, window):
     """Each row of a step gets the last step of the window that uses it as its expiry."""
     expiry, fetches = {}, []
@@ -406,6 +444,6 @@ MODELS = {
     model.__name__.lower(): model
     for model in (
         *(Fbgemm, Lru, Fifo, Clock, Sieve, S3Fifo, Arc, Lfu, Belady),
-        *(TinyLfu, Dynamicemb, Colossal, Static),
+        *(Lrfu, TinyLfu, Dynamicemb, Colossal, Static),
     )
 }

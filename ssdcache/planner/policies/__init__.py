@@ -86,6 +86,12 @@ POLICIES = {
         PolicySpec("s3fifo", ghosts=1),
         PolicySpec("arc", ghosts=1),
         PolicySpec("lfu", ghosts=0),
+        PolicySpec(
+            "lrfu",
+            ghosts=0,
+            extra_bytes=16,
+            parameters={"half_life": Parameter(default=4, most=10**6)},
+        ),
         PolicySpec("tinylfu", ghosts=10),
         PolicySpec(
             "dynamicemb",

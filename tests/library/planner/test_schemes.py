@@ -16,7 +16,7 @@ FIVE = [[1, 2], [1, 3], [2, 4], [1, 4], [3, 4]]
 # Each policy that is not scored costs a compilation of its own.
 VIEWED = all_in_ci(
     [name for name in POLICIES if name not in ("static", "belady")],
-    otherwise=["fbgemm", "lru", "arc", "dynamicemb", "colossal"],
+    otherwise=["fbgemm", "lru", "arc", "dynamicemb", "lrfu"],
 )
 
 
