@@ -64,7 +64,6 @@ def race(benchmark, exponent, ours, peer, optimizer_of, rounds):
 
 
 def cached(start, folder, **options):
-    """With less room, a few of the default policy's sets would overflow."""
     options |= {"directory": folder, "cache_rows": 3 * HEIGHT}
     return EmbeddingBag.from_pretrained(start, **SHARED, **options)
 

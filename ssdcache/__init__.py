@@ -11,6 +11,8 @@ from ssdcache.imports import lazy_exports
 if TYPE_CHECKING:
     from ssdcache.cache import EmbeddingCache
     from ssdcache.keys import TableKeys
+    from ssdcache.planner.policies.protocol import policy
+    from ssdcache.planner.prefetchers import Prefetcher
     from ssdcache.recorder import TraceRecorder
     from ssdcache.runtime.lookup import Lookup
     from ssdcache.runtime.step import Step
@@ -28,6 +30,7 @@ __all__ = [
     "InputError",
     "LoggingReporter",
     "Lookup",
+    "Prefetcher",
     "PrometheusReporter",
     "Reporter",
     "StateError",
@@ -40,6 +43,7 @@ __all__ = [
     "TraceRecorder",
     "Window",
     "WriteError",
+    "policy",
 ]
 
 __getattr__ = lazy_exports(
@@ -47,6 +51,7 @@ __getattr__ = lazy_exports(
     EmbeddingCache="cache",
     LoggingReporter="stats.reporters",
     Lookup="runtime.lookup",
+    Prefetcher="planner.prefetchers",
     PrometheusReporter="stats.prometheus",
     Reporter="stats.delivery",
     Step="runtime.step",
@@ -56,4 +61,5 @@ __getattr__ = lazy_exports(
     TensorBoardReporter="stats.reporters",
     TraceRecorder="recorder",
     Window="stats.window",
+    policy="planner.policies.protocol",
 )

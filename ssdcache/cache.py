@@ -33,12 +33,14 @@ from ssdcache.store.store import Store
 _Result = TypeVar("_Result")
 # Rows are numbered in 32 bits, and ghosts, the pad and the directory's slack need numbers too.
 MAX_CACHE_ROWS = 2**30
+DEFAULT_SCHEME = ("lrfu", "window:16")
 
 
 class EmbeddingCache:
     """Rows of `dim` weights, stored in RocksDB under `path`, with `cache_rows` of them in memory.
 
-    `l2_rows` adds a second tier behind them, an LRU like FBGEMM's.
+    `l2_rows` adds a second tier behind them, an LRU like FBGEMM's. `policy` and `prefetch` are
+    spelled as for `simulate`. With neither, they are `DEFAULT_SCHEME`.
 
     A new or empty folder becomes a store. That needs a `dim`, and may have a `dtype` ("fp32",
     "fp16" or "bf16"), an `optimizer` ("sgd", "rowwise_adagrad", "adagrad", "adam" or
@@ -74,7 +76,8 @@ class EmbeddingCache:
         folder = Path(path).absolute()
         read_only = switch("read_only", read_only)
         shape, seed = _shape_and_seed(folder, dim, dtype, optimizer, seed, read_only)
-        spec, prefetcher = _scheme(policy, prefetch)
+        self._by_default = policy is None and prefetch is None
+        spec, prefetcher = _scheme(*(DEFAULT_SCHEME if self._by_default else (policy, prefetch)))
         capacity = spec.capacity(whole_number("cache_rows", cache_rows, 1, MAX_CACHE_ROWS))
         l2_rows = whole_number("l2_rows", l2_rows, 0, MAX_CACHE_ROWS)
         exits.close_dropped(folder)
@@ -124,7 +127,7 @@ class EmbeddingCache:
         `lookahead` replaces its depth. Loops may be nested or left early. The steps of an outer one
         are then fetched again.
         """
-        depth, view = self._reach(lookahead)
+        depth, view = self._reach(lookahead, type(batches) in (list, tuple, np.ndarray))
         requests = (self._engine.request(as_integers("keys", keys)) for keys in batches)
         return steps(self._engine, requests, depth, view)
 
@@ -239,10 +242,15 @@ class EmbeddingCache:
     def _store(self) -> Store:
         return self._engine.store
 
-    def _reach(self, lookahead: int | None) -> tuple[int, int]:
-        """A loop's depth, and its view."""
+    def _reach(self, lookahead: int | None, inert: bool) -> tuple[int, int]:
+        """A loop's depth, and its view. Reading an `inert` source early cannot change a program.
+
+        Any other may depend on the steps so far, or lose what was read if the loop is left. So it
+        is read for a view only if that was asked for.
+        """
         own = self._engine.planner.prefetch
-        return own.depth if lookahead is None else whole_number("lookahead", lookahead, 0), own.view
+        depth = own.depth if lookahead is None else whole_number("lookahead", lookahead, 0)
+        return depth, 0 if self._by_default and not (inert and lookahead is None) else own.view
 
     def _regions(self, init_range: object) -> Regions:
         return () if init_range is None else (Region(0, *checked_range("init_range", init_range)),)

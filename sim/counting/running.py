@@ -2,8 +2,10 @@
 
 import threading
 from concurrent.futures import CancelledError
+from textwrap import shorten
 
 import psutil
+from numba.core.errors import NumbaError
 
 from sim.counting.driver import Counts, count
 from sim.counting.sampled import estimate
@@ -36,6 +38,17 @@ def run_task(
         return error
     except MemoryError:
         return Error("this run ran out of memory")
+    except NumbaError as error:
+        if not task.spec.file:
+            raise
+        return InputError(f"numba cannot compile {task.spec.name}: {_first_fault(error)}")
+
+
+def _first_fault(error: NumbaError) -> str:
+    """Numba nests the messages of all the calls that led to it, each with all its types."""
+    cause = str(error).rpartition("Failed in nopython mode pipeline")[2].splitlines()[1:]
+    place = next((line for line in cause if line.strip().startswith("File ")), "")
+    return f"{shorten(' '.join(cause[:1]), 200)} ({place.strip(' :')})"
 
 
 def trace_of(parts: TraceParts, task: Task) -> Trace:
@@ -46,4 +59,5 @@ def memory_needed(task: Task, trace: Trace) -> int:
     """A set that no row touches costs little, but a sparse one costs as much as a full one."""
     set_rows, distinct_rows = task.spec.set_rows, len(trace.keys)
     sets = min(task.cache_rows // set_rows, distinct_rows) if set_rows > 1 else 0
-    return _BYTES_PER_ROW * distinct_rows + 24 * set_rows * sets + 1
+    in_view = min(task.prefetch.view * trace.most_pinned(0), len(trace.rows))
+    return _BYTES_PER_ROW * distinct_rows + 24 * set_rows * sets + 8 * in_view + 1

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ssdcache.arrays import Array
+from ssdcache.errors import InputError
 from ssdcache.jit.decorators import inline, kernel
 from ssdcache.jit.intrinsics import AHEAD, prefetch
 from ssdcache.jit.methods import inline_methods
@@ -56,6 +57,8 @@ def plan_step(state: PlannerState, rows: Array, counts: Array, dirty: bool, reco
     plan.admitted.empty()
     plan.dropped.empty()
     policy.place(plan, ledger.capacity - pinned_in_l1, ledger)
+    if not policy.trusted():
+        _check_victims(ledger, plan)
     _drop(ledger, plan, record)
     _admit(ledger, plan)
     if policy.evicts_pinned():
@@ -125,6 +128,8 @@ def plan_extras(state: PlannerState, extras: Array, limit: int, record: Any) -> 
     tally.speculating, tally.ending = True, False
     policy.place(plan, ledger.capacity - (tally.pinned_rows - tally.pad_rows), ledger)
     tally.speculating = False
+    if not policy.trusted():
+        _check_victims(ledger, plan)
     _drop(ledger, plan, record)
     _admit(ledger, plan)
     policy.settle(plan.admitted.listed(), ledger)
@@ -197,6 +202,14 @@ def _choose_candidates(ledger: Ledger, plan: Plan, rows: Array, counts: Array, r
 @inline
 def _admissible(ledger: Ledger, row: int) -> Any:
     return ledger.admit_after <= 1 or ledger.miss_counts[row] >= ledger.admit_after
+
+
+@inline
+def _check_victims(ledger: Ledger, plan: Plan) -> None:
+    for row in plan.dropped.listed():
+        if row >= len(ledger.states) or ledger.pinned(row) or not ledger.resident(row):
+            raise InputError("the policy chose a victim that is pinned, or that L1 does not have")
+        ledger.states[row] -= RESIDENT  # so that a row which is chosen twice is found out
 
 
 @inline

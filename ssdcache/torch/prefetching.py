@@ -6,11 +6,23 @@ from contextlib import closing
 from functools import partial
 from typing import Generic, TypeVar, cast
 
+import numpy as np
+import torch
+from torch.utils.data import (
+    DataLoader,
+    IterableDataset,
+    Subset,
+    TensorDataset,
+    default_collate,
+    default_convert,
+)
+
 from ssdcache.torch.table_cache import Ids, Reach, TableCache
 
 _Batch = TypeVar("_Batch")
 # Validation displaces a batch's rows now and then. So many batches in a row are a mistake.
 _WASTED_BATCHES = 10
+_IN_MEMORY = (list, tuple, np.ndarray, torch.Tensor, TensorDataset)
 
 
 class Prefetched(Generic[_Batch]):
@@ -27,7 +39,7 @@ class Prefetched(Generic[_Batch]):
         lookahead: int | None,
     ) -> None:
         self._loader = loader
-        reach = cache.reach(lookahead)
+        reach = cache.reach(lookahead, _is_inert(loader))
         # Not a method: a pass that referred to this object would outlive a `break`.
         self._new_pass = partial(_one_pass, cache, loader, ids_of, reach)
         self._pass = self._new_pass() if isinstance(loader, Iterator) else None
@@ -50,6 +62,25 @@ class Prefetched(Generic[_Batch]):
         if self._pass:
             self._pass.close()
             self._pass = None
+
+
+def _is_inert(loader: object) -> bool:
+    """Whether each pass starts afresh, and runs none of the user's code in this process.
+
+    Such code could draw from the model's random numbers, or keep a position for a checkpoint.
+    """
+    if type(loader) is not DataLoader:
+        return type(loader) in _IN_MEMORY
+    dataset, batching = loader.dataset, loader.batch_sampler
+    samplers = [loader.sampler] if batching is None else [batching, getattr(batching, "sampler", 0)]
+    while type(dataset) is Subset:
+        dataset = dataset.dataset
+    plain = type(dataset) in _IN_MEMORY and loader.collate_fn in (default_collate, default_convert)
+    return (
+        all(type(each).__module__.startswith("torch.") for each in samplers)
+        and not isinstance(dataset, IterableDataset)
+        and (plain or loader.num_workers > 0)
+    )
 
 
 def _one_pass(

@@ -85,8 +85,8 @@ class TableCache(EmbeddingCache):
                 self.flush()
             return self.engine.store.revision
 
-    def reach(self, lookahead: int | None) -> Reach:
-        return self._reach(lookahead)
+    def reach(self, lookahead: int | None, inert: bool) -> Reach:
+        return self._reach(lookahead, inert)
 
     def prefetched(
         self, loader: Iterable[_Batch], ids_of: Callable[[_Batch], Ids], reach: Reach

@@ -94,12 +94,18 @@ class Defaults:
         """Whether a row that is not resident is still on a ghost list."""
         return False
 
+    def trusted(self) -> Any:
+        """If not, its victims are checked: a wrong one would spoil rows that are in use."""
+        return True
+
     def forget_view(self) -> None:
         """The steps that were in view will not come."""
 
 
 def policy(cls: _Class) -> _Class:
     """Give a policy the verbs that it leaves out, and make them all callable from kernels."""
+    if not (cls.__module__.startswith("ssdcache.") or hasattr(cls, "trusted")):
+        cls.trusted = lambda self: False  # type: ignore[attr-defined]
     for name, verb in vars(Defaults).items():
         if not hasattr(cls, name) and callable(verb):
             setattr(cls, name, verb)

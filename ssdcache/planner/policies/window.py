@@ -64,6 +64,9 @@ class Windowed(NamedTuple):
     def remembers(self, row: int) -> Any:
         return self.inner.remembers(row)
 
+    def trusted(self) -> Any:
+        return self.inner.trusted()
+
     def forget_view(self) -> None:
         for way in range(self.spared.sizes[0]):
             self.spared.entries[0, way].score = WANTED

@@ -1,0 +1,57 @@
+"""The modules run the simulator's schemes, and by default read ahead only where that is safe."""
+
+import pytest
+import torch
+from torch.utils.data import DataLoader, Dataset, TensorDataset, random_split
+
+import sim
+from ssdcache.torch import Embedding
+from tests.support.twins import Twins, Windows, batches
+
+IDS = (torch.rand(120, 12, generator=torch.Generator().manual_seed(0)) ** 3 * 400).long()
+
+
+class Noisy(Dataset):
+    """It draws from the random numbers that a model's dropout would."""
+
+    def __len__(self):
+        return len(IDS)
+
+    def __getitem__(self, at):
+        return ((IDS[at] + torch.randint(2, ())) % 400,)
+
+
+def simulated_reads(recording, policy, prefetch):
+    [run] = sim.simulate(recording, cache=64, policy=policy, prefetch=prefetch, warmup=0).runs
+    return run.steps["rows_read"].tolist()
+
+
+@pytest.mark.parametrize(
+    ("policy", "prefetch"), [("lrfu", "window:20"), (None, "bagpipe:4"), (None, "history:9")]
+)
+def test_a_scheme_trains_alike_and_counts_as_its_recording(tmp_path, policy, prefetch):
+    windows = Windows()
+    ours = {"policy": policy, "prefetch": prefetch, "cache_rows": 64, "record": tmp_path / "trace"}
+    with Twins(tmp_path / "rows", ours=ours | {"reporters": [windows], "report_every": 1}) as twins:
+        for batch in twins.ours.prefetched(batches(40), lambda batch: batch.ids):
+            twins.train_on(batch)
+    assert windows.column("rows_read") == simulated_reads(tmp_path / "trace", policy, prefetch)
+
+
+@pytest.mark.parametrize(
+    ("loader", "prefetch"),
+    [
+        (lambda: DataLoader(TensorDataset(IDS), 2, shuffle=True), "window:16"),
+        (lambda: DataLoader(random_split(TensorDataset(IDS), [0.9, 0.1])[0], 2), "window:16"),
+        (lambda: DataLoader(Noisy(), 2, num_workers=1), "window:16"),
+        (lambda: DataLoader(Noisy(), 2), "lookahead:1"),
+        (lambda: DataLoader(TensorDataset(IDS), 2, sampler=range(120)), "lookahead:1"),
+        (lambda: iter(DataLoader(TensorDataset(IDS), 2)), "lookahead:1"),
+    ],
+)
+def test_the_default_views_only_a_loader_that_cannot_tell(tmp_path, loader, prefetch):
+    windows, options = Windows(), {"path": tmp_path / "rows", "record": tmp_path / "trace"}
+    with Embedding(400, 4, cache_rows=64, reporters=[windows], report_every=1, **options) as table:
+        for (ids,) in table.prefetched(loader(), lambda batch: batch[0]):
+            table(ids)
+    assert windows.column("rows_read") == simulated_reads(tmp_path / "trace", "lrfu", prefetch)
