@@ -61,15 +61,15 @@ def test_a_new_policy_is_one_file_and_one_line(tmp_path):
     (tmp_path / "ssdcache/planner/policies/own.py").write_text(blocks("extending.md", "py")[0][1])
     registry = tmp_path / "ssdcache/planner/policies/__init__.py"
     registry.write_text(
-        registry.read_text().replace('PolicySpec("lru"),', 'PolicySpec("lru"), PolicySpec("own"),')
+        registry.read_text().replace('PolicySpec("lru"', 'PolicySpec("own"), PolicySpec("lru"')
     )
-    sim.convert(np.array([1, 2, 3, 1, 2, 3]), tmp_path / "cycle.npz", batch_size=1)
+    sim.convert(np.array([1, 2, 3, 1, 4, 5, 1]), tmp_path / "cycle.npz", batch_size=1)
     flags = ["--policy", "own", "--cache", "2", "--prefetch", "none", "--warmup", "0"]
     environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "kernels")}
     report = subprocess.check_output(
         [*SSDCACHE, "simulate", "cycle.npz", *flags], cwd=tmp_path, env=environment, text=True
     )
-    assert "5 in 6 steps" in report
+    assert "6 in 7 steps" in report
 
 
 def test_the_tables_of_declarations_are_current():
