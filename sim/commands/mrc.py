@@ -8,6 +8,7 @@ from sim.forecast.curve import Curve, JobCurve, job_curve
 from sim.forecast.trace_forecast import TraceForecast, used_rows
 from sim.options import DEFAULT_STEP_MS, Mrc
 from sim.results.curves import CurveForecast, CurvePoint, Curves, CurveTotals
+from sim.support.cores import cores, in_parallel
 from sim.support.ratios import complement
 from sim.traces.miss_curve import miss_curves
 from sim.traces.trace import Trace
@@ -31,8 +32,9 @@ def find_curves(recording: Trace, options: Mrc) -> Curves:
         for size in options.cache or ()
     ]
     counted_from = min(scored_from, trace.steps)
-    [recorded] = miss_curves(trace, counted_from, by_table=False)
-    tables = miss_curves(trace, counted_from, by_table=True)
+    [recorded], tables = in_parallel(
+        lambda by_table: miss_curves(trace, counted_from, by_table=by_table), (False, True), cores()
+    )
     whole, used = job_curve(growth, recorded, scored_from), used_rows(trace, growth)
     estimate = bool(trace.sample) or steps > trace.steps
 

@@ -1,8 +1,8 @@
 """LRU stack depths: how many rows lie above a row, itself included, when its step starts.
 
 Each use appends the row to a log and clears its old entry, so a row's depth is the count of live
-entries from its own on. Levels of sums over groups of 16 give that in O(log n). A full log is
-compacted, so memory follows the distinct rows.
+entries from its own on. A bit marks each live entry, and levels of sums over groups of 16 words
+give that count in O(log n). A full log is compacted, so memory follows the distinct rows.
 """
 
 from typing import Any, NamedTuple
@@ -12,11 +12,14 @@ import numpy as np
 from sim.traces.trace import Trace
 from ssdcache.arrays import Array
 from ssdcache.jit.decorators import inline, kernel
-from ssdcache.jit.intrinsics import AHEAD, GROUP, prefetch, sum_first
+from ssdcache.jit.intrinsics import AHEAD, GROUP, count_bits, prefetch, sum_first, trailing_zeros
 
 _MOST_LEVELS = 10
+_WORD, _WORD_BITS = 64, 6
+_ENTRIES_FOR_A_ROW = 3  # the more, the rarer compaction is
 _STEPS_ROWS = 2**22
-# One stack: where its log and its histogram lie in the shared arrays, and how full it is.
+# One stack: where its words and its histogram lie in the shared arrays, and how full it is.
+# `start` and `size` are in words, and `head` in entries.
 _STACK = np.dtype([(name, np.int64) for name in ("start", "size", "head", "live", "first_bin")])
 
 
@@ -25,7 +28,8 @@ class _Logs(NamedTuple):
     row_stacks: Array  # by row; empty if there is one stack
     places: Array  # by row: its entry + 1, or 0
     entry_rows: Array  # by entry
-    sums: Array  # for each stack: 1 for each live entry, then each level of sums
+    words: Array
+    sums: Array  # for each stack: the live entries of each full word, then each level of sums
     histogram: Array
     bins: Array  # scratch, for one step
 
@@ -40,19 +44,20 @@ def stack_depths(
     row_stacks, count = groups or (trace.row_tables[:0], 1)
     rows = np.bincount(row_stacks, minlength=count) if groups else np.array([trace.distinct_rows])
     stacks = np.zeros(len(rows), _STACK)
-    stacks["size"] = (3 * rows // 2 // GROUP + 1) * GROUP
+    stacks["size"] = (_ENTRIES_FOR_A_ROW * rows // _WORD // GROUP + 1) * GROUP
     # The levels above add a fifteenth, and each is rounded up to a whole group.
     room = stacks["size"] + (stacks["size"] // (GROUP * (GROUP - 1)) + _MOST_LEVELS) * GROUP
     stacks["start"] = np.cumsum(room) - room
     bins = rows + 1
     stacks["first_bin"] = np.cumsum(bins) - bins
-    entries = int(room.sum())
+    words = int(room.sum())
     logs = _Logs(
         stacks=stacks,
         row_stacks=row_stacks,
-        places=np.zeros(trace.distinct_rows, np.uint32 if entries < 2**32 else np.int64),
-        entry_rows=np.zeros(entries, np.uint32),
-        sums=np.zeros(entries, np.uint32),
+        places=np.zeros(trace.distinct_rows, np.uint32 if words * _WORD < 2**32 else np.int64),
+        entry_rows=np.empty(words * _WORD, np.uint32),
+        words=np.zeros(words, np.uint64),
+        sums=np.zeros(words, np.uint32),
         histogram=np.zeros(int(bins.sum()), np.int64),
         bins=np.zeros(trace.most_pinned(0), np.uint64),
     )
@@ -82,13 +87,23 @@ def _walk(logs: _Logs, rows: Array, starts: Array, scored_from: int) -> None:
 
 @inline
 def _look_ahead(logs: _Logs, rows: Array, at: int) -> None:
-    prefetch(logs.places, rows[min(at + 2 * AHEAD, len(rows) - 1)])
-    prefetch(logs.sums, logs.places[rows[min(at + AHEAD, len(rows) - 1)]])
+    row = rows[np.uint64(min(at + 2 * AHEAD, len(rows) - 1))]
+    prefetch(logs.places, row)
+    if len(logs.row_stacks):
+        prefetch(logs.row_stacks, row)
+    word = logs.places[rows[np.uint64(min(at + AHEAD, len(rows) - 1))]] >> _WORD_BITS
+    prefetch(logs.words, word)
+    prefetch(logs.sums, word)
 
 
 @inline
 def _stack_of(logs: _Logs, row: int) -> Any:
-    return logs.stacks[logs.row_stacks[row] if len(logs.row_stacks) else 0]
+    return logs.stacks[np.uint64(logs.row_stacks[row] if len(logs.row_stacks) else 0)]
+
+
+@inline
+def _bit(entry: Any) -> np.uint64:
+    return np.uint64(1) << np.uint64(entry & (_WORD - 1))
 
 
 @inline
@@ -96,8 +111,11 @@ def _bin_of(logs: _Logs, row: int) -> Any:
     stack = _stack_of(logs, row)
     depth = 0
     if logs.places[row]:
-        at, below = logs.places[row] - 1 - stack.start, 0
-        level, size = stack.start, stack.size
+        entry = np.int64(logs.places[row]) - 1
+        below = count_bits(
+            logs.words[np.uint64(entry >> _WORD_BITS)] & (_bit(entry) - np.uint64(1))
+        )
+        at, level, size = (entry >> _WORD_BITS) - stack.start, stack.start, stack.size
         while size:
             below += sum_first(logs.sums, level + (at & -GROUP), at & (GROUP - 1))
             at, level, size = at // GROUP, level + size, _size_above(size)
@@ -109,18 +127,32 @@ def _bin_of(logs: _Logs, row: int) -> Any:
 def _move_to_top(logs: _Logs, row: int) -> None:
     stack = _stack_of(logs, row)
     if logs.places[row]:
-        _add(logs, stack, logs.places[row] - 1 - stack.start, -1)
-    if stack.head == stack.size:
+        entry = np.int64(logs.places[row]) - 1
+        word = entry >> _WORD_BITS
+        logs.words[np.uint64(word)] ^= _bit(entry)
+        stack.live -= 1
+        if word - stack.start < stack.head >> _WORD_BITS:
+            _add(logs, stack, word - stack.start, -1)
+    if stack.head == stack.size * _WORD:
         _compact(logs, stack)
-    entry = stack.start + stack.head
+    _append(logs, stack, row)
+
+
+@inline
+def _append(logs: _Logs, stack: Any, row: int) -> None:
+    """No entry lies above the last word, so that is added to the sums only once it is full."""
+    entry = stack.start * _WORD + stack.head
+    word = np.uint64(entry >> _WORD_BITS)
     logs.entry_rows[np.uint64(entry)], logs.places[row] = row, entry + 1
-    _add(logs, stack, stack.head, 1)
+    logs.words[word] |= _bit(entry)
+    stack.live += 1
     stack.head += 1
+    if stack.head & (_WORD - 1) == 0:
+        _add(logs, stack, np.int64(word) - stack.start, count_bits(logs.words[word]))
 
 
 @inline
 def _add(logs: _Logs, stack: Any, at: int, change: int) -> None:
-    stack.live += change
     level, size = stack.start, stack.size
     while size:
         logs.sums[np.uint64(level + at)] += change
@@ -129,19 +161,17 @@ def _add(logs: _Logs, stack: Any, at: int, change: int) -> None:
 
 @kernel
 def _compact(logs: _Logs, stack: Any) -> None:
-    sums, level, size = logs.sums, stack.start, stack.size
-    head = level
-    for entry in range(level, level + size):
-        live, row = sums[entry], logs.entry_rows[entry]
-        sums[entry] = 0
-        if live:
-            sums[head], logs.entry_rows[head], logs.places[row] = 1, row, head + 1
-            head += 1
-    stack.head = head - level
-    while _size_above(size):
-        for group in range(size // GROUP):
-            sums[level + size + group] = sum_first(sums, level + group * GROUP, GROUP)
+    level, size = stack.start, stack.size
+    while size:
+        for at in range(level, level + size):
+            logs.sums[at] = 0
         level, size = level + size, _size_above(size)
+    stack.head = stack.live = 0
+    for word in range(stack.start, stack.start + stack.size):
+        live, logs.words[word] = logs.words[word], 0
+        while live:
+            _append(logs, stack, logs.entry_rows[word * _WORD + np.int64(trailing_zeros(live))])
+            live &= live - np.uint64(1)
 
 
 @inline

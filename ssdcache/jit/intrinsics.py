@@ -42,6 +42,10 @@ def _sum_first(_: Any, values: Any, start: Any, count: Any) -> Any:
     return types.uint32(values, types.int64, types.int64), generate
 
 
+def _count_bits(_: Any, word: Any) -> Any:
+    return types.int64(types.uint64), lambda context, builder, _, args: builder.ctpop(args[0])
+
+
 def _view_at(_: Any, address: Any, like: Any) -> Any:
     """An array with the type and shape of `like`, in the memory at `address`."""
 
@@ -70,5 +74,6 @@ def in_every_lane(builder: Any, vector: Any, value: Any) -> Any:
 
 view_at = intrinsic(_view_at)
 sum_first = intrinsic(_sum_first)
+count_bits = intrinsic(_count_bits)
 prefetch = intrinsic(_prefetch)
 trailing_zeros = numbers.trailing_zeros
