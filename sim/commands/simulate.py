@@ -17,7 +17,8 @@ from sim.wording.runs import run_of
 
 
 def simulate_trace(trace: Trace, options: Simulate) -> Result:
-    layouts, settings, given = Layouts(trace), options.only(SetupOptions), options.given()
+    layouts = Layouts(trace, options.jobs)
+    settings, given = options.only(SetupOptions), options.given()
     setups = placed_setups(layouts, settings)
     with open_simulator(layouts, options) as simulator:
         trials = simulator.run(setups, options.progress)

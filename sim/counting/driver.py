@@ -80,8 +80,16 @@ class _LowerTiers(NamedTuple):
     table_writes: Array
 
 
-def count(trace: Trace, task: Task, check: Callable[[], None]) -> Counts:
-    """`check` is called often, and raises to abandon the run."""
+def count(
+    trace: Trace,
+    task: Task,
+    check: Callable[[], None],
+    pick: Callable[[int, int], tuple[Array, Array, Array]] | None = None,
+) -> Counts:
+    """`check` is called often, and raises to abandon the run.
+
+    `pick` gives `rows`, `counts` and `starts` in place of the trace's, for a range of steps.
+    """
     first, folds = task.warm_start, worth_folding(trace, task)
     start, predicts = WarmStart(trace, task), task.prefetch.kind.predicts
     planner, steps = start.planner, trace.steps - first
@@ -115,6 +123,9 @@ def count(trace: Trace, task: Task, check: Callable[[], None]) -> Counts:
     deduplicator, kinds = new_deduplicator(steps * folds, records, stride), Spool(COUNTERS)
     for tick in range(0, ticks, stride):
         check()
+        if pick:
+            picked = pick(max(tick - depth - 1, 0), min(tick + stride, steps))
+            trace_steps = _Steps(*picked, depth, True, scored)
         _run_steps(
             planner.state,
             lower(),

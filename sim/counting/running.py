@@ -7,6 +7,7 @@ from textwrap import shorten
 import psutil
 from numba.core.errors import NumbaError
 
+from sim.counting.by_sets import count_by_sets, groups_of_sets
 from sim.counting.driver import Counts, count
 from sim.counting.sampled import estimate
 from sim.counting.task import Task
@@ -19,7 +20,7 @@ _BYTES_PER_ROW = 64
 
 
 def run_task(
-    parts: TraceParts, task: Task, stopping: threading.Event | None = None
+    parts: TraceParts, task: Task, stopping: threading.Event | None = None, jobs: int = 1
 ) -> Counts | Error:
     def check() -> None:
         if stopping and stopping.is_set():
@@ -33,7 +34,11 @@ def run_task(
             raise InputError(
                 f"this run needs {show_bytes(needed)}, and {show_bytes(available)} is available"
             )
-        return (estimate if trace.sample else count)(trace, task, check)
+        if trace.sample:
+            return estimate(trace, task, check)
+        if (groups := groups_of_sets(trace, task, jobs)) > 1:
+            return count_by_sets(trace, task, groups, check)
+        return count(trace, task, check)
     except Error as error:
         return error
     except MemoryError:

@@ -36,6 +36,8 @@ class Arrangement:
                 cached[shard.rank, stack.cache_key(shard.shape)].append(shard)
             else:
                 resident[shard.rank].append(shard)
+        held = [*cached.values(), *resident.values()]
+        parts.expect([tuple(shard.span for shard in own) for own in held], stack.workload.job_steps)
         self.resident = tuple(group(rank, own, own) for rank, own in sorted(resident.items()))
         keyed: list[tuple[Hashable, Cache]]
         if stack.cache_key(shards[0].shape) is None:

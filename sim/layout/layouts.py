@@ -20,6 +20,7 @@ from sim.layout.layout import Layout
 from sim.layout.parts import TraceParts
 from sim.layout.placement import Budget, place_tables
 from sim.layout.sharding import shard_tables
+from sim.support.cores import cores
 from sim.support.units import Size, in_rows
 from sim.traces.trace import Trace
 from ssdcache.rows.shape import TAG_BYTES
@@ -34,9 +35,9 @@ def scores_of(stack: str, rules: tuple[Rule, ...]) -> Scores:
 
 
 class Layouts:
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: Trace, jobs: int | None = None) -> None:
         self.trace = trace
-        self.parts = TraceParts(trace)
+        self.parts = TraceParts(trace, jobs or cores())
         self._shapes = shapes = cache(partial(table_shapes, trace))
         self._shards = cache(
             lambda dim, dtype, ranks, by: shard_tables(trace, shapes(dim, dtype), ranks, by)

@@ -1,6 +1,7 @@
 """What is worked out once for each cache's part of the trace, whatever its size and policy."""
 
 import threading
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -8,9 +9,10 @@ import numpy as np
 from sim.config.cache import Cache, Span
 from sim.forecast.curve import Curve, job_curve
 from sim.forecast.trace_forecast import TraceForecast, used_rows
+from sim.support.cores import in_parallel
 from sim.traces.miss_curve import miss_curves
 from sim.traces.sampling import thinned
-from sim.traces.subset import row_ids, subset
+from sim.traces.subset import bases, split, with_own_tables
 from sim.traces.trace import Trace
 
 Spans = tuple[Span, ...]
@@ -19,10 +21,11 @@ Spans = tuple[Span, ...]
 class TraceParts:
     """Threads share one, and each worker of a cluster has its own."""
 
-    def __init__(self, trace: Trace) -> None:
-        self.trace = trace
+    def __init__(self, trace: Trace, jobs: int = 1) -> None:
+        self.trace, self.jobs = trace, jobs
         self.whole = tuple(Span(at, 0, table.height) for at, table in enumerate(trace.tables))
         self._cut = {(self.whole, trace.steps): trace}
+        self._cut_with: dict[Spans, Sequence[Spans]] = {}
         self._forecasts: dict[tuple[Spans, int], TraceForecast] = {}
         self._curves: dict[tuple[Trace, int | None, int], Curve] = {}
         self._lock = threading.Lock()
@@ -30,20 +33,28 @@ class TraceParts:
     @cached_property
     def sample(self) -> "TraceParts":
         """Of few enough rows to guide a search quickly. A small trace is its own."""
-        sample = thinned(self.trace)
-        return self if sample is self.trace else TraceParts(sample)
+        if (thin := thinned(self.trace, self.jobs)) is self.trace:
+            return self
+        sample = TraceParts(thin, self.jobs)
+        sample._cut_with = self._cut_with
+        return sample
+
+    def expect(self, parts: Sequence[Spans], job_steps: int | None) -> None:
+        """These are cut together, in one pass, and then forecast side by side."""
+        self._cut_with |= dict.fromkeys(parts, parts)
+        self.of(parts[0])
+        if job_steps:
+            in_parallel(lambda spans: self.used_rows(spans, job_steps), set(parts), self.jobs)
 
     def of(self, spans: Spans, most_steps: int | None = None) -> Trace:
         """Its keys are its own, as in FBGEMM: local row numbers, after the spans before."""
         whole, steps = self.trace.steps, min(most_steps or self.trace.steps, self.trace.steps)
         with self._lock:
             if (spans, whole) not in self._cut:
-                firsts, heights = np.zeros((2, len(self.trace.tables)), np.int64)
-                for table, first_row, height in spans:
-                    firsts[table], heights[table] = first_row, height
-                ids = row_ids(self.trace) - firsts[self.trace.row_tables]
-                keep = (ids >= 0) & (ids < heights[self.trace.row_tables])
-                self._cut[spans, whole] = subset(self.trace, keep, heights.tolist(), ids)
+                wanted = [spans, *self._cut_with.get(spans, ())]
+                uncut = _disjoint(each for each in wanted if (each, whole) not in self._cut)
+                for each, part in zip(uncut, _cut(self.trace, uncut, self.jobs), strict=True):
+                    self._cut[each, whole] = part
             if (spans, steps) not in self._cut:
                 self._cut[spans, steps] = self._cut[spans, whole].first_steps(steps)
             return self._cut[spans, steps]
@@ -67,3 +78,31 @@ class TraceParts:
             forecast = self.forecast(cache.spans, cache.job_steps) if cache.job_steps else None
             self._curves[key] = job_curve(forecast, recorded, scored_from)
         return self._curves[key]
+
+
+def _disjoint(parts: Iterable[Spans]) -> list[Spans]:
+    """The first, and those that share no rows with it or each other. Only columns share any."""
+    chosen, taken = [], set[Span]()
+    for spans in dict.fromkeys(parts):
+        if taken.isdisjoint(spans):
+            chosen.append(spans)
+            taken.update(span for span in spans if span.height)
+    return chosen
+
+
+def _cut(trace: Trace, parts: Sequence[Spans], jobs: int) -> list[Trace]:
+    """Each span is a range of the whole's keys."""
+    firsts = bases([table.height for table in trace.tables]).tolist()
+    ranges = [(0, len(parts), 0)]  # its first key, its owner, and what turns its keys into theirs
+    for owner, spans in enumerate(parts):
+        own_firsts = bases([span.height for span in spans]).tolist()
+        for (table, first_row, height), own_first in zip(spans, own_firsts, strict=False):
+            if height:
+                first = firsts[table] + first_row
+                ranges += [(first, owner, own_first - first), (first + height, len(parts), 0)]
+    # Where one span ends and another starts, the latter comes last.
+    edges, owners, shifts = np.array(sorted(ranges, key=lambda each: (each[0], -each[1]))).T
+    at = np.searchsorted(edges, trace.keys, "right") - 1
+    cut = split(trace, owners.astype(np.int32)[at], trace.keys + shifts[at], len(parts), jobs)
+    heights = [{span.table: span.height for span in spans} for spans in parts]
+    return with_own_tables(trace, cut, heights, jobs)

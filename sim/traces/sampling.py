@@ -20,7 +20,7 @@ _GUIDING_ROWS = 2**15
 _SEEN = np.dtype([("hash", np.uint64), ("step", np.int64)])
 
 
-def sampled(trace: Trace, rate: float) -> Trace:
+def sampled(trace: Trace, rate: float, jobs: int = 1) -> Trace:
     """Of a whole trace. It has the same rows and keys as one that was sampled while it was read."""
     salts = np.array([_salt(table.name) for table in trace.tables])
     ids, keep = row_ids(trace), np.empty(len(trace.keys), bool)
@@ -47,7 +47,7 @@ def sampled(trace: Trace, rate: float) -> Trace:
                 small = replace(table, height=height, distinct_rows=len(rows))
                 tables[at] = at_full_scale(small, rate, table.lookups, int(sample.table_uses[at]))
     heights = [table.height for table in tables]
-    return replace(subset(trace, keep, heights, ids), tables=tables, sample=sample)
+    return replace(subset(trace, keep, heights, ids, jobs), tables=tables, sample=sample)
 
 
 def numbered_in_order(rows: int, rate: float) -> tuple[Array, int]:
@@ -58,12 +58,12 @@ def numbered_in_order(rows: int, rate: float) -> tuple[Array, int]:
     return (np.arange(rows) * (1 / rate)).astype(np.int64), max(round(rows * (1 / rate)), 1)
 
 
-def thinned(trace: Trace) -> Trace:
+def thinned(trace: Trace, jobs: int = 1) -> Trace:
     """A sample that is large enough to guide a search, or the trace itself if that is no larger."""
     rate = _GUIDING_ROWS / max(len(trace.keys), 1)
     if trace.sample or rate > 1 / 4:
         return trace
-    return sampled(replace(trace, raw_ids=None), rate)  # which keeps the tables' exact sizes
+    return sampled(replace(trace, raw_ids=None), rate, jobs)  # which keeps the tables' exact sizes
 
 
 class StreamSampler:

@@ -17,10 +17,9 @@ from ssdcache.errors import Error
 class LocalExecutor(Executor):
     """Kernels and NumPy release the GIL, so threads use the cores and share one prepared trace."""
 
-    def __init__(self, parts: TraceParts, jobs: int) -> None:
+    def __init__(self, parts: TraceParts) -> None:
         super().__init__()
         self._parts = parts
-        self._jobs = jobs
 
     def run(self, works: Sequence[Work], progress: Progress) -> list[Summary | Error]:
         parts, tasks = self._parts, [task for work in works for task in work.tasks]
@@ -28,12 +27,13 @@ class LocalExecutor(Executor):
             # Searches ask for many such scores in turn, each quicker than a thread is to wake.
             return [self._score(works[0], *(self._counted[task] for task in tasks))]
         each = max((memory_needed(task, trace_of(parts, task)) for task in tasks), default=1)
-        jobs = max(min(self._jobs, psutil.virtual_memory().available // each), 1)
+        jobs = max(min(parts.jobs, psutil.virtual_memory().available // each), 1)
+        spare = parts.jobs // max(len(set(tasks) - self._counted.keys()), 1)  # for each count
         stopping, pool = threading.Event(), ThreadPoolExecutor(jobs, "ssdcache-run")
         try:
             counts, scores = self._submit(
                 works,
-                lambda task: pool.submit(run_task, parts, task, stopping),
+                lambda task: pool.submit(run_task, parts, task, stopping, spare),
                 lambda work, *counted: pool.submit(self._score, work, *counted),
             )
             for done, _ in enumerate(as_completed(counts + scores), 1):

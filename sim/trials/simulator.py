@@ -1,6 +1,5 @@
 """From setups to their numbers."""
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -88,8 +87,5 @@ def open_simulator(layouts: Layouts, options: Simulate) -> Iterator[Simulator]:
             cluster = open_cluster(layouts.trace, options.cluster, options.shared_dir)
             executor = stack.enter_context(cluster)
         else:
-            cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
-            executor = LocalExecutor(
-                layouts.parts, options.jobs or len(cores) or os.cpu_count() or 1
-            )
+            executor = LocalExecutor(layouts.parts)
         yield Simulator(layouts, executor, options.details)

@@ -27,7 +27,7 @@ _ALWAYS_NAMED = ("stack", "policy", "prefetch", "device")
 
 
 def tune_trace(trace: Trace, options: Tune) -> Tuning:
-    given, layouts = options.given(), Layouts(trace)
+    given, layouts = options.given(), Layouts(trace, options.jobs)
     if given.keys() & {"cache", "load_factor"} or any(size.amount for size in options.values("l2")):
         raise InputError(
             "tune finds the sizes itself; limit them with --hbm-budget and --dram-budget"
