@@ -1,9 +1,11 @@
 """Runs what several searches ask for, a round at a time, so that they share the cores."""
 
 from collections.abc import Generator, Iterable, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 from sim.config.setup import Setup
+from sim.steps import StepTable
 from sim.support.progress import Progress
 from sim.trials.simulator import Failure, Simulator, Trial
 
@@ -13,7 +15,7 @@ Inquiry = Generator[list[Setup], list[Trial], Found]
 
 
 class Evaluator:
-    """It runs no setup twice."""
+    """It runs no setup twice. Its trials have no steps, which would be most of their size."""
 
     def __init__(self, simulator: Simulator, progress: Progress, on_sample: bool = False) -> None:
         self.trials: dict[Setup, Trial] = {}
@@ -43,6 +45,7 @@ class Evaluator:
             for outcome in self._simulator.run(new, on_sample=self._on_sample):
                 if isinstance(outcome, Failure):
                     raise outcome.error
-                self.trials[outcome.setup] = outcome
+                summary = replace(outcome.summary, step_table=StepTable())
+                self.trials[outcome.setup] = replace(outcome, summary=summary)
             self._progress("Simulating", self._simulator.simulations, None)
         return [self.trials[setup] for setup in setups]

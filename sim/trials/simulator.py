@@ -73,8 +73,8 @@ class Simulator:
     def records(self, layout: Layout, side: Side = 0) -> JobRecords:
         """Of the whole job, for a layout that has run."""
         tasks = tasks_of(layout, self._by_table)
-        job = WholeJob(self.layouts.parts, layout, tasks, self._executor.counts(tasks))
-        return job.records(side)
+        counts = self._executor.counts(Work(layout, tasks, self._by_table))
+        return WholeJob(self.layouts.parts, layout, tasks, counts).records(side)
 
 
 @contextmanager

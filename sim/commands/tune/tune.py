@@ -45,6 +45,7 @@ def tune_trace(trace: Trace, options: Tune) -> Tuning:
     with open_simulator(layouts, options) as simulator:
         search = SizeSearch(simulator, targets, options.min_cache, options.progress)
         found = find_best(search, allowance, starts)
+        with_steps = simulator.run([trial.setup for trial in found.bests])
 
     best, settings = found.best, found.best.setup.settings()
     start = starts[found.bests.index(best)].settings()
@@ -53,7 +54,7 @@ def tune_trace(trace: Trace, options: Tune) -> Tuning:
         for name in CHOSEN
         if name not in _ALWAYS_NAMED and (name in listed or settings[name] != start[name])
     }
-    runs = {trial: run_of(trace, trial, given) for trial in found.bests}
+    runs = dict(zip(found.bests, (run_of(trace, t, given) for t in with_steps), strict=True))
     return Tuning(
         trace=trace,
         targets=targets.of(best),
