@@ -310,6 +310,7 @@ class Scored(Policy):
         admitted, victims = [], []
         for key in misses:
             self.missed(key)
+        for key in misses:
             own = [k for k in self.rows if self.bucket_of(k) == self.bucket_of(key)]
             slots = sum(
                 s // float(self.bucket) == self.bucket_of(key) for s in range(self.capacity)
@@ -317,14 +318,14 @@ class Scored(Policy):
             free = [k for k in own if k not in pinned] if len(own) == slots else [None]
             free.sort(key=lambda k: (self.urgency(k), k is None or self.rank(k)))
             if not free or (self.selective and self.rank(key) <= self.rank(free[0])):
-                self.left(key)
                 continue
             if free[0] is not None:
                 victims.append(free[0])
                 self.rows.remove(free[0])
-                self.left(free[0])
             self.rows.append(key)
             admitted.append(key)
+        for key in victims + [key for key in misses if key not in admitted]:
+            self.left(key)
         return admitted, victims
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from ssdcache.arrays import Array
 from ssdcache.jit.decorators import inline
+from ssdcache.jit.intrinsics import prefetch
 from ssdcache.jit.methods import inline_methods
 from ssdcache.planner.view import View
 
@@ -32,24 +33,32 @@ class Heaps(NamedTuple):
         self.lower(heap, self.sizes[heap] - 1, score, age, row)
 
     def pop(self, heap: int) -> Any:
-        row = self.entries[heap, 0].row
-        if self.entries[heap, 0].score >= WANTED:
+        return self.remove(heap, 0)
+
+    def remove(self, heap: int, way: Any) -> Any:
+        gone = self.entries[heap, way]
+        row, score, age = gone.row, gone.score, gone.age
+        if score >= WANTED:
             self.places[row] = 0
         self.sizes[heap] -= 1
-        if self.sizes[heap]:
-            last = self.entries[heap, self.sizes[heap]]
-            self.replace_top(heap, last.score, last.age, last.row)
+        last = self.entries[heap, self.sizes[heap]]
+        if way < self.sizes[heap]:
+            if _before(last.score, last.age, score, age):
+                self.lower(heap, way, last.score, last.age, last.row)
+            else:
+                self.lift(heap, way, last.score, last.age, last.row)
         return row
 
-    def is_wanted(self, row: int) -> Any:
-        return len(self.places) > 0 and self.places[row] != 0
+    def way_of(self, row: int) -> Any:
+        """-1 unless its entry is `WANTED`."""
+        return np.int64(self.places[row]) - 1 if len(self.places) else -1
 
-    def unwant(self, heap: int, row: int) -> None:
-        """Move a row that `is_wanted` to the top."""
-        way, self.places[row] = np.int64(self.places[row]) - 1, 0
-        self.lower(heap, way, -1, 0, row)
+    def expect(self, row: int) -> None:
+        if len(self.places):
+            prefetch(self.places, row)
 
     def lower(self, heap: int, way: Any, score: int, age: int, row: int) -> None:
+        """Give the way an entry that is no higher than the one that it had."""
         while way:
             parent = self.entries[heap, (way - 1) // _CHILDREN]
             if not _before(score, age, parent.score, parent.age):
@@ -58,21 +67,26 @@ class Heaps(NamedTuple):
             way = (way - 1) // _CHILDREN
         self.put(heap, way, score, age, row)
 
-    def replace_top(self, heap: int, score: int, age: int, row: int) -> None:
-        way, size = 0, self.sizes[heap]
+    def lift(self, heap: int, way: Any, score: int, age: int, row: int) -> None:
+        """Likewise one that is no lower."""
+        entries, size = self.entries[heap], self.sizes[heap]
         while way * _CHILDREN + 1 < size:
-            least = first = way * _CHILDREN + 1
-            for child in range(first + 1, min(first + _CHILDREN, size)):
-                one, other = self.entries[heap, child], self.entries[heap, least]
-                least = child if _before(one.score, one.age, other.score, other.age) else least
-            entry = self.entries[heap, least]
-            if not _before(entry.score, entry.age, score, age):
+            first = way * _CHILDREN + 1
+            least, least_score, least_age = way, score, np.int64(age)
+            for child in range(first, min(first + _CHILDREN, size)):
+                prefetch(entries, min(child * _CHILDREN + 2, size - 1))
+                entry = entries[np.uint64(child)]
+                lower = _before(entry.score, entry.age, least_score, least_age)
+                least = child if lower else least
+                least_score = entry.score if lower else least_score
+                least_age = np.int64(entry.age) if lower else least_age
+            if least == way:
                 break
-            self.put(heap, way, entry.score, entry.age, entry.row)
+            self.put(heap, way, least_score, least_age, entries[np.uint64(least)].row)
             way = least
         self.put(heap, way, score, age, row)
 
-    def put(self, heap: int, way: int, score: int, age: int, row: int) -> None:
+    def put(self, heap: int, way: int, score: int, age: Any, row: int) -> None:
         entry = self.entries[heap, way]
         entry.score, entry.age, entry.row = score, age, row
         if score >= WANTED:
@@ -80,7 +94,7 @@ class Heaps(NamedTuple):
 
 
 @inline
-def _before(score: int, age: int, other_score: int, other_age: int) -> Any:
+def _before(score: int, age: int, other_score: int, other_age: Any) -> Any:
     return (score < other_score) | ((score == other_score) & (age < other_age))
 
 

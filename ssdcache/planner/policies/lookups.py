@@ -9,6 +9,7 @@ from ssdcache.jit.intrinsics import AHEAD, prefetch
 from ssdcache.jit.methods import inline_methods
 from ssdcache.jit.scalars import scalars
 from ssdcache.planner.ledger import RESIDENT, Ledger
+from ssdcache.planner.plan import RowList
 from ssdcache.planner.policies.protocol import ENDLESS_STEPS, Sizes
 
 
@@ -32,12 +33,13 @@ class Lookups(NamedTuple):
     def hit(self, row: int) -> None:
         pass
 
-    def missed(self, row: int, ledger: Ledger) -> None:
+    def missed(self, rows: RowList, ledger: Ledger) -> None:
         pass
 
-    def left(self, row: int, ledger: Ledger) -> None:
+    def left(self, rows: RowList, ledger: Ledger) -> None:
         if self.forgets:
-            self.counts[row] = 0
+            for row in rows.listed():
+                self.counts[row] = 0
 
     def of(self, row: int) -> Any:
         return self.counts[row]

@@ -10,10 +10,11 @@ import numpy as np
 
 from ssdcache.arrays import Array
 from ssdcache.jit.hashing import mix
-from ssdcache.jit.intrinsics import prefetch
+from ssdcache.jit.intrinsics import AHEAD, prefetch
 from ssdcache.jit.methods import inline_methods
 from ssdcache.jit.scalars import scalars
 from ssdcache.planner.ledger import Ledger
+from ssdcache.planner.plan import RowList
 from ssdcache.planner.policies.protocol import Sizes
 from ssdcache.planner.policies.scored import Scored, new_scored
 
@@ -49,27 +50,34 @@ class FadingUses(NamedTuple):
         score, now = self.scores[row], self.time[0].now
         self.scores[row] = max(score, now) + _ADDED[min(abs(score - now), len(_ADDED) - 1)]
 
-    def missed(self, row: int, ledger: Ledger) -> None:
-        self.time[0].misses += 1
-        self.scores[row] = self.time[0].now
-        bucket, tag = self.place_of(ledger.keys[row])
-        for way in range(_WAYS):
-            if self.departed[bucket, way] >> _SCORE_BITS == tag:
-                self.scores[row] = self.score_in(self.departed[bucket, way])
-                self.departed[bucket, way] = 0
-                self.hit(row)
-                break
+    def missed(self, rows: RowList, ledger: Ledger) -> None:
+        self.time[0].misses += len(rows.listed())
+        for at, row in enumerate(rows.listed()):
+            bucket, tag = self.place_of_next(rows, at, ledger)
+            self.scores[row] = self.time[0].now
+            for way in range(_WAYS):
+                if bucket[way] >> _SCORE_BITS == tag:
+                    self.scores[row], bucket[way] = self.score_in(bucket[way]), 0
+                    self.hit(row)
+                    break
 
-    def left(self, row: int, ledger: Ledger) -> None:
-        """It takes an empty way, or else that of the lowest score."""
-        bucket, tag = self.place_of(ledger.keys[row])
-        chosen = 0
-        for way in range(1, _WAYS):
-            if self.score_in(self.departed[bucket, way]) < self.score_in(
-                self.departed[bucket, chosen]
-            ):
-                chosen = way
-        self.departed[bucket, chosen] = tag << _SCORE_BITS | self.scores[row] & _SCORE_MASK
+    def left(self, rows: RowList, ledger: Ledger) -> None:
+        """Each takes an empty way, or else that of the lowest score."""
+        for at, row in enumerate(rows.listed()):
+            bucket, tag = self.place_of_next(rows, at, ledger)
+            chosen = 0
+            for way in range(1, _WAYS):
+                lower = self.score_in(bucket[way]) < self.score_in(bucket[chosen])
+                chosen = way if lower else chosen
+            bucket[chosen] = tag << _SCORE_BITS | self.scores[row] & _SCORE_MASK
+
+    def place_of_next(self, rows: RowList, at: int, ledger: Ledger) -> Any:
+        """The bucket and tag of the row at `at`. It prefetches for those that follow."""
+        prefetch(ledger.keys, rows.ahead(at + AHEAD))
+        prefetch(self.scores, rows.ahead(at))
+        prefetch(self.departed, _WAYS * self.place_of(ledger.keys[rows.ahead(at)])[0])
+        number, tag = self.place_of(ledger.keys[rows.items[at]])
+        return self.departed[number], tag
 
     def of(self, row: int) -> Any:
         return self.scores[row]

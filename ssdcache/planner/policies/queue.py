@@ -63,6 +63,8 @@ class Queue(NamedTuple):
     def pop_unpinned(self, ledger: Ledger) -> Any:
         """The oldest unpinned row, or `NO_ROW`. Pinned rows keep their places."""
         while not self.scanned():
+            if len(ledger.coming.uses) and self.at(self.ends[0].tail + 2 * AHEAD) != NO_ROW:
+                prefetch(ledger.coming.uses, self.at(self.ends[0].tail + 2 * AHEAD))
             row = self.pop(ledger.states)
             if not ledger.pinned(row):
                 return row

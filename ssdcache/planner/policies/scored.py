@@ -18,14 +18,15 @@ from ssdcache.planner.policies.heaps import WANTED, Heaps, new_heaps, wanted_sco
 from ssdcache.planner.policies.protocol import NO_ROW, Sizes, policy
 
 _LOW_63_BITS = np.uint64(2**63 - 1)
+_SOON_ON_TOP = 5  # the ways of a heap's first two levels
 
 
 @policy
 class Scored(NamedTuple):
     """A score may only rise while its row is resident, so an entry is put right once it is on top.
 
-    `scores` has the verbs `expect(row)`, `tally(rows, counts)`, `hit(row)`, `missed(row, ledger)`,
-    `left(row, ledger)` and `of(row)`. A candidate that finds no room has `left` too.
+    `scores` has the verbs `expect(row)`, `tally(rows, counts)`, `hit(row)`, `of(row)`, and for a
+    `RowList`, `missed(rows, ledger)` and `left(rows, ledger)`. A refused miss has `left` too.
     """
 
     scores: Any
@@ -39,6 +40,7 @@ class Scored(NamedTuple):
 
     def expect(self, row: int) -> None:
         self.scores.expect(row)
+        self.heaps.expect(row)
         prefetch(self.ages, row)
 
     def tally(self, rows: Array, counts: Array) -> None:
@@ -49,31 +51,30 @@ class Scored(NamedTuple):
 
     def hit(self, row: int, ledger: Ledger) -> None:
         self.scores.hit(row)
-        if self.heaps.is_wanted(row):
-            heap = self.set_of(row, ledger)
-            self.heaps.unwant(heap, row)
-            self.pinned.add(self.heaps.pop(heap))
+        if self.heaps.way_of(row) >= 0:
+            self.pinned.add(self.heaps.remove(self.set_of(row, ledger), self.heaps.way_of(row)))
 
     def place(self, plan: Plan, room: int, ledger: Ledger) -> None:
         self.take_back_unpinned(ledger)
-        for at, row in enumerate(plan.candidates.listed()):
-            self.expect(plan.candidates.ahead(at))
-            prefetch(ledger.keys, plan.candidates.ahead(at))
-            self.scores.missed(row, ledger)
+        self.scores.missed(plan.candidates, ledger)
+        refused = plan.writes  # the planner fills it only later
+        refused.empty()
+        for row in plan.candidates.listed():
             heap = self.set_of(row, ledger)
             full = self.held[heap] == min(self.set_rows, ledger.capacity - heap * self.set_rows)
             victim = self.lowest(heap, ledger) if full else np.uint32(NO_ROW)
-            bar = 0 if victim == NO_ROW else self.scores.of(victim)
+            bar = self.scores.of(victim) if self.selective and victim != NO_ROW else 0
             if (full and victim == NO_ROW) or (self.selective and self.scores.of(row) <= bar):
-                self.scores.left(row, ledger)
+                refused.add(row)
                 continue
             if full:
                 plan.dropped.add(self.heaps.pop(heap))
-                self.scores.left(victim, ledger)
             else:
                 self.held[heap] += 1
             self.pinned.add(row)
             plan.admitted.add(row)
+        for rows in (plan.dropped, refused):
+            self.scores.left(rows, ledger)
 
     def settle(self, rows: Array, ledger: Ledger) -> None:
         for at, row in enumerate(rows):
@@ -86,7 +87,9 @@ class Scored(NamedTuple):
         for heap in range(len(heaps.sizes)):
             for way in range(heaps.sizes[heap]):
                 if heaps.entries[heap, way].score >= WANTED:
-                    heaps.unwant(heap, heaps.entries[heap, way].row)
+                    row = heaps.entries[heap, way].row
+                    heaps.places[row] = 0
+                    heaps.lower(heap, way, -1, 0, row)
 
     def take_back_unpinned(self, ledger: Ledger) -> None:
         waiting = self.pinned.listed()
@@ -94,6 +97,7 @@ class Scored(NamedTuple):
         for at, row in enumerate(waiting):
             later = waiting[np.uint64(min(at + 2 * AHEAD, len(waiting) - 1))]
             prefetch(ledger.states, later)
+            prefetch(ledger.keys, later if len(self.held) > 1 else 0)
             self.expect(later)
             if ledger.pinned(row):
                 self.pinned.add(row)
@@ -105,6 +109,11 @@ class Scored(NamedTuple):
         while self.heaps.sizes[heap]:
             top = self.heaps.entries[heap, 0]
             row = top.row
+            for way in range(1, min(_SOON_ON_TOP, self.heaps.sizes[heap])):
+                soon = self.heaps.entries[heap, way].row
+                prefetch(ledger.states, soon)
+                prefetch(ledger.coming.uses, soon if len(ledger.coming.uses) else 0)
+                self.expect(soon)
             score, age = self.scores.of(row), self.ages[row]
             if ledger.coming.wants(row):
                 score = wanted_score(ledger.coming, row)
@@ -113,7 +122,7 @@ class Scored(NamedTuple):
             elif top.score == score and top.age == age:
                 return row
             else:
-                self.heaps.replace_top(heap, score, age, row)
+                self.heaps.lift(heap, 0, score, age, row)
         return np.uint32(NO_ROW)
 
     def set_of(self, row: int, ledger: Ledger) -> Any:

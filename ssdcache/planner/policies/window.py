@@ -8,6 +8,7 @@ the spared row that is needed last goes.
 from typing import Any, NamedTuple
 
 from ssdcache.arrays import Array
+from ssdcache.jit.intrinsics import prefetch
 from ssdcache.planner.ledger import Ledger
 from ssdcache.planner.plan import Plan
 from ssdcache.planner.policies.heaps import WANTED, Heaps, new_heaps, wanted_score
@@ -21,17 +22,18 @@ class Windowed(NamedTuple):
 
     def expect(self, row: int) -> None:
         self.inner.expect(row)
+        self.spared.expect(row)
 
     def expect_hit(self, row: int) -> None:
         self.inner.expect_hit(row)
+        prefetch(self.spared.entries, max(self.spared.way_of(row), 0))
 
     def tally(self, rows: Array, counts: Array) -> None:
         self.inner.tally(rows, counts)
 
     def hit(self, row: int, ledger: Ledger) -> None:
-        if self.spared.is_wanted(row):
-            self.spared.unwant(0, row)
-            self.inner.insert(self.spared.pop(0))
+        if self.spared.way_of(row) >= 0:
+            self.inner.insert(self.spared.remove(0, self.spared.way_of(row)))
         else:
             self.inner.hit(row, ledger)
 
