@@ -1,5 +1,6 @@
 """Whole jobs to hold forecasts against: generated under many laws, and real."""
 
+import lzma
 from pathlib import Path
 
 import numpy as np
@@ -47,6 +48,25 @@ def real(folder):
         yield f"Online Retail, {columns}", sim.read_trace(retail, columns=columns)
     for name, batch_size in {"orm-busy": 1024, "web07": 128}.items():
         yield name, sim.read_trace(Path(folder, f"cache2k/{name}.npy.xz"), batch_size=batch_size)
+
+
+def repeated(seed, folder):
+    """For each epoch, a job that has it 32 times in the same order, and one that reshuffles it."""
+    random, count = np.random.default_rng(seed), LOOKUPS // 32 + 300
+    for epoch in (
+        random.zipf(1.1, count) % 10**9,
+        random.integers(0, count // 2, count),
+        _sessions(random)[:count],
+        *(_keys(Path(folder, f"cache2k/{name}.npy.xz"))[:count] for name in ("orm-busy", "web07")),
+    ):
+        for order in (np.copy, random.permutation):
+            ids = np.concatenate([order(epoch) for _ in range(32)])
+            yield order.__name__, sim.read_trace(ids, batch_size=BATCH_SIZE // 4)
+
+
+def _keys(path):
+    with lzma.open(path) as file:
+        return np.load(file)
 
 
 def _copying(random, new_share):

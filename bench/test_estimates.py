@@ -14,12 +14,12 @@ pytestmark = pytest.mark.long
 GIB = 2**30
 
 
-def outcomes(traces, part):
+def outcomes(traces, part, shares=(1 / 4, 1 / 2, 1)):
     """For each trace and size: the error with a forecast and without, a hit, and the width."""
     found = []
     for _, trace in traces:
-        sizes = [trace.distinct_rows // n for n in (4, 2, 1)]
-        start = start_of(trace, trace.steps // part)
+        sizes = [int(trace.distinct_rows * share) for share in shares]
+        start = start_of(trace, int(trace.steps / part))
         runs = (
             sim.simulate(each, cache=sizes, job_steps=steps).runs
             for each, steps in ((trace, None), (start, trace.steps), (start, None))
@@ -40,9 +40,13 @@ def test_forecast_accuracy(report, public_data):
     # Seeds that the method was not developed on.
     generated = np.vstack([outcomes(laws.generated(seed), 32) for seed in (101, 102)])
     real = outcomes(laws.real(public_data), 8)
+    repeated = list(laws.repeated(101, public_data))
+    early, late = (outcomes(repeated, 32 / n, (1 / 4, 1 / 2, 1, 1.4)) for n in (1.25, 3))
     for what, cases in (
         (f"{len(generated)} generated cases, from the first 1/32", generated),
         (f"{len(real)} real cases, from the first 1/8", real),
+        (f"{len(early)} cases of 32 epochs, from the first 1.25", early),
+        (f"{len(late)} cases of 32 epochs, from the first 3", late),
     ):
         errors, without = cases.T[:2]
         shares = np.median(without), np.mean(errors <= 0.25), errors.max(), np.median(errors)
@@ -50,6 +54,7 @@ def test_forecast_accuracy(report, public_data):
     both = np.vstack([generated, real])
     report("Cases in which the range held the truth", f"{both[:, 2].mean():.0%}")
     report("Real cases in which it did", f"{real[:, 2].mean():.0%}")
+    report("Cases of epochs in which it did", f"{np.vstack([early, late])[:, 2].mean():.0%}")
     report("The range's high end over its low end, as a median", figure(np.median(both[:, 3])))
 
 

@@ -4,10 +4,14 @@ from sim.config.estimable import job_steps_of, smallest_sampled
 from sim.config.sizes import plain_row_bytes
 from sim.config.sweep import ladder
 from sim.config.warmup import first_scored
-from sim.forecast.curve import Curve, JobCurve, job_curve
+from sim.forecast.curve import ANY_SIZE, Curve, JobCurve, job_curve
+from sim.forecast.epochs import find_epochs
+from sim.forecast.footprint import ENDS
 from sim.forecast.trace_forecast import TraceForecast, used_rows
+from sim.model.sampling_error import curve_error
 from sim.options import DEFAULT_STEP_MS, Mrc
 from sim.results.curves import CurveForecast, CurvePoint, Curves, CurveTotals
+from sim.results.summary import repetition
 from sim.support.cores import cores, in_parallel
 from sim.support.ratios import complement
 from sim.traces.miss_curve import miss_curves
@@ -17,14 +21,14 @@ from sim.wording.scope import reasons_for, reasons_in_words, warmup_warnings
 from ssdcache.checks import whole_number
 
 _PRINTED_SIZES = 16
-_ANY_SIZE = 2**62
 
 
 def find_curves(recording: Trace, options: Mrc) -> Curves:
     step_ms = recording.step_time_ms if options.step_time is None else options.step_time
     job_steps = job_steps_of(options, step_ms)
     trace, steps = recording.first_steps(job_steps or recording.steps), job_steps or recording.steps
-    growth = TraceForecast(trace, job_steps) if job_steps else None
+    epochs = find_epochs(trace) if steps > trace.steps else None
+    growth = TraceForecast(trace, job_steps, epochs) if job_steps else None
     row_bytes = max(plain_row_bytes(trace, options))
     scored_from = first_scored(steps, options.warmup)
     sizes = [
@@ -54,7 +58,7 @@ def find_curves(recording: Trace, options: Mrc) -> Curves:
         shown = sizes or ladder(smallest, distinct_rows, _PRINTED_SIZES)
         return [point(curve, size) for size in shown]
 
-    curve, cold = points(whole, sum(used)), whole.misses(_ANY_SIZE)
+    curve, cold = points(whole, sum(used)), whole.misses(ANY_SIZE)
     mostly_cold = not job_steps and 2 * cold > whole.misses(max(trace.distinct_rows // 10, 1))
     # A cache turns over once twice its rows have been seen.
     too_large = not job_steps and 2 * max(sizes, default=0) > trace.distinct_rows
@@ -66,7 +70,7 @@ def find_curves(recording: Trace, options: Mrc) -> Curves:
         "sampled_rows": len(trace.keys) if trace.sample else None,
         "too_short": too_large or mostly_cold,
     }
-    forecast = _forecast(recording, growth, whole, curve) if growth else None
+    forecast = _forecast(recording, growth, whole, curve, counted_from) if growth else None
     warnings = [*trace.reading.warnings, *warmup_warnings(steps, options.warmup)]
     warnings += curve_warnings(totals, mostly_cold, options, step_ms)
     warnings += reasons_in_words(forecast["reasons"] if forecast else [])
@@ -95,7 +99,7 @@ def find_curves(recording: Trace, options: Mrc) -> Curves:
 
 
 def _forecast(
-    recording: Trace, growth: TraceForecast, whole: Curve, points: list[CurvePoint]
+    recording: Trace, growth: TraceForecast, whole: Curve, points: list[CurvePoint], start: int
 ) -> CurveForecast:
     """Also gives each point its range. The backtest is that of the worst of them."""
     rows = int(growth.distinct_rows().sum())
@@ -105,18 +109,23 @@ def _forecast(
         "distinct_rows": rows,
         "backtest_error": 0.0,
         "reasons": [],
+        "epochs": repetition(growth.epochs, recording),
     }
     if isinstance(whole, JobCurve):
-        for point in points:
-            size = point["cache_rows"]
-            misses = [point["unique_misses"], whole.misses(size, -1), whole.misses(size, 1)]
-            point["unique_misses_low"], point["unique_misses_high"] = min(misses), max(misses)
+        sizes = [point["cache_rows"] for point in points]
+        errors = [curve_error(recording, start, size) if recording.sample else 0 for size in sizes]
+        ranges = dict(zip(sizes, map(whole.range, sizes, errors), strict=True))
+        for size, point in zip(sizes, points, strict=True):
+            # It may miss as little as any smaller cache, and as much as any larger one.
+            point["unique_misses_low"] = min(ranges[n][0] for n in sizes if n <= size)
+            point["unique_misses_high"] = max(ranges[n][1] for n in sizes if n >= size)
             point["backtest_error"] = whole.uncertainty(size).backtest_error
         worst = max(points, key=lambda point: point["backtest_error"])
         figures["backtest_error"] = worst["backtest_error"]
         figures["reasons"] = list(reasons_for(whole.uncertainty(worst["cache_rows"])))
-        cold = whole.misses(_ANY_SIZE)
-        figures["distinct_rows_low"] = min(rows + whole.misses(_ANY_SIZE, -1) - cold, rows)
-        most = rows + max(whole.misses(_ANY_SIZE, 1) - cold, 0)
-        figures["distinct_rows_high"] = min(most, recording.declared_rows or most)
+        low, high = (int(growth.distinct_rows(end, whole.widening(end)).sum()) for end in ENDS)
+        figures["distinct_rows_low"], figures["distinct_rows_high"] = (
+            min(low, rows),
+            max(high, rows),
+        )
     return figures

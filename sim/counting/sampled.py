@@ -23,7 +23,8 @@ _FLOWS = [at for at, name in enumerate(COUNTER_NAMES) if not METRICS[name].gauge
 
 
 def estimate(trace: Trace, task: Task, check: Callable[[], None]) -> Counts:
-    rate, small, first = trace.rate, _miniature(task, trace.rate), task.warm_start
+    rate, first, rows = trace.kept_share, task.warm_start, trace.distinct_rows
+    small = _miniature(task, rate)
     counts = count(trace.miniature, small, check)
     records = scratch_zeros(len(counts.records), COUNTERS)
     memtable_hits = scratch_zeros(len(counts.memtable_hits), np.int64)
@@ -31,29 +32,30 @@ def estimate(trace: Trace, task: Task, check: Callable[[], None]) -> Counts:
         own, sampled = records[part], counts.records[part]
         steps = slice(first + part.start, first + part.stop)
         step_rows, even = trace.step_rows(steps), np.ones(len(own))
-        _table(own)[:, _FLOWS] = _spread(_table(sampled)[:, _FLOWS] / rate, starts, step_rows)
+        scales = _scales(sampled["unique_misses"], starts, step_rows, rate)[:, None]
+        _table(own)[:, _FLOWS] = _spread(_table(sampled)[:, _FLOWS] * scales, starts, step_rows)
         if len(memtable_hits):
-            hits = counts.memtable_hits[part, None] / rate
+            hits = counts.memtable_hits[part, None] * scales
             memtable_hits[part] = _spread(hits, starts, step_rows)[:, 0]
         levels = sampled["pad_rows"], sampled["pinned_rows"] - sampled["unique_indices"]
         own["pad_rows"], from_earlier = _spread(np.stack(levels, 1) / rate, starts, even).T
-        own["pinned_rows"] = step_rows + from_earlier
+        own["pinned_rows"] = np.minimum(step_rows + from_earlier, np.maximum(step_rows, rows))
         own["requested_indices"], own["unique_indices"] = trace.step_lookups()[steps], step_rows
         # A full miniature is a full cache, however its size was rounded.
         for name, size in (("resident_rows", "cache_rows"), ("l2_resident_rows", "l2_rows")):
-            own[name] = sampled[name] * getattr(task, size) // max(getattr(small, size), 1)
-        for name, most in (
-            ("unique_misses", "unique_indices"),
-            ("missed_indices", "requested_indices"),
-        ):
-            own[name] = np.minimum(own[name], own[most])
+            held = sampled[name] * getattr(task, size) // max(getattr(small, size), 1)
+            own[name] = np.minimum(held, rows)
+        missed = np.maximum(own["missed_indices"], own["unique_misses"])
+        own["missed_indices"] = np.minimum(missed, own["requested_indices"])
     by_table = np.rint(np.array([counts.table_misses, counts.table_writes]) / rate).astype(np.int64)
+    if task.by_table:
+        by_table[0] = np.minimum(by_table[0], trace.table_uses())
     return counts._replace(
         records=records,
         memtable_hits=memtable_hits,
         table_misses=by_table[0],
         table_writes=by_table[1],
-        dirty_at_end=round(counts.dirty_at_end / rate),
+        dirty_at_end=min(round(counts.dirty_at_end / rate), task.cache_rows + task.l2_rows),
     )
 
 
@@ -84,6 +86,16 @@ def _pools(misses: Array, scored: int) -> Iterator[tuple[slice, Array]]:
         for pools in pieces(0, -(-(stop - start) // width), width):
             part = slice(start + pools.start * width, min(start + pools.stop * width, stop))
             yield part, np.arange(0, part.stop - part.start, width)
+
+
+def _scales(misses: Array, starts: Array, step_rows: Array, rate: float) -> Array:
+    """By step. Where a pool would miss more rows than it has, the others take the surplus."""
+    sampled, most = (np.add.reduceat(each, starts) for each in (misses, step_rows))
+    scaled = np.minimum(sampled / rate, most)
+    room = (most - scaled) * (sampled > 0)
+    scaled += room * min((sampled.sum() / rate - scaled.sum()) / max(room.sum(), 1e-30), 1)
+    scales = np.where(sampled, scaled / sampled.clip(1), 1 / rate)
+    return np.repeat(scales, np.diff(starts, append=len(misses)))
 
 
 def _spread(amounts: Array, starts: Array, shares: Array) -> Array:

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sim.forecast.footprint import Footprint, Side
+from sim.forecast.footprint import Arrivals, Footprint, Side
 from ssdcache.arrays import Array
 
-_LOADS = 12
+_LOADS, _FINE_LOADS = 12, 43
 _NEVER = 1e30
 
 
@@ -33,74 +33,52 @@ class Hierarchy(NamedTuple):
 class Flow(NamedTuple):
     so_far: Array  # at each of the times asked for; for a gauge, its level then
     settles_at: float  # the step from which its rate holds
-
-
-class _Arrivals:
-    """Of some tables."""
-
-    def __init__(self, footprint: Footprint, side: Side, tables: tuple[int, ...] | None) -> None:
-        self._ages, by_table = footprint.ages, footprint.arrivals(side)
-        chosen = slice(None) if tables is None else list(tables)
-        self.most_rows = footprint.most_rows[chosen].sum()
-        self._rates = by_table[chosen].sum(axis=0)
-        self._rows = footprint.rows_within(self._rates)
-
-    def rate(self, age: Array) -> Array:
-        rates: Array = np.interp(age, self._ages, self._rates)
-        return rates
-
-    def rows(self, age: Array) -> Array:
-        rows: Array = np.interp(age, self._ages, self._rows)
-        return rows
-
-    def missed(self, kept_for: Array, times: Array) -> Array:
-        return self.rows(np.minimum(times, kept_for)) + self.expired(kept_for, times)
-
-    def expired(self, kept_for: Array, times: Array) -> Array:
-        expired: Array = self.rate(kept_for) * np.maximum(times - kept_for, 0)
-        return expired
+    follows: str  # the metric of its tier that it rises and falls with
 
 
 def flows(footprint: Footprint, side: Side, caches: Hierarchy, times: Array) -> dict[str, Flow]:
     """By metric. Inside, arrays have a line for each load of a set, and a column for each time."""
     every, stored, trained = (
-        _Arrivals(footprint, side, tables)
+        footprint.arrivals(side, tables)
         for tables in (caches.served, caches.stored, caches.trained)
     )
-    ages, sizes = footprint.ages, caches.cache_rows * _loads(caches.set_rows)[:, None]
-    in_l1 = np.where(sizes < every.most_rows, _age_at(sizes, every.rows(ages), ages), _NEVER)
+    loads, shares = _loads(caches.set_rows, fine=bool(footprint.repeats.any()))
+    ages, sizes = footprint.ages, caches.cache_rows * loads[:, None]
+    in_l1 = np.where(sizes < every.most_rows, _age_at(sizes, every.rows_at_ages, ages), _NEVER)
     in_l2, twice = _time_in_l2(stored, in_l1, ages, caches.l2_rows)
     in_memory = in_l1 + in_l2
 
-    def written(rows: _Arrivals) -> Array:
+    def written(rows: Arrivals) -> Array:
         """A row that returns from L2 is written all the same, if its copy there leaves first."""
         returning = (rows.rate(in_l1) - rows.rate(in_memory)) * twice
         total: Array = rows.expired(in_memory, times) + returning * (times - in_memory).clip(0)
         return total
 
-    misses = every.missed(in_l1, times)
-    sought = stored.missed(in_l1, times)
-    reads = stored.missed(in_memory, times)
+    seen, misses = every.seen(times[None]), every.missed(in_l1, times)
+    sought = misses if stored is every else stored.missed(in_l1, times)
+    reads = stored.missed(in_memory, times) if caches.l2_rows else sought
     dirty = written(trained)
     writes, reread = dirty, trained
     of_l1 = {
         "unique_misses": misses,
         "insertions": misses,
         "evictions": every.expired(in_l1, times),
-        "resident_rows": np.minimum(every.rows(times), sizes),
+        "resident_rows": np.minimum(seen, sizes),
         "dram_reads": misses - sought,
     }
     behind = {"rows_read": reads}
     if caches.l2_rows:
-        held = np.minimum(stored.rows(times[None]), caches.l2_rows)
+        held = np.minimum(stored.seen(times[None]), caches.l2_rows)
         leaving = (reads + twice * stored.expired(in_l1, times) - held).clip(0)
         of_l1["l2_lookups"] = sought
         behind |= {"l2_resident_rows": held, "l2_evictions": leaving}
         behind["l2_clean_evictions"] = (leaving - dirty).clip(0)
         if caches.l2_writes_clean:
             writes, reread = leaving, stored
-    written_before = reread.missed(in_memory, times) - reread.rows(times)
-    behind |= {"rows_written": writes, "dirty_rows": trained.rows(np.minimum(times, in_memory))}
+    reread_misses = reads if reread is stored else reread.missed(in_memory, times)
+    written_before = reread_misses - reread.seen(times)
+    behind["rows_written"] = writes
+    behind["dirty_rows"] = np.minimum(trained.seen(times), trained.rows(in_memory))
     groups = [(of_l1, in_l1), (behind, in_memory)]
     if caches.memtable_rows:
         # A row is still in a memtable if it returns before the next flush.
@@ -114,9 +92,11 @@ def flows(footprint: Footprint, side: Side, caches: Hierarchy, times: Array) -> 
         ) / period
         hits = (reread.rate(in_memory) - flushed).clip(0) * (times - in_memory).clip(0)
         groups.append(({"memtable_hits": np.minimum(hits, written_before)}, in_memory + period))
-    first_uses = {"cold_misses": every.rows(times[None]), "unwritten_reads": reads - written_before}
+    first_uses = {"cold_misses": seen, "unwritten_reads": reads - written_before}
     return {
-        name: Flow(amounts.sum(axis=0) / len(amounts), settles_at)
+        name: Flow(
+            shares @ amounts if len(amounts) > 1 else amounts[0], settles_at, next(iter(group))
+        )
         for group, settled in [*groups, (first_uses, np.array(_NEVER))]
         for settles_at in [median(settled.ravel().tolist())]
         for name, amounts in group.items()
@@ -124,17 +104,19 @@ def flows(footprint: Footprint, side: Side, caches: Hierarchy, times: Array) -> 
 
 
 @cache
-def _loads(set_rows: int) -> Array:
+def _loads(set_rows: int, fine: bool) -> tuple[Array, Array]:
     """A set fills when its share of the rows does, so it acts as a cache of a random size.
 
-    These are quantiles of that gamma distribution, by Wilson and Hilferty's formula.
+    These are quantiles of that gamma distribution, by Wilson and Hilferty's formula, and their
+    weights. `fine` ones reach the few sets that overflow, which may be all that an epoch misses.
     """
     if set_rows == 1:
-        return np.ones(1)
+        return np.ones(1), np.ones(1)
     normal = np.array([NormalDist().inv_cdf((at + 0.5) / _LOADS) for at in range(_LOADS)])
+    normal = np.linspace(-3.5, 3.5, _FINE_LOADS) if fine else normal
+    weights = np.exp(-0.5 * fine * normal**2)
     loads = (1 - 1 / (9 * set_rows) + normal / np.sqrt(9 * set_rows)) ** 3
-    scaled: Array = loads / loads.mean()
-    return scaled
+    return loads / np.average(loads, weights=weights), weights / weights.sum()
 
 
 def _age_at(size: Array, rows: Array, ages: Array) -> Array:
@@ -142,7 +124,7 @@ def _age_at(size: Array, rows: Array, ages: Array) -> Array:
     return age
 
 
-def _time_in_l2(stored: _Arrivals, in_l1: Array, ages: Array, l2_rows: int) -> tuple[Array, Array]:
+def _time_in_l2(stored: Arrivals, in_l1: Array, ages: Array, l2_rows: int) -> tuple[Array, Array]:
     """Also the share of rows that L2 takes in twice: when they are read, and when they leave L1."""
     if not l2_rows:
         return np.zeros_like(in_l1), np.ones_like(in_l1)

@@ -1,20 +1,25 @@
 """A trace's footprint: the distinct rows in a window of any length, up to that of the job."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Literal
 
 import numpy as np
 
+from sim.forecast.epochs import Epochs
 from sim.forecast.laws import QUANTILES, Laws
-from sim.forecast.reuse import LAGS_PER_OCTAVE, Reuse, measure_reuse
+from sim.forecast.reuse import LAGS_PER_OCTAVE, Reuse, measure_epoch, measure_reuse
+from sim.forecast.uncertainty import rows_error
 from sim.traces.trace import Trace
 from ssdcache.arrays import Array
 
 # The end of a range with fewer misses, the best guess, and the end with more.
 Side = Literal[-1, 0, 1]
+ENDS: tuple[Side, Side] = (-1, 1)
 _MOST_FITS = 32
+# New rows come no faster after a trace than in its second half, but for chance and for drift.
+_MOST_GROWTH = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,28 +28,103 @@ class Footprint:
     ages: Array  # in steps, ascending from 0
     new_rows: Array
     """By side, table and age: a step's rows that so many steps before it did not use."""
-    recorded_rows: Array  # by table
-    most_rows: Array  # likewise: its height, or infinity if that is not declared
+    most_rows: Array  # by table: its height, or infinity if that is not declared
+    repeats: Array  # by table: whether the job has used all its rows once an epoch has passed
     drift: float
+    _known: dict[object, "Arrivals"] = field(default_factory=dict)
 
-    def arrivals(self, side: Side) -> Array:
-        by_table: Array = self.new_rows[side + 1]
-        return by_table
+    def by_table(self, side: Side) -> Array:
+        new_rows: Array = self.new_rows[side + 1]
+        return new_rows
 
-    def rows_within(self, new_rows: Array) -> Array:
-        """At each age: the distinct rows of that many steps, given some tables' `arrivals`."""
-        return _summed(self.ages, new_rows)
+    def arrivals(self, side: Side, tables: tuple[int, ...] | None) -> "Arrivals":
+        """Of those tables, or of all."""
+        if tables and len(tables) == len(self.repeats):
+            tables = None
+        if (side, tables) not in self._known:
+            chosen = slice(None) if tables is None else list(tables)
+            rates, repeats = self.by_table(side)[chosen], self.repeats[chosen]
+            again = Arrivals(self.ages, rates[repeats].sum(axis=0)) if repeats.any() else None
+            self._known[side, tables] = Arrivals(
+                self.ages, rates.sum(axis=0), self.most_rows[chosen].sum(), again
+            )
+        return self._known[side, tables]
 
     def rows_to_come(self, steps: float, side: Side) -> Array:
         """By table: those first used after the recorded steps, and within that many."""
-        within = self.rows_within(self.arrivals(side))
+        within = _summed(self.ages, self.by_table(side))
         now, then = at_ages(self.ages, within, np.array([self.recorded_steps, steps])).T
-        rows: Array = then - now
+        rows: Array = (then - now) * ~self.repeats
         return rows
 
 
-def fit_footprint(trace: Trace, recorded_steps: int, job_steps: int) -> Footprint:
-    """From the trace's first steps. Up to half their number it is measured, not fitted."""
+class Arrivals:
+    """The footprint of some tables together. With epochs, times are after the first one."""
+
+    def __init__(
+        self, ages: Array, rates: Array, most_rows: float = np.inf, again: "Arrivals | None" = None
+    ) -> None:
+        """`again` is the part of those tables that repeat."""
+        self.most_rows, self.rows_at_ages = most_rows, _summed(ages, rates)
+        self._ages, self._rates, self._again = ages, rates, again
+        self._slopes = np.append(np.diff(rates) / np.diff(ages), 0)
+
+    def rate(self, age: Array) -> Array:
+        rates: Array = np.interp(age, self._ages, self._rates)
+        return rates
+
+    def rows(self, age: Array) -> Array:
+        """The exact sum of `rate`. Were it interpolated too, a larger cache could miss more."""
+        age = np.minimum(age, self._ages[-1])
+        at = self._ages.searchsorted(age, "right") - 1
+        steps = age - self._ages[at]
+        rows: Array = self.rows_at_ages[at] + steps * (
+            self._rates[at] + (steps - 1) / 2 * self._slopes[at]
+        )
+        return rows
+
+    def seen(self, times: Array) -> Array:
+        """The rows that the job has used by then."""
+        if again := self._again:
+            rows: Array = self.rows(times) - again.rows(times) + again.rows_at_ages[-1]
+            return rows
+        return self.rows(times)
+
+    def missed(self, kept_for: Array, times: Array) -> Array:
+        return self.seen(np.minimum(times, kept_for)) + self.expired(kept_for, times)
+
+    def expired(self, kept_for: Array, times: Array) -> Array:
+        expired: Array = self.rate(kept_for) * np.maximum(times - kept_for, 0)
+        if self._again:
+            expired += self._again.rate(kept_for) * np.minimum(times, kept_for)
+        return expired
+
+
+def fit_footprint(
+    trace: Trace, recorded_steps: int, job_steps: int, epochs: Epochs | None = None
+) -> Footprint:
+    """From the trace's first steps, and for the tables that repeat from its first epoch."""
+    repeats = np.isin(np.arange(len(trace.tables)), epochs.tables if epochs else ())
+    ages, new_rows, drift = np.zeros(1), np.zeros((len(QUANTILES), len(repeats), 1)), 0.0
+    if not (epochs and only_repeats(trace, epochs)):
+        ages, new_rows, drift = _extended(trace, recorded_steps, job_steps, repeats)
+    if epochs:
+        own_ages, own = _of_epochs(trace, epochs)
+        both = np.union1d(ages, own_ages)
+        fresh = at_ages(ages, new_rows, both) if len(ages) > 1 else 0
+        ages, new_rows = both, np.where(repeats[:, None], at_ages(own_ages, own, both), fresh)
+    most_rows = np.array([t.height if t.height_declared else np.inf for t in trace.tables], float)
+    return Footprint(recorded_steps, ages, new_rows / trace.rate, most_rows, repeats, drift)
+
+
+def only_repeats(trace: Trace, epochs: Epochs) -> bool:
+    return {at for at, table in enumerate(trace.tables) if table.lookups} <= set(epochs.tables)
+
+
+def _extended(
+    trace: Trace, recorded_steps: int, job_steps: int, skipped: Array
+) -> tuple[Array, Array, float]:
+    """Ages, new rows and drift. Up to half the recorded steps they are measured, not fitted."""
     reuse = measure_reuse(trace.miniature, recorded_steps)
     known = int(np.searchsorted(reuse.lags, recorded_steps / 2, "right"))
     doublings = np.arange(
@@ -58,18 +138,23 @@ def fit_footprint(trace: Trace, recorded_steps: int, job_steps: int) -> Footprin
     heights = trace.rate * np.array([table.height for table in trace.tables], float)
     declared = np.array([table.height_declared for table in trace.tables])
     laws = _laws_for(tuple(reuse.lags))
-    for tables in _fitted_together(measured[:, -1]):
+    for tables in _fitted_together(measured[:, -1] * ~skipped):
         counts = reuse.gaps[tables].sum(axis=0), reuse.edges[tables].sum(axis=0)
         shares = laws.extend(
             *counts, heights[tables].sum(), bool(declared[tables].all()), ages[known - 1 :]
         )
         new_rows[:, tables, known:] = measured[tables, -1:] * shares[:, None, 1:]
-    seen = reuse.edges.sum(axis=1)
-    _stop_when_full(reuse, ages, new_rows, np.where(declared, heights - seen, np.inf))
-    most_rows = np.where(declared, [table.height for table in trace.tables], np.inf)
-    return Footprint(
-        recorded_steps, ages, new_rows / trace.rate, seen / trace.rate, most_rows, reuse.drift
-    )
+    _limit(reuse, ages, new_rows, np.where(declared, heights - reuse.edges.sum(axis=1), np.inf))
+    return ages, new_rows, reuse.drift
+
+
+def _of_epochs(trace: Trace, epochs: Epochs) -> tuple[Array, Array]:
+    """Ages, and new rows that add up to those of the job, or to a sample's range of them."""
+    ages, rates = measure_epoch(trace.miniature, epochs)
+    rows = trace.by_table(trace.uses(epochs.first_start) > 0)
+    rates *= (rows / _summed(ages, rates)[:, -1].clip(1e-30))[:, None]
+    ends = 1 + np.array([-1, 0, 1]) * rows_error(rows.sum(), trace.rate)
+    return ages, ends[:, None, None] * rates
 
 
 def at_ages(ages: Array, values: Array, wanted: Array) -> Array:
@@ -100,8 +185,13 @@ def _fitted_together(arriving: Array) -> Iterator[Array]:
         yield tables[_MOST_FITS:]
 
 
-def _stop_when_full(reuse: Reuse, ages: Array, new_rows: Array, unseen: Array) -> None:
-    """No table brings more new rows than its height has left."""
+def _limit(reuse: Reuse, ages: Array, new_rows: Array, unseen: Array) -> None:
+    """After the trace, no table brings more new rows than its height has left.
+
+    One that has gone quiet stays so, except at the high end.
+    """
     end = len(reuse.lags) - 1
-    future = new_rows[..., end:]
+    future, lately = new_rows[..., end:], 2 * reuse.later_rows / reuse.lags[-1]
+    future[:-1] = np.minimum(future[:-1], _MOST_GROWTH * lately[:, None])
     future *= _summed(ages[end:], future) < unseen[:, None]
+    future /= (_summed(ages[end:], future)[..., -1:] / unseen[:, None].clip(1e-30)).clip(1)

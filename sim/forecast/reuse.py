@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sim.forecast.epochs import Epochs, row_uses
 from sim.support.scratch import pieces, scratch_zeros
 from sim.traces.trace import Trace
 from ssdcache.arrays import Array
@@ -12,6 +13,7 @@ from ssdcache.jit.intrinsics import AHEAD, prefetch
 
 LAGS_PER_OCTAVE = 4
 _PERIODS = 8
+_EVEN_LAGS = 32
 # `last` is one more than the step, so that zeros are rows not seen yet.
 _ROW = np.dtype(
     [("last", np.uint32), ("uses", np.uint32), ("in_period", np.uint32), ("pairs", np.float32)]
@@ -24,6 +26,7 @@ class Reuse(NamedTuple):
     lags: Array  # in steps, ascending from 0 to the trace's length
     gaps: Array  # uses that came more than that long after the row's previous one
     edges: Array  # rows first used that long after the start, or last used before the end; halved
+    later_rows: Array  # by table: those first used in the second half
     drift: float
     """0 if each row's uses spread evenly over the trace, and 1 if they all lie close together."""
 
@@ -36,20 +39,49 @@ class Reuse(NamedTuple):
 
 def measure_reuse(trace: Trace, steps: int) -> Reuse:
     """Of the trace's first steps."""
+    lags = _lags(steps)
+    stretches, rows, gaps, edges = _followed(trace, 0, lags)
+    later_rows = edges[:, np.searchsorted(lags, steps // 2) :].sum(axis=1)
+    together, uses = _close_rows(rows, trace.row_tables, stretches, edges)
+    by_chance = 1 / _PERIODS
+    drift = max(together / uses - by_chance, 0) / (1 - by_chance) if uses else 0.0
+    return Reuse(lags, gaps, edges / 2, later_rows, drift)
+
+
+def measure_epoch(trace: Trace, epochs: Epochs) -> tuple[Array, Array]:
+    """Ages, and by table the new rows of a step at each, in a job of nothing but such epochs."""
+    start, steps = epochs.first_start, epochs.first_end - epochs.first_start
+    # Rows that an epoch uses once all come back at its length, so the lags close in on that too.
+    evenly = np.rint(np.linspace(0, steps, _EVEN_LAGS + 1)).astype(np.int64)
+    lags = np.unique([*_lags(steps), *evenly, *(steps - _lags(steps // _EVEN_LAGS + 1))])
+    stretches, _, gaps, _ = _followed(trace, start, lags)
+    uses = row_uses(trace, start, epochs.first_end)
+    used = uses["lookups"] > 0
+    around = stretches[steps - 1 - (uses["last"] - uses["first"])[used]]
+    np.add.at(gaps, (trace.row_tables[used], around), 1)
+    rates = np.pad(np.cumsum(gaps[:, ::-1], axis=1)[:, ::-1] / steps, [(0, 0), (0, 1)])
+    if not epochs.reshuffled:
+        return lags.astype(float), rates * steps / epochs.steps
+    # docs/forecasts.md has the reasoning. `left` is the share of the samples that a window lacks.
+    left = (1 - lags / steps).clip(0.1 / steps)
+    return steps * np.log1p(-np.log(left)), rates * left * (1 - np.log(left))
+
+
+def _lags(steps: int) -> Array:
     halvings = np.arange(LAGS_PER_OCTAVE * steps.bit_length() + 1) / LAGS_PER_OCTAVE
-    lags = np.unique(np.rint([0, *(steps / 2**halvings)])).astype(np.int64)
+    return np.unique(np.rint([0, *(steps / 2**halvings)])).astype(np.int64)
+
+
+def _followed(trace: Trace, start: int, lags: Array) -> tuple[Array, Array, Array, Array]:
+    """Over the longest lag: the stretch of each age, the rows, their gaps and their first uses."""
+    steps = int(lags[-1])
     stretches = scratch_zeros(steps, np.uint8)
     for part in pieces(0, steps):
         stretches[part] = np.searchsorted(lags, np.arange(part.start, part.stop), "right") - 1
     gaps, edges = np.zeros((2, len(trace.tables), len(lags) - 1))
-    rows = np.zeros(len(trace.keys), _ROW)
-    _follow_rows(
-        trace.rows, trace.starts[: steps + 1], trace.row_tables, stretches, rows, gaps, edges
-    )
-    together, uses = _close_rows(rows, trace.row_tables, stretches, edges)
-    by_chance = 1 / _PERIODS
-    drift = max(together / uses - by_chance, 0) / (1 - by_chance) if uses else 0.0
-    return Reuse(lags, gaps, edges / 2, drift)
+    rows, starts = np.zeros(len(trace.keys), _ROW), trace.starts[start : start + steps + 1]
+    _follow_rows(trace.rows, starts, trace.row_tables, stretches, rows, gaps, edges)
+    return stretches, rows, gaps, edges
 
 
 @kernel

@@ -18,9 +18,10 @@ class Uncertainty(NamedTuple):
     third_quarter: float = 0  # counted
     third_expected: float = 0  # by the model of the whole trace
     fourth_expected: float = 0
-    weight: float = 0  # of the two below
+    weight: float = 0  # of those below
     drifting: float = 0
     extrapolation: float = 0  # doublings from the longest recorded gap to the one that decides
+    epoch_error: float = 0  # the logarithm of a factor
 
     @property
     def backtest_error(self) -> float:
@@ -34,6 +35,7 @@ class Uncertainty(NamedTuple):
             self.backtest_bias * reach,
             self.trend_change,
             _FOR_DRIFT * self.drift * reach,
+            self.epoch_error / max(self.weight, 1),
         )
         return min(math.hypot(*spreads), _MOST)
 
@@ -58,6 +60,17 @@ def widening(side: int, spread: float, best: float = 0, end: float = 0) -> float
     """
     own = abs(_log_ratio(end, best))
     return math.exp(side * (math.hypot(own, spread) - own))
+
+
+def rows_error(sampled_rows: int, rate: float) -> float:
+    """Of the distinct rows that a sample stands for, as a share of them and at 95%."""
+    return min(2 * math.sqrt((1 - rate) / max(sampled_rows, 1)), 0.5)
+
+
+def bounded(best: int, low: int, high: int, slack: int, most: int) -> tuple[int, int]:
+    """A count's range. A factor does not widen a small one, so it has room for `slack` more."""
+    high = max(min(max(high, best + slack), most), best)
+    return min(low, best, max(high - bool(slack), 0)), high
 
 
 def _log_ratio(first: float, second: float) -> float:

@@ -8,6 +8,7 @@ import numpy as np
 
 from sim.config.cache import Cache, Span
 from sim.forecast.curve import Curve, job_curve
+from sim.forecast.epochs import Epochs, find_epochs
 from sim.forecast.trace_forecast import TraceForecast, used_rows
 from sim.support.cores import in_parallel
 from sim.traces.miss_curve import miss_curves
@@ -46,6 +47,10 @@ class TraceParts:
         if job_steps:
             in_parallel(lambda spans: self.used_rows(spans, job_steps), set(parts), self.jobs)
 
+    @cached_property
+    def epochs(self) -> Epochs | None:
+        return find_epochs(self.trace)
+
     def of(self, spans: Spans, most_steps: int | None = None) -> Trace:
         """Its keys are its own, as in FBGEMM: local row numbers, after the spans before."""
         whole, steps = self.trace.steps, min(most_steps or self.trace.steps, self.trace.steps)
@@ -60,7 +65,8 @@ class TraceParts:
             return self._cut[spans, steps]
 
     def forecast(self, spans: Spans, job_steps: int) -> TraceForecast:
-        new = TraceForecast(self.of(spans, job_steps), job_steps)
+        epochs = self.epochs if job_steps > self.trace.steps else None
+        new = TraceForecast(self.of(spans, job_steps), job_steps, epochs)
         return self._forecasts.setdefault((spans, job_steps), new)
 
     def used_rows(self, spans: Spans, job_steps: int | None) -> list[int]:

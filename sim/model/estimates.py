@@ -11,8 +11,8 @@ from sim.config.cache import Cache
 from sim.config.warmup import first_scored
 from sim.counting.driver import Counts
 from sim.counting.task import Task
-from sim.forecast.footprint import Side
-from sim.forecast.uncertainty import widening
+from sim.forecast.footprint import ENDS, Side
+from sim.forecast.uncertainty import bounded, widening
 from sim.layout.layout import Layout
 from sim.layout.parts import TraceParts
 from sim.model.forecast_records import ForecastRecords, cache_forecast
@@ -26,16 +26,20 @@ from sim.results.summary import (
     Forecast,
     Range,
     Rates,
+    Repetition,
     Sampling,
     Stretch,
     Summary,
+    repetition,
 )
 from sim.steps import StepTable
+from sim.support.ratios import complement
 from sim.totals import RANGED
 from ssdcache.arrays import Array
 
-_ENDS: tuple[Side, Side] = (-1, 1)
 _EARLY_STRETCHES = 8
+# A sample can lack so many rows for each that it keeps, and show none, one time in twenty.
+_UNSAMPLED = 3
 _RATES = ("unique_misses", "rows_read", "rows_written")
 
 
@@ -71,13 +75,18 @@ def estimated(parts: TraceParts, layout: Layout, job: WholeJob, by_table: bool) 
     if not (job_steps or trace.sample):
         return summary
     error = sampling_error(parts, layout) if trace.sample else 0.0
-    factors = {end: widening(end, math.log1p(error)) for end in _ENDS}
+    factors = {end: widening(end, math.log1p(error)) for end in ENDS}
     ends = [
         ranged_totals(layout, with_misses_times(job.records(end), factor), cautious=end > 0)
         for end, factor in factors.items()
         if job.later or error
     ]
-    summary = replace(summary, ranges=_ranges(summary, ends))
+    ranges = _ranges(summary, ends)
+    if job.later or trace.sample:
+        slack = job.later.unforeseen_rows if job.later else 0
+        slack += math.ceil(_UNSAMPLED * (1 / trace.rate - 1))
+        ranges |= _possible_ranges(layout, summary.totals, ranges, slack)
+    summary = replace(summary, ranges=ranges)
     if trace.sample:
         sampling = Sampling(rate=trace.rate, sampled_rows=len(trace.keys), error=error)
         summary = replace(summary, sample=sampling)
@@ -87,10 +96,11 @@ def estimated(parts: TraceParts, layout: Layout, job: WholeJob, by_table: bool) 
     if later := job.later:
         steps = _as_counted(summary.step_table.by_step()[: layout.steps - layout.scored_from])
         summary = replace(summary, step_table=StepTable(steps))
-        extrapolation = _extrapolation(steps, later, factors)
-        for end in _ENDS:
-            factor = later.widening(end, "cold_misses")
-            holders.append(tuple(_grown(parts, c, job_steps, end, factor) for c in layout.holders))
+        epochs = repetition(parts.epochs, trace)
+        extrapolation = _extrapolation(steps, later, factors, epochs)
+    for end in ENDS:
+        factor = later.widening(end, "cold_misses") if later else 1
+        holders.append(tuple(_grown(parts, c, job_steps, end, factor) for c in layout.holders))
     stores = [_store_bytes(layout, each[: len(layout.caches)]) for each in holders]
     # The columns of a table have the same rows.
     rows = [sum({p.span: p.used for c in each for p in c.parts}.values()) for each in holders]
@@ -116,6 +126,36 @@ def _ranges(summary: Summary, ends: Sequence[Mapping[str, Any]]) -> dict[str, Ra
     return ranges
 
 
+def _possible_ranges(
+    layout: Layout, totals: Mapping[str, Any], ranges: Mapping[str, Range], slack: int
+) -> dict[str, Range]:
+    """Of the counts. They leave room for `slack` more rows, unless there can be no more."""
+    caches, uses = layout.caches, totals["unique_indices"]
+    most = uses - totals["resident_hits"]
+    # Such caches miss only the rows that they have not had yet, and write none.
+    hold_all = totals["unique_misses"] == totals["cold_misses"] and all(
+        cache.heights_declared and cache.cache_rows >= cache.height for cache in caches
+    )
+    if hold_all:
+        unused = sum(cache.height - cache.used_rows for cache in caches)
+        most, slack = min(most, totals["unique_misses"] + unused), min(slack, unused)
+
+    def within(name: str, slack: int, most: int) -> Range:
+        return Range(*bounded(totals[name], *ranges[name], slack, most))
+
+    misses = within("unique_misses", slack, most)
+    reads = misses.high + totals["speculative_reads"]
+    writes = not hold_all and any(cache.writes_to_drive for cache in caches)
+    return {
+        "unique_misses": misses,
+        "hit_rate": Range(complement(misses.high, uses), complement(misses.low, uses)),
+        "rows_read": within("rows_read", slack * layout.needs_drives, reads),
+        "rows_written": within(
+            "rows_written", slack * writes, max(reads, ranges["rows_written"].high)
+        ),
+    }
+
+
 def _as_counted(recorded: Array) -> Array:
     """With whole counters again, which beside forecast ones were not."""
     steps = new_records(recorded.dtype.names or (), 0, len(recorded))
@@ -135,7 +175,7 @@ def _store_bytes(layout: Layout, caches: Sequence[Cache]) -> int:
 
 
 def _extrapolation(
-    steps: Array, later: ForecastRecords, of_sample: Mapping[Side, float]
+    steps: Array, later: ForecastRecords, of_sample: Mapping[Side, float], epochs: Repetition | None
 ) -> Extrapolation:
     """Its course has stretches that grow with the job."""
     edges = np.geomspace(1, len(steps) + 1, _EARLY_STRETCHES + 1).round().astype(int)
@@ -144,13 +184,15 @@ def _extrapolation(
     best = later.rate("unique_misses")
     low, high = (
         later.rate("unique_misses", end) * (later.widening(end, "unique_misses") * of_sample[end])
-        for end in _ENDS
+        for end in ENDS
     )
+    high = np.minimum(high, later.rate("unique_indices"))
     return Extrapolation(
         uncertainty=max(
             (later.uncertainties[name] for name in ("unique_misses", "rows_read")),
             key=lambda each: each.backtest_error,
         ),
+        epochs=epochs,
         start=Rates(*(int(steps[name].sum()) / len(steps) for name in _RATES)),
         settled=Rates(*(float(later.rate(name)[-1]) for name in _RATES)),
         fills_at_step=later.fills_at(),

@@ -6,7 +6,8 @@ differ from one another as some recorded ones did, since it is bursts that stall
 
 from collections.abc import Callable, Sequence
 from functools import cache as remembered
-from functools import reduce
+from functools import partial, reduce
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,8 +34,31 @@ _WIDENED_AS = {
         ("rows_read", "unwritten_reads", "rows_written", "l2_evictions", "l2_clean_evictions"),
         "rows_read",
     ),
+    "memtable_hits": "rows_read",
+}
+# Each counts some of the rows that the other does, which comes before it here.
+_AMONG = {
+    "unique_misses": "unique_indices",
+    **dict.fromkeys(
+        ("cold_misses", "conflict_unique_misses", "insertions", "handed_over", "released_rows"),
+        "unique_misses",
+    ),
+    **dict.fromkeys(("dram_reads", "l2_lookups", "rows_read", "rows_written"), "unique_misses"),
+    "evictions": "insertions",
+    "unwritten_reads": "rows_read",
+    "memtable_hits": "rows_read",
+    "l2_clean_evictions": "l2_evictions",
+    "missed_indices": "requested_indices",
+    "conflict_misses": "missed_indices",
 }
 _HELD = ("pad_rows", "pinned_rows")
+
+
+class _Lookups(NamedTuple):
+    """What the later steps ask for, which is the same at both ends of a range."""
+
+    means: dict[str, Array]  # by stretch
+    columns: dict[str, Array]
 
 
 class ForecastRecords:
@@ -55,7 +79,10 @@ class ForecastRecords:
         self._scored_from = scored_from
         edges = np.rint(np.geomspace(steps, job_steps, _STRETCHES + 1)).astype(np.int64)
         self.bounds = np.unique([*edges, max(self._scored_from, steps)])
-        self._copied = _copied_steps(max(first, steps // 2), steps)
+        # The steps to come are whole, even if the last recorded one is not.
+        self._short = sum(steps - f.of_trace.full_steps for f in forecasts) / max(len(forecasts), 1)
+        self._telling = max([first, *(f.window.start for f in forecasts)])
+        self._copied = _copied_steps(max(self._telling, steps // 2), steps)
         parts = [
             np.diff(np.linspace(0, length, min(length, len(self._copied)) + 1).round())
             for length in np.diff(self.bounds)
@@ -63,7 +90,14 @@ class ForecastRecords:
         self._stretch = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
         self._copy = np.concatenate([np.arange(len(part)) for part in parts])
         self._weights = np.concatenate(parts)
-        self._rates = remembered(lambda side: [f.rates(side, self.bounds) for f in self._forecasts])
+        self._lookups = [self._later_lookups(counts.records) for counts in recorded.counts]
+        self._resident = [self._joined(own, self._later_lookups(own)) for own in recorded.resident]
+        self._rates = remembered(
+            lambda side: [
+                _possible(forecast.rates(side, self.bounds), own.means, forecast.caches)
+                for forecast, own in zip(forecasts, self._lookups, strict=True)
+            ]
+        )
         names = list({"unique_misses", *_WIDENED_AS.values()})
         evidence = [[Uncertainty()] * len(names), *(f.uncertainties(*names) for f in forecasts)]
         self.uncertainties = {
@@ -75,9 +109,12 @@ class ForecastRecords:
             for counts, forecast in zip(recorded.counts, forecasts, strict=True)
         ]
         self._doublings = np.log2(job_steps / steps)
+        self.unforeseen_rows = round(sum(f.of_trace.unforeseen_rows.sum() for f in forecasts))
 
     def widening(self, side: Side, name: str) -> float:
         """For one of `uncertainties`: how far that end of its range lies beyond the model's."""
+        if not side:
+            return 1
         best, end = (float(self.rate(name, each) @ np.diff(self.bounds)) for each in (0, side))
         return widening(side, self.uncertainties[name].spread(self._doublings), best, end)
 
@@ -103,73 +140,63 @@ class ForecastRecords:
         return round(np.interp(wanted, levels, self.bounds)) if levels[-1] >= wanted else None
 
     def job(self, side: Side) -> JobRecords:
-        recorded, rates = self._recorded, self._rates(side)
         factors = {name: self.widening(side, name) for name in self.uncertainties}
         weights = np.concatenate([np.ones(self._index.length), self._weights])
-        caches = zip(
-            self._caches, recorded.counts, self._forecasts, self._shapes, rates, strict=True
-        )
         return JobRecords(
-            counts=[self._counts(*cache, factors) for cache in caches],
-            resident=[self._with_lookups(records) for records in recorded.resident],
+            counts=[self._counts(at, own, factors) for at, own in enumerate(self._rates(side))],
+            resident=self._resident,
             step_index=StepIndex(self._index.first_step, len(weights), weights),
             scored_from=self._scored_from,
         )
 
-    def _with_lookups(self, recorded: Array) -> Array:
+    def _later_lookups(self, recorded: Array) -> _Lookups:
+        copied = recorded[self._copied - self._index.first_step]
+        steps = np.full(len(self.bounds) - 1, max(len(recorded) - self._short, 1))
+        means = {name: recorded[name].sum() / steps for name in ASKED}
+        columns = {name: self._varied(copied[name]) * means[name][0] for name in ASKED}
+        return _Lookups(means, columns | {name: copied[name][self._copy] for name in _HELD})
+
+    def _joined(self, recorded: Array, lookups: _Lookups) -> Array:
         records = as_estimates(recorded, len(self._weights))
-        copied, later = recorded[self._copied - self._index.first_step], records[len(recorded) :]
-        for name in ASKED:
-            later[name] = self._varied(copied[name]) * recorded[name].mean()
-        for name in _HELD:
-            later[name] = copied[name][self._copy]
+        for name, column in lookups.columns.items():
+            records[name][len(recorded) :] = column
         return records
 
-    def _counts(
-        self,
-        cache: Cache,
-        counts: Counts,
-        forecast: CacheForecast,
-        shape: Array,
-        rates: dict[str, Array],
-        factors: dict[str, float],
-    ) -> Counts:
+    def _counts(self, at: int, rates: dict[str, Array], factors: dict[str, float]) -> Counts:
+        """Of the cache with that number."""
+        cache, counts, forecast = self._caches[at], self._recorded.counts[at], self._forecasts[at]
+        lookups, shape = self._lookups[at], self._shapes[at]
         factors = factors | self._within_heights(cache, counts.records, rates, factors)
-        recorded, records = counts.records, self._with_lookups(counts.records)
-        later, tail = records[len(recorded) :], recorded[len(recorded) // 4 :]
-        # Rows that are read are among those that miss, and those among the rows asked for.
-        most, widened = recorded["unique_indices"].mean(), {}
-        for name in ("unique_misses", "rows_read", "cold_misses"):
-            factor = np.minimum(factors[name], most / rates[name].clip(1e-30))
-            widened[name] = shape * factor[self._stretch]
-            most = factor * rates[name] if name == "unique_misses" else most
+        recorded, records = counts.records, self._joined(counts.records, lookups)
+        later, tail = records[len(recorded) :], recorded[self._telling - self._index.first_step :]
+        # What the model lacks follows from the steps in flight, and so stays as it was.
+        each_step = np.full(len(self.bounds) - 1, 1 / len(tail))
+        means = {name: tail[name].sum() * each_step for name in FROM_MISSES if name not in rates}
+        lookups_a_miss = max(tail["missed_indices"].sum() / max(tail["unique_misses"].sum(), 1), 1)
+        means["missed_indices"] = rates["unique_misses"] * lookups_a_miss
+        widened = {
+            name: rate * factors[_WIDENED_AS.get(name, "unique_misses")]
+            for name, rate in (means | rates).items()
+        }
+        widened = _possible(widened, lookups.means, forecast.caches)
         for name in FROM_MISSES:
-            # What the model lacks follows from the steps in flight, and so stays as it was.
-            later[name] = widened[_WIDENED_AS.get(name, "unique_misses")] * (
-                rates[name][self._stretch] if name in rates else tail[name].mean()
-            )
+            later[name] = shape * widened[name][self._stretch]
         for name in rates.keys() & {"resident_rows", "l2_resident_rows"}:
-            later[name] = np.maximum(rates[name], recorded[name][-1])[self._stretch]
-        lookups_a_miss = tail["missed_indices"].sum() / max(tail["unique_misses"].sum(), 1)
-        later["missed_indices"] = later["unique_misses"] * max(lookups_a_miss, 1)
+            held = np.minimum(rates[name], cache.used_rows)
+            later[name] = np.maximum(held, recorded[name][-1])[self._stretch]
         later["l2_hits"] = (later["l2_lookups"] - later["rows_read"]).clip(0)
         leaving = (later["released_rows"] + later["evictions"]).clip(1e-30)
         later["rows_written_at_end"] = later["rows_written"] * later["released_rows"] / leaving
-        hits = counts.memtable_hits
+        hits, held_at_end = counts.memtable_hits, cache.cache_rows + cache.l2_rows
         if len(hits):
-            hits = np.concatenate(
-                [hits, widened["rows_read"] * rates["memtable_hits"][self._stretch]]
-            )
+            hits = np.concatenate([hits, shape * widened["memtable_hits"][self._stretch]])
+        by_table = partial(self._by_table, forecast.of_trace, records)
         return counts._replace(
             records=records,
             memtable_hits=hits,
-            table_misses=self._by_table(
-                counts.table_misses, records, "unique_misses", forecast.misses_by_table
-            ),
-            table_writes=self._by_table(
-                counts.table_writes, records, "rows_written", forecast.writes_by_table
-            ),
-            dirty_at_end=round(rates["dirty_rows"][-1]),
+            table_misses=by_table(counts.table_misses, "unique_misses", forecast.misses_by_table),
+            table_writes=by_table(counts.table_writes, "rows_written", forecast.writes_by_table),
+            dirty_at_end=min(round(rates["dirty_rows"][-1]), held_at_end, cache.used_rows),
         )
 
     def _within_heights(
@@ -186,7 +213,12 @@ class ForecastRecords:
         }
 
     def _by_table(
-        self, counted: Array, records: Array, name: str, shares_of: Callable[[], Array]
+        self,
+        of_trace: TraceForecast,
+        records: Array,
+        counted: Array,
+        name: str,
+        shares_of: Callable[[], Array],
     ) -> Array:
         if not len(counted):
             return counted
@@ -194,7 +226,8 @@ class ForecastRecords:
         later = records[name][-len(self._weights) :] * self._weights
         scored = later[self.bounds[self._stretch] >= self._scored_from].sum()
         before = counted * (self._scored_from < self.bounds[0])
-        in_all: Array = np.rint(before + scored * shares / max(shares.sum(), 1e-30))
+        after = np.minimum(scored * shares / max(shares.sum(), 1e-30), of_trace.uses_to_come)
+        in_all: Array = np.rint(before + after)
         return in_all.astype(np.int64)
 
     def _surprises(self, recorded: Array, forecast: CacheForecast) -> Array:
@@ -214,6 +247,18 @@ class ForecastRecords:
         means = np.bincount(self._stretch, values * self._weights) / np.diff(self.bounds)
         varied: Array = values / means[self._stretch]
         return varied
+
+
+def _possible(
+    rates: dict[str, Array], asked: dict[str, Array], caches: Hierarchy
+) -> dict[str, Array]:
+    rates = rates | asked
+    for name, among in _AMONG.items():
+        if name in rates and among in rates:
+            # An L2 that writes clean rows may write one as it was read, and again as it left L1.
+            twice = name == "rows_written" and caches.l2_writes_clean
+            rates[name] = np.minimum(rates[name], 2 * rates[among] if twice else rates[among])
+    return rates
 
 
 def _copied_steps(start: int, steps: int) -> Array:

@@ -25,15 +25,26 @@ def sampling_error(parts: TraceParts, layout: Layout) -> float:
     errors = [0.0]
     for with_l2 in {False, bool(layout.l2_rows)}:
         sizes = [cache.cache_rows + (cache.l2_rows if with_l2 else 0) for cache in caches]
-        by_group = _misses(curves, sizes, rate)
-        luck = _STANDARD_ERRORS * by_group.std(ddof=1) * math.sqrt((1 - rate) / _GROUPS)
         rounded = [
             size + _rounding(cache.cache_rows, set_rows, rate)
             for cache, size in zip(caches, sizes, strict=True)
         ]
-        bias = abs(_misses(curves, rounded, rate).mean() - by_group.mean())
-        errors.append((luck + bias) / max(by_group.mean(), 1))
-    return float(max(errors))
+        errors.append(_error(curves, sizes, rounded, rate))
+    return max(errors)
+
+
+def curve_error(trace: Trace, scored_from: int, cache_rows: int) -> float:
+    """The same, for one point of a miss curve."""
+    return _error([_curves(trace, scored_from)], [cache_rows], [cache_rows], trace.rate)
+
+
+def _error(
+    curves: Sequence[list[Array]], sizes: Sequence[float], rounded: Sequence[float], rate: float
+) -> float:
+    by_group = _misses(curves, sizes, rate)
+    luck = _STANDARD_ERRORS * by_group.std(ddof=1) * math.sqrt((1 - rate) / _GROUPS)
+    bias = abs(_misses(curves, rounded, rate).mean() - by_group.mean())
+    return float((luck + bias) / max(by_group.mean(), 1))
 
 
 def _rounding(cache_rows: int, set_rows: int, rate: float) -> float:

@@ -43,4 +43,4 @@ def _forecast(forecast: Forecast, beyond: Extrapolation, config: Figures) -> Ite
         best, low, high = (show_bytes(size, decimal=True) for size in forecast.store_bytes)
         size = best if low == high else f"{best} ({low} to {high})"
         yield "Store", f"{size}, with room for compaction"
-    yield backtest_fact(forecast.backtest_error)
+    yield backtest_fact(forecast.backtest_error, beyond.epochs)

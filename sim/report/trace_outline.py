@@ -5,7 +5,7 @@ from pathlib import Path
 from sim.report.outline import Facts, Outline, grid
 from sim.results.curves import CurvePoint, Curves
 from sim.results.inspection import Inspection, TableFigures
-from sim.results.summary import Estimate
+from sim.results.summary import Estimate, Repetition
 from sim.support.ratios import complement
 from sim.support.units import counted, listing, show_bytes, show_number, show_share
 from sim.traces.trace import Trace
@@ -99,7 +99,10 @@ def curves_outline(curves: Curves, details: bool) -> Outline:
         used = Estimate(
             forecast["distinct_rows"], forecast["distinct_rows_low"], forecast["distinct_rows_high"]
         )
-        facts += [job_rows_fact(used), backtest_fact(forecast["backtest_error"])]
+        facts += [
+            job_rows_fact(used),
+            backtest_fact(forecast["backtest_error"], forecast["epochs"]),
+        ]
     outline = Outline(
         curves_verdict(curves, ranged),
         [Facts("", facts), grid("", rows, 0)],
@@ -134,7 +137,9 @@ def job_rows_fact(rows: Estimate) -> tuple[str, str]:
     return "The job uses", f"{rows.best:,} ({rows.low:,} to {rows.high:,}) distinct rows"
 
 
-def backtest_fact(backtest_error: float) -> tuple[str, str]:
+def backtest_fact(backtest_error: float, epochs: Repetition | None) -> tuple[str, str]:
+    if epochs and not epochs["growing_tables"]:
+        return "Epochs", f"{epochs['steps']:,} steps each; those after the first bring no new rows"
     error = show_share(backtest_error)
     return "Self-test", f"{error} off, forecasting the trace's second half from its first quarter"
 

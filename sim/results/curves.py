@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, NotRequired, TypedDict
 
 from sim.forecast.curve import Curve
 from sim.results.documents import document, frame_of
+from sim.results.summary import Repetition
 from sim.traces.trace import Trace
 from ssdcache.checks import whole_number
 
@@ -40,6 +41,7 @@ class CurveForecast(TypedDict):
     distinct_rows: int
     backtest_error: float
     reasons: list[str]
+    epochs: Repetition | None
     distinct_rows_low: NotRequired[int]
     distinct_rows_high: NotRequired[int]
 

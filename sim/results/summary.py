@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
+from sim.forecast.epochs import Epochs
 from sim.forecast.uncertainty import Uncertainty
 from sim.results.documents import as_json
 from sim.steps import StepTable
+from sim.traces.trace import Trace
 from ssdcache.store.settings import StoreSettings
 
 
@@ -127,11 +129,31 @@ class Stretch:
     unique_misses_high: float
 
 
+class Repetition(TypedDict):
+    """The epochs that a trace was seen to repeat."""
+
+    steps: int  # of one
+    reshuffled: bool
+    growing_tables: list[str]  # those that bring new rows all the same
+
+
+def repetition(epochs: Epochs | None, trace: Trace) -> Repetition | None:
+    if not epochs:
+        return None
+    growing = [table.name for at, table in enumerate(trace.tables) if at not in epochs.tables]
+    return {
+        "steps": round(epochs.steps),
+        "reshuffled": epochs.reshuffled,
+        "growing_tables": growing,
+    }
+
+
 @dataclass(frozen=True, kw_only=True)
 class Extrapolation:
     """How a job goes on after its trace has ended."""
 
     uncertainty: Uncertainty
+    epochs: Repetition | None
     start: Rates
     settled: Rates
     fills_at_step: int | None

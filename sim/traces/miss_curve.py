@@ -29,15 +29,17 @@ def miss_curves(trace: Trace, scored_from: int, *, by_table: bool) -> list[MissC
     depths = stack_depths(trace.miniature, scored_from, groups)
     scored = trace.unique_indices(scored_from)
     if not by_table:
-        return [MissCurve(depths[0], scored, trace.most_pinned(0), trace.rate)]
+        return [MissCurve(depths[0], scored, trace.most_pinned(0), trace.kept_share)]
     uses, largest = np.zeros((2, len(trace.tables)), np.int64)
     if trace.sample:
         shares = trace.table_uses() / trace.unique_indices()
         uses[:], largest[:] = np.rint(shares * scored), np.rint(shares * trace.most_pinned(0))
     else:
         _table_loads(trace.rows, trace.starts, trace.row_tables, scored_from, uses, largest)
-    curves = zip(depths, uses.tolist(), largest.tolist(), strict=True)
-    return [MissCurve(*curve, trace.rate) for curve in curves]
+    rows = np.array([table.distinct_rows for table in trace.tables])
+    kept = trace.by_table(None) if trace.sample else rows
+    rates = np.where(kept, kept / rows.clip(1), trace.rate)
+    return list(map(MissCurve, depths, uses.tolist(), largest.tolist(), rates.tolist()))
 
 
 @kernel

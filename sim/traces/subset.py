@@ -114,12 +114,13 @@ def _with_its_share(part: Trace, whole: Trace, sample: Sample, sampled_uses: Arr
     shares = (part.table_uses() + by_height) / (sampled_uses + 1)
     lookups = np.rint(shares * [table.lookups for table in whole.tables]).astype(np.int64)
     uses = np.rint(shares * sample.table_uses).astype(np.int64)
-    own = Sample(
-        rate=sample.rate,
-        step_lookups=_scaled(sample.step_lookups, int(lookups.sum()) / whole.lookups),
-        step_rows=_scaled(sample.step_rows, uses.sum() / sample.table_uses.sum()),
-        table_uses=uses,
-    )
+    step_rows = _scaled(sample.step_rows, uses.sum() / sample.table_uses.sum())
+    # Duplicates are scaled apart, so that no rounding leaves a step fewer lookups than rows.
+    steps, duplicates = len(step_rows), max(whole.lookups - sample.table_uses.sum(), 1)
+    extra = np.subtract(sample.step_lookups, sample.step_rows, out=scratch_zeros(steps, np.int64))
+    step_lookups = _scaled(extra, (lookups - uses).sum() / duplicates)
+    step_lookups += step_rows
+    own = Sample(rate=sample.rate, step_lookups=step_lookups, step_rows=step_rows, table_uses=uses)
     sums = zip(part.tables, lookups.tolist(), uses.tolist(), strict=True)
     tables = [at_full_scale(t, sample.rate, *n) if t.height else t for t, *n in sums]
     return replace(part, sample=own, tables=tables)

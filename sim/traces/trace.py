@@ -87,6 +87,11 @@ class Trace:
     def rate(self) -> float:
         return self.sample.rate if self.sample else 1
 
+    @property
+    def kept_share(self) -> float:
+        """Of the distinct rows. It is not quite `rate` where more is known, such as a height."""
+        return len(self.keys) / self.distinct_rows if len(self.keys) else self.rate
+
     @cached_property
     def miniature(self) -> "Trace":
         """The rows that it keeps, as if they were all."""

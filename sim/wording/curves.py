@@ -14,10 +14,9 @@ _TRUSTED_SAMPLE = 50_000
 def curves_scope(curves: Curves) -> str:
     if curves.totals["too_short"]:
         return f"The trace is too short for the larger sizes. {forecast_hint()} "
-    if job_steps := curves.config["job_steps"]:
-        return (
-            f"{job_in_words(curves.trace.steps, job_steps, curves.config['step_time_ms'] or 0)}. "
-        )
+    if forecast := curves.forecast:
+        steps, step_ms = forecast["job_steps"], curves.config["step_time_ms"] or 0
+        return f"{job_in_words(curves.trace.steps, steps, step_ms, forecast['epochs'])}. "
     return ""
 
 

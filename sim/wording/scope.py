@@ -7,7 +7,7 @@ from sim.config.stacks.stack import Stack
 from sim.config.warmup import first_scored
 from sim.forecast.uncertainty import Uncertainty
 from sim.model.steady import MIN_STEADY_STEPS
-from sim.results.summary import Summary
+from sim.results.summary import Repetition, Summary
 from sim.support.units import counted, show_ms, show_share
 from sim.totals import show
 
@@ -34,7 +34,8 @@ def scope(summary: Summary, step_ms: float) -> str:
 def length_of_job(summary: Summary, step_ms: float) -> str:
     if not (forecast := summary.forecast):
         return ""
-    return f"{job_in_words(forecast.recorded_steps, forecast.job_steps, step_ms)}."
+    epochs = forecast.extrapolation.epochs if forecast.extrapolation else None
+    return f"{job_in_words(forecast.recorded_steps, forecast.job_steps, step_ms, epochs)}."
 
 
 def share_of_rows(summary: Summary) -> str:
@@ -61,11 +62,17 @@ def forecast_hint(of_a_replay: bool = False) -> str:
     return f"To forecast your whole job, {command} --job-length, such as 24h."
 
 
-def job_in_words(recorded: int, steps: int, step_ms: float) -> str:
+def job_in_words(recorded: int, steps: int, step_ms: float, epochs: Repetition | None) -> str:
     length = counted(steps, "step") + (f" ({show_ms(steps * step_ms)})" if step_ms else "")
-    if steps > recorded:
-        return f"Forecast for {length}, from {recorded:,} recorded"
-    return f"Counted for the first {length} of the trace"
+    if steps <= recorded:
+        return f"Counted for the first {length} of the trace"
+    forecast = f"Forecast for {length}, from {recorded:,} recorded"
+    if not epochs:
+        return f"{forecast}, if the job goes on to new samples"
+    order = "reshuffled" if epochs["reshuffled"] else "in the same order"
+    growing = len(epochs["growing_tables"])
+    but = f", except in {counted(growing, 'table')}" if growing else ""
+    return f"{forecast}, which repeat an epoch of {epochs['steps']:,} steps, {order}{but}"
 
 
 def reasons_for(uncertainty: Uncertainty) -> Iterator[str]:

@@ -33,6 +33,7 @@ def start(whole):
         {"cache": 30_000, "frozen": "0", "init": "lazy"},
         {"cache": 30_000, "place": ["dram:0-100MiB:inf", "hbm:0-1MiB:inf"]},
         {"cache": 30_000, "warm_start": 20, "warmup": 100},
+        {"cache": 2000, "l2": 10**6, "warm_start": 20},
         {"cache": 5000, "stack": "torchrec-ssd", "dim": 4096},
         {"cache": 30_000, "stack": "torchrec-uvm", "ranks": 2},
     ],
@@ -175,6 +176,8 @@ def test_odd_traces_give_figures_that_are_possible(steps, job_steps):
         assert totals.steps == job_steps - 1
         assert 0 <= forecast["unique_misses_low"] <= totals.unique_misses
         assert totals.unique_misses <= forecast["unique_misses_high"] <= totals.unique_indices
+        certain = "place" in options or not totals.unique_indices
+        assert certain or forecast["unique_misses_low"] < forecast["unique_misses_high"]
 
 
 def test_a_cache_of_all_the_declared_rows_misses_each_once_at_most(start):
