@@ -1,6 +1,7 @@
 """The cache that a trainer embeds."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import partial
@@ -276,6 +277,10 @@ def _scheme(policy: object, prefetch: Any) -> tuple[PolicySpec, Prefetch]:
     prefetcher = parse_prefetch("lookahead:1" if prefetch is None else prefetch)
     asked = None if policy is None else find_policy(policy, POLICIES).text
     spec = find_policy(prefetcher.policy_for(asked))
+    if asked not in (None, spec.text):
+        warnings.warn(
+            f"{prefetcher.name} evicts nothing, so it has no use for {asked}", stacklevel=3
+        )
     if spec.knows_future():
         own = ", or give it profile=N to count its first N steps" if spec.ranks_by_profile else ""
         raise InputError(f"{spec.text} needs a whole trace; use it in simulate or replay{own}")

@@ -51,7 +51,7 @@ def detail_facts(run: Run) -> Iterator[Fact]:
     causes = {
         "first uses of a row": totals.cold_misses,
         "found no room in L1": totals.conflict_unique_misses,
-        "kept out by --admit-after": totals.bypassed,
+        "kept out by the policy or --admit-after": totals.bypassed,
     }
     if listed := [f"{count:,} {cause}" for cause, count in causes.items() if count]:
         yield "Of the misses", ", ".join(listed)

@@ -20,7 +20,15 @@ def of_the_options(stack: Stack, given: Collection[str]) -> Iterator[str]:
         )
 
 
-def of_the_scheme(scheme: Scheme, given: Collection[str]) -> Iterator[str]:
+def of_the_scheme(
+    scheme: Scheme, caches: Sequence[CacheTotals], given: Collection[str]
+) -> Iterator[str]:
+    held, size = (sum(getattr(c, name) for c in caches) for name in ("resident_rows", "cache_rows"))
+    if scheme.policy == TTL.name and held < 0.9 * size:
+        yield (
+            f"{scheme.prefetch.name} holds at most {held:,} of L1's {size:,} rows, and reads the "
+            "same with no more. Only a longer window would use the rest."
+        )
     if scheme.policy == TTL.name and "policy" in given:
         yield f"{scheme.prefetch.name} evicts nothing for space, so it has no use for --policy."
     if scheme.knows_future and not scheme.spec.needs_future:

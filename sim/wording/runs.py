@@ -121,7 +121,7 @@ def _warnings(
         yield f"{setup.stack} has no use for --device; its times follow --link."
     if summary.replay and "link" in given and "device" not in given:
         yield "A replay crosses no link, so --link changes only the prediction for a --device."
-    yield from advice.of_the_scheme(setup.scheme, given)
+    yield from advice.of_the_scheme(setup.scheme, summary.caches, given)
     yield from layout.stack.warnings(layout.caches)
     yield from advice.of_the_hardware(layout, setup.sharding)
     if not workload.job_steps:

@@ -79,6 +79,12 @@ class Planner:
         """By a tier of that capacity: a trace may have fewer rows."""
         return capacity if self.lends_rows else min(capacity, len(self.keys))
 
+    def has_room(self, rows: int) -> bool:
+        """Whether so many could all enter without an eviction, whichever they are."""
+        spec = self.spec
+        may_have_sets = spec.file or spec.set_rows > 1 or "bucket" in spec.parameters
+        return not may_have_sets and self.tally("resident_rows") + rows <= self.capacity
+
     def tally(self, name: str) -> int:
         return int(self.state.ledger.tally[name][0])
 

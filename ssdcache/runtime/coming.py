@@ -40,8 +40,11 @@ class ComingSteps:
             return loop.coming.popleft()()
         while loop.coming and len(self._shown) <= loop.view:
             own = loop.coming.popleft()
-            self._shown.append((own, own()))
-            self._planner.announce(self._shown[-1][1].rows)
+            lookups = own()
+            if not self._shown and self._planner.has_room(len(lookups.rows)):
+                return lookups  # it evicts nothing, so a view would only cost time
+            self._shown.append((own, lookups))
+            self._planner.announce(lookups.rows)
         _, lookups = self._shown.popleft()
         self._planner.advance(lookups.rows)
         return lookups

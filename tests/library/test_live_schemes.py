@@ -139,6 +139,11 @@ def test_a_scheme_that_knows_the_future_is_refused(opened, policy):
         opened(policy=policy)
 
 
+def test_bagpipe_warns_of_a_policy(opened):
+    with pytest.warns(UserWarning, match="no use for arc"):
+        opened(policy="arc", prefetch="bagpipe:3").close()
+
+
 def test_a_policy_in_a_users_file_runs_everywhere(opened, tmp_path, cli):
     (file := tmp_path / "Most_Used.py").write_text(COUNTING_POLICY)
     scheme = {"policy": f"{file}:most=5", "prefetch": "window:3"}

@@ -60,6 +60,11 @@ def test_bagpipe_equals_the_reference_and_holds_just_its_window(window):
     assert run.totals.rows_written == run.totals.rows_read
 
 
+def test_bagpipe_says_what_it_leaves_unused():
+    said = " ".join(run_of(FIVE, prefetch="bagpipe:2", policy="arc", cache=100).warnings)
+    assert "holds at most 4 of L1's 100 rows" in said and "no use for --policy" in said
+
+
 def test_scratchpipe_spares_two_coming_steps():
     steps = [[key] for key in (1, 2, 3, 4, 5, 6, 1)]
     assert sum(reads(run_of(steps, prefetch="scratchpipe", cache=5))) == 6
