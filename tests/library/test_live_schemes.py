@@ -15,6 +15,8 @@ from tests.support.traces import drifting_steps, run_of, trace_of
 
 STEPS = drifting_steps(4, steps=150, keys=600)
 LIVE_COUNTERS = sorted(set(COUNTERS.names) - {"cold_misses", "unwritten_reads"})
+# Each policy costs two compilations, and as many again with a view.
+VIEWED = all_in_ci(["lrfu", "lru"], otherwise=["lrfu"])
 SCHEMES = [
     {"policy": "lrfu", "prefetch": "window:64"},
     {"prefetch": "window:9:lookahead=3"},
@@ -24,14 +26,11 @@ SCHEMES = [
     {"policy": "dynamicemb:bucket=16:score=lookups", "prefetch": "window:6"},
     {"policy": "colossal", "prefetch": "none"},
     {"policy": "static:profile=30"},
-    *all_in_ci(
-        [
-            {"policy": name, "prefetch": "window:7"}
-            for name in ("fbgemm", "tinylfu", "arc", "s3fifo")
-        ],
-        otherwise=[],
-    ),
 ]
+SCHEMES += all_in_ci(
+    [{"policy": name, "prefetch": "window:7"} for name in ("fbgemm", "tinylfu", "arc", "s3fifo")],
+    otherwise=[],
+)
 MANUAL = (Path(__file__).parents[2] / "docs" / "extending.md").read_text()
 # It counts rows after they have left, and says nothing of that.
 COUNTING_POLICY, PREFETCHER = re.findall(r"^```py\n(.*?)^```", MANUAL, re.DOTALL | re.MULTILINE)
@@ -101,7 +100,7 @@ def test_an_error_of_the_source_comes_after_its_last_batch(opened, prefetch):
     assert done == 20
 
 
-@pytest.mark.parametrize("policy", ["lrfu", "lru"])
+@pytest.mark.parametrize("policy", VIEWED)
 def test_loops_that_share_the_view_change_no_row(opened, policy, tmp_path):
     tally, other = Tally(), drifting_steps(7, steps=30, keys=600)
     with opened(policy=policy, prefetch="window:12") as cache:
@@ -122,7 +121,7 @@ def test_loops_that_share_the_view_change_no_row(opened, policy, tmp_path):
         assert cache.export_rows(np.arange(1000))[:, 0].tolist() == tally.uses.tolist()
 
 
-@pytest.mark.parametrize("policy", ["lrfu", "lru"])
+@pytest.mark.parametrize("policy", VIEWED)
 def test_rows_spared_for_a_loop_that_was_left_can_go(opened, policy):
     cycle = np.arange(200).reshape(50, 4).tolist() * 3
     with opened(policy=policy, prefetch="window:100") as cache:
@@ -144,6 +143,7 @@ def test_bagpipe_warns_of_a_policy(opened):
         opened(policy="arc", prefetch="bagpipe:3").close()
 
 
+@pytest.mark.exhaustive
 def test_a_policy_in_a_users_file_runs_everywhere(opened, tmp_path, cli):
     (file := tmp_path / "Most_Used.py").write_text(COUNTING_POLICY)
     scheme = {"policy": f"{file}:most=5", "prefetch": "window:3"}
@@ -174,7 +174,7 @@ def test_a_faulty_policy_spoils_no_row(opened, tmp_path):
         run_of(STEPS, cache=64, policy=file)
 
 
-@pytest.mark.parametrize("policy", ["lru", "lrfu"])
+@pytest.mark.parametrize("policy", VIEWED)
 def test_a_prefetcher_in_a_users_file_sees_hits_and_guides_eviction(opened, tmp_path, policy):
     (file := tmp_path / "stubborn.py").write_text(PREFETCHER)
     steps = np.arange(100).reshape(25, 4).tolist() * 8
