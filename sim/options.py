@@ -293,14 +293,18 @@ class SetupOptions(RunOptions, RowOptions, JobOptions):
     """All that a sweep's setups are made from."""
 
 
-class ExecutorOptions(OptionGroup):
-    title = "where to simulate"
-    jobs: Option[int, int | None] = Option(
-        whole(1), "N", "simulations at once (default: one for each core)"
-    )
+class ClusterOptions(OptionGroup):
+    title = "on a cluster"
     cluster: Option[str, str | None] = Option(text, "ADDRESS", "run on this Dask scheduler")
     shared_dir: Option[PathLike, str | None] = Option(
         text, "DIR", "a folder that the Dask workers see at the same path"
+    )
+
+
+class ExecutorOptions(ClusterOptions):
+    title = "where to simulate"
+    jobs: Option[int, int | None] = Option(
+        whole(1), "N", "simulations at once (default: one for each core)"
     )
 
 
@@ -458,7 +462,7 @@ class Inspect(ReadOptions, RowOptions, _Reads):
     pass
 
 
-class Convert(ExportOptions, SampleOptions, _Writes, _Reads):
+class Convert(ExportOptions, SampleOptions, ClusterOptions, _Writes, _Reads):
     pass
 
 

@@ -1,12 +1,15 @@
 """Spreads work over this process's cores. Kernels and NumPy release the GIL, so threads will do."""
 
+import functools
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
+# On fewer values than this, an item is mostly Python, and threads only wait for one another.
+_LEAST_VALUES = 2**13
 
 
 def cores() -> int:
@@ -25,3 +28,29 @@ def in_parallel(
         return list(pool.map(function, items))
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def one_ahead(items: Iterable[_Item]) -> Generator[_Item, None, None]:
+    """Draw each item on another thread while the one before it is being used."""
+    source = iter(items)
+    with ThreadPoolExecutor(1, "ssdcache-stage") as thread:
+        upcoming = thread.submit(next, source, None)
+        while (item := upcoming.result()) is not None:
+            upcoming = thread.submit(next, source, None)
+            yield item
+
+
+def spread(work: Callable[[_Item], _Result], items: Sequence[_Item], values: int) -> list[_Result]:
+    """For the short rounds of overlapping stages, with that many `values`. It does not nest."""
+    if len(items) < 2 or values < _LEAST_VALUES * len(items) or cores() == 1:
+        return list(map(work, items))
+    return list(_pool().map(work, items))
+
+
+@functools.cache
+def _pool() -> ThreadPoolExecutor:
+    """All stages share it, so that the cores go to whichever has work."""
+    return ThreadPoolExecutor(cores(), "ssdcache-spread")
+
+
+os.register_at_fork(after_in_child=_pool.cache_clear)

@@ -63,15 +63,21 @@ def writing(path: Path) -> Iterator[Path]:
 
 def share_like(folder: Path, sources: Sequence[Path]) -> None:
     """Open a private folder and its files to the users who can read all `sources`, and no more."""
+    readers = readers_of(sources, folder)
+    for file in folder.iterdir():
+        file.chmod(0o600 | readers)
+    folder.chmod(0o700 | readers | readers >> 2)
+
+
+def readers_of(sources: Sequence[Path], folder: Path) -> int:
+    """The bits of a mode that let just those who can read all `sources` read a file in `folder`."""
     group = folder.stat().st_gid
     readers = 0o044 if sources else 0
     for source in map(Path.resolve, sources):
         readers &= _permitted(source, group)
         for parent in source.parents:
             readers &= _permitted(parent, group) << 2  # passing through is the lowest bit
-    for file in folder.iterdir():
-        file.chmod(0o600 | readers)
-    folder.chmod(0o700 | readers | readers >> 2)
+    return readers
 
 
 @contextmanager

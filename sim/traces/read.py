@@ -1,17 +1,16 @@
 """Reads a trace: files or arrays, to sheets, to blocks, to steps, to a prepared `Trace`."""
 
 import os
-from collections.abc import Generator
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import replace
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from sim.options import DEFAULT_BATCH_SIZE, JobOptions, ReadOptions, SampleOptions
+from sim.options import DEFAULT_BATCH_SIZE, Convert, JobOptions, ReadOptions, SampleOptions
 from sim.support.progress import Progress, silent
 from sim.support.units import counted, listing
 from sim.traces.formats import inputs_of
@@ -21,19 +20,20 @@ from sim.traces.formats.partitions import with_partitions
 from sim.traces.formats.sheet import Input, Sheet
 from sim.traces.merging import for_ranks, steps_in_batch, with_batch_size
 from sim.traces.prepare import mlperf
-from sim.traces.prepare.ahead import one_ahead
 from sim.traces.prepare.batching import StepCutter
-from sim.traces.prepare.block import Block
 from sim.traces.prepare.builder import TraceBuilder
 from sim.traces.prepare.extraction import Extractor, UnfitColumnsError
-from sim.traces.prepare.ordering import sort_blocks
 from sim.traces.prepare.remarks import notes_on, warnings_on
 from sim.traces.prepare.selection import Selection
+from sim.traces.prepare.stages import Stages
 from sim.traces.sampling import sampled
 from sim.traces.saved import is_prepared, open_prepared
 from sim.traces.trace import Reading, Trace
 from ssdcache.checks import one_of
 from ssdcache.errors import InputError
+
+if TYPE_CHECKING:
+    from sim.traces.prepare.cluster import Cluster
 
 
 class _Source(NamedTuple):
@@ -42,6 +42,7 @@ class _Source(NamedTuple):
     aside: list[Path]  # files that were named, or lie in a named folder, but are no data
     progress: Progress
     ranks: int | None  # of the job, if each is to keep its recorded batch
+    cluster: "Cluster | None"
 
 
 def read_trace(source: Any, options: ReadOptions, progress: Progress = silent) -> Trace:
@@ -59,11 +60,14 @@ def read_trace(source: Any, options: ReadOptions, progress: Progress = silent) -
 
 def _read_source(source: Any, options: ReadOptions, progress: Progress, ranks: int | None) -> Trace:
     rate = options.sample if isinstance(options, SampleOptions) else None
-    options = options.only(ReadOptions)
+    call, options = options, options.only(ReadOptions)
+    remote = call if isinstance(call, Convert) and (call.cluster or call.shared_dir) else None
+    if remote and not remote.cluster:
+        raise InputError("--shared-dir is for a --cluster; give that too, or leave it out")
     if options.tables and options.table_rows:
         raise InputError("--tables and --table-rows both give heights; use one of them")
     if isinstance(source, Trace):
-        return _from_prepared(for_ranks(source, ranks), options, rate)
+        return _from_prepared(for_ranks(source, ranks), options, rate, remote)
     if options.model:
         one_of("--model", options.model, [mlperf.NAME])
     files = files_of(source)
@@ -76,11 +80,27 @@ def _read_source(source: Any, options: ReadOptions, progress: Progress, ranks: i
             if is_prepared(file):
                 if len(files) > 1:
                     raise InputError("a prepared trace cannot be joined with other files")
-                return _from_prepared(for_ranks(open_prepared(file), ranks), options, rate)
+                return _from_prepared(for_ranks(open_prepared(file), ranks), options, rate, remote)
     inputs = [Input("arrays", "the arrays", lambda: memory_sheet(source))]
     if files:
-        inputs = with_partitions(inputs_of(files, options), _paths_of(source))
-    read = partial(_read_fit_columns, _Source(inputs, files, aside, progress, ranks))
+        # Workers have another working directory.
+        found = [file.absolute() for file in files] if remote else files
+        inputs = with_partitions(inputs_of(found, options), _paths_of(source))
+    with _cluster_for(remote, files) as cluster:
+        return _read_batches(_Source(inputs, files, aside, progress, ranks, cluster), options, rate)
+
+
+def _cluster_for(call: Convert | None, files: list[Path]) -> AbstractContextManager[Any]:
+    if not (call and call.cluster):
+        return nullcontext()
+    from sim.traces.prepare.cluster import open_cluster
+
+    folder = call.shared_dir or str(Path(call.out).parent)
+    return open_cluster(call.cluster, folder, [file.absolute() for file in files])
+
+
+def _read_batches(source: _Source, options: ReadOptions, rate: float | None) -> Trace:
+    read = partial(_read_fit_columns, source)
     trace = read(options, None if rate == 1 else rate)
     together = steps_in_batch(trace, options.batch_size)
     # Only now is the recorded size known. Steps must be merged before they are counted or sampled.
@@ -126,17 +146,16 @@ def _read(
     if apart and chosen.step and (chosen.step in first.partitions or not options.step_column):
         return _read(source, options.changed(order_by=chosen.step), rate, unfit)
 
-    def blocks() -> Generator[Block, None, None]:
-        for number, each in enumerate(inputs):
-            with errors_naming(each.name):
-                yield from extractor.blocks(each.open() if number else first)
-
     batch_size = options.batch_size or (mlperf.BATCH_SIZE if options.model else DEFAULT_BATCH_SIZE)
     cutter, builder = StepCutter(batch_size, options.max_steps), TraceBuilder(rate)
-    with closing(blocks()) as unsorted, closing(one_ahead(unsorted)) as ahead:
-        ordered = sort_blocks(ahead, extractor.sort_keys) if extractor.sort_keys else ahead
-        for chunk in cutter.chunks(ordered):
-            builder.add(chunk, extractor.tables)
+    stages = Stages(extractor, cutter, rate)
+    if source.cluster:
+        chunks = source.cluster.run(stages, inputs, source.progress)
+    else:
+        chunks = stages.run([inputs[0]._replace(open=lambda: first), *inputs[1:]])
+    with closing(chunks):
+        for chunk in chunks:
+            builder.add(*chunk)
             source.progress("Reading steps", builder.steps, options.max_steps)
 
     with errors_naming(
@@ -192,7 +211,11 @@ def _read(
     )
 
 
-def _from_prepared(trace: Trace, options: ReadOptions, rate: float | None) -> Trace:
+def _from_prepared(
+    trace: Trace, options: ReadOptions, rate: float | None, remote: Convert | None
+) -> Trace:
+    if remote:
+        raise InputError("the trace is already prepared, so leave --cluster out")
     fixed = _as_json(options)
     if not (trace.sample and steps_in_batch(trace, options.batch_size) > 1):
         fixed.pop("batch_size", None)

@@ -26,17 +26,18 @@ class Format:
     starts: bytes = b"(?!)"  # a pattern for the first bytes, once decompressed
     named: str = "(?!)"  # or one for the file's name
     together: bool = False  # its files are not simply read one after the other
+    by_column: bool = False  # reading some columns costs only their share
 
 
 # The first that fits a file is taken: by its first bytes, or failing that by its name.
 FORMATS = {
     spec.name: spec
     for spec in (
-        Format("parquet", "parquet", rb"PAR1", r"\.parquet"),
+        Format("parquet", "parquet", rb"PAR1", r"\.parquet", by_column=True),
         Format("npy", "npy", rb"\x93NUMPY", r"\.npy"),
-        Format("recording", "recording", rb"\xff{4}", r"\.arrows", True),
+        Format("recording", "recording", rb"\xff{4}", r"\.arrows", True, by_column=True),
         Format("arrow", "arrow", rb"(?s)ARROW1\0|FEA1.*\0", r"\.(arrow|feather)$"),
-        Format("orc", "orc", rb"(?s)ORC.*[\0-\x08]", r"\.orc$"),
+        Format("orc", "orc", rb"(?s)ORC.*[\0-\x08]", r"\.orc$", by_column=True),
         Format(
             "torch", "torch", rb"(?s)\x80\x02\x8a\x0a|PK.{28}[^/]*/data\.pkl", r"\.pth?\b", True
         ),

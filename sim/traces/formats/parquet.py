@@ -29,7 +29,7 @@ def open_sheet(path: Path, options: ReadOptions) -> Sheet:
         wanted = [paths[position] for position in positions]
         columns = list(dict.fromkeys(path[0] for path in wanted))
         samples = max(int(BATCH_CELLS / max(_cells_per_sample(file, positions), 8)), 1)
-        for batch in file.iter_batches(samples, columns=columns, use_threads=False):
+        for batch in file.iter_batches(samples, columns=columns):
             yield batch_of(batch, wanted)
 
     sheet = Sheet(names=leaf_names(paths), read=read)

@@ -1,5 +1,6 @@
 """What `TraceRecorder` wrote. The ranks of one job merge by step number into its global batches."""
 
+import functools
 import json
 import statistics
 import zlib
@@ -9,23 +10,34 @@ from contextlib import suppress
 from functools import partial
 from itertools import chain, count, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from sim.options import ReadOptions
+from sim.support.cores import spread
 from sim.support.parsers import choice, whole
 from sim.support.units import counted, listing
 from sim.tables import TableSpec, table_spec
 from sim.traces.formats.files import open_bytes
-from sim.traces.formats.sheet import Batch, Input, Jagged, Sheet
+from sim.traces.formats.sheet import BATCH_CELLS, Batch, Input, Runs, Sheet
 from sim.traces.merging import ranks_on_a_host
+from ssdcache.arrays import Array
 from ssdcache.errors import InputError
 from ssdcache.recorder import FORMAT, METADATA_KEY, SCHEMA
 from ssdcache.rows.optimizers import OPTIMIZERS
 
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
+# Keeping track of a feature's list takes about as much memory as this many IDs.
+_CELLS_OF_A_LIST = 32
+
+
+class _Step(NamedTuple):
+    number: int
+    samples: int
+    cells: int
+    ids: dict[str, list[tuple[Array, int]]]  # by feature: each rank's, with their checksum
 
 
 def open_sheets(paths: list[Path], options: ReadOptions) -> list[Input]:
@@ -98,15 +110,15 @@ def _merged(ranks: list[_Rank], per_step: int | None = None) -> Sheet:
         singles = chain.from_iterable(own for _, *own in in_turn)
         # A last step that lacks some ranks' batches is left out.
         groups = zip(*[singles] * (per_step or world_size), strict=False)
+        names, waiting, cells = [None, *sources.values()], [], 0
         for step, batches in zip(count() if per_step else steps, groups, strict=False):
-            ids = _ids_by_feature(batches)
-            samples = max(sum(batch["samples"][0].as_py() for batch in batches), 1)
-            columns: list[Any] = [np.full(samples, step)]
-            for name in sources.values():
-                # Bags are not recorded: the step's first sample stands for them all.
-                values = np.concatenate(ids[name] or [np.zeros(0, np.int64)])
-                columns.append(Jagged(values, np.minimum(np.arange(samples + 1), 1) * len(values)))
-            yield Batch(samples, [columns[position] for position in positions])
+            waiting.append(_step(step, batches))
+            cells += waiting[-1].cells
+            if cells >= BATCH_CELLS:
+                yield _batch(waiting, [names[position] for position in positions])
+                waiting, cells = [], 0
+        if waiting:
+            yield _batch(waiting, [names[position] for position in positions])
 
     sheet = Sheet(names=["step", *sources], read=read, all_ids=True, prunes=True, tables=tables)
     sheet.not_ids = dict.fromkeys(unused if tables else (), "in no table")
@@ -163,14 +175,35 @@ def _tables(ranks: list[_Rank]) -> tuple[list[TableSpec], dict[str, str]]:
     return tables, sources
 
 
-def _ids_by_feature(batches: Iterable[Any]) -> defaultdict[str, list[Any]]:
-    ids = defaultdict(list)
+def _step(number: int, batches: Iterable[Any]) -> _Step:
+    ids, samples, cells = defaultdict(list), 0, 0
     for batch in batches:
         values, bounds = np.from_dlpack(batch["ids"].values), batch["ids"].offsets.to_pylist()
         for at, (name, checksum) in enumerate(
             zip(batch["feature"].to_pylist(), batch["crc32"].to_pylist(), strict=True)
         ):
-            ids[name].append(values[bounds[at] : bounds[at + 1]])
-            if zlib.crc32(ids[name][-1].data) != checksum:
-                raise InputError(f"step {batch['step'][0]} fails its checksum")
-    return ids
+            ids[name].append((values[bounds[at] : bounds[at + 1]], checksum))
+        samples += batch["samples"][0].as_py()
+        cells += len(values) + _CELLS_OF_A_LIST * len(bounds)
+    return _Step(number, max(samples, 1), cells + samples, ids)
+
+
+def _batch(steps: list[_Step], features: list[str | None]) -> Batch:
+    """None stands for the column of steps."""
+    samples = [step.samples for step in steps]
+    # Bags are not recorded: a step's first sample stands for them all.
+    sample_of = functools.cache(partial(np.repeat, np.cumsum([0, *samples[:-1]])))
+
+    def column(feature: str | None) -> Any:
+        if feature is None:
+            return np.repeat([step.number for step in steps], samples)
+        parts, lengths = [np.zeros(0, np.int64)], [0] * len(steps)
+        for at, step in enumerate(steps):
+            for ids, checksum in step.ids.get(feature, ()):
+                if zlib.crc32(ids.data) != checksum:
+                    raise InputError(f"step {step.number} fails its checksum")
+                parts.append(ids)
+                lengths[at] += len(ids)
+        return Runs(np.concatenate(parts), sample_of(tuple(lengths)))
+
+    return Batch(sum(samples), spread(column, features, sum(step.cells for step in steps)))

@@ -19,8 +19,15 @@ class Jagged(NamedTuple):
     offsets: Array
 
 
+class Runs(NamedTuple):
+    """Lists in only some of the samples: `values[i]` is of sample `sample_of[i]`, which ascends."""
+
+    values: Array
+    sample_of: Array
+
+
 class Batch(NamedTuple):
-    """Each column is a numpy array with a sample to a row, a `Jagged`, or an Arrow array."""
+    """Each column is a numpy array with a sample to a row, a `Jagged`, `Runs` or Arrow array."""
 
     samples: int
     columns: list[Any]

@@ -18,6 +18,7 @@ class StepCutter:
     def __init__(self, batch_size: int, max_steps: int | None) -> None:
         self.samples = 0
         self.labels: list[Array] = []  # one for each step
+        self.max_steps = max_steps
         self._batch_size = batch_size
         self._sizes: Counter[int] = Counter()  # of the steps that have ended
         self._ended_at = 0
@@ -76,5 +77,5 @@ class StepCutter:
                 cuts = feature.cuts(ends)
                 parts.append(feature.ids[: cuts[-1]])
                 self._open[name].append(feature.ids[cuts[-1] :])
-            features[name] = Steps(np.concatenate(parts), np.concatenate([[0], carried + cuts]))
+            features[name] = Steps(parts, np.concatenate([[0], carried + cuts]))
         return Chunk(len(ends), features)

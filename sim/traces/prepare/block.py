@@ -38,9 +38,9 @@ class Block(NamedTuple):
 
 
 class Steps(NamedTuple):
-    """One feature over consecutive whole steps: step i has `ids[bounds[i]:bounds[i + 1]]`."""
+    """One feature over consecutive whole steps, which `bounds` cut out of the joined `parts`."""
 
-    ids: Array
+    parts: list[Array]
     bounds: Array
 
 

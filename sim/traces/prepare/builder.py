@@ -1,18 +1,24 @@
-"""Builds a `Trace` from chunks of steps. Memory follows the distinct rows, not the length."""
+"""Interleaves the tables' numbered steps into a `Trace`. Memory follows the distinct rows.
+
+Rows are numbered as they first appear in the result, so it does not depend on how the trace was
+cut into chunks, or its work divided.
+"""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from sim.options import MAX_STEPS
+from sim.support.cores import spread
 from sim.support.scratch import Spool
 from sim.tables import TableSpec
-from sim.traces.prepare.block import Chunk, Steps
-from sim.traces.prepare.numbering import NumberedSteps, Numbering
-from sim.traces.sampling import StreamSampler, numbered_in_order
-from sim.traces.trace import Table
+from sim.traces.prepare.numbering import Numbered, check_rows
+from sim.traces.sampling import check_not_empty, height_in_order, numbered_in_order
+from sim.traces.subset import at_full_scale
+from sim.traces.trace import Sample, Table
 from ssdcache.arrays import Array
 from ssdcache.errors import InputError
 from ssdcache.jit.decorators import kernel
@@ -20,118 +26,156 @@ from ssdcache.jit.decorators import kernel
 NUMERIC_LIMIT = 2**40
 
 
+@dataclass
+class _Seen:
+    """What the steps so far had of one table."""
+
+    rows: Array = field(default_factory=lambda: np.zeros(0, np.uint32))  # by number, with room
+    ids: list[Array] = field(default_factory=list)  # likewise, in pieces
+    distinct: int = 0
+    lookups: int = 0
+    uses: int = 0
+    lowest: int = 0
+    highest: int = -1
+
+    def add(self, part: Numbered, starts: Array, rows: Array, counts: Array) -> None:
+        """For each step, `starts` has where its entries go, and its first new row."""
+        known = self.distinct
+        if len(part.new_ids):
+            self.ids.append(part.new_ids)
+            self.distinct += len(part.new_ids)
+        if self.distinct > len(self.rows):
+            self.rows, old = np.empty(2 * self.distinct, np.uint32), self.rows
+            self.rows[:known] = old[:known]
+        own = part.numbers, part.counts, part.bounds, part.new_bounds
+        _interleave(*own, known, self.rows, starts, rows, counts)
+        self.lookups += int(part.step_lookups.sum())
+        self.uses += int(part.step_rows.sum())
+        self.lowest, self.highest = min(self.lowest, part.lowest), max(self.highest, part.highest)
+
+
 class TraceBuilder:
     def __init__(self, sample_rate: float | None = None) -> None:
-        self._sampler = StreamSampler(sample_rate) if sample_rate else None
-        self._numberings: defaultdict[str, Numbering] = defaultdict(Numbering)
+        self._rate = sample_rate
+        self._tables: defaultdict[str, _Seen] = defaultdict(_Seen)
+        self._distinct = 0
         self._rows, self._counts = Spool(np.uint32), Spool(np.uint32)
-        self._starts = Spool(np.int64)
+        self._starts, self._step_lookups, self._step_rows = (Spool(np.int64) for _ in range(3))
         self._starts.append(np.zeros(1))
-        self._ids = Spool(np.int64)  # by row
-        self._runs: defaultdict[str, list[slice]] = defaultdict(list)  # each table's rows
-        self._bounds: dict[str, tuple[int, int]] = {}  # its lowest and highest ID
 
     @property
     def steps(self) -> int:
         return self._starts.length - 1
 
-    def add(self, chunk: Chunk, tables: Sequence[TableSpec]) -> None:
-        if self.steps + chunk.steps > MAX_STEPS:
+    def add(self, steps: int, parts: Mapping[str, Numbered]) -> None:
+        """The `parts` are in their tables' order."""
+        if self.steps + steps > MAX_STEPS:
             raise InputError(f"a trace may have at most {MAX_STEPS:,} steps; raise --batch-size")
-        parts = []
-        sizes = np.zeros(chunk.steps, np.int64)
-        merged = {
-            table.name: _merge(features)
-            for table in tables
-            if (features := [chunk.features[f] for f in table.features if f in chunk.features])
-        }
-        kept = self._sampler.select(chunk.steps, merged) if self._sampler else merged.values()
-        for name, steps in zip(merged, kept, strict=True):
-            parts.append(self._numberings[name].deduplicate(Steps(*steps), self._ids.length))
-            self._note_new_rows(name, parts[-1].new_ids)
-            sizes += np.diff(parts[-1].bounds)
-        ends = np.cumsum(sizes)
-        rows, counts = np.empty(ends[-1], np.uint32), np.empty(ends[-1], np.uint32)
-        cursors = ends - sizes
-        for part in parts:
-            _interleave(part, cursors, rows, counts)
-        self._starts.append(self._rows.length + ends)
-        self._rows.append(rows)
-        self._counts.append(counts)
-
-    def _note_new_rows(self, table: str, ids: Array) -> None:
-        if len(ids):
-            self._runs[table].append(slice(self._ids.length, self._ids.length + len(ids)))
-            self._ids.append(ids)
-            low, high = self._bounds.get(table, (0, -1))
-            self._bounds[table] = int(ids.min(initial=low)), int(ids.max(initial=high))
+        # Of each table in each step: its entries and new rows, and then where they start.
+        bounds = np.array([(part.bounds, part.new_bounds) for part in parts.values()], np.int64)
+        bounds = bounds.reshape(len(parts), 2, steps + 1)
+        before = bounds.sum(axis=0)
+        sizes = bounds[..., 1:] - bounds[..., :-1]
+        starts, following = np.empty_like(sizes), before[:, :-1] + [[0], [self._distinct]]
+        for own, size in zip(starts, sizes, strict=True):
+            own[:] = following
+            following += size
+        entries, new_rows = before[:, -1].tolist()
+        self._distinct += new_rows
+        check_rows(self._distinct)
+        rows, counts = np.empty(entries, np.uint32), np.empty(entries, np.uint32)
+        work = list(zip(map(self._tables.__getitem__, parts), parts.values(), starts, strict=True))
+        spread(lambda own: own[0].add(own[1], own[2], rows, counts), work, entries)
+        self._starts.append(self._rows.length + before[0, 1:])
+        pairs = [(self._rows, rows), (self._counts, counts)]
+        spread(lambda pair: pair[0].append(pair[1]), pairs, entries)
+        if self._rate:
+            nothing = np.zeros(steps, np.int64)
+            self._step_lookups.append(sum((part.step_lookups for part in parts.values()), nothing))
+            self._step_rows.append(sum((part.step_rows for part in parts.values()), nothing))
 
     def finish(self, specs: Sequence[TableSpec]) -> dict[str, Any]:
         """The trace's arrays and tables. Keys can be given only now that the heights are known."""
-        sums = {name: (each.lookups, each.distinct) for name, each in self._numberings.items()}
-        self._numberings.clear()
-        keys, row_tables = (
-            np.empty(self._ids.length, np.int64),
-            np.empty(self._ids.length, np.uint16),
-        )
-        ids, tables, base, sampler = self._ids.finish(), [], 0, self._sampler
-        for number, spec in enumerate(specs):
-            runs, (lookups, distinct) = self._runs[spec.name], sums.get(spec.name, (0, 0))
-            lowest, highest = (sampler.bounds if sampler else self._bounds).get(spec.name, (0, -1))
-            numeric = spec.height is not None or (lowest >= 0 and highest < NUMERIC_LIMIT)
-            if not numeric:
-                numbers, height = numbered_in_order(distinct, sampler.rate if sampler else 1)
-                highest = height - 1
-            for run in runs:
-                if numeric:
-                    own = ids[run]
-                else:
-                    own, numbers = np.split(numbers, [run.stop - run.start])
-                keys[run], row_tables[run] = base + own, number
-            tables.append(
-                Table(
-                    name=spec.name,
-                    features=list(spec.features),
-                    lookups=lookups,
-                    distinct_rows=distinct,
-                    height=spec.height or highest + 1,
-                    height_declared=spec.height is not None,
-                    numeric=numeric,
-                    dim=spec.dim,
-                    rank=spec.rank,
-                    dtype=spec.dtype,
-                    pooling=spec.pooling,
-                )
+        seen = [self._tables[spec.name] for spec in specs]
+        tables = list(map(self._table, specs, seen))
+        bases = np.cumsum([0, *(table.height for table in tables)])
+        keys, row_tables = np.empty(self._distinct, np.int64), np.empty(self._distinct, np.uint16)
+        keeps_ids = not (self._rate or all(table.numeric for table in tables))
+        raw_ids = np.empty_like(keys) if keeps_ids else None
+
+        def give_keys(number: int) -> None:
+            own, first = seen[number], 0
+            numeric = tables[number].numeric
+            in_order = None if numeric else numbered_in_order(own.distinct, self._rate or 1)
+            for ids in own.ids:
+                piece = slice(first, first := first + len(ids))
+                rows = own.rows[piece].astype(np.intp)
+                keys[rows] = bases[number] + (ids if in_order is None else in_order[piece])
+                row_tables[rows] = number
+                if raw_ids is not None:
+                    raw_ids[rows] = ids
+
+        spread(give_keys, range(len(tables)), self._distinct)
+        sample, step_sums = None, [self._step_lookups.finish(), self._step_rows.finish()]
+        if self._rate:
+            check_not_empty(bool(self._distinct) or not any(t.lookups for t in tables), self._rate)
+            uses = [own.uses for own in seen]
+            tables = [
+                at_full_scale(table, self._rate, table.lookups, own)
+                for table, own in zip(tables, uses, strict=True)
+            ]
+            sample = Sample(
+                rate=self._rate,
+                step_lookups=step_sums[0],
+                step_rows=step_sums[1],
+                table_uses=np.array(uses, np.int64),
             )
-            base += tables[-1].height
         return {
             "rows": self._rows.finish(),
             "counts": self._counts.finish(),
             "starts": self._starts.finish(),
             "keys": keys,
             "row_tables": row_tables,
-            "raw_ids": None if sampler or all(table.numeric for table in tables) else ids,
-            **(sampler.finish(tables) if sampler else {"tables": tables}),
+            "raw_ids": raw_ids,
+            "tables": tables,
+            "sample": sample,
         }
 
-
-def _merge(features: list[Steps]) -> Steps:
-    """Features that share a table: within each step, one after the other."""
-    if len(features) == 1:
-        return features[0]
-    numbers = np.arange(len(features[0].bounds) - 1)
-    steps = np.concatenate([np.repeat(numbers, np.diff(bounds)) for _, bounds in features])
-    ids = np.concatenate([ids for ids, _ in features])[np.argsort(steps, kind="stable")]
-    return Steps(ids, np.sum([bounds for _, bounds in features], axis=0))
+    def _table(self, spec: TableSpec, seen: _Seen) -> Table:
+        numeric = spec.height is not None or (seen.lowest >= 0 and seen.highest < NUMERIC_LIMIT)
+        found = seen.highest + 1 if numeric else height_in_order(seen.distinct, self._rate or 1)
+        return Table(
+            name=spec.name,
+            features=list(spec.features),
+            lookups=seen.lookups,
+            distinct_rows=seen.distinct,
+            height=spec.height or found,
+            height_declared=spec.height is not None,
+            numeric=numeric,
+            dim=spec.dim,
+            rank=spec.rank,
+            dtype=spec.dtype,
+            pooling=spec.pooling,
+        )
 
 
 @kernel
-def _interleave(part: NumberedSteps, cursors: Array, rows: Array, counts: Array) -> None:
-    """Append one table's share of each step to what the tables before it left there."""
-    for step in range(len(cursors)):
-        first, target = np.uint64(part.bounds[step]), np.uint64(cursors[step])
-        size = np.uint64(part.bounds[step + 1]) - first
-        for at in range(size):
-            rows[target + at] = part.rows[first + at]
-            counts[target + at] = part.counts[first + at]
-        cursors[step] += np.int64(size)
+def _interleave(
+    numbers: Array,
+    own_counts: Array,
+    bounds: Array,
+    new_bounds: Array,
+    known: int,
+    row_of: Array,
+    starts: Array,
+    rows: Array,
+    counts: Array,
+) -> None:
+    for step in range(len(bounds) - 1):
+        first_new = new_bounds[step]
+        for new in range(new_bounds[step + 1] - first_new):
+            row_of[np.uint64(known + first_new + new)] = starts[1, step] + new
+        first, target = np.uint64(bounds[step]), np.uint64(starts[0, step])
+        for at in range(np.uint64(bounds[step + 1]) - first):
+            rows[target + at] = row_of[numbers[first + at]]
+            counts[target + at] = own_counts[first + at]

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sim.traces.formats.nested import as_numpy
-from sim.traces.formats.sheet import Jagged
+from sim.traces.formats.sheet import Jagged, Runs
 from ssdcache.arrays import Array
 from ssdcache.recorder import as_arrow
 
@@ -37,6 +37,8 @@ def flatten(column: Any) -> Flat:
     if isinstance(column, Jagged):
         lengths = np.diff(column.offsets)
         return Flat(column.values, np.repeat(np.arange(len(lengths)), lengths), True)
+    if isinstance(column, Runs):
+        return Flat(*column, True)
     if not isinstance(column, np.ndarray):
         return _flatten_arrow(column)
     values = column.reshape(-1)

@@ -2,17 +2,19 @@
 
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
+from copy import deepcopy
 from dataclasses import replace
 from itertools import cycle
 from typing import Any
 
 from sim.options import ReadOptions
+from sim.support.cores import one_ahead, spread
 from sim.support.names import Names
 from sim.support.units import listing
 from sim.tables import TableSpec
-from sim.traces.formats.sheet import Batch, Sheet, batch_slices
+from sim.traces.formats.files import errors_naming
+from sim.traces.formats.sheet import Batch, Input, Sheet, batch_slices
 from sim.traces.prepare import mlperf
-from sim.traces.prepare.ahead import one_ahead
 from sim.traces.prepare.block import Block, Feature
 from sim.traces.prepare.ids import BadCellError, IdParser, labels_of
 from sim.traces.prepare.long_log import LongLog
@@ -34,15 +36,18 @@ class Extractor:
 
     def __init__(self, first: Sheet, options: ReadOptions, unfit: Mapping[str, str]) -> None:
         self._options = options
-        self._first = first
+        # Without its readers, so that a worker can be sent it.
+        self._first = replace(first, read=_unread, for_ranks=None)
         declared = options.tables
         self.selection = select(first, options, unfit)
         self.sort_keys = None
         if self.selection.order:
             self.sort_keys = SortKeys(self.selection.order, options.date_format)
         self.parsers: dict[str, IdParser] = {}
-        self.expanded = False
-        self._log = LongLog(self.selection.table, first, options) if self.selection.table else None
+        self.expanded = self._multi_hot = False
+        self._log = (
+            LongLog(self.selection.table, self._first, options) if self.selection.table else None
+        )
         self._tables: list[TableSpec] = []
         if not self._log:
             self._tables = (
@@ -50,6 +55,7 @@ class Extractor:
                 if declared
                 else _declared_tables(self.selection.features, first, options)
             )
+        self._model_order: dict[str, int] = {}
         if options.model:
             self._apply_model()
 
@@ -58,10 +64,42 @@ class Extractor:
         """A long log's are known only as far as it has been read."""
         return self._log.tables if self._log else self._tables
 
-    def blocks(self, sheet: Sheet) -> Generator[Block, None, None]:
+    @property
+    def columns(self) -> list[str]:
+        """Those that it reads."""
         chosen = self.selection
+        own = {name for table in self._tables for name in table.features}
+        features = [name for name in chosen.features if self._log or name in own]
         roles = [chosen.step, chosen.order, chosen.table]
-        names = list(dict.fromkeys([*chosen.features, *filter(None, roles)]))
+        return list(dict.fromkeys([*features, *filter(None, roles)]))
+
+    def shares(self, first: Input, most: int) -> "list[Extractor]":
+        """Copies that each read some of the tables. A long log's all lie in one column."""
+        if self._options.model:
+            # Whether to expand depends on all the columns.
+            trial = deepcopy(self)
+            with errors_naming(first.name), closing(trial.blocks(first.open())) as blocks:
+                next(blocks, None)
+            self._multi_hot = trial._multi_hot
+        shares = [deepcopy(self) for _ in range(min(most, len(self._tables)) or 1)]
+        for at, share in enumerate(shares):
+            share._tables = self._tables[at :: len(shares)]
+        return shares
+
+    def join(self, shares: "list[Extractor]") -> None:
+        """Learn what they have met."""
+        parsers = {name: parser for share in shares for name, parser in share.parsers.items()}
+        order = [name for table in self._tables for name in table.features if name in parsers]
+        self.parsers = {name: parsers[name] for name in order or parsers}
+        self._log, self.expanded = shares[0]._log, any(share.expanded for share in shares)
+        if self.expanded and len(shares) > 1 and any(share._multi_hot for share in shares):
+            raise InputError(
+                "the trace begins with one ID in each cell and later has lists, which --model "
+                "cannot expand on a cluster"
+            )
+
+    def blocks(self, sheet: Sheet) -> Generator[Block, None, None]:
+        names = self.columns
         positions = list(map(Names(sheet.names).position, names))
         samples = 0
         with closing(sheet.read(positions)) as read, closing(one_ahead(read)) as batches:
@@ -94,25 +132,26 @@ class Extractor:
             ids = columns[chosen.features[0]]
             features = self._log.split(columns[self._log.column], ids, batch.samples, self._parser)
         else:
-            features = self._features(columns)
+            features = self._features(columns, batch.samples)
         block = Block(batch.samples, features, steps)
-        if self._options.model and not any(parser.multi_hot for parser in self.parsers.values()):
+        self._multi_hot |= any(parser.multi_hot for parser in self.parsers.values())
+        if self._options.model and not self._multi_hot:
             self.expanded = True
-            yield from _expand(block)
+            yield from _expand(block, self._model_order)
         else:
             yield block
 
-    def _features(self, columns: dict[str, Any]) -> dict[str, Feature]:
-        features = {}
-        faults: dict[str, InputError] = {}
-        for spec in self._tables:
-            for name in spec.features:
-                try:
-                    features[name] = self._parser(name, spec.height).parse(columns[name])
-                except BadCellError as error:
-                    faults[name] = error
-        self._raise_any(faults)
-        return features
+    def _features(self, columns: dict[str, Any], samples: int) -> dict[str, Feature]:
+        def parse(parser: IdParser) -> Feature | BadCellError:
+            try:
+                return parser.parse(columns[parser.column])
+            except BadCellError as error:
+                return error
+
+        parsers = [self._parser(name, own.height) for own in self._tables for name in own.features]
+        found = dict(zip(self.parsers, spread(parse, parsers, samples * len(parsers)), strict=True))
+        self._raise_any({name: own for name, own in found.items() if isinstance(own, InputError)})
+        return {name: own for name, own in found.items() if isinstance(own, Feature)}
 
     def _raise_any(self, faults: dict[str, InputError]) -> None:
         chosen = self.selection
@@ -165,6 +204,7 @@ class Extractor:
             replace(spec, height=height, dim=mlperf.DIM)
             for spec, height in zip(self.tables, mlperf.HEIGHTS, strict=True)
         ]
+        self._model_order = {spec.features[0]: at for at, spec in enumerate(self._tables)}
 
 
 def _declared_tables(features: list[str], sheet: Sheet, options: ReadOptions) -> list[TableSpec]:
@@ -194,11 +234,15 @@ def _declared_tables(features: list[str], sheet: Sheet, options: ReadOptions) ->
     ]
 
 
-def _expand(block: Block) -> Iterator[Block]:
+def _unread(positions: list[int]) -> Generator[Batch, None, None]:
+    yield from ()
+
+
+def _expand(block: Block, tables: dict[str, int]) -> Iterator[Block]:
     for part in batch_slices(block.samples, sum(mlperf.MULTI_HOT_SIZES)):
         samples = part.stop - part.start
         features = {
-            name: mlperf.expand(feature.part(part), samples, table)
-            for table, (name, feature) in enumerate(block.features.items())
+            name: mlperf.expand(feature.part(part), samples, tables[name])
+            for name, feature in block.features.items()
         }
         yield Block(samples, features, None if block.steps is None else block.steps[part])

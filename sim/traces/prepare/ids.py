@@ -98,7 +98,7 @@ class IdParser:
             )
         self.lookups += len(feature.ids)
         self.multi_hot |= nested or self.lists > 0
-        if self.multi_hot:
+        if self.multi_hot and not self._knows_padding:
             for suspect in self._suspects:
                 self._suspects[suspect] += int(np.count_nonzero(feature.ids == suspect))
         return feature
@@ -160,19 +160,22 @@ class IdParser:
         if feature.ids.dtype.kind == "u" and feature.ids.max(initial=0) >= 2**63:
             # Through text, so that such an ID is the same row in every format.
             return self._from_text(digits_of(feature.ids), False)
-        feature = Feature(feature.ids.astype(np.int64), feature.sample_of)
+        feature = Feature(np.ascontiguousarray(feature.ids, np.int64), feature.sample_of)
         rules = self._rules
         if rules.has_padding:
             feature = self._without(feature, rules.padding)
-        if (lowest := feature.ids.min(initial=0)) < 0 and rules.prunes:
+        if int(feature.ids.view(np.uint64).max(initial=0)) < (rules.height or 2**63):
+            return feature
+        if rules.prunes:
             feature = self._without(feature, -1)
-        elif lowest < 0:
+        else:
             self._negatives += int(np.count_nonzero(feature.ids < 0))
             self._minus_ones += int(np.count_nonzero(feature.ids == -1))
         if rules.height:
-            outside = feature.ids.view(np.uint64) >= rules.height
+            ids, outside = feature.ids.copy(), feature.ids.view(np.uint64) >= rules.height
             self.folded += int(np.count_nonzero(outside))
-            feature.ids[outside] %= rules.height
+            ids[outside] %= rules.height
+            return Feature(ids, feature.sample_of)
         return feature
 
     def _without(self, feature: Feature, unwanted: int) -> Feature:

@@ -1,105 +1,113 @@
-"""The hashing pass: gives each distinct ID of a table a row, and deduplicates its steps."""
+"""Numbers one table's distinct IDs as they first appear. It needs no other table."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from sim.traces.prepare.block import Steps
+from sim.traces.prepare.deduplication import Distinct
 from ssdcache.arrays import Array
 from ssdcache.errors import InputError
 from ssdcache.jit.decorators import inline, kernel
 from ssdcache.jit.hashing import mix
 from ssdcache.jit.intrinsics import FAR_AHEAD, prefetch, trailing_zeros
-from ssdcache.jit.scalars import scalars
 
 MAX_ROWS = 2**32 - 2
-MAX_STEP_LOOKUPS = 2**31
-# `row` is one more than the row, so that zeros are empty; `seen_at` is its last place in a chunk.
-_ENTRY = np.dtype([("id", np.int64), ("row", np.uint32), ("seen_at", np.uint32)], align=True)
+# `number` is one more than the ID's, so that zeros are empty.
+_WIDE = np.dtype([("id", np.int64), ("number", np.uint32)])
+_NARROW = np.dtype([("id", np.uint32), ("number", np.uint32)])
 
 
-class NumberedSteps(NamedTuple):
-    """Step i has `rows[bounds[i]:bounds[i + 1]]`."""
+class Numbered(NamedTuple):
+    """A table's `Distinct`, with numbers in place of its IDs."""
 
-    rows: Array
+    numbers: Array
     counts: Array
     bounds: Array
-    new_ids: Array  # of the rows that it was the first to see, in their order
+    step_lookups: Array
+    step_rows: Array
+    lowest: int
+    highest: int
+    new_ids: Array  # those that no earlier step had, in the order of their numbers
+    new_bounds: Array
+
+    def part(self, start: int, stop: int) -> "Numbered":
+        """Of those steps."""
+        bounds, new_bounds = self.bounds[start : stop + 1], self.new_bounds[start : stop + 1]
+        return self._replace(
+            numbers=self.numbers[bounds[0] : bounds[-1]],
+            counts=self.counts[bounds[0] : bounds[-1]],
+            bounds=bounds - bounds[0],
+            step_lookups=self.step_lookups[start:stop],
+            step_rows=self.step_rows[start:stop],
+            new_ids=self.new_ids[new_bounds[0] : new_bounds[-1]],
+            new_bounds=new_bounds - new_bounds[0],
+        )
 
 
 class Numbering:
-    """One table's IDs. Rows are drawn from a count that all tables share, so they ascend."""
-
     def __init__(self) -> None:
-        self.lookups = 0
-        self.distinct = 0
-        self._entries = np.zeros(64, _ENTRY)
+        self._distinct = 0
+        self._entries = np.zeros(64, _NARROW)
 
-    def deduplicate(self, steps: Steps, next_row: int) -> NumberedSteps:
-        ids, bounds = steps
-        if len(ids) > MAX_STEP_LOOKUPS:
-            raise InputError(f"a step may have at most {MAX_STEP_LOOKUPS:,} lookups of one table")
-        out = NumberedSteps(
-            np.empty(len(ids), np.uint32),
-            np.empty(len(ids), np.uint32),
-            np.zeros_like(bounds),
-            np.empty(len(ids), np.int64),
-        )
-        cursor = scalars("lookup", "step", "written", "first_row", "next_row")[0]
-        cursor["first_row"] = cursor["next_row"] = next_row
+    def number(self, steps: Distinct) -> Numbered:
+        ids, before = steps.ids, self._distinct
+        if self._entries.dtype == _NARROW and (steps.lowest < 0 or steps.highest >= 2**32):
+            self._entries = self._entries.astype(_WIDE)
+        numbers, new_at = np.empty(len(ids), np.uint32), np.empty(len(ids), np.uint32)
+        done = 0
         while True:
-            first_row = int(cursor["next_row"])
-            if first_row == MAX_ROWS:
-                raise InputError(f"a trace may have at most {MAX_ROWS:,} distinct rows")
-            last_row = min(first_row + len(self._entries) // 2 - self.distinct, MAX_ROWS)
-            _deduplicate(self._entries, ids, bounds, last_row, cursor, out)
-            self.distinct += int(cursor["next_row"]) - first_row
-            if cursor["lookup"] == len(ids):
-                self.lookups += len(ids)
-                return out._replace(new_ids=out.new_ids[: cursor["next_row"] - next_row])
-            larger = np.zeros(len(self._entries) * (4 if len(self._entries) < 2**20 else 2), _ENTRY)
+            check_rows(self._distinct + 1)
+            most = min(len(self._entries) // 2, MAX_ROWS)
+            done, self._distinct = _number(
+                self._entries, ids, done, self._distinct, most, numbers, before, new_at
+            )
+            if done == len(ids):
+                break
+            growth = 4 if len(self._entries) < 2**22 else 2
+            larger = np.zeros(len(self._entries) * growth, self._entries.dtype)
             _rehash(self._entries, larger)
             self._entries = larger
+        new_at = new_at[: self._distinct - before]
+        new_bounds = new_at.searchsorted(steps.bounds.astype(np.uint32))
+        return Numbered(numbers, *steps[1:], ids.take(new_at), new_bounds)
+
+
+def check_rows(rows: int) -> None:
+    if rows > MAX_ROWS:
+        raise InputError(f"a trace may have at most {MAX_ROWS:,} distinct rows")
 
 
 @kernel
-def _deduplicate(
-    entries: Array, ids: Array, bounds: Array, last_row: int, cursor: Array, out: NumberedSteps
-) -> None:
-    """Go on from `cursor`, until the end or until a new ID would need `last_row`."""
-    mask = np.uint64(len(entries) - 1)
-    rows, counts = out.rows, out.counts
-    written, next_row = np.uint64(cursor["written"]), cursor["next_row"]
-    first_row = cursor["first_row"]
-    for step in range(cursor["step"], len(bounds) - 1):
-        step_start = np.uint64(out.bounds[step])
-        for lookup in range(max(cursor["lookup"], bounds[step]), bounds[step + 1]):
-            later = ids[np.uint64(min(lookup + FAR_AHEAD, len(ids) - 1))]
-            for probed in (0, 2):  # a probe often runs on into the next cache line
-                prefetch(entries, _first_bucket(later, entries) + np.uint64(probed))
-            wanted = ids[np.uint64(lookup)]
-            bucket = _first_bucket(wanted, entries)
-            while (entries[bucket].id != wanted) & (entries[bucket].row != 0):
-                bucket = (bucket + np.uint64(1)) & mask
-            entry = entries[bucket]
-            is_new = entry.row == 0
-            if is_new & (next_row == last_row):
-                cursor["lookup"], cursor["step"] = lookup, step
-                cursor["written"], cursor["next_row"] = written, next_row
-                return
-            # From here on without branches: whether an ID is new, or repeated, is unpredictable.
-            row = np.uint32(next_row if is_new else entry.row - 1)
-            out.new_ids[np.uint64(next_row - first_row)] = wanted
-            next_row += is_new
-            rows[written], counts[written] = row, 0
-            # `seen_at` may be left from any earlier step. It holds only if the row is there.
-            seen_at = min(max(np.uint64(entry.seen_at), step_start), written)
-            place = seen_at if rows[seen_at] == row else written
-            counts[place] += 1
-            written += np.uint64(place == written)
-            entry.id, entry.row, entry.seen_at = wanted, row + 1, place
-        out.bounds[step + 1] = written
-    cursor["lookup"], cursor["next_row"] = len(ids), next_row
+def _number(
+    entries: Array,
+    ids: Array,
+    start: int,
+    distinct: int,
+    most: int,
+    numbers: Array,
+    before: int,
+    new_at: Array,
+) -> tuple[int, int]:
+    """Go on from `start`, to the end or until `most` IDs are known. Returns where, and how many."""
+    mask, last = np.uint64(len(entries) - 1), len(ids) - 1
+    for at in range(start, len(ids)):
+        if distinct == most:
+            return at, distinct
+        later = _first_bucket(ids[np.uint64(min(at + FAR_AHEAD, last))], entries)
+        prefetch(entries, later)
+        prefetch(entries, later + np.uint64(2))  # a probe often runs on into the next cache line
+        wanted = ids[np.uint64(at)]
+        bucket = _first_bucket(wanted, entries)
+        while (entries[bucket].id != wanted) & (entries[bucket].number != 0):
+            bucket = (bucket + np.uint64(1)) & mask
+        # Whether an ID is new is unpredictable, so this does not branch.
+        entry = entries[bucket]
+        is_new = entry.number == 0
+        new_at[np.uint64(distinct - before)] = at
+        distinct += is_new
+        entry.id, entry.number = wanted, distinct if is_new else entry.number
+        numbers[np.uint64(at)] = entry.number - 1
+    return len(ids), distinct
 
 
 @kernel
@@ -108,16 +116,15 @@ def _rehash(entries: Array, larger: Array) -> None:
     # Whether an entry is empty is unpredictable, so the full ones are packed without a branch.
     full = np.uint64(0)
     for entry in entries:
-        found, row, seen_at = entry.id, entry.row, entry.seen_at
-        entries[full].id, entries[full].row, entries[full].seen_at = found, row, seen_at
-        full += np.uint64(row != 0)
+        found, number = entry.id, entry.number
+        entries[full].id, entries[full].number = found, number
+        full += np.uint64(number != 0)
     mask = np.uint64(len(larger) - 1)
     for entry in entries[:full]:
         bucket = _first_bucket(entry.id, larger)
-        while larger[bucket].row:
+        while larger[bucket].number:
             bucket = (bucket + np.uint64(1)) & mask
-        moved = larger[bucket]
-        moved.id, moved.row, moved.seen_at = entry.id, entry.row, entry.seen_at
+        larger[bucket].id, larger[bucket].number = entry.id, entry.number
 
 
 @inline

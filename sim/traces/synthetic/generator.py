@@ -110,9 +110,7 @@ def save_parquet(workload: SyntheticJob, path: Path, progress: Progress = silent
                 list(map(column, batch.columns)), sheet.names, metadata=metadata
             )
             writer = writer or stack.enter_context(
-                pq.ParquetWriter(
-                    draft, table.schema, use_dictionary=False, write_page_checksum=True
-                )
+                pq.ParquetWriter(draft, table.schema, write_page_checksum=True)
             )
             writer.write_table(table)
             progress("Generating", int(batch.columns[0][-1]) + 1, workload.steps)

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from distributed import LocalCluster
 
 import sim
 from ssdcache import InputError
@@ -20,18 +19,6 @@ SWEEP = {
     "sharding": "row",
     "details": True,
 }
-
-
-@pytest.fixture(scope="module")
-def cluster():
-    with LocalCluster(
-        n_workers=2,
-        threads_per_worker=1,
-        host="127.0.0.1",
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
-    ) as started:
-        yield started
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +56,7 @@ def test_a_trace_that_workers_cannot_see_is_refused(cluster, trace, tmp_path):
     sim.convert(trace, tmp_path / "trace.npz")
 
     def hide_the_file():
-        from sim.trials import cluster
+        from sim.support import cluster
 
         # The worker's own view of the path, as on a host without the mount.
         cluster.Path, real = (lambda path: real(f"{path}.elsewhere")), cluster.Path
@@ -81,7 +68,7 @@ def test_a_trace_that_workers_cannot_see_is_refused(cluster, trace, tmp_path):
             with pytest.raises(InputError, match="cannot see"):
                 sim.simulate(tmp_path / "trace.npz", cluster=cluster.scheduler_address)
         finally:
-            client.run(lambda: __import__("sim.trials.cluster").trials.cluster.restore())
+            client.run(lambda: __import__("sim.support.cluster").support.cluster.restore())
 
 
 def test_a_trace_is_known_by_its_contents(cluster, tmp_path):
@@ -146,7 +133,7 @@ def test_results_are_identical_when_a_worker_is_killed_midway(cluster, trace):
 
 
 def test_an_unreachable_scheduler_is_refused(trace, monkeypatch):
-    monkeypatch.setattr("sim.trials.cluster._CONNECT_SECONDS", 0.5)
+    monkeypatch.setattr("sim.support.cluster._CONNECT_SECONDS", 0.5)
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
         with pytest.raises(InputError, match="cannot reach"):
