@@ -13,7 +13,7 @@ import numpy as np
 from sim.forecast.footprint import Arrivals, Footprint, Side
 from ssdcache.arrays import Array
 
-_LOADS, _FINE_LOADS = 12, 43
+_LOADS, _FINE_LOADS = 12, 57
 _NEVER = 1e30
 
 
