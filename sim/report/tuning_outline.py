@@ -31,7 +31,7 @@ _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "l2_rows": ("L2 rows", "{:,}".format),
     "hbm_bytes": ("HBM", show_bytes),
     "dram_bytes": ("DRAM", show_bytes),
-    "cost": ("Cost", show_number),
+    "cost": ("Hardware", show_number),
     "hit_rate": ("Hit rate", show_share),
     "offload_efficiency_low": ("Speed kept", show_share),
     "ssd_life_days_low": ("Drive life", show_days),
@@ -106,7 +106,7 @@ def _side_by_side(tuning: Tuning) -> Iterator[Section]:
             notes.append((option.name, f"is sized for {setup.optimizer}, its default optimizer"))
         cells = {
             "Tables": option.name,
-            "": "chosen" if setup.chosen else "" if setup.meets else "misses it",
+            "": _mark(setup),
             "HBM": show_bytes(setup.hbm_bytes),
             "DRAM": show_bytes(setup.dram_bytes),
             "Drives": f"{setup.drives:,}",
@@ -128,6 +128,12 @@ def _side_by_side(tuning: Tuning) -> Iterator[Section]:
         yield Facts("", notes)
 
 
+def _mark(setup: TunedSetup) -> str:
+    if setup.chosen:
+        return "chosen" if setup.meets else "closest"
+    return "too large" if not setup.fits else "" if setup.meets else "misses it"
+
+
 def _cost(tuning: Tuning) -> Iterator[Fact]:
     if not ((cost := tuning.cost) and (prices := tuning.prices)):
         return
@@ -143,7 +149,8 @@ def _cost(tuning: Tuning) -> Iterator[Fact]:
     each = {"a GiB of HBM": prices.hbm_per_gib, "a GiB of DRAM": prices.dram_per_gib}
     setups = [*tuning.trade_off, *(option.setup for option in tuning.side_by_side if option.setup)]
     each |= {f"a {s.device} drive": prices.of_drive(s.device) for s in setups if s.drives}
-    each["a GPU" + ("" if prices.gpu else f", as {show_bytes(GPU_BYTES)} of HBM")] = prices.of_gpu
+    gpu = f"a GPU, as {show_bytes(GPU_BYTES)} of HBM" if prices.gpu is None else "a GPU"
+    each[gpu] = prices.of_gpu
     listed = ", ".join(f"{show_number(price)} for {what}" for what, price in each.items())
     yield "Prices", f"{'assumed' if prices.assumed else 'yours'}: {listed}"
 
@@ -171,6 +178,8 @@ def _margins(tuning: Tuning) -> Iterator[Fact]:
             "" if at else "Margin",
             f"{reached} against {show(name, least)}{_margin(name, margin)}",
         )
+    if any(map(tuning.best.range_of, tuning.targets)):
+        yield "", "these are the cautious ends of their ranges"
 
 
 def _margin(name: str, margin: float | None) -> str:

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from sim.config.setup import Setup
+from sim.config.setup import Change, Setup
 from sim.layout.checks import check_all_but_sizes
 from sim.layout.layouts import Layouts
 from sim.search.hardware import Allowance, survey, trimmed, with_fewest_threads
-from sim.search.ranks import sized_by_rank
+from sim.search.ranks import ranks_can_differ, sized_by_rank
 from sim.search.resident import with_resident_tables
 from sim.search.sizing import Candidate, SizeSearch
 from sim.support.units import in_rows
@@ -52,7 +52,23 @@ def surveyed(search: SizeSearch, allowance: Allowance, start: Setup) -> Survey:
 
 def finished(search: SizeSearch, allowance: Allowance, best: Trial, start: Setup) -> Trial:
     """With no more of anything than it needs."""
-    if not search.targets.met(best):
+    if search.targets.met(best):
+        best = trimmed(search, best)
+        best = sized_by_rank(search, best) or best
+    elif squeezed := _within_budgets_by_rank(search, allowance, best):
+        best = trimmed(search, squeezed)
+    else:
         return best
-    best = sized_by_rank(search, trimmed(search, best))
     return with_fewest_threads(search, allowance, best, start)
+
+
+def _within_budgets_by_rank(search: SizeSearch, allowance: Allowance, miss: Trial) -> Trial | None:
+    """Budgets that are too small for one L1 on all ranks may hold each rank's own."""
+    hardware = miss.setup.hardware
+    budgets = Change(hbm_budget=hardware.hbm_budget, dram_budget=hardware.dram_budget)
+    if not (any(budgets.values()) and ranks_can_differ(miss.layout, miss.setup.sharding)):
+        return None
+    drives = allowance.most_drives(miss.layout)
+    free = miss.setup.changed(hbm_budget=None, dram_budget=None, drives=drives)
+    alike = search.least_that_meets(free)
+    return alike and sized_by_rank(search, alike, **budgets)

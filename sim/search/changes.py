@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from sim.config.setup import Change, Scheme, Setup
 from sim.layout.checks import check
-from sim.search.hardware import l2_size, l2_units, trimmed
+from sim.search.hardware import Allowance, l2_size, l2_units, trimmed
 from sim.search.levers import can_become, deeper_lookaheads, depth_lever, io_levers, least_change
+from sim.search.ranks import sized_by_rank
 from sim.search.resident import with_resident_tables
 from sim.search.sizing import SizeSearch
 from sim.support.units import in_rows, unit_of_bytes
@@ -18,6 +19,8 @@ _OTHER_POLICIES = ("lru", "s3fifo", "arc")
 _TOO_SERIAL, _MORE_IN_FLIGHT = ("queue depth", "shard threads"), 8
 # The search cannot tell sizes apart that are closer than this.
 _WORTH_NAMING = 0.97
+# A split by row multiplies the caches, so it is tried only where it could save this much HBM.
+_UNEVEN_BYTES = 2**28
 
 
 class Alternative(NamedTuple):
@@ -36,7 +39,9 @@ def savings(
         return [cost.total] if cost else [trial.summary.totals.hbm_bytes, trial.layout.l1_bytes]
 
     def saves(trial: Trial, than: Trial) -> bool:
-        pairs = zip(spent(trial), spent(than), strict=True)
+        pairs = list(zip(spent(trial), spent(than), strict=True))
+        if trial.setup.sharding != than.setup.sharding:  # it saves what lies beside L1
+            del pairs[1:]
         return targets.met(trial) and all(new < _WORTH_NAMING * old for new, old in pairs)
 
     options = [
@@ -57,9 +62,10 @@ def savings(
     ]
 
 
-def remedies(search: SizeSearch, closest: Trial, drives: int) -> list[Alternative]:
-    """Where nothing meets the targets with so many drives: the least of each kind that would."""
-    setup, targets = closest.setup.changed(drives=drives), search.targets
+def remedies(search: SizeSearch, allowance: Allowance, closest: Trial) -> list[Alternative]:
+    """Where nothing that is allowed meets the targets: the least of each kind that would."""
+    setup = closest.setup.changed(drives=allowance.most_drives(closest.layout))
+    targets = search.targets
 
     def suffices(change: Change) -> bool:
         return targets.met(search.exact.trial(setup.changed(**change)))
@@ -69,26 +75,30 @@ def remedies(search: SizeSearch, closest: Trial, drives: int) -> list[Alternativ
     more_io = alone or filter(None, [least_change(levers, suffices)])
     found = [each for change in more_io for each in _first_met(search, setup, [change])]
     if setup.hardware.hbm_budget is not None:
-        for _, trial in _first_met(search, setup, [Change(hbm_budget=None)]):
+        if alike := search.least_that_meets(setup.changed(hbm_budget=None)):
+            trial = sized_by_rank(search, alike) or alike
             budget = _with_room(trial.summary.totals.hbm_bytes)
+            trial = trimmed(search, search.exact.trial(trial.setup.changed(hbm_budget=budget)))
             found.append(Alternative(Change(hbm_budget=budget), trial))
+        found += _first_met(search, setup, _by_row(closest, allowance.given))
     if setup.hardware.dram_budget is not None or not targets.only_hit_rate:
         stack, sizes = closest.layout.stack, dict.fromkeys([0, l2_units(closest.layout, None)])
         roomy = [Change(dram_budget=None, l2=l2_size(stack, units)) for units in sizes]
-        for _, trial in _first_met(search, setup, roomy):
-            trial = trimmed(search, trial)
+        # A large L1 has buffers in DRAM, which may take more of it than an L2 does.
+        met = [trimmed(search, t) for each in roomy for _, t in _first_met(search, setup, [each])]
+        if met:
+            trial = min(met, key=lambda each: each.summary.totals.dram_bytes)
             budget = _with_room(trial.summary.totals.dram_bytes)
             found.append(Alternative(Change(dram_budget=budget), trial))
-    scheme = setup.scheme
-    if "offload_efficiency" in targets.short(closest) and scheme.prefetch.only_looks_ahead:
-        deeper = [Change(prefetch=prefetch) for prefetch in deeper_lookaheads(scheme.depth)]
+    if "offload_efficiency" in targets.short(closest) and setup.scheme.prefetch.only_looks_ahead:
+        deeper = [Change(prefetch=prefetch) for prefetch in deeper_lookaheads(setup)]
         found += _first_met(search, setup, deeper)
     return found
 
 
 def _worth_trying(search: SizeSearch, best: Trial, given: Collection[str]) -> Iterator[Change]:
     yield from (Change(policy=policy) for policy in _OTHER_POLICIES)
-    yield Change(prefetch=deeper_lookaheads(best.setup.scheme.depth)[0])
+    yield from (Change(prefetch=prefetch) for prefetch in deeper_lookaheads(best.setup)[:1])
     if (
         "offload_efficiency" in search.targets.least
         and best.summary.totals.limited_by in _TOO_SERIAL
@@ -99,6 +109,13 @@ def _worth_trying(search: SizeSearch, best: Trial, given: Collection[str]) -> It
             yield lever.at(more)
     if resident := with_resident_tables(search.layouts, best.setup, only_declared=False):
         yield Change(place=resident.place)
+    yield from _by_row(best, given)
+
+
+def _by_row(trial: Trial, given: Collection[str]) -> list[Change]:
+    hbm = [rank.hbm_bytes for rank in trial.summary.ranks]
+    uneven = "sharding" not in given and max(hbm) - sum(hbm) / len(hbm) > _UNEVEN_BYTES
+    return [Change(sharding="row")] if uneven else []
 
 
 def _applied(search: SizeSearch, setup: Setup, change: Change) -> Setup | None:
@@ -117,15 +134,11 @@ def _first_met(
     search: SizeSearch, setup: Setup, changes: Sequence[Change]
 ) -> Iterator[Alternative]:
     """The first with which some L1 meets the targets, if there is one."""
-    met = search.targets.met
     for change in changes:
-        with suppress(InputError):  # a size that this machine has no memory for
-            if changed := _applied(search, setup, change):
-                [candidate] = search.on_sample.pursue([search.candidate(changed)])
-                for trial in search.confirmed([candidate] if met(candidate.trial) else [], True):
-                    if met(trial):
-                        yield Alternative(change, trial)
-                        return
+        changed = _applied(search, setup, change)
+        if changed and (trial := search.least_that_meets(changed)):
+            yield Alternative(change, trial)
+            return
 
 
 def _with_room(size: int) -> int:

@@ -1,5 +1,6 @@
 """Searches the drives, the L2 and the settings that cost nothing, which may go with an L1."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -67,8 +68,13 @@ def trade_off(targets: Targets, trials: Sequence[Trial], always: Trial) -> list[
         totals = trial.summary.totals
         return trial.setup.hardware.drives, totals.dram_bytes, totals.hbm_bytes
 
+    def bought(trial: Trial) -> tuple[Device, int, Size]:
+        return trial.setup.hardware.device, trial.setup.hardware.drives, trial.setup.l2
+
     kept: dict[Device, list[Trial]] = {trial.setup.hardware.device: [] for trial in trials}
-    for trial in sorted([always, *(t for t in trials if t is not always)], key=needs):
+    # The setup that `always` was finished from would only repeat it.
+    others = (t for t in trials if bought(t) != bought(always))
+    for trial in sorted([always, *others], key=needs):
         own, (_, dram, hbm) = kept.setdefault(trial.setup.hardware.device, []), needs(trial)
         beaten = any(needs(o)[1] <= 1.1 * dram and needs(o)[2] <= 1.03 * hbm for o in own)
         if targets.met(trial) and (trial is always or not beaten):
@@ -156,7 +162,8 @@ def l2_units(layout: Layout, budget: int | None) -> int:
     if budget is None:
         return enough
     room = max(budget - layout.least_memory("dram"), 0)
-    return min(room // layout.hardware.ranks_per_host // unit, enough)
+    by_host = Counter(map(layout.hardware.host_of, {cache.rank for cache in layout.caches}))
+    return min(room // max(by_host.values(), default=1) // unit, enough)
 
 
 def _l2_sizes(targets: Targets, layout: Layout) -> list[Size]:

@@ -21,6 +21,13 @@ def in_memory_instead(targets: Targets, best: Trial, options: Sequence[Option]) 
     layout, hardware = best.layout, best.setup.hardware
     if not layout.needs_drives:
         return None
+    if options:  # They have been sized in full, and `plainly_cheaper` compares their costs.
+        budgets = {"hbm": hardware.hbm_budget, "dram": hardware.dram_budget}
+        for trial in (o.trial for o in options if o.trial and not o.trial.layout.needs_drives):
+            memory: Memory = "dram" if trial.layout.caches else "hbm"
+            if budgets[memory] is not None and targets.met(trial):
+                return InMemory(memory, trial.summary.totals[f"{memory}_bytes"])
+        return None
     by_rank: Counter[int] = Counter()
     by_host: Counter[int] = Counter()
     for cache in layout.holders:
@@ -32,9 +39,6 @@ def in_memory_instead(targets: Targets, best: Trial, options: Sequence[Option]) 
         hardware.hbm_budget or 0, best.summary.totals.hbm_bytes if targets.met(best) else 0
     ):
         return InMemory("hbm", hbm)
-    uvm = [o.trial for o in options if o.trial and o.trial.layout.caches]
-    if options and not any(targets.met(t) and not t.layout.needs_drives for t in uvm):
-        return None
     if dram <= (hardware.dram_budget or 0):
         return InMemory("dram", dram)
     if targets.prices and (cost := targets.cost(best)) and hardware.dram_budget is None:

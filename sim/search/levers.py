@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from sim.config.setup import Change
+from sim.config.setup import Change, Setup
 from sim.layout.checks import check_all_but_sizes
 from sim.layout.layout import Layout
 from sim.traces.trace import Trace
@@ -79,7 +79,10 @@ def depth_lever(layout: Layout) -> Lever:
     return Lever(now, stack.most_depth, lambda depth: Change(queue_depth=depth))
 
 
-def deeper_lookaheads(depth: int) -> list[Prefetch]:
+def deeper_lookaheads(setup: Setup) -> list[Prefetch]:
+    """Inference cannot see its next request, unless the user said that it can."""
+    if not (depth := setup.scheme.depth) and setup.workload.mode == "infer":
+        return []
     return [lookahead(max(times * depth, times // 2)) for times in (2, 4, 8)]
 
 

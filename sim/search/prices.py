@@ -1,10 +1,12 @@
 """What a setup costs. docs/formats.md has the file."""
 
 import tomllib
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from sim.config.device import DEFAULT_CLASS, Device
 from sim.layout.layout import Layout
 from sim.model.wear import DAYS_PER_YEAR
 from sim.results.summary import Summary
@@ -103,6 +105,8 @@ def read_prices(name: str) -> Prices:
             if type(entries[key]) is not type(_DEFAULTS[key]):
                 raise InputError(f"{key} must be {kind}")
         entries["drives"] = _lowered(entries["drives"])
+        if astray := entries["drives"].keys() & _DEFAULTS:
+            raise InputError(f"{min(astray)} must stand above [drives]")
         amounts = [(key, entries[key]) for key in (*_REQUIRED, "years", "gpu")]
         for key, value in (*amounts, *entries["drives"].items()):
             if value is not None and (type(value) not in (int, float) or not 0 <= value < 1e15):
@@ -110,6 +114,15 @@ def read_prices(name: str) -> Prices:
         return Prices(**entries)
     except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"--prices {name}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def assumed_prices(devices: Iterable[Device]) -> Prices:
+    """The example's, in which a profile costs what the default class of drive does."""
+    prices = read_prices(str(EXAMPLE))
+    names = (str(Path(device.name.lower())) for device in devices)
+    return replace(
+        prices, drives=dict.fromkeys(names, prices.drives[DEFAULT_CLASS]) | prices.drives
+    )
 
 
 def _lowered(entries: dict[str, Any]) -> dict[str, Any]:

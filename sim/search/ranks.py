@@ -5,14 +5,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from math import inf, isqrt
+from typing import Unpack
 
 import numpy as np
 
 from sim.config.cache import Cache
-from sim.config.setup import Setup
+from sim.config.setup import Change, Setup
 from sim.layout.layout import Layout
 from sim.search.levers import least
 from sim.search.sizing import SizeSearch
+from sim.search.targets import Targets
 from sim.trials.simulator import Trial
 from ssdcache.arrays import Array
 from ssdcache.errors import InputError
@@ -23,16 +25,31 @@ _AS_LARGE_AS = 0.75
 # Where all misses count alike: those that the quieter ranks may add, over the busiest rank's,
 # and how much more HBM the fullest rank may then take to make up for them.
 _MORE_MISSES, _MORE_HBM = 1 / 32, 1.05
+_LESS_HBM = 0.98  # one step of the search
 
 
-def sized_by_rank(search: SizeSearch, best: Trial) -> Trial:
-    # A table that is split has one setting for all its ranks.
-    if best.setup.sharding == "table" and len(_by_rank(best.layout)) > 1:
-        for setup in _Ranks(search, best).proposals():
+def ranks_can_differ(layout: Layout, sharding: str) -> bool:
+    """A table that is split has one setting for all its ranks."""
+    return sharding == "table" and len(_by_rank(layout)) > 1
+
+
+def sized_by_rank(search: SizeSearch, alike: Trial, **budgets: Unpack[Change]) -> Trial | None:
+    """None if no such setup meets the targets, within any `budgets` that `alike` was free of."""
+    if ranks_can_differ(alike.layout, alike.setup.sharding):
+        for setup in _Ranks(search, alike).proposals():
             with suppress(InputError):  # too small for a sample
-                if search.targets.met(trial := search.exact.trial(setup)):
+                trial = search.exact.trial(setup.changed(**budgets))
+                if search.targets.met(trial) and _is_leaner(search.targets, trial, alike):
                     return trial
-    return best
+    return None
+
+
+def _is_leaner(targets: Targets, trial: Trial, alike: Trial) -> bool:
+    """The fullest rank gains plainly, or else all ranks together gain what it loses."""
+    if targets.minimize == "cost":
+        return targets.order(trial) <= targets.order(alike)
+    new, old = ([rank.hbm_bytes for rank in each.summary.ranks] for each in (trial, alike))
+    return max(new) < _LESS_HBM * max(old) or max(new) * sum(new) <= max(old) * sum(old)
 
 
 class _Ranks:

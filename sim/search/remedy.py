@@ -37,7 +37,7 @@ def find_remedy(simulator: Simulator, trial: Trial) -> Remedy:
     room = layout.cache_rows // max(layouts.rows_in_flight(layout, 0), 1)
     deeper = [
         Change(prefetch=prefetch)
-        for prefetch in deeper_lookaheads(scheme.depth)
+        for prefetch in deeper_lookaheads(trial.setup)
         if scheme.prefetch.only_looks_ahead
         and prefetch.depth < room
         and can_become(layouts.trace, layout, retimed(Change(prefetch=prefetch)))

@@ -4,15 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from sim.config.device import DEFAULT_CLASS
 from sim.config.placement import parse_rule
 from sim.config.setup import Setup
 from sim.config.stacks import STACKS, find_stack
 from sim.search.buying import finished, start_of, surveyed
 from sim.search.hardware import Allowance
-from sim.search.prices import EXAMPLE, GPU_BYTES, read_prices
 from sim.search.sizing import SizeSearch
-from sim.search.targets import Targets
+from sim.search.targets import Targets, too_large
 from sim.support.units import in_rows
 from sim.trials.simulator import Trial
 from ssdcache.errors import InputError
@@ -20,7 +18,6 @@ from ssdcache.errors import InputError
 ALL_IN_HBM = "all in HBM"
 # Of the recommendation's cost. Prices that we only assumed have to show a wider gap.
 _PLAINLY_LESS, _PLAINLY_LESS_IF_ASSUMED = 0.9, 2 / 3
-_HOST_BYTES = 2**41  # assumed without --dram-budget
 
 
 class Option(NamedTuple):
@@ -52,6 +49,8 @@ def side_by_side(
             own = own or [_tuned(search, allowance, plain.changed(stack=stack.name))]
             if (trial := min(own, key=search.targets.order)).layout.caches:
                 options.append(Option(stack.name, trial))
+            else:
+                options.append(Option(stack.name, None, "keeps every table in HBM"))
         except InputError as error:
             options.append(Option(stack.name, None, str(error)))
     return options
@@ -59,11 +58,7 @@ def side_by_side(
 
 def plainly_cheaper(targets: Targets, best: Trial, options: Sequence[Option]) -> Cheaper | None:
     """The cheapest that meets the targets and fits, if `best` costs much more or fails."""
-    prices = targets.prices or read_prices(str(EXAMPLE))
-    if not targets.prices:
-        prices.drives.setdefault(
-            best.setup.hardware.device.name.lower(), prices.drives[DEFAULT_CLASS]
-        )
+    prices = targets.rough_prices
 
     def cost(trial: Trial) -> float:
         return prices.cost(trial.layout, trial.summary).with_stalls
@@ -71,7 +66,7 @@ def plainly_cheaper(targets: Targets, best: Trial, options: Sequence[Option]) ->
     shares = [
         Cheaper(option, cost(trial) / max(cost(best), 1e-9))
         for option in options
-        if (trial := option.trial) and targets.met(trial) and _fits(trial)
+        if (trial := option.trial) and targets.met(trial) and not too_large(trial)
     ]
     most = _PLAINLY_LESS_IF_ASSUMED if prices.assumed else _PLAINLY_LESS
     cheaper = (each for each in shares if each.share <= most or not targets.met(best))
@@ -85,9 +80,3 @@ def _tuned(search: SizeSearch, allowance: Allowance, setup: Setup) -> Trial:
     start = start_of(search.layouts, setup)
     [trial] = search.confirmed([surveyed(search, allowance, start).leader], tight=True)
     return finished(search, allowance, trial, start)
-
-
-def _fits(trial: Trial) -> bool:
-    totals, hardware = trial.summary.totals, trial.setup.hardware
-    in_hbm: bool = totals.hbm_bytes <= (hardware.hbm_budget or GPU_BYTES)
-    return in_hbm and totals.dram_bytes <= (hardware.dram_budget or _HOST_BYTES)

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Hashable, Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
 from sim.config.setup import Setup
@@ -14,6 +15,7 @@ from sim.search.targets import Targets, over_budget, wear_unknown
 from sim.support.progress import Progress
 from sim.support.units import Size
 from sim.trials.simulator import Simulator, Trial
+from ssdcache.errors import InputError
 
 MOST_SIMULATIONS = 12
 _SIZES_IN_A_QUARTER = 11
@@ -73,6 +75,15 @@ class SizeSearch:
         if self.on_sample is self.exact:
             return [candidate.trial for candidate in candidates]
         return self.exact.pursue(self._smallest(c.trial.setup, c, tight) for c in candidates)
+
+    def least_that_meets(self, setup: Setup) -> Trial | None:
+        """With the smallest L1 that meets the targets, if one does."""
+        with suppress(InputError):  # a size that this machine has no memory for
+            [candidate] = self.on_sample.pursue([self.candidate(setup)])
+            if self.targets.met(candidate.trial):
+                [trial] = self.confirmed([candidate], tight=True)
+                return trial if self.targets.met(trial) else None
+        return None
 
     def _smallest(
         self, setup: Setup, candidate: Candidate | None = None, tight: bool = True

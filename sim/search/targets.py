@@ -2,23 +2,26 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+from sim.config.device import Device
 from sim.config.setup import Hardware, Workload
 from sim.config.tiers import Memory
 from sim.model.ranking import outlay
 from sim.model.wear import DAYS_PER_YEAR, wear
 from sim.options import DEFAULT_LIFE_YEARS, TargetOptions
-from sim.search.prices import Cost, Prices, read_prices
+from sim.search.prices import GPU_BYTES, Cost, Prices, assumed_prices, read_prices
 from sim.support.ratios import ratio
 from sim.support.units import MS_PER_DAY
 from sim.trials.simulator import Trial
 from ssdcache.errors import InputError
 
 LIFE = "ssd_life_days"
-# Each further drive must save this share of the job's HBM and, if it has to be bought, its
-# price in HBM. Without prices that is this much, so that none is bought to save a few MiB.
-_DRIVE_SAVES_SHARE, _DRIVE_SAVES_BYTES = 0.05, 2**30
+# Each further drive must save this share of the job's HBM and, if it has to be bought, its price.
+_DRIVE_SAVES_SHARE = 0.05
+# What a GPU and a host are taken to have, without budgets.
+_ASSUMED_ROOM: dict[Memory, int] = {"hbm": GPU_BYTES, "dram": 2**41}
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,10 @@ class Targets:
     least: dict[str, float]  # by the name of the total
     default_life: bool  # the user did not ask for that one
     minimize: str
-    prices: Prices | None
+    prices: Prices | None  # if the user asked for costs
+    rough_prices: (
+        Prices  # those, or else assumed ones: to weigh one kind of hardware against another
+    )
     owns_drives: bool  # the user said how many there are
 
     @property
@@ -109,16 +115,26 @@ class Targets:
 
     def hbm_and_drives(self, hbm: int, hardware: Hardware) -> float:
         """A job's HBM on a log scale, with what each drive after a host's first has to save."""
-        further, worth = max(hardware.drives - 1, 0), float(_DRIVE_SAVES_BYTES)
-        if further and (prices := self.prices):
-            worth = 2**30 * prices.of_drive(hardware.device.name) / max(prices.hbm_per_gib, 1e-9)
-        bought = 0 if self.owns_drives else hardware.hosts * further * worth
+        further, prices, bought = max(hardware.drives - 1, 0), self.rough_prices, 0.0
+        if further and not self.owns_drives:
+            price = hardware.hosts * further * prices.of_drive(hardware.device.name)
+            bought = 2**30 * price / max(prices.hbm_per_gib, 1e-9)
         return math.log1p(hbm + bought) - further * math.log1p(-_DRIVE_SAVES_SHARE)
 
 
 def over_budget(trial: Trial) -> dict[Memory, int]:
     totals = trial.summary.totals
     return trial.setup.hardware.over_budget(totals.hbm_bytes, totals.dram_bytes)
+
+
+def too_large(trial: Trial) -> dict[Memory, int]:
+    """The memories without a budget of which it needs more than is usual, and how much is."""
+    totals, settings = trial.summary.totals, trial.setup.settings()
+    return {
+        memory: room
+        for memory, room in _ASSUMED_ROOM.items()
+        if settings[f"{memory}_budget"] is None and totals[f"{memory}_bytes"] > room
+    }
 
 
 def drives_filled(trial: Trial) -> int:
@@ -147,7 +163,9 @@ def _life_once_full(trial: Trial) -> float | None:
     return life
 
 
-def targets_of(options: TargetOptions, workload: Workload, owns_drives: bool) -> Targets:
+def targets_of(
+    options: TargetOptions, workload: Workload, devices: Iterable[Device], owns_drives: bool
+) -> Targets:
     asked = {
         "hit_rate": options.hit_rate,
         "offload_efficiency": options.efficiency,
@@ -167,4 +185,5 @@ def targets_of(options: TargetOptions, workload: Workload, owns_drives: bool) ->
     if default_life := paced and options.ssd_life is None:
         least[LIFE] = float(DEFAULT_LIFE_YEARS * DAYS_PER_YEAR)
     prices = read_prices(options.prices) if options.prices else None
-    return Targets(least, default_life, options.minimize, prices, owns_drives)
+    rough = prices or assumed_prices(devices)
+    return Targets(least, default_life, options.minimize, prices, rough, owns_drives)

@@ -100,7 +100,7 @@ def find_best(search: SizeSearch, allowance: Allowance, starts: Sequence[Setup])
             if order(trial) != order(best)
         ],
         savings=savings(search, best, listed, allowance.given) if met else [],
-        remedies=[] if met else remedies(search, best, allowance.most_drives(best.layout)),
+        remedies=[] if met else remedies(search, allowance, best),
         in_memory=in_memory_instead(targets, best, options),
         side_by_side=options,
         cheaper=plainly_cheaper(targets, best, options),

@@ -8,7 +8,7 @@ from sim.model.course import joined
 from sim.model.steady import MIN_STEADY_STEPS
 from sim.model.wear import DAYS_PER_YEAR
 from sim.search.side_by_side import ALL_IN_HBM
-from sim.search.targets import LIFE, Targets, drives_filled, over_budget, wear_unknown
+from sim.search.targets import LIFE, Targets, drives_filled, over_budget, too_large, wear_unknown
 from sim.search.tuner import Findings
 from sim.support.ratios import complement
 from sim.support.units import (
@@ -31,6 +31,7 @@ _SPOKEN = {
     "offload_efficiency": "an efficiency of",
     "ssd_life_days": "a drive life of",
 }
+_HOLDERS = {"hbm": "GPU", "dram": "host"}
 _NOTABLE_MS, _NOTABLE_SHARE = 10_000, 0.1  # of a slow start or end: either is enough
 
 
@@ -65,6 +66,11 @@ def verdict(found: Findings, chosen: Change, names_stack: bool) -> Iterator[str]
     yield opening(found)
     if found.met:
         yield f"For {goal}, use {_recommendation(found, chosen, names_stack)}"
+        for memory, room in too_large(best).items():
+            yield (
+                f"It does not fit a {_HOLDERS[memory]} of {show_bytes(room)}; give the size of "
+                f"yours with --{memory}-budget."
+            )
         yield from _life(found)
         yield from _over_time(found)
         yield from _large_saving(found)
@@ -75,10 +81,11 @@ def verdict(found: Findings, chosen: Change, names_stack: bool) -> Iterator[str]
             yield f"It would with {', or with '.join(changes)}."
         elif (short := targets.short(best)) and not targets.obstacles(best):
             reached = figures_in_words({name: targets.reached(best, name) for name in short})
-            yield (
-                "Neither more drives nor more memory would reach it, "
-                f"so ask for less than {reached}."
-            )
+            more = "Neither more drives nor larger caches"
+            if not best.layout.needs_drives:
+                more = "No larger cache"
+                reached += ", or give a faster --link" if "offload_efficiency" in short else ""
+            yield f"{more} would reach it, so ask for less than {reached}."
         if targets.default_life and LIFE in targets.short(best):
             yield "That life is the default; --ssd-life sets another."
     if speed_uncertain(summary):
@@ -124,6 +131,8 @@ def _over_time(found: Findings) -> Iterator[str]:
             f"It starts slowly, with {figures_in_words(start.figures)} for the first "
             f"{show_ms(start.duration_ms)}, and each restart costs {cost}."
         )
+    # Where the mean only just meets a target, chance puts half of the stretches a little below.
+    least = {name: 1 - (1 - value) * (1 + _NOTABLE_SHARE) for name, value in least.items()}
     late = list(takewhile(lambda pace: pace.below(least), reversed(course)))[::-1]
     if 0 < len(late) < len(course) and (end := joined(late)).duration_ms > notable_ms:
         figures = figures_in_words({name: getattr(end, name) for name in end.below(least)})
@@ -134,12 +143,12 @@ def _cheaper(found: Findings) -> Iterator[str]:
     if not found.cheaper or not (trial := found.cheaper.option.trial):
         return
     name, totals, prices = found.cheaper.option.name, trial.summary.totals, found.targets.prices
-    way = "all tables in HBM" if name == ALL_IN_HBM else f"--stack {name}"
+    way = "keeping all tables in HBM (--place hbm:inf)" if name == ALL_IN_HBM else f"--stack {name}"
     needs = [f"{show_bytes(totals.hbm_bytes)} of HBM"]
     needs += [f"{show_bytes(totals.dram_bytes)} of DRAM"] if totals.dram_bytes else []
     needs.append(counted(drives, "drive") if (drives := trial.setup.hardware.drives) else "no SSD")
     if not found.met:
-        yield f"With {way} it is met, with {in_words(needs)}."
+        yield f"But {way} meets it, with {in_words(needs)}."
         return
     basis = "your" if prices and not prices.assumed else "assumed"
     yield (
@@ -187,20 +196,22 @@ def _recommendation(found: Findings, chosen: Change, names_stack: bool) -> str:
     per_rank, per_host = (
         (" on the fullest rank", " a host") if hardware.ranks > 1 else (" in all", "")
     )
+    prefetch = "no prefetch" if setup.scheme.prefetch.name == "none" else setup.scheme.prefetch.name
     words = (
         f"{named}{in_words(parts)}, running the policy {setup.scheme.policy} with "
-        f"{setup.scheme.prefetch.name}{flags}. That takes {show_bytes(totals.hbm_bytes)} of "
+        f"{prefetch}{flags}. That takes {show_bytes(totals.hbm_bytes)} of "
         f"HBM{per_rank}, and {show_bytes(totals.dram_bytes)} of DRAM{per_host}."
     )
+    if found.floor == "steps":
+        words += " No smaller L1 holds the steps in flight."
     if resident := sum(not tier.cached for tier in setup.tiers):
         words += f" {counted(resident, 'table')} {'stays' if resident == 1 else 'stay'} in HBM."
     if cost := found.targets.cost(found.best):
         words += (
-            f" It costs {show_money(cost.total, cost.currency)} over {cost.years:g} "
-            f"years, at {'assumed' if cost.basis == 'assumed' else 'your'} prices."
+            f" It costs {show_money(cost.with_stalls, cost.currency)} over {cost.years:g} years"
+            f"{', with the GPU time lost to stalls' if cost.stalls > cost.total / 100 else ''}, "
+            f"at {'assumed' if cost.basis == 'assumed' else 'your'} prices."
         )
-    if found.floor == "steps":
-        words += " That is the smallest L1 that holds the steps in flight."
     return words
 
 

@@ -44,6 +44,7 @@ class TunedSetup:
     ssd_life_days_low: float | None
     cost: float | None
     meets: bool
+    fits: bool  # the budgets or, without them, a usual GPU and host
     chosen: bool
     saves_hbm_bytes: int | None
     fbgemm_lacks: list[str]

@@ -13,7 +13,7 @@ from sim.search.changes import Alternative
 from sim.search.hardware import Allowance
 from sim.search.side_by_side import Option
 from sim.search.sizing import SizeSearch
-from sim.search.targets import targets_of
+from sim.search.targets import over_budget, targets_of, too_large
 from sim.search.tuner import CHOSEN, Findings, find_best
 from sim.traces.trace import Trace
 from sim.trials.simulator import Trial, open_simulator
@@ -40,7 +40,7 @@ def tune_trace(trace: Trace, options: Tune) -> Tuning:
     devices = list(sweep.devices.values())
     setups = [s for s in sweep.setups(layouts.choose_sizes) if s.hardware.device is devices[0]]
     starts, refusals = _starts(layouts, setups)
-    targets = targets_of(options, starts[0].workload, "drives" in given)
+    targets = targets_of(options, starts[0].workload, devices, "drives" in given)
     allowance = Allowance(devices, drives if "drives" in given else None, given.keys())
     with open_simulator(layouts, options) as simulator:
         search = SizeSearch(simulator, targets, options.min_cache, options.progress)
@@ -140,6 +140,7 @@ def _tuned(found: Findings, trial: Trial, change: str | None = None) -> TunedSet
         ssd_life_days_low=found.targets.reached(trial, "ssd_life_days"),
         cost=cost.total if cost else None,
         meets=met,
+        fits=not (over_budget(trial) or too_large(trial)),
         chosen=trial is found.best,
         saves_hbm_bytes=saved if met and found.met else None,
         fbgemm_lacks=layout.stack.fbgemm_gaps(layout.caches),

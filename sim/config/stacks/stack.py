@@ -181,8 +181,13 @@ class Stack(ABC):
         if not (self.has_drive and (cache.job_steps or cache.heights_declared)):
             return None
         grows = cache.job_steps and self.storage.init == "lazy"
+
+        def copies(part: Part) -> float:
+            """Rows that are not trained have no old versions, but a compaction copies them."""
+            return io.space if part.trained else 2 if part.tier.compacted else 1
+
         rows = sum(
-            (part.used if grows else part.rows) * (io.space if part.tier.compacted else 1)
+            (part.used if grows else part.rows) * copies(part)
             for part in cache.parts
             if part.tier.on_drive
         )

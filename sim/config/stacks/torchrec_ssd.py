@@ -34,8 +34,8 @@ _MEMTABLE_FILL, _MEMTABLE_ENTRY_BYTES = 0.95, 32
 class TorchRecSsd(TorchRec):
     name = "torchrec-ssd"
     basis = (
-        "L1 is exact, and the store was measured on FBGEMM's. Memory, L2 and timing follow its "
-        "source, untested."
+        "The L1 is exact, and the store was measured on FBGEMM's. Memory, L2 and timing follow "
+        "its source, untested."
     )
     optimizer = "rowwise_adagrad"
     tiers = ("ssd", "hbm")

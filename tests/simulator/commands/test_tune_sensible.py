@@ -5,6 +5,7 @@ import pytest
 
 import sim
 from sim.search.prices import EXAMPLE
+from ssdcache.errors import InputError
 from tests.support.traces import zipf_ids
 
 # By name: height, dim and lookups in a sample.
@@ -170,3 +171,89 @@ def test_the_report_has_a_line_for_each_rank_and_the_page_has_the_prices(trace, 
     assert "3-5 none" in shown and "KeyValueParams" not in shown and "KeyValueParams" in page
     assert "Speed kept over the job" in page and "as recorded" not in page
     assert "900 for a pcie4-tlc drive" in page and "Cost over 5 years" in page
+
+
+def flags_as_options(flags):
+    words = flags.split()
+    return {a[2:].replace("-", "_"): b for a, b in zip(words[::2], words[1::2], strict=True)}
+
+
+@pytest.mark.exhaustive
+def test_a_budget_that_holds_each_rank_s_own_size_is_enough(trace):
+    job = SSD | {"drives": 3}
+    hbm = sim.tune(trace, **job).recommendation.totals.hbm_bytes
+    run = sim.tune(trace, hbm_budget=f"{hbm + hbm // 25}B", **job).recommendation
+    assert run.totals.hbm_bytes <= hbm + hbm // 25
+
+
+def test_no_line_of_the_trade_off_repeats_the_chosen_hardware(tuning):
+    drives = [point.drives for point in tuning.trade_off]
+    assert len(drives) == len(set(drives)) > 1
+
+
+@pytest.mark.exhaustive
+def test_ranks_are_not_given_more_hbm_for_nothing(tmp_path):
+    tables = {f"t{n}": (h, 128, 1) for n, h in enumerate([4 * 10**7] * 3 + [3 * 10**6])}
+    run = sim.tune(read(tmp_path, tables), **SSD | {"ranks": 4, "step_time": "8ms"}).recommendation
+    l1 = {cache.tables[0]: cache.cache_rows for cache in run.caches}
+    assert l1["t3"] <= l1["t0"]
+
+
+@pytest.mark.exhaustive
+def test_asking_for_the_example_s_costs_changes_no_hardware(trace, tuning):
+    plain, priced = sim.tune(trace, **SSD).best, tuning.best
+    assert plain.config.drives == priced.config.drives
+    assert plain.totals.hbm_bytes == priced.totals.hbm_bytes
+
+
+def test_the_verdict_s_cost_is_the_table_s(trace):
+    job = JOB | {"stack": "torchrec-uvm", "optimizer": "adam", "efficiency": 0.9}
+    tuning = sim.tune(trace, prices="example", **job)
+    assert tuning.cost.stalls > 100 and f"{tuning.cost.with_stalls:,.0f} USD" in tuning.verdict
+
+
+def test_a_price_that_strayed_under_the_drives_is_refused(trace, tmp_path):
+    (tmp_path / "prices.toml").write_text(EXAMPLE.read_text() + "gpu = 30_000\n")
+    with pytest.raises(InputError, match=r"gpu must stand above \[drives\]"):
+        sim.tune(trace, prices=tmp_path / "prices.toml", **SSD)
+
+
+def test_more_hbm_than_a_gpu_has_is_called_out_with_the_split_that_fits(tmp_path):
+    trace = read(tmp_path, {"huge": (3 * 10**10, 16, 1)})
+    job = SSD | {"ranks": 2, "step_time": "20ms"}
+    tuning = sim.tune(trace, **job)
+    assert "does not fit a GPU of 80 GiB" in tuning.verdict
+    assert not any(option.setup.fits for option in tuning.side_by_side)
+    assert "--sharding row" in [each.change for each in tuning.alternatives]
+    assert "--sharding row" in sim.tune(trace, hbm_budget="80GiB", **job).verdict
+
+
+@pytest.mark.exhaustive(every=3)
+@pytest.mark.parametrize(
+    "limits",
+    [
+        {"ranks": 8, "drives": 1, "hbm_budget": "420MiB", "dram_budget": "5GiB"},
+        {"drives": 3, "hbm_budget": "400MiB"},
+        {"drives": 1, "dram_budget": "5GiB"},
+    ],
+    ids=str,
+)
+def test_each_remedy_works_when_it_is_followed(trace, limits):
+    remedies = sim.tune(trace, **SSD | limits).remedies
+    assert remedies
+    for remedy in remedies:
+        followed = sim.tune(trace, **SSD | limits | flags_as_options(remedy.change))
+        assert followed.recommendation, remedy.change
+
+
+def test_inference_is_not_told_to_look_ahead(trace):
+    job = {"mode": "infer", "step_time": "1ms"}
+    tuning = sim.tune(trace, efficiency=0.99, **job)
+    [run] = sim.simulate(trace, cache="10%", **job).runs
+    assert not tuning.recommendation and "--prefetch" not in tuning.verdict + run.verdict
+
+
+def test_a_store_that_is_not_trained_needs_no_room_for_old_versions(trace):
+    runs = sim.simulate(trace, stack="torchrec-ssd", mode="train,infer").runs
+    trained, served = (max(cache.store_bytes for cache in run.caches) for run in runs)
+    assert served == pytest.approx(2 / 5 * trained)

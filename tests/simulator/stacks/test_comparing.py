@@ -23,8 +23,8 @@ def test_what_fits_in_hbm_includes_the_optimizer_s_state(trace):
     [run] = sim.simulate(trace, place="hbm:1000", cache=5000, **adam).runs
     assert run.totals.hbm_bytes <= 128 * 2**20 and "hbm" in run.config.placement.values()
     ssd = {"stack": "torchrec-ssd", "optimizer": "rowwise_adagrad", "dim": 4, "hit_rate": 0.5}
-    assert sim.tune(trace, hbm_budget="4MiB", **ssd).ssd_needed
-    assert not sim.tune(trace, hbm_budget="5MiB", **ssd).ssd_needed
+    for budget, fits in (("4MiB", False), ("5MiB", True)):
+        assert sim.tune(trace, hbm_budget=budget, **ssd).side_by_side[0].setup.fits == fits
 
 
 def test_tables_beyond_the_dram_need_an_ssd(trace):
