@@ -99,6 +99,28 @@ def test_whole_sweep(benchmark, compare, big_parquet, big_trace, big_stream):
     compare("The whole command, for 8 policies at 8 sizes", *seconds.values())
 
 
+def test_ranking_all_schemes(benchmark, report, big_parquet):
+    """The first of each compiles its kernels."""
+
+    def cpu_seconds(name):
+        before = os.times()
+        command(name, big_parquet)
+        return sum(os.times()[2:4]) - sum(before[2:4])  # of child processes
+
+    contestants = {}
+    for name in ("compare", "simulate"):
+        command(name, big_parquet)
+        contestants[f"{name} in CPU time"] = partial(cpu_seconds, name)
+        contestants[f"{name} by the clock"] = timed(partial(command, name, big_parquet))
+    seconds = interleaved(benchmark, 3, **contestants)
+    for how in ("in CPU time", "by the clock"):
+        many, one = seconds[f"compare {how}"], seconds[f"simulate {how}"]
+        report(
+            f"Ranking all schemes, {how}", figure(many, "s"), figure(one, "s"), figure(many / one)
+        )
+    assert seconds["compare in CPU time"] <= 15 * seconds["simulate in CPU time"]
+
+
 def test_preparing(benchmark, compare):
     ids, heights = dlrm_ids(100, 8192)
     steps, columns = step_keys(ids, heights, 8192), np.asfortranarray(ids)

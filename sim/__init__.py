@@ -11,6 +11,7 @@ from ssdcache.planner.prefetchers import Prefetcher
 if TYPE_CHECKING:
     from sim.api import (
         calibrate,
+        compare,
         convert,
         generate,
         inspect,
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from sim.commands.tune.result import Tuning
     from sim.results.curves import Curves
     from sim.results.inspection import Inspection
+    from sim.results.ranking import Ranking
     from sim.results.runs import Result, Run
     from sim.traces.trace import Trace
 
@@ -30,11 +32,13 @@ __all__ = [
     "Curves",
     "Inspection",
     "Prefetcher",
+    "Ranking",
     "Result",
     "Run",
     "Trace",
     "Tuning",
     "calibrate",
+    "compare",
     "convert",
     "generate",
     "inspect",
@@ -49,11 +53,13 @@ __getattr__ = lazy_exports(
     __name__,
     Curves="results.curves",
     Inspection="results.inspection",
+    Ranking="results.ranking",
     Result="results.runs",
     Run="results.runs",
     Trace="traces.trace",
     Tuning="commands.tune.result",
     calibrate="api",
+    compare="api",
     convert="api",
     generate="api",
     inspect="api",

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from sim.commands.tune.result import Tuning
     from sim.results.curves import Curves
     from sim.results.inspection import Inspection
+    from sim.results.ranking import Ranking
 
 # Each function imports what only it needs, so that no command pays for another's start-up.
 
@@ -37,6 +38,17 @@ def simulate(call: options.Simulate) -> Result:
     from sim.commands.simulate import simulate_trace
 
     return simulate_trace(read.read_trace(call.trace, call, call.progress), call)
+
+
+@takes(options.Compare)
+def compare(call: options.Compare) -> "Ranking":
+    """Every scheme at the memory that FBGEMM's takes with that `cache`, best first.
+
+    Those that `policy` and `prefetch` name join the built-in ones.
+    """
+    from sim.commands.compare.compare import compare_trace
+
+    return compare_trace(read.read_trace(call.trace, call, call.progress), call)
 
 
 @takes(options.Replay)

@@ -446,6 +446,23 @@ class Simulate(RunOptions, RowOptions, SampleOptions, JobOptions, ExecutorOption
     pass
 
 
+class Compare(RunOptions, RowOptions, ReadOptions, JobOptions, ExecutorOptions, _Reads):
+    sweeps = False
+    cache: Swept[Quantities, Size | str | None] = Swept(
+        parse_size,
+        "SIZE",
+        "the baseline's L1, whose memory every scheme gets: 4096 rows, 64MiB or 5% of the trace's "
+        "distinct rows (default: as in simulate)",
+    )
+    policy: Swept[PathLike | Sequence[PathLike], Any] = Swept(
+        as_given, "NAME,...", "further policies to rank: a .py file, or NAME:key=value"
+    )
+    prefetch: Swept[Any, Any] = Swept(
+        as_given, "NAME,...", "further prefetchers, each with each --policy: a .py file, or a name"
+    )
+    timelines: Option[bool, bool] = Option(switch, default=False)  # for the page
+
+
 class Replay(ReadOptions, RunOptions, RowOptions, StoreOptions, ReplayOptions, _Reads):
     pass
 

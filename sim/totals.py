@@ -95,6 +95,8 @@ _DECLARED = [
         written_bytes_per_day_p99="the same in the 99th percentile of steps",
         hbm_bytes="GPU memory of the fullest rank; `memory` has the components",
         dram_bytes="memory of the fullest host",
+        scheme_bytes="L1, its tags, the pad and the bookkeeping on the fullest rank, which "
+        "`compare` makes equal",
     ),
     *_declare(
         "device",

@@ -42,6 +42,20 @@ def test_the_examples_run(page, cli, tmp_path, monkeypatch):
             cli(*shlex.split(line, comments=True)[1:])
 
 
+@pytest.mark.exhaustive
+def test_the_ranking_is_what_its_command_prints(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    [generate] = re.findall(r"^ssdcache (generate .*)", PAGES["README.md"], re.MULTILINE)
+    cli(*generate.split())
+    [(_, shown)] = (each for each in blocks("performance.md", "text") if "compare" in each[1])
+    command, table = shown.removeprefix("$ ").split("\n", 1)
+    cli(*command.split()[1:])
+    assert command in PAGES["README.md"] and table.strip() == cli.out.split("\n\n")[1]
+    speeds = re.findall(r"^(.+?)(?: \(baseline\))?  .*? (\S+%)", table, re.MULTILINE)
+    quoted = re.findall(r"^\| `(.+)` \| .* \| (\S+%) \|$", PAGES["README.md"], re.MULTILINE)
+    assert quoted and [line for line in speeds if line[0] in dict(quoted)] == quoted
+
+
 def test_the_toml_examples_load(tmp_path):
     for page, load in (
         ("traces.md", partial(read_tables_file, "--tables")),

@@ -155,6 +155,27 @@ def _demo(flags: Flags, output: OutputOptions) -> _Outcome:
     return _of_runs(api.replay, flags, output, Code("Try next", TRY_NEXT))
 
 
+def _compare(flags: Flags, output: OutputOptions) -> _Outcome:
+    from sim.report.ranking_outline import ranking_outline
+    from sim.wording.ranking import name_of
+
+    ranking = api.compare(**flags, timelines=bool(output.html))
+
+    def charts(_: object) -> Iterable[Any]:
+        from sim.report.ranking_charts import ranking_charts
+
+        return ranking_charts(ranking)
+
+    return _Outcome(
+        ranking.to_dict,
+        lambda: ranking_outline(ranking, flags.get("details", False)),
+        charts,
+        ranking.runs,
+        failures=[f"{name_of(run)} failed: {run.error}" for run in ranking.runs if run.error],
+        page_outline=lambda: ranking_outline(ranking, True),
+    )
+
+
 def _mrc(flags: Flags, _: OutputOptions) -> _Outcome:
     details = flags.pop("details")
     curves = api.mrc(**flags)
@@ -235,6 +256,7 @@ _COMMANDS: dict[str, Callable[[Flags, OutputOptions], _Outcome]] = {
     "demo": _demo,
     "replay": lambda flags, output: _of_runs(api.replay, flags, output),
     "simulate": lambda flags, output: _of_runs(api.simulate, flags, output),
+    "compare": _compare,
     "mrc": _mrc,
     "tune": _tune,
     "inspect": _inspect,

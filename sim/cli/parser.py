@@ -50,6 +50,15 @@ _COMMANDS = {
         ),
         "cache step_time job_length stack policy dim device html",
     ),
+    "compare": _Command(
+        "rank every caching and prefetch scheme at equal memory, under the ceiling",
+        options.Compare,
+        (
+            "trace.parquet --cache 20% --step-time 5ms --html ranking.html",
+            "trace.parquet --cache 20% --policy arc --prefetch window:8",
+        ),
+        "cache step_time device mode policy prefetch html",
+    ),
     "tune": _Command(
         "find the smallest setup that meets a target",
         options.Tune,

@@ -12,7 +12,7 @@ from sim.layout.parts import TraceParts
 from sim.model.drive import DriveModel, RowCosts, grouped
 from sim.model.least_work import ALL_ROWS, LeastWork, Needs, Work
 from sim.model.timeline import wait_until
-from sim.results.runs import Ceiling
+from sim.results.ranking import Ceiling
 from sim.results.summary import Summary
 from ssdcache.arrays import Array
 from ssdcache.jit.decorators import kernel
@@ -74,14 +74,14 @@ def _preloads(layout: Layout) -> bool:
 
 
 def _rooms(parts: TraceParts, layout: Layout, summary: Summary) -> Iterator[tuple[int, int]]:
-    """For each cache, the rows that its L1 and its pad can hold."""
+    """For each cache, the rows that its L1 can hold, and those with its pad."""
     for own, totals in zip(layout.caches, summary.caches, strict=True):
         pad = ALL_ROWS  # without one, the rows that L1 lacks stay in their tables
         if (size := totals.memory["hbm"].get("pad_bytes")) is not None:
             pad = size // own.row_bytes
         elif "pad_bytes" in totals.memory["dram"]:  # it is reserved for the steps in flight
             pad = parts.rows_in_flight(own, layout.stack.scheme.depth)
-        yield own.cache_rows, pad
+        yield own.cache_rows, own.cache_rows + pad
 
 
 def _queues(

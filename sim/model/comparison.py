@@ -18,6 +18,7 @@ from sim.model.ranking import (
 )
 from sim.results.runs import Comparison, Knee, Run
 from sim.support.ratios import ratio
+from ssdcache.planner.policies import TTL
 
 # That a larger L1, a longer step or another job does better is no news.
 _CONTESTED = (
@@ -44,6 +45,7 @@ class Rivals:
         # Sizes count as they were given, not as they were rounded. Defaults count as alike.
         alike = {
             "tiers": True,
+            "policy": "policy" not in given,
             "prefetch": "prefetch" not in given,
             "l1": not {"cache", "load_factor"} & {*given},
         }
@@ -97,8 +99,13 @@ class Rivals:
     def _groups(self, setting: str) -> list[list[int]]:
         free = {setting, *(self._of_a_stack if setting == "stack" else ())}
         groups: defaultdict[Hashable, list[int]] = defaultdict(list)
+        policies = dict.fromkeys(settings["policy"] for settings in self._settings.values())
         for number, settings in self._settings.items():
-            groups[tuple(v for name, v in settings.items() if name not in free)].append(number)
+            # BagPipe takes no policy, so it meets the other prefetchers with each of theirs.
+            meets_all = setting == "prefetch" and settings["policy"] == TTL.name
+            for policy in policies if meets_all else [settings["policy"]]:
+                own = settings | {"policy": policy}
+                groups[tuple(v for name, v in own.items() if name not in free)].append(number)
         return list(groups.values())
 
     def _differing_in(self, setting: str) -> Iterator[list[int]]:

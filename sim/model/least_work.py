@@ -43,14 +43,14 @@ class LeastWork:
         self._nothing = Work(*np.broadcast_to(0.0, (2, self._steps)))
         self._fetched = cache(self._fetching)
 
-    def of(self, own: Cache, memtable_rows: int, l1_rows: int, pad_rows: int) -> Needs:
+    def of(self, own: Cache, memtable_rows: int, l1_rows: int, with_pad: int) -> Needs:
         def spans(counts: Callable[[Part], bool]) -> tuple[Span, ...]:
             return tuple(part.span for part in own.parts if part.tier.on_drive and counts(part))
 
-        stack, held = self._stack, l1_rows + pad_rows + own.l2_rows
+        stack, held = self._stack, with_pad + own.l2_rows
         writes_clean = bool(own.l2_rows) and stack.l2_write_back() == "all"
         stored, written = spans(lambda _: True), spans(lambda part: part.trained or writes_clean)
-        pinned = self._fetched(own.spans, l1_rows + pad_rows)
+        pinned = self._fetched(own.spans, with_pad)
         entering = pinned if stack.pad_in_hbm else self._fetched(own.spans, l1_rows, bypass=True)
         spared = held + (memtable_rows if written else 0)
         first_read = self._nothing

@@ -70,8 +70,12 @@ def misses_a_step(run: Run) -> float:
 
 def moved_a_step(run: Run) -> tuple[float, float]:
     """The rows that it reads from the drive, and writes. Without one, those of host memory."""
-    names = ("rows_read", "rows_written") if run.config.drives else ("dram_reads", "evictions")
-    return run.totals[names[0]] / run.totals.steps, run.totals[names[1]] / run.totals.steps
+    totals = run.totals
+    read, written = totals.rows_read, totals.rows_written
+    if not run.config.drives:
+        read = totals.dram_reads
+        written = totals.evictions + totals.released_rows if run.config.mode == "train" else 0
+    return read / totals.steps, written / totals.steps
 
 
 def traffic(run: Run) -> float:

@@ -72,7 +72,8 @@ def _turned_over_at(evictions: Array, capacity: int, index: StepIndex) -> int:
 def _steady_from(records: Array, cache: Cache, index: StepIndex) -> int | None:
     """The first step after every tier has filled and turned over once; None if none is."""
     tiers = {"evictions": cache.cache_rows, "l2_evictions": cache.l2_rows}
-    if not records["evictions"].any():  # a static set, or BagPipe, only releases rows
+    # BagPipe only releases rows, and a static set hardly evicts once it has its profile.
+    if records["released_rows"].sum() > 10 * records["evictions"].sum():
         tiers["released_rows"] = tiers.pop("evictions")
     if cache.heights_declared and cache.l2_rows >= cache.rows:
         del tiers["l2_evictions"]  # it holds its tables whole, and never will

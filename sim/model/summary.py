@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from sim.config.cache import Cache
-from sim.config.stacks.stack import Components, Io, Peaks, Stack
+from sim.config.stacks.stack import Components, Io, Peaks, Stack, scheme_bytes
 from sim.layout.layout import Layout
 from sim.model.hosts import drive_totals, host_wear, with_drives
 from sim.model.job import JobRecords
@@ -71,6 +71,7 @@ def summarise(layout: Layout, job: JobRecords, amplification: float | None = Non
         "state_transfer_ms": timed.state_ms,
         "imbalance": ratio(max(r.rows_read for r in ranks) * len(ranks), totals["rows_read"]),
         "hbm_bytes": max(rank.hbm_bytes for rank in ranks),
+        "scheme_bytes": max(scheme_bytes(*rank.memory.values()) for rank in ranks),
         "dram_bytes": max(host.dram_bytes for host in hosts),
         **_memory_shares(layout.holders, ranks),
     }

@@ -20,6 +20,15 @@ class QueueTimes(NamedTuple):
     in_compute: Array  # reaching rows across the link, which neither hides nor is hidden
 
 
+class Starts(NamedTuple):
+    """When things happen, by step."""
+
+    prefetch: Array  # by rank too
+    at_end: Array  # likewise
+    compute: Array
+    end: Array
+
+
 def new_queue_times(ranks: int, steps: int) -> QueueTimes:
     return QueueTimes(*scratch_zeros(4 * ranks * steps, float).reshape(4, ranks, steps))
 
@@ -30,6 +39,7 @@ def stalls(
     step_ms: float,
     overlap: Overlap | None = None,
     order: Array | None = None,
+    starts: Starts | None = None,
 ) -> Array:
     """Each step waits for its slowest rank. With an `order`, `times` are by kind of step."""
     ranks, records = times.until_ready.shape
@@ -39,7 +49,8 @@ def stalls(
     start_ms, end_ms = overlap or Overlap(0.0)
     hiding = float(start_ms), -1.0 if end_ms is None else float(end_ms)
     ready_at = scratch_zeros(power_of_two(depth + 1), float)
-    _follow_queue(times, order, depth, float(step_ms), *hiding, np.zeros(ranks), ready_at, waits)
+    free_at = np.zeros(ranks)
+    _follow_queue(times, order, depth, float(step_ms), *hiding, free_at, ready_at, waits, starts)
     return waits
 
 
@@ -54,6 +65,7 @@ def _follow_queue(
     free_at: Array,
     ready_at: Array,
     waits: Array,
+    starts: Starts | None,
 ) -> None:
     """`ready_at` is a ring over the steps in flight."""
     now, ring = 0.0, len(ready_at) - 1
@@ -62,6 +74,8 @@ def _follow_queue(
             record, latest = np.int64(order[fetched]) if len(order) else fetched, 0.0
             issued = now + start_ms if fetched >= depth else now
             for rank in range(len(free_at)):
+                if starts is not None:
+                    starts.prefetch[rank, fetched] = max(free_at[rank], issued)
                 ready = max(free_at[rank], issued) + times.until_ready[rank, record]
                 latest = max(latest, ready)
                 free_at[rank] = ready + times.after_ready[rank, record]
@@ -73,12 +87,15 @@ def _follow_queue(
             for rank in range(len(free_at)):
                 slowed = max(slowed, times.in_compute[rank, record])
             waits[step] += wait + slowed
-            now += wait
+            now = began = now + wait
             if end_ms >= 0 and step + 1 < len(waits):
                 waits[step + 1] = wait_until(ready_at[(step + 1) & ring], now + end_ms)
                 now += waits[step + 1]
             now += slowed + step_ms
             for rank in range(len(free_at)):
+                if starts is not None:
+                    starts.at_end[rank, step] = max(free_at[rank], now)
+                    starts.compute[step], starts.end[step] = began, now
                 free_at[rank] = max(free_at[rank], now) + times.at_end[rank, record]
 
 

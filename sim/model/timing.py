@@ -11,7 +11,7 @@ from sim.layout.layout import Layout
 from sim.model.drive import Columns, DriveModel
 from sim.model.job import ASKED, JobRecords
 from sim.model.sums import new_records
-from sim.model.timeline import QueueTimes, new_queue_times, stalls
+from sim.model.timeline import QueueTimes, Starts, new_queue_times, stalls
 from sim.steps import RecordRange
 from sim.support.scratch import pieces, scratch_zeros
 from ssdcache.arrays import Array
@@ -43,10 +43,14 @@ class Timer:
 
     def stall_ms(self, cautious: bool = False) -> Array:
         """By position. It spares all else that `timed` works out."""
-        queue = new_queue_times(self._model.queues, self._job.records)
-        for part, counters in self._counters():
-            _put(queue, part, self._model.predict(counters).queue)
-        return self._stalls(queue, cautious)
+        return self._stalls(self._queue(), cautious)
+
+    def laid_out(self) -> tuple[QueueTimes, Starts, Array]:
+        """The jobs, when each starts at the best end, and the stalls."""
+        queues, steps = self._model.queues, self._job.step_index.length
+        lines = scratch_zeros((2 * queues + 2) * steps, float).reshape(-1, steps)
+        queue, starts = self._queue(), Starts(lines[:queues], lines[queues:-2], *lines[-2:])
+        return queue, starts, self._stalls(queue, False, starts)
 
     def timed(self, scored: RecordRange, worn: RecordRange) -> Timed:
         job, index, count = self._job, self._job.step_index, self._job.records
@@ -101,10 +105,16 @@ class Timer:
                     table[-1, number] = each.memtable_hits[part]
             yield part, dict(zip([*COUNTER_NAMES, "memtable_hits"], table, strict=True))
 
-    def _stalls(self, queue: QueueTimes, cautious: bool) -> Array:
+    def _queue(self) -> QueueTimes:
+        queue = new_queue_times(self._model.queues, self._job.records)
+        for part, counters in self._counters():
+            _put(queue, part, self._model.predict(counters).queue)
+        return queue
+
+    def _stalls(self, queue: QueueTimes, cautious: bool, starts: Starts | None = None) -> Array:
         stack, order = self._stack, self._job.step_index.order
         step_ms, overlap = stack.workload.step_time_ms, stack.overlap(cautious)
-        return stalls(queue, stack.scheme.depth, step_ms, overlap, order)
+        return stalls(queue, stack.scheme.depth, step_ms, overlap, order, starts)
 
 
 def _put(queue: QueueTimes, part: slice, piece: QueueTimes) -> None:

@@ -20,6 +20,7 @@ from ssdcache.arrays import Array
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#7F7F7F", "#B8A800")
 MARKERS = "osD^vP<>X"
+COLUMN_INCHES = 6.4
 _BUCKETS = 500
 _MOST_BARS = 30
 _STYLE: Any = {
@@ -42,17 +43,19 @@ _STYLE: Any = {
 class Chart(NamedTuple):
     title: str
     draw: Callable[[Any], None]  # on matplotlib's axes
+    inches: tuple[float, float] = (COLUMN_INCHES, 3.6)
+    note: str = ""
+    folded_under: str = ""  # a heading at the end of the page, where it opens on a click
 
 
 def as_svg(chart: Chart, number: int) -> str:
     with _styled(number):
-        figure = Figure(figsize=(6.4, 3.6), layout="constrained")
+        figure = Figure(figsize=chart.inches, layout="constrained")
         axes = figure.subplots()
         chart.draw(axes)
         if len(labels := axes.get_legend_handles_labels()[1]) > 1:
-            figure.legend(
-                loc="outside upper left", ncols=2 if max(map(len, labels)) > 20 else 5, fontsize=9
-            )
+            narrow = max(map(len, labels)) > 20 and chart.inches[0] <= COLUMN_INCHES
+            figure.legend(loc="outside upper left", ncols=2 if narrow else 5, fontsize=9)
         text = io.StringIO()
         figure.savefig(
             text, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"])

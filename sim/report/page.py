@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 from html import escape
+from itertools import chain
 
-from sim.report.drawing import Chart, as_svg
+from sim.report.drawing import COLUMN_INCHES, Chart, as_svg
 from sim.report.outline import Code, Facts, Outline, Section, printable
 
 _HEAD = """<!doctype html>
@@ -25,6 +26,9 @@ ul { background: #fff6e0; border-left: 4px solid #e69f00; padding: 0.6rem 1rem 0
 .charts { display: grid; gap: 0 2rem;
           grid-template-columns: repeat(auto-fit, minmax(min(460px, 100%), 1fr)); }
 figure { margin: 0; max-width: 760px; break-inside: avoid; }
+figure.wide { grid-column: 1 / -1; max-width: none; }
+figure p, details p { margin: 0 0 0.3rem; }
+summary { cursor: pointer; }
 svg { width: 100%; height: auto; }
 section { overflow-x: auto; margin-top: 1rem; }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
@@ -52,17 +56,24 @@ def render_page(name: str, outline: Outline, charts: Iterable[Chart], command: s
         parts += ["<ul>", *(_tag("li", warning) for warning in outline.warnings), "</ul>"]
     parts.append(_tag("small", outline.basis))
     parts.append('<div class="charts">')
+    folded: dict[str, list[str]] = {}
     for number, chart in enumerate(charts):
-        parts += ["<figure>", _tag("figcaption", chart.title), as_svg(chart, number), "</figure>"]
+        drawn = [_tag("p", chart.note) if chart.note else "", as_svg(chart, number)]
+        if heading := chart.folded_under:
+            own = folded.setdefault(heading, [_tag("h2", heading)])
+            own += ["<details>", _tag("summary", chart.title), *drawn, "</details>"]
+        else:
+            opening = '<figure class="wide">' if chart.inches[0] > COLUMN_INCHES else "<figure>"
+            parts += [opening, _tag("figcaption", chart.title), *drawn, "</figure>"]
     parts.append("</div>")
-    for section in [*outline.sections, Code("To repeat this", [command])]:
-        parts += [
-            "<section>",
-            _tag("h2", section.title) if section.title else "",
-            *_body(section),
-            "</section>",
-        ]
-    return "\n".join([*parts, "</html>\n"])
+    parts += map(_section, outline.sections)
+    parts += chain(*folded.values())
+    return "\n".join([*parts, _section(Code("To repeat this", [command])), "</html>\n"])
+
+
+def _section(section: Section) -> str:
+    title = _tag("h2", section.title) if section.title else ""
+    return "\n".join(["<section>", title, *_body(section), "</section>"])
 
 
 def _tag(name: str, text: str, number: bool = False) -> str:

@@ -67,7 +67,9 @@ def basis_of(runs: Sequence[Run], details: bool) -> str:
             "and not validated against FBGEMM on a GPU."
         ]
         stacks = {each.config.stack: each.basis.stack or "" for each in runs}
-        sentences += [f"In the stack {name}, {s[0].lower()}{s[1:]}" for name, s in stacks.items()]
+        for name, text in stacks.items():
+            opening = text[0].lower() if text[1].islower() else text[0]  # but not the L of L1
+            sentences.append(f"In the stack {name}, {opening}{text[1:]}")
         overlaps = dict.fromkeys(each.basis.overlap for each in runs if each.basis.overlap)
         sentences += [each for each in overlaps if len(runs) > 1 or each not in run.verdict]
     if config.step_time_basis != "given":

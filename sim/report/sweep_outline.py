@@ -176,12 +176,17 @@ def _knees(result: Result, settings: Sequence[Setting]) -> Iterator[Fact]:
         )
 
 
+def kind_of(warning: str) -> str:
+    """Without its figures."""
+    return "".join(filter(str.isalpha, warning))
+
+
 def _warnings(done: _Done) -> list[str]:
     """Warnings that differ only in their figures are shown once, with the first run's."""
     kinds: dict[str, list[tuple[int, str]]] = {}
     for number, run in done:
         for warning in run.warnings:
-            kinds.setdefault("".join(filter(str.isalpha, warning)), []).append((number, warning))
+            kinds.setdefault(kind_of(warning), []).append((number, warning))
     lines = []
     for cases in kinds.values():
         number, warning = cases[0]

@@ -100,14 +100,6 @@ class Knee:
     depths: list[int]
 
 
-@dataclass(frozen=True)
-class Ceiling:
-    """What no scheme can better with that memory."""
-
-    efficiency: float
-    rows_read: int
-
-
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Result:
     """What `simulate` and `replay` return."""

@@ -226,6 +226,12 @@ class Stack(ABC):
         """`unit` is the caches that share one setting with that one."""
 
 
+def scheme_bytes(*memories: Components) -> int:
+    """The parts that a scheme decides: L1, the rows that overflow it, and its bookkeeping."""
+    names = ("l1_bytes", "tags_bytes", "pad_bytes", "bookkeeping_bytes", "lfu_counts_bytes")
+    return sum(memory.get(name, 0) for memory in memories for name in names)
+
+
 def applying(gaps: Mapping[str, object]) -> list[str]:
     return [gap for gap, applies in gaps.items() if applies]
 

@@ -78,6 +78,22 @@ def test_each_page_draws_its_charts_and_keeps_names_as_text(
     assert all(name in text for name in [*NAMES, "<i>.parquet", f"ssdcache {command} '"])
 
 
+def test_a_ranking_has_its_ceiling_and_any_schemes_timeline_on_a_click(shown, tmp_path):
+    np.save(tmp_path / "ids.npy", zipf_ids(0, 6000, [20_000]))
+    own = tmp_path / "<b>$x^$.py"
+    own.write_text("class Own: depth = 2\ndef create(): return Own()\n")
+    flags = "--batch-size", 100, "--cache", 900, "--step-time", "0.1ms", "--prefetch", own
+    page = shown("compare", tmp_path / "ids.npy", *flags)
+    speeds, _, baseline, _ = page.locator("figure").all()
+    ceiling = page.locator("table").first.locator("tr").last.locator("td").nth(2).inner_text()
+    assert f"ceiling: {ceiling}" in speeds.text_content() and own.name in speeds.text_content()
+    assert all(word in baseline.text_content() for word in ("baseline", "Its reads take", "writes"))
+    folded = page.locator("details", has_text=own.name)
+    assert not folded.locator("svg").is_visible()
+    folded.locator("summary").click()
+    assert folded.locator("svg").is_visible() and page.locator("script, b").count() == 0
+
+
 def test_a_long_run_stays_small(shown, tmp_path):
     np.save(tmp_path / "long.npy", zipf_ids(0, 400_000, [10**6]))
     assert "100,000 steps" in shown(

@@ -141,6 +141,15 @@ def test_of_schemes_that_are_as_fast_the_one_that_reads_and_writes_less_wins(cli
     assert "window:16 wins, with steps" in verdict and saved in verdict
 
 
+def test_prefetchers_are_compared_though_each_brings_its_own_policy(trace):
+    prefetch = "lookahead:1,bagpipe:3,window:16"
+    for policy, groups in ((None, [[0, 1, 2]]), ("lru,fifo", [[0, 1, 2], [1, 3, 4]])):
+        result = sim.simulate(trace, policy=policy, prefetch=prefetch, cache=6000)
+        contests = [each for each in result.comparisons if each.setting == "prefetch"]
+        assert [each.runs for each in contests] == groups
+        assert {result.runs[each.best].config.prefetch for each in contests} == {"window:16"}
+
+
 def test_jobs_of_different_lengths_are_compared_by_the_step(trace):
     result = sim.simulate(trace, policy="lru,fbgemm", step_time="10ms,40ms", job_length="1h")
     assert [contest.runs for contest in result.comparisons] == [[0, 2], [1, 3]]

@@ -1,0 +1,1 @@
+"""Runs every scheme at equal memory, and ranks them."""
