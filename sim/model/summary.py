@@ -143,7 +143,8 @@ def _cache(
 ) -> CacheTotals:
     # Memory must hold the warm-up too, so its peaks are over all steps.
     most = (int(records[n].max()) for n in ("pad_rows", "requested_indices", "unique_indices"))
-    memory, sums = stack.all_memory(cache, Peaks(*most)), _sums([records], scored)
+    peaks = Peaks(*most)._replace(steps=round(scored.steps) + stack.workload.warmup)
+    memory, sums = stack.all_memory(cache, peaks), _sums([records], scored)
     return CacheTotals(
         rank=cache.rank,
         tables=cache.table_names(),

@@ -31,6 +31,7 @@ class Peaks(NamedTuple):
     pad_rows: int
     lookups: int
     step_rows: int = 0
+    steps: int = 2**62  # of the job, which no view outlasts
 
 
 class Io(NamedTuple):
@@ -159,10 +160,11 @@ class Stack(ABC):
         remembered = max(cache.used_rows - cache.cache_rows, 0)
         if (ghosts := prefetch.ghosts(spec)) is not None:
             remembered = min(remembered, ghosts * cache.cache_rows)
-        entries = remembered + prefetch.view * peaks.step_rows
+        view = min(prefetch.view, peaks.steps)
+        entries = remembered + view * peaks.step_rows
         if kept := entries * _ENTRY_BYTES + cache.cache_rows * spec.extra_bytes:
             memory["hbm"]["bookkeeping_bytes"] = kept
-        if coming := prefetch.view * peaks.lookups * 8:
+        if coming := view * peaks.lookups * 8:
             memory["dram"]["coming_ids_bytes"] = coming
         return memory
 

@@ -156,6 +156,7 @@ def test_memory_counts_a_schemes_bookkeeping():
     assert extra(policy="arc") == 12 * 64
     assert extra(policy="static:profile=5") == 12 * (1000 - 64)
     assert extra(policy="lru", prefetch="window:9") == 12 * 8 * 20
+    assert extra(policy="lru", prefetch="window:9000") == 12 * 50 * 20
 
 
 @pytest.mark.parametrize(
