@@ -15,6 +15,7 @@ from ssdcache.stats.metrics import COUNTER_NAMES, METRICS
 
 ASKED = ("requested_indices", "unique_indices", "resident_hits")
 FROM_MISSES = [name for name in COUNTER_NAMES if name not in ASKED and not METRICS[name].gauge]
+_ESTIMATES = np.dtype([(name, np.float64) for name in COUNTER_NAMES])
 
 
 class JobRecords(NamedTuple):
@@ -54,7 +55,7 @@ def with_misses_times(job: JobRecords, factor: float) -> JobRecords:
 
 def as_estimates(counted: Array, more: int = 0) -> Array:
     """A copy whose counters may have fractions, with so many empty records after it."""
-    records = scratch_zeros(len(counted) + more, [(name, np.float64) for name in COUNTER_NAMES])
+    records = scratch_zeros(len(counted) + more, _ESTIMATES, brief=True)
     records[: len(counted)] = counted
     return records
 

@@ -17,7 +17,7 @@ from sim.support.units import Size
 from sim.trials.simulator import Simulator, Trial
 from ssdcache.errors import InputError
 
-MOST_SIMULATIONS = 12
+_GUIDED_TRIES = 4
 _SIZES_IN_A_QUARTER = 11
 
 
@@ -90,8 +90,8 @@ class SizeSearch:
     ) -> Inquiry[Trial]:
         """The smallest size not known to miss a target, whose next smaller one is; or the largest.
 
-        Each try is where LRU's miss curve, corrected by the last try, puts the answer. It is held
-        near enough to the middle that halving could still finish within `MOST_SIMULATIONS`.
+        Each try is where LRU's miss curve, corrected by the last try, puts the answer. If a few
+        have not found it, they stride ever further until they pass it, and then halve.
         """
         grid, targets = self.grid(setup), self.targets
         past_l2 = "hit_rate" not in targets.least
@@ -107,23 +107,21 @@ class SizeSearch:
             guess = index_with(grid.uses * (1 - targets.least.get("hit_rate", 0.5)))
         else:
             too_small, guess = candidate.lowest - 1, grid.index_of(candidate.trial.setup.l1)
-            if guess > candidate.lowest and targets.met(candidate.trial) and past_l2:
-                excess_at_target = targets.miss_excess(candidate.trial)
+            met = guess > candidate.lowest and targets.met(candidate.trial) and past_l2
+            # For wear the estimate is exact, and the least size that is met lies just below 1.
+            if met and not 0.97 < (excess := targets.miss_excess(candidate.trial)) <= 1:
+                excess_at_target = excess
             guess += guess > candidate.lowest and not tight
         while enough - too_small > 1:
-            reach = max(
-                2 ** max(MOST_SIMULATIONS - 1 - len(tried), 0), (enough - too_small + 1) // 2
-            )
-            at = min(max(guess, too_small + 1, enough - reach), enough - 1, too_small + reach)
-            # A candidate is often right, and then both of these are needed.
-            batch = [at, at - 1] if candidate and tight and at - 1 > too_small else [at]
-            trials = yield [setup.changed(l1=grid.size(index)) for index in batch]
-            for at, trial in zip(batch, trials, strict=True):
-                tried[at] = trial
-                if targets.short(trial):
-                    too_small = at
-                    break
-                enough = at
+            if (stride := 2 ** (len(tried) - _GUIDED_TRIES)) >= 1:
+                middle, went_down = (too_small + enough) // 2, enough == next(reversed(tried))
+                guess = (
+                    max(enough - stride, middle) if went_down else min(too_small + stride, middle)
+                )
+            at = min(max(guess, too_small + 1), enough - 1)
+            [trial] = yield [setup.changed(l1=grid.size(at))]
+            tried[at] = trial
+            too_small, enough = (at, enough) if targets.short(trial) else (too_small, at)
             excess = max(targets.miss_excess(trial) / max(excess_at_target, 1e-9), 1e-9)
             guess = index_with(grid.lru_misses(setup, at, past_l2) / excess)
             if not tight and targets.met(trial) and guess >= enough - 2:

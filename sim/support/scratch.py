@@ -17,6 +17,7 @@ from ssdcache.errors import InputError
 
 # A sweep holds two such arrays for each of its runs.
 _IN_MEMORY_BYTES = 2**16
+_BRIEFLY_IN_MEMORY_BYTES = 2**21
 _PIECE = 2**14
 
 
@@ -57,9 +58,10 @@ class Spool:
             return np.frombuffer(bytearray(file.read()), self._dtype)
 
 
-def scratch_zeros(length: int, dtype: DTypeLike) -> Array:
+def scratch_zeros(length: int, dtype: DTypeLike, brief: bool = False) -> Array:
+    """A `brief` one is not kept for long, so it may be larger before it goes to a file."""
     size = length * np.dtype(dtype).itemsize
-    if size <= _IN_MEMORY_BYTES:
+    if size <= (_BRIEFLY_IN_MEMORY_BYTES if brief else _IN_MEMORY_BYTES):
         return np.zeros(length, dtype)
     with tempfile.TemporaryFile() as file:
         # A sparse file would turn a full disk into a bus error, when a page is first touched.
