@@ -137,12 +137,10 @@ def _extended(
     new_rows[:, :, :known] = measured
     heights = trace.rate * np.array([table.height for table in trace.tables], float)
     declared = np.array([table.height_declared for table in trace.tables])
-    laws = _laws_for(tuple(reuse.lags))
     for tables in _fitted_together(measured[:, -1] * ~skipped):
         counts = reuse.gaps[tables].sum(axis=0), reuse.edges[tables].sum(axis=0)
-        shares = laws.extend(
-            *counts, heights[tables].sum(), bool(declared[tables].all()), ages[known - 1 :]
-        )
+        arrays = map(tuple, (reuse.lags, *counts, ages[known - 1 :]))
+        shares = _shares(heights[tables].sum(), bool(declared[tables].all()), *arrays)
         new_rows[:, tables, known:] = measured[tables, -1:] * shares[:, None, 1:]
     _limit(reuse, ages, new_rows, np.where(declared, heights - reuse.edges.sum(axis=1), np.inf))
     return ages, new_rows, reuse.drift
@@ -163,6 +161,15 @@ def at_ages(ages: Array, values: Array, wanted: Array) -> Array:
     before = np.minimum(places.astype(np.int64), len(ages) - 2)
     between: Array = values[..., before] + (places - before) * np.diff(values)[..., before]
     return between
+
+
+@lru_cache(maxsize=1024)
+def _shares(
+    height: float, declared: bool, lags: tuple[int, ...], *arrays: tuple[float, ...]
+) -> Array:
+    """A table has the same fit in every cache that a search puts it in."""
+    gaps, edges, ages = map(np.array, arrays)
+    return _laws_for(lags).extend(gaps, edges, height, declared, ages)
 
 
 @lru_cache(maxsize=4)

@@ -62,7 +62,8 @@ class Layouts:
         """The sizes that rules of placement go by."""
         stack, workload, tables = stack_of(setup), setup.workload, self.trace.tables
         shapes = self._shapes(workload.dim, workload.dtype)
-        used = self.parts.used_rows(self.parts.whole, workload.job_steps)
+        job_steps = None if self.trace.declared_rows else workload.job_steps  # spares a forecast
+        used = self.parts.used_rows(self.parts.whole, job_steps)
         return [
             (table.height if table.height_declared else rows) * stack.resident_row_bytes(shape)
             for table, rows, shape in zip(tables, used, shapes, strict=True)

@@ -58,8 +58,9 @@ class WholeJob:
                 for cache, task, own in zip(layout.caches, tasks, counts, strict=True)
             ]
             scored_from = first_scored(steps, workload.warmup, first)
+            rough = any(task.on_sample for task in tasks)
             self.later = ForecastRecords(
-                self._recorded, layout.caches, forecasts, steps, scored_from
+                self._recorded, layout.caches, forecasts, steps, scored_from, rough
             )
 
     def records(self, side: Side = 0) -> JobRecords:

@@ -69,8 +69,9 @@ class ForecastRecords:
         forecasts: Sequence[CacheForecast],
         job_steps: int,
         scored_from: int,
+        rough: bool,
     ) -> None:
-        """`scored_from` is among the whole job's steps."""
+        """`scored_from` is among the whole job's steps. A `rough` one only guides a search."""
         index = self._index = recorded.step_index
         first, steps = index.first_step, index.step_at(index.length)
         self._recorded = recorded
@@ -82,7 +83,7 @@ class ForecastRecords:
         # The steps to come are whole, even if the last recorded one is not.
         self._short = sum(steps - f.of_trace.full_steps for f in forecasts) / max(len(forecasts), 1)
         self._telling = max([first, *(f.window.start for f in forecasts)])
-        self._copied = _copied_steps(max(self._telling, steps // 2), steps)
+        self._copied = _copied_steps(max(self._telling, steps // 2), steps, 1 if rough else _RUNS)
         parts = [
             np.diff(np.linspace(0, length, min(length, len(self._copied)) + 1).round())
             for length in np.diff(self.bounds)
@@ -261,10 +262,10 @@ def _possible(
     return rates
 
 
-def _copied_steps(start: int, steps: int) -> Array:
+def _copied_steps(start: int, steps: int, runs: int) -> Array:
     """Not the last step, which is often short."""
     stop = max(steps - 1, start + 1)
-    firsts = np.linspace(start, max(stop - _RUN_STEPS, start), _RUNS).astype(np.int64)
+    firsts = np.linspace(start, max(stop - _RUN_STEPS, start), runs).astype(np.int64)
     copied = np.unique(firsts[:, None] + np.arange(_RUN_STEPS))
     return copied[copied < stop]
 

@@ -50,8 +50,10 @@ def with_resident_tables(
 def _rows_by_part(layouts: Layouts, cache: Cache) -> list[int]:
     """A cache is taken to hold the rows that most steps use, and then those still to come."""
     trace = layouts.parts.of(cache.spans, cache.job_steps)
-    hottest = np.argsort(-trace.uses(), kind="stable")[: round(cache.cache_rows * trace.rate)]
-    by_table = np.bincount(trace.row_tables[hottest], minlength=len(trace.tables)) / trace.rate
+    uses, rows = trace.uses(), round(cache.cache_rows * trace.rate)
+    fewest = np.partition(uses, -rows)[-rows] if 0 < rows < len(uses) else 0
+    above, tied = trace.by_table(uses > fewest), trace.by_table(uses == fewest)
+    by_table = (above + tied * min((rows - above.sum()) / max(tied.sum(), 1), 1)) / trace.rate
     held = by_table[[part.span.table for part in cache.parts]]
     to_come = np.array([max(part.used - part.recorded, 0) for part in cache.parts])
     held += to_come * min(max(cache.cache_rows - held.sum(), 0) / max(to_come.sum(), 1), 1)

@@ -36,7 +36,7 @@ class SizeGrid:
         self.uses = sum(curve.uses for curve in self._curves)
         self.all_rows = layout.most_on_a_rank(lambda c: c.used_rows * c.row_bytes) // narrowest
         largest = layout.most_on_a_rank(lambda c: useful_rows(layout.stack, c) * c.row_bytes)
-        largest = min(largest // narrowest, self.all_rows if set_rows == 1 else largest)
+        largest //= narrowest
 
         def first(most: int, holds: Callable[[Layout], bool]) -> int:
             sizes = range(set_rows, most + 1, set_rows)

@@ -153,7 +153,11 @@ class Trace:
         return np.bincount(self.row_tables, amounts, len(self.tables)).astype(np.int64)
 
     def table_uses(self) -> Array:
-        return self.sample.table_uses if self.sample else self.by_table(self.uses())
+        return self.sample.table_uses if self.sample else self._table_uses
+
+    @cached_property
+    def _table_uses(self) -> Array:
+        return self.by_table(self.uses())
 
     def step_rows(self, part: slice) -> Array:
         if self.sample:
@@ -166,8 +170,10 @@ class Trace:
         return len(self.rows) - int(self.starts[first])
 
     def step_lookups(self) -> Array:
-        if self.sample:
-            return self.sample.step_lookups[: self.steps]
+        return self.sample.step_lookups[: self.steps] if self.sample else self._step_lookups
+
+    @cached_property
+    def _step_lookups(self) -> Array:
         sums = scratch_zeros(self.steps, np.int64)
         _sum_steps(self.counts, self.starts, sums)
         return sums
