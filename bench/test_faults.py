@@ -81,11 +81,13 @@ def test_faults_inside_bulk_work(benchmark, report, tmp_path):
     def strike_all():
         for work in bulk_faults.WORKS:
             (tmp_path / work).mkdir()
-            endings.update(bulk_faults.strike(tmp_path / work, work, kinds, trials=90))
+            endings.update(bulk_faults.strike(tmp_path / work, work, kinds, trials=75))
 
     benchmark.pedantic(strike_all, rounds=1)
     # The number of calls varies a little, so a fault may be aimed past the last.
-    missed = sum(endings[f"{fault}: returned, new"] for fault in ("kill", "interrupt"))
+    missed = sum(
+        endings[f"{fault}: returned, new"] for fault in ("kill", "interrupt", "manifest error")
+    )
     assert endings.total() - missed >= TRIALS
     what = "A kill, an interrupt or an IO error strikes a restore, a checkpoint or an import"
     report(what, f"{endings.total() - missed:,}")

@@ -60,6 +60,8 @@ class Generation:
                 self._make_stand_ins(opened)
             # Opening a shard deletes files, so all are checked before any is opened.
             for shard, extents in self._with_extents(description.flushed):
+                if description.importing:
+                    shard.restore_ingested(failure)
                 flushed.check(shard.folder, extents, partial(shard.first_needed_log, failure))
             self._open_shards(opened, failure, not self._read_only or description.importing)
             for shard in self.shards if description.importing else ():

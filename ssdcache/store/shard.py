@@ -1,5 +1,6 @@
 """One RocksDB database of rows. Keys are big-endian, so that byte order is numeric order."""
 
+import re
 import shutil
 import time
 from collections import deque
@@ -32,6 +33,7 @@ from ssdcache.store.options import verifying_options
 _BATCH_BYTES = 2**19
 _STALL_SECONDS = 0.001
 _VERIFIED_BYTES = 2**23
+_MISSING_TABLE = re.compile(r"/(\d+\.sst): No such file")
 # Between attempts at a checkpoint, while a compaction ends.
 _CHECKPOINT_PAUSES_SECONDS = [0.005 * 2**attempt for attempt in range(10)]
 
@@ -67,6 +69,20 @@ class Shard:
         with self._translating("open", failure):
             db = self._connect(self.stand_in or self.folder, writable=False)
             return int(db.property_int_value("rocksdb.min-log-number-to-keep"))
+
+    def restore_ingested(self, failure: type[StoreError]) -> None:
+        """If RocksDB cannot sync the MANIFEST's record of an ingested file, it deletes the file.
+
+        The record may be there all the same. The file is the first that is still staged.
+        """
+        folder = self.stand_in or self.folder
+        try:
+            self._connect(folder, writable=False)
+        except Exception as error:
+            missing, staged = _MISSING_TABLE.search(str(error)), matching(folder, STAGED)
+            if missing and staged:
+                with self._translating("open", failure):
+                    self._put_back(staged[0], folder / missing[1])
 
     def open(self, failure: type[StoreError], writable: bool) -> None:
         with self._translating("open", failure):
@@ -216,6 +232,19 @@ class Shard:
         finally:
             self.release(cursor)
         self._connect(folder, writable=False)
+
+    def _put_back(self, file: Path, name: Path) -> None:
+        draft = name.with_suffix(".draft")
+        draft.unlink(missing_ok=True)
+        link_or_copy(file, draft)
+        sync_path(draft)
+        draft.rename(name)
+        try:
+            self._connect(name.parent, writable=False)
+        except Exception as error:
+            if "Corruption" in str(error):  # RocksDB knows a file's ID, so another one is missing
+                name.unlink()
+        sync_path(name.parent)
 
     def _ingest(self, file: Path, move: bool) -> None:
         options = rocksdict.IngestExternalFileOptions()

@@ -22,7 +22,7 @@ import numpy as np
 
 from ssdcache import EmbeddingCache, Error, StoreSettings, WriteError
 
-FAULTS = ["none", "kill", "interrupt", "error", "lasting error"]
+FAULTS = ["none", "kill", "interrupt", "error", "lasting error", "manifest error"]
 WORKS = ["restore", "checkpoint", "import"]
 KEYS = np.arange(300)
 FLUSHED = np.full(300, 3.0)

@@ -7,10 +7,12 @@
 #include <signal.h>
 #include <stdarg.h>
 #include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { NOTHING, KILL, INTERRUPT, ERROR, LASTING_ERROR };
+enum { NOTHING, KILL, INTERRUPT, ERROR, LASTING_ERROR, MANIFEST_ERROR };
 static _Atomic int calls, fault, at, link_error;
 
 // Returns how many calls there were since it was last armed.
@@ -38,14 +40,25 @@ static int is_file(int descriptor) {
     return descriptor > 2 && !fstat(descriptor, &found) && S_ISREG(found.st_mode);
 }
 
+// The first sync of a MANIFEST from the nth call on. What was written to it then stays there.
+static int fails_to_sync(int descriptor) {
+    char link[64], path[4096] = "";
+    if (fails()) return 1;
+    if (fault != MANIFEST_ERROR || calls <= at) return 0;
+    sprintf(link, "/proc/self/fd/%d", descriptor);
+    if (readlink(link, path, sizeof path - 1) < 0 || !strstr(path, "/MANIFEST")) return 0;
+    fault = NOTHING;
+    return errno = EIO;
+}
+
 #define WRAP(type, name, parameters, arguments, failing, failure) \
     type name parameters {                                        \
         type (*real) parameters = dlsym(RTLD_NEXT, #name);        \
         return (failing) ? failure : real arguments;              \
     }
 
-WRAP(int, fsync, (int d), (d), fails(), -1)
-WRAP(int, fdatasync, (int d), (d), fails(), -1)
+WRAP(int, fsync, (int d), (d), fails_to_sync(d), -1)
+WRAP(int, fdatasync, (int d), (d), fails_to_sync(d), -1)
 WRAP(int, rename, (const char *a, const char *b), (a, b), fails(), -1)
 WRAP(int, unlink, (const char *a), (a), fails(), -1)
 WRAP(int, mkdir, (const char *a, mode_t m), (a, m), fails(), -1)

@@ -238,7 +238,7 @@ def test_a_store_in_use_is_never_called_damaged(tmp_path):
 def test_a_fault_inside_bulk_work_leaves_the_old_rows_or_the_new(tmp_path, program, work):
     trials = all_in_ci(12, otherwise=2)
     endings = bulk_faults.strike(tmp_path, work, bulk_faults.FAULTS[1:], trials, program("cc"))
-    assert sum(endings.values()) == 4 * trials
+    assert sum(endings.values()) == len(bulk_faults.FAULTS[1:]) * trials
     assert {"killed", "interrupted", "failed"} <= {each.split()[-2][:-1] for each in endings}
 
 
