@@ -75,8 +75,8 @@ def drain(deduplicator: RecordDeduplicator, kinds: Spool) -> None:
 
 
 def finished(deduplicator: RecordDeduplicator, kinds: Spool) -> Array:
-    """Levels only rise, so with the last one in every kind, their peaks are right."""
+    """With its peak in every kind, a level's total is right."""
     records = kinds.finish()
-    for name, level in zip(LEVELS, deduplicator.folded.levels[-1:].ravel(), strict=False):
+    for name, level in zip(LEVELS, deduplicator.folded.levels.max(axis=0, initial=0), strict=True):
         records[name] = level
     return records

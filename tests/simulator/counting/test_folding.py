@@ -17,6 +17,7 @@ def kept_share(run):
         {"policy": "lru", "prefetch": "none", "warmup": 500},
         {"policy": "fbgemm", "prefetch": "lookahead:3", "l2": 300},
         {"policy": "s3fifo", "warm_start": 100, "details": True, "cache": 3},
+        {"prefetch": "bagpipe:20"},
         {"stack": "torchrec-uvm", "backward_time": "10us"},
     ],
 )
