@@ -36,6 +36,10 @@ class _Load(NamedTuple):
         possible = np.array([np.minimum(work.possible[part], work.due[-1]) for work in self.works])
         return np.array([grouped(each * self.ms, self.owners, ranks) for each in (due, possible)])
 
+    def warming(self, ranks: int) -> Array:
+        rows = np.array([[work.warming] for work in self.works])
+        return grouped(rows * self.ms, self.owners, ranks)
+
 
 def find_ceiling(parts: TraceParts, runs: Sequence[tuple[Layout, Summary]]) -> Ceiling:
     """Of runs that differ only in their schemes and L1. Each cache gets the most that any has."""
@@ -124,11 +128,8 @@ def _queues(
 def _least_stall(
     parts: TraceParts, layout: Layout, needs: Sequence[Needs], costs: RowCosts
 ) -> float:
-    count, scored, step_ms = (
-        layout.hardware.ranks,
-        layout.scored_from,
-        layout.stack.workload.step_time_ms,
-    )
+    count, scored = layout.hardware.ranks, layout.scored_from
+    step_ms = layout.stack.workload.step_time_ms
     ranks = np.array([own.rank for own in layout.caches])
     traces = [parts.of(own.spans, layout.steps) for own in layout.caches]
     loads, queues = _queues(layout, needs, costs, ranks)
@@ -143,9 +144,13 @@ def _least_stall(
     done = np.zeros(len(speeds))
     if scored > 1 or _preloads(layout):  # a scheme has had the time to fill its cache as it likes
         done[:] = np.inf
-    elif scored:  # nothing more is fetched until the first step starts
+    elif scored:  # the warm-up waits only for its own rows
         lookups = np.array([trace.first_steps(1).step_lookups() for trace in traces])
         done[:] = step_ms + state_ms(slice(0, 1))[0] + slowest(lookups * costs.within)[0]
+        if count > 1:  # but those of the slowest rank, while the others go on
+            own_ms = queues @ np.reshape([load.warming(count) for load in loads], (-1, count))
+            rows = np.array([trace.step_rows(slice(0, 1)) for trace in traces])
+            done += _longest_fetch(layout, rows) - own_ms.ravel()
     stall_ms, steps, size = 0.0, layout.steps - scored, max(_TIMES_AT_ONCE // len(done), 1)
     for start in range(0, steps, size):
         part = slice(start, min(start + size, steps))
@@ -156,6 +161,14 @@ def _least_stall(
         fixed_ms = state_ms(slice(scored + part.start, scored + part.stop))
         stall_ms += _follow_queues(due, possible, fixed_ms, step_ms, speeds, done)
     return stall_ms
+
+
+def _longest_fetch(layout: Layout, rows: Array) -> float:
+    """Of a step whose rows, by cache, are all new."""
+    new = ("unique_indices", "unique_misses", "insertions", "rows_read", "unwritten_reads")
+    counters = defaultdict(lambda: np.zeros_like(rows), dict.fromkeys(new, rows))
+    models = (DriveModel(layout, writes) for writes in (False, True))
+    return float(max(model.predict(counters).queue.until_ready.max() for model in models))
 
 
 @kernel

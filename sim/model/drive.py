@@ -104,9 +104,9 @@ class DriveModel:
         # A lazy store answers for a row that was never written without reading the drive.
         spared = counters["unwritten_reads"] if self._stack.storage.init == "lazy" else 0
         reads = (asked - spared - counters["memtable_hits"]).clip(0)
-        guessed = counters["speculative_reads"] / np.maximum(asked, 1)
-        own_read = self._read_ms(reads - reads * guessed, asked - asked * guessed)
-        guessed_read = self._read_ms(reads * guessed, asked * guessed)
+        guessed, own = counters["speculative_reads"], self._own_reads(counters, reads)
+        own_read = self._read_ms(own, asked - guessed)
+        guessed_read = self._read_ms(reads - own, guessed)
         late_writes = counters["rows_written_at_end"]
         cpu_write = np.maximum(self._host_write, self._thread_write)
         victim_write = self._write_ms(counters["rows_written"] - late_writes, cpu_write)
@@ -135,9 +135,10 @@ class DriveModel:
         }
         link = entering + guessed_link + leaving + released + queue.in_compute
         if self._shared_queues:
-            reading, late = reads * self._slowest_read, late_writes * self._drive_write
-            after = counters["rows_written"] * self._drive_write - late + reading * guessed
-            drives = map(self._by_host, (reading - reading * guessed, after, late, 0 * late))
+            late = late_writes * self._drive_write
+            after = counters["rows_written"] * self._drive_write - late
+            after += (reads - own) * self._slowest_read
+            drives = map(self._by_host, (own * self._slowest_read, after, late, 0 * late))
             queue = QueueTimes(*map(np.concatenate, zip(queue, drives, strict=True)))
         return Prediction(queue, times, planning, link, state, reads)
 
@@ -181,6 +182,17 @@ class DriveModel:
         writing = written * self._drive_write
         queued = self._by_host(writing + reads * self._slowest_read)
         return self._by_host(writing + reads * occupying), queued
+
+    def _own_reads(self, counters: Columns, reads: Array) -> Array:
+        """The drive's reads that a step waits for: all that may be its own, and not guesses."""
+        if not (guessed := counters["speculative_reads"]).any():
+            return reads
+        own = counters["rows_read"] - guessed
+        if self._stack.storage.init == "lazy":
+            own = own - (
+                counters["cold_misses"] - counters["dram_reads"] - counters["l2_hits"]
+            ).clip(0)
+        return np.asarray(own.clip(0, reads))
 
     def _crossing(self, counters: Columns) -> tuple[Array, Array, Array, Array]:
         """Rows that cross the link: until a step is ready, after, at its end, and within it."""

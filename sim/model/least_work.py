@@ -21,6 +21,7 @@ class Work(NamedTuple):
 
     due: Array  # before each of them can start
     possible: Array  # by the end of the step before it, since what comes early needs memory
+    warming: float = 0  # before them, if the warm-up is one step on an empty cache
 
 
 class Needs(NamedTuple):
@@ -83,17 +84,17 @@ class LeastWork:
         trace, scored = self._parts.of(spans, self._layout.steps), self._scored
         # Counting from the last step of the warm-up leaves open what else the cache has by then.
         start = max(scored - 1, self._first)
-        misses = fewest_misses(trace, capacity, start, bypass)[scored - start :]
+        misses = fewest_misses(trace, capacity, start, bypass)
         if uses != "all":
-            first_uses = fewest_misses(trace, ALL_ROWS, self._first)[scored - self._first :]
+            first_uses = fewest_misses(trace, ALL_ROWS, self._first)[start - self._first :]
             misses = first_uses if uses == "first" else np.subtract(misses, first_uses, out=misses)
         sums, possible = scratch_zeros(self._steps + 1, float), scratch_zeros(self._steps, float)
-        np.add(sums[1:], misses, out=sums[1:]).cumsum(out=sums[1:])
+        np.add(sums[1:], misses[scored - start :], out=sums[1:]).cumsum(out=sums[1:])
         for part in pieces(0, self._steps):
             before = np.arange(part.start, part.stop) + scored - 1
             in_use = 0 if bypass else trace.starts[before + 1] - trace.starts[before.clip(start)]
             possible[part] = sums[part] + np.maximum(capacity - in_use, 0)
-        return Work(sums[1:], possible)
+        return Work(sums[1:], possible, 0 if bypass else misses[0])
 
     def _evicting(self, fetched: Work) -> Work:
         """Each row that comes in puts one out, but a step does not wait for its own victims."""

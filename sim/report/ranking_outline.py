@@ -132,4 +132,5 @@ def _warnings(ranking: Ranking, runs: list[Run]) -> Iterator[str]:
             if kind_of(warning) not in seen:
                 seen.add(kind_of(warning))
                 everywhere = all(warning in other.warnings for other in runs)
-                yield warning if everywhere else f"{labelled(ranking, run)}: {warning}"
+                plain = everywhere or warning.startswith(name_of(run))
+                yield warning if plain else f"{labelled(ranking, run)}: {warning}"

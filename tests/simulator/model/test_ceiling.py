@@ -134,6 +134,7 @@ def test_no_scheme_exceeds_it(seed, tmp_path, drive):
     prefetchers = [f"{kind.name}:4" if kind.amount else kind.name for kind in PREFETCHERS.values()]
     prefetchers += [
         "lookahead:1",
+        "lookahead:12",
         *(Clairvoyant(trace, *each) for each in [(1, 0), (9, 0), (3, 1)]),
     ]
     policies = all_in_ci("all", otherwise="fbgemm,lru,static")
@@ -176,6 +177,25 @@ def test_ranks_that_read_in_turns_still_share_their_drive(drive):
     totals = run_of(trace, device=drive("read_iops = 1e5"), details=True, **options).totals
     assert totals.offload_efficiency == pytest.approx(0.1, rel=0.01)
     assert totals.efficiency_ceiling == pytest.approx(0.1, rel=0.01)
+
+
+def test_a_rank_gets_ahead_while_the_warm_up_waits_for_another(drive):
+    steady = np.arange(1000).reshape(-1, 10).tolist()
+    first = [list(range(300))] + [[]] * 99
+    trace = sim.read_trace({"step": list(range(100)), "a": first, "b": steady}, columns="a,b")
+    options = {"ranks": 2, "ranks_per_host": 1, "mode": "infer", "step_time": "0.5ms", "warmup": 1}
+    options |= {"cache": 400, "prefetch": "lookahead:35", "device": drive("read_iops = 1e4")}
+    totals = run_of(trace, policy="lru", details=True, **options).totals
+    assert totals.offload_efficiency <= totals.efficiency_ceiling < 1.01 * totals.offload_efficiency
+
+
+def test_guesses_that_cost_nothing_do_not_put_a_steps_own_reads_off(drive):
+    old, other, new = np.arange(300).reshape(3, 100).tolist()
+    trace = trace_of([old, other, old, new])
+    options = {"cache": 150, "init": "lazy", "device": drive("read_iops = 1000")}
+    step = run_of(trace, policy="lru", prefetch=Clairvoyant(trace, 1, 0), **options).steps[2]
+    assert step["speculative_reads"] == 50
+    assert step["prefetch_duration_ms"] == pytest.approx(step["unique_misses"])
 
 
 def test_it_is_null_where_it_was_not_worked_out():
