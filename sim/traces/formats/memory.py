@@ -1,16 +1,20 @@
 """Arrays that are in memory or mapped into it: a matrix, an array for each feature, or a frame."""
 
 from collections.abc import Generator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from sim.support.cores import spread
 from sim.support.units import listing
 from sim.traces.formats.nested import arrow_sheet
 from sim.traces.formats.sheet import Batch, Sheet, batch_slices
 from ssdcache.arrays import Array
 from ssdcache.errors import InputError
+
+_CACHED_CELLS = 2**15
 
 
 def memory_sheet(source: Any) -> Sheet:
@@ -36,7 +40,27 @@ def matrix_sheet(matrix: Array) -> Sheet:
         raise InputError(f"an array of shape {matrix.shape} has too many tables; transpose it")
     sheet = features_sheet({str(number): column for number, column in enumerate(columns)})
     sheet.all_ids = True
+    if matrix.ndim == 2 and not matrix.flags.f_contiguous and np.can_cast(matrix.dtype, np.int64):
+        sheet.read = partial(_read_transposed, matrix)
     return sheet
+
+
+def _read_transposed(matrix: Array, positions: list[int]) -> Generator[Batch, None, None]:
+    """Reading a column at a time would fetch each sample from memory once for every table."""
+    chosen = slice(None) if positions == list(range(matrix.shape[1])) else positions
+    stride = max(_CACHED_CELLS // matrix.shape[1], 16)
+
+    def transposed(samples: Array) -> Batch:
+        columns = np.empty((len(positions), len(samples)), np.int64)
+
+        def copy(start: int) -> None:
+            for at in range(start, min(start + 16 * stride, len(samples)), stride):
+                columns[:, at : at + stride] = samples[at : at + stride, chosen].T
+
+        spread(copy, range(0, len(samples), 16 * stride), samples.size)
+        return Batch(len(samples), list(columns))
+
+    return (transposed(matrix[part]) for part in batch_slices(len(matrix), len(positions)))
 
 
 def features_sheet(features: Mapping[str, Any]) -> Sheet:

@@ -17,18 +17,28 @@ from ssdcache.jit.decorators import kernel
 
 _RECORD = np.dtype([("time", "<u4"), ("id", "<u8"), ("size", "<u4"), ("next", "<i8")])
 _BATCH_RECORDS = 2**18
+_BUFFER_RECORDS = 2**14
 
 
 def open_sheet(path: Path, options: ReadOptions) -> Sheet:
     names = ["time", "id"]
 
     def read(positions: list[int]) -> Generator[Batch, None, None]:
+        # Through a buffer that the processor's cache holds, as only a third of a record is the ID.
+        buffer = np.empty(_BUFFER_RECORDS, _RECORD)
         with open_bytes(path) as file:
-            while raw := file.read(_BATCH_RECORDS * _RECORD.itemsize):
-                if len(raw) % _RECORD.itemsize:
-                    raise InputError("it does not end on a whole 24-byte oracleGeneral record")
-                records = np.frombuffer(raw, _RECORD)
-                yield Batch(len(records), [records[names[position]] for position in positions])
+            while True:
+                columns, count = np.empty((len(positions), _BATCH_RECORDS), np.uint64), 0
+                while count < _BATCH_RECORDS and (size := file.readinto(buffer.data)):  # type: ignore[attr-defined]
+                    if size % _RECORD.itemsize:
+                        raise InputError("it does not end on a whole 24-byte oracleGeneral record")
+                    records = buffer[: size // _RECORD.itemsize]
+                    for column, position in zip(columns, positions, strict=True):
+                        column[count : count + len(records)] = records[names[position]]
+                    count += len(records)
+                if not count:
+                    return
+                yield Batch(count, list(columns[:, :count]))
 
     return Sheet(names=names, read=read, not_ids={"time": "times"}, all_ids=True)
 

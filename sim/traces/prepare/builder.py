@@ -49,8 +49,8 @@ class _Seen:
             self.rows[:known] = old[:known]
         own = part.numbers, part.counts, part.bounds, part.new_bounds
         _interleave(*own, known, self.rows, starts, rows, counts)
-        self.lookups += int(part.step_lookups.sum())
-        self.uses += int(part.step_rows.sum())
+        self.lookups += int(part.lookup_bounds[-1])
+        self.uses += int(part.row_bounds[-1])
         self.lowest, self.highest = min(self.lowest, part.lowest), max(self.highest, part.highest)
 
 
@@ -71,28 +71,29 @@ class TraceBuilder:
         """The `parts` are in their tables' order."""
         if self.steps + steps > MAX_STEPS:
             raise InputError(f"a trace may have at most {MAX_STEPS:,} steps; raise --batch-size")
-        # Of each table in each step: its entries and new rows, and then where they start.
-        bounds = np.array([(part.bounds, part.new_bounds) for part in parts.values()], np.int64)
-        bounds = bounds.reshape(len(parts), 2, steps + 1)
-        before = bounds.sum(axis=0)
-        sizes = bounds[..., 1:] - bounds[..., :-1]
-        starts, following = np.empty_like(sizes), before[:, :-1] + [[0], [self._distinct]]
-        for own, size in zip(starts, sizes, strict=True):
-            own[:] = following
-            following += size
-        entries, new_rows = before[:, -1].tolist()
+        # Where each step's entries start, and the first of its new rows; then each table's share.
+        bounds = np.zeros((2, steps + 1), np.int64)
+        for part in parts.values():
+            bounds[0] += part.bounds
+            bounds[1] += part.new_bounds
+        starts = [bounds[:, :-1] + [[0], [self._distinct]]]
+        for part in list(parts.values())[:-1]:
+            starts.append(following := starts[-1].copy())
+            following[0] += part.bounds[1:] - part.bounds[:-1]
+            following[1] += part.new_bounds[1:] - part.new_bounds[:-1]
+        entries, new_rows = bounds[:, -1].tolist()
         self._distinct += new_rows
         check_rows(self._distinct)
         rows, counts = np.empty(entries, np.uint32), np.empty(entries, np.uint32)
-        work = list(zip(map(self._tables.__getitem__, parts), parts.values(), starts, strict=True))
+        work = list(zip(map(self._tables.__getitem__, parts), parts.values(), starts, strict=False))
         spread(lambda own: own[0].add(own[1], own[2], rows, counts), work, entries)
-        self._starts.append(self._rows.length + before[0, 1:])
+        self._starts.append(self._rows.length + bounds[0, 1:])
         pairs = [(self._rows, rows), (self._counts, counts)]
         spread(lambda pair: pair[0].append(pair[1]), pairs, entries)
         if self._rate:
-            nothing = np.zeros(steps, np.int64)
-            self._step_lookups.append(sum((part.step_lookups for part in parts.values()), nothing))
-            self._step_rows.append(sum((part.step_rows for part in parts.values()), nothing))
+            none = np.zeros(steps + 1, np.int64)
+            self._step_lookups.append(np.diff(sum((p.lookup_bounds for p in parts.values()), none)))
+            self._step_rows.append(np.diff(sum((p.row_bounds for p in parts.values()), none)))
 
     def finish(self, specs: Sequence[TableSpec]) -> dict[str, Any]:
         """The trace's arrays and tables. Keys can be given only now that the heights are known."""
@@ -171,11 +172,14 @@ def _interleave(
     rows: Array,
     counts: Array,
 ) -> None:
+    # While all rows are of one table, its numbers are the rows, and need not be looked up.
+    alone = known == starts[1, 0] and len(numbers) == len(rows)
     for step in range(len(bounds) - 1):
-        first_new = new_bounds[step]
-        for new in range(new_bounds[step + 1] - first_new):
+        first_new = np.int64(new_bounds[step])
+        for new in range(np.int64(new_bounds[step + 1]) - first_new):
             row_of[np.uint64(known + first_new + new)] = starts[1, step] + new
         first, target = np.uint64(bounds[step]), np.uint64(starts[0, step])
         for at in range(np.uint64(bounds[step + 1]) - first):
-            rows[target + at] = row_of[numbers[first + at]]
+            number = numbers[first + at]
+            rows[target + at] = number if alone else row_of[number]
             counts[target + at] = own_counts[first + at]

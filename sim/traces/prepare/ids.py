@@ -157,14 +157,16 @@ class IdParser:
         if values.dtype.kind not in "iufb" and len(values):
             raise BadCellError(0, self.column, values[0], f"is a {values.dtype}, not an ID")
         feature = self._from_floats(values) if values.dtype.kind == "f" else Feature(values, None)
-        if feature.ids.dtype.kind == "u" and feature.ids.max(initial=0) >= 2**63:
+        unsigned = feature.ids.dtype.kind == "u" and feature.ids.itemsize == 8
+        feature = Feature(np.ascontiguousarray(feature.ids, np.int64), feature.sample_of)
+        highest = int(feature.ids.view(np.uint64).max(initial=0))  # a negative ID is huge here
+        if unsigned and highest >= 2**63:
             # Through text, so that such an ID is the same row in every format.
             return self._from_text(digits_of(feature.ids), False)
-        feature = Feature(np.ascontiguousarray(feature.ids, np.int64), feature.sample_of)
         rules = self._rules
         if rules.has_padding:
             feature = self._without(feature, rules.padding)
-        if int(feature.ids.view(np.uint64).max(initial=0)) < (rules.height or 2**63):
+        if highest < (rules.height or 2**63):
             return feature
         if rules.prunes:
             feature = self._without(feature, -1)
