@@ -4,7 +4,7 @@ import functools
 import os
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -44,7 +44,17 @@ def spread(work: Callable[[_Item], _Result], items: Sequence[_Item], values: int
     """For the short rounds of overlapping stages, with that many `values`. It does not nest."""
     if len(items) < 2 or values < _LEAST_VALUES * len(items) or cores() == 1:
         return list(map(work, items))
-    return list(_pool().map(work, items))
+    results: list[Any] = [None] * len(items)
+    waiting = enumerate(items)
+
+    def take_turns() -> None:
+        for at, item in waiting:
+            results[at] = work(item)
+
+    # A future for each item would hold the GIL for longer.
+    for future in [_pool().submit(take_turns) for _ in range(min(cores(), len(items)))]:
+        future.result()
+    return results
 
 
 @functools.cache

@@ -23,6 +23,7 @@ _SAMPLE_ARRAYS = {"step_lookups": "<i8", "step_rows": "<i8", "table_uses": "<i8"
 _SCALARS = ("samples", "skipped_lookups", "step_time_ms")
 _OF_THE_JOB = ("world_size", "ranks_per_host", "optimizer")
 _ALIGNMENT = 64
+_PIECE = 2**18  # of values: what the checksum has read is still cached when it is written
 # A local header, zip64's extra field, and the header of the one that pads.
 _FIXED_HEADER_BYTES = 30 + 20 + 4
 
@@ -50,7 +51,10 @@ def save_prepared(trace: Trace, path: Path) -> None:
             padding = -(file.tell() + _FIXED_HEADER_BYTES + len(member.filename)) % _ALIGNMENT
             member.extra = struct.pack("<HH", 0xD935, padding) + bytes(padding)
             with archive.open(member, "w", force_zip64=True) as stream:
-                np.lib.format.write_array(stream, array)
+                header = np.lib.format.header_data_from_array_1_0(array)
+                np.lib.format.write_array_header_1_0(stream, header)
+                for start in range(0, len(array), _PIECE):
+                    stream.write(np.ascontiguousarray(array[start : start + _PIECE]).data)
 
 
 def is_prepared(path: Path) -> bool:

@@ -1,13 +1,18 @@
-"""Parquet, a row group at a time."""
+"""Parquet, with its columns decoded side by side."""
 
 import json
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sim.options import ReadOptions
+from sim.support.cores import cores, one_ahead
+from sim.support.mapping import map_file
 from sim.traces.formats.archive import open_seekable
 from sim.traces.formats.files import is_compressed
 from sim.traces.formats.nested import batch_of, leaf_names, leaves
@@ -16,21 +21,31 @@ from ssdcache.errors import InputError
 
 # Where `ssdcache generate` leaves its tables' heights and dims.
 METADATA_KEY = b"ssdcache"
+# Arrow keeps about 14 MiB for each thread that decodes, and its own pool has one for every core.
+_MOST_THREADS = 6
 
 
 def open_sheet(path: Path, options: ReadOptions) -> Sheet:
-    source = open_seekable(path) if is_compressed(path) else path
-    file = pq.ParquetFile(
-        source, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True
+    source = _source(path)
+    opened = partial(
+        pq.ParquetFile, source, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True
     )
+    file = opened()
     paths = leaves(file.schema_arrow)
 
     def read(positions: list[int]) -> Generator[Batch, None, None]:
         wanted = [paths[position] for position in positions]
         columns = list(dict.fromkeys(path[0] for path in wanted))
         samples = max(int(BATCH_CELLS / max(_cells_per_sample(file, positions), 8)), 1)
-        for batch in file.iter_batches(samples, columns=columns):
-            yield batch_of(batch, wanted)
+        count = min(len(columns), cores(), _MOST_THREADS)
+        with ExitStack() as stack:
+            shares = []
+            for at in range(count):
+                own = opened(metadata=file.metadata) if at else file
+                batches = own.iter_batches(samples, columns=columns[at::count], use_threads=False)
+                shares.append(stack.enter_context(closing(one_ahead(batches))))
+            for batch in _side_by_side(shares):
+                yield batch_of(batch, wanted)
 
     sheet = Sheet(names=leaf_names(paths), read=read)
     if written := (file.schema_arrow.metadata or {}).get(METADATA_KEY):
@@ -42,6 +57,30 @@ def open_sheet(path: Path, options: ReadOptions) -> Sheet:
         sheet.all_ids = True
         sheet.notes.append("synthetic")
     return sheet
+
+
+def _source(path: Path) -> Any:
+    """Something that several readers can use at once."""
+    if not is_compressed(path):
+        return path
+    with open_seekable(path) as copy:
+        return pa.py_buffer(map_file(copy))
+
+
+def _side_by_side(shares: list[Iterator[Any]]) -> Iterator[Any]:
+    """Batches of different columns, joined. Some types end a batch early, with a row group."""
+    held = [next(share, None) for share in shares]
+    while all(batch is not None for batch in held):
+        batches: list[Any] = held
+        samples = min(map(len, batches))
+        columns = [column[:samples] for batch in batches for column in batch.columns]
+        yield pa.record_batch(columns, [name for batch in batches for name in batch.schema.names])
+        held = [
+            batch[samples:] if len(batch) > samples else next(share, None)
+            for batch, share in zip(batches, shares, strict=True)
+        ]
+    if any(held):
+        raise InputError("its columns differ in length")
 
 
 def _cells_per_sample(file: Any, positions: list[int]) -> float:

@@ -64,7 +64,7 @@ class Numbering:
             )
             if done == len(ids):
                 break
-            growth = 4 if len(self._entries) < 2**22 else 2
+            growth = 4 if len(self._entries) < 2**20 else 2
             larger = np.zeros(len(self._entries) * growth, self._entries.dtype)
             _rehash(self._entries, larger)
             self._entries = larger
