@@ -68,3 +68,14 @@ def test_reading(benchmark, report, compare, files, what, name, columns):
         rate = lookups / seconds["ours"]
         hours = f"{CRITEO_LOOKUPS / rate / 3600:.1f} hours, once"
         report("`convert`, from raw text", figure(rate / 1e6) + "M lookups a second", hours)
+
+
+def test_against_bare_decoding(benchmark, compare, big_parquet, big_trace):
+    def decode():
+        batches = pq.ParquetFile(big_parquet).iter_batches()
+        assert sum(batch.num_rows for batch in batches) == big_trace.samples
+
+    seconds = interleaved(
+        benchmark, 5, ours=timed(lambda: sim.read_trace(big_parquet)), peer=timed(decode)
+    )
+    compare("The MLPerf trace from Parquet to a prepared trace", *seconds.values())

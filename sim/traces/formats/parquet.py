@@ -1,7 +1,7 @@
 """Parquet, with its columns decoded side by side."""
 
 import json
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
@@ -67,7 +67,7 @@ def _source(path: Path) -> Any:
         return pa.py_buffer(map_file(copy))
 
 
-def _side_by_side(shares: list[Iterator[Any]]) -> Iterator[Any]:
+def _side_by_side(shares: Sequence[Iterator[Any]]) -> Iterator[Any]:
     """Batches of different columns, joined. Some types end a batch early, with a row group."""
     held = [next(share, None) for share in shares]
     while all(batch is not None for batch in held):

@@ -49,7 +49,7 @@ def deduplicate(table: str, features: list[Steps], rate: float | None) -> Distin
         kept = kept_ids(table, ids, rate)
         ids, counts, ends = ids[kept], counts[kept], kept.searchsorted(ends)
     elif 2 * len(ids) < bounds[-1]:
-        # The next table can then have the longer arrays, while the processor still caches them.
+        # This frees the long arrays for the next table, while the processor still caches them.
         ids, counts = ids.copy(), counts.copy()
     return Distinct(ids, counts, ends, bounds, row_bounds, lowest, highest)
 
