@@ -14,6 +14,7 @@ from sim.support.units import in_rows
 from sim.trials.simulator import Trial
 
 _RESIDENT_SLACK = 0.01
+_AS_FULL = 0.98
 
 
 class Survey(NamedTuple):
@@ -39,7 +40,7 @@ def surveyed(search: SizeSearch, allowance: Allowance, start: Setup) -> Survey:
         return Survey(candidates, min(candidates, key=lambda each: order(each.trial)))
 
     if start.place:
-        return of(start)
+        return _with_fewer_drives(search, of(start))
     smallest = start.changed(l1=search.grid(start).size(0))
     found = of(with_resident_tables(layouts, smallest, True, _RESIDENT_SLACK) or start)
     while moved := with_resident_tables(layouts, found.leader.trial.setup, True):
@@ -47,7 +48,7 @@ def surveyed(search: SizeSearch, allowance: Allowance, start: Setup) -> Survey:
         if order(found.leader.trial) < order(other.leader.trial):
             break
         found = other
-    return found
+    return _with_fewer_drives(search, found)
 
 
 def finished(search: SizeSearch, allowance: Allowance, best: Trial, start: Setup) -> Trial:
@@ -60,6 +61,30 @@ def finished(search: SizeSearch, allowance: Allowance, best: Trial, start: Setup
     else:
         return best
     return with_fewest_threads(search, allowance, best, start)
+
+
+def _with_fewer_drives(search: SizeSearch, found: Survey) -> Survey:
+    """The survey skips some counts, and gives every rank the same L1."""
+    (candidates, leader), targets, order = found, search.targets, search.targets.order
+
+    def lean(trial: Trial) -> Trial:
+        """More drives spare the busiest rank, which saves nothing if another is fuller."""
+        ranks = trial.summary.ranks
+        busiest = max(ranks, key=lambda rank: rank.unique_misses)
+        if busiest.hbm_bytes > _AS_FULL * trial.summary.totals.hbm_bytes:
+            return trial
+        return sized_by_rank(search, trial, on_sample=True) or trial
+
+    for step in (max(leader.trial.setup.hardware.drives // 8, 1), 1):
+        while targets.met(now := leader.trial) and (drives := now.setup.hardware.drives) > step:
+            setup = now.setup.changed(drives=drives - step)
+            [fewer] = search.on_sample.pursue([search.candidate(setup)])
+            if not targets.met(fewer.trial) or (
+                order(now) < order(fewer.trial) and order(lean(now)) < order(lean(fewer.trial))
+            ):
+                break
+            leader = fewer
+    return Survey(list(dict.fromkeys([*candidates, leader])), leader)
 
 
 def _within_budgets_by_rank(search: SizeSearch, allowance: Allowance, miss: Trial) -> Trial | None:

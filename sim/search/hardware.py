@@ -22,7 +22,7 @@ _MOST_DRIVES, _DRIVES_SHOWN = 16, 4
 # Each of these is a thread in every cache, so more of them are not free.
 _MOST_FREE = {"shards": 32, "queue_depth": 128}
 _NO_SLOWER = 0.001  # of efficiency
-_MOST_ROWS = 9
+_MOST_ROWS = 5
 
 
 class Allowance(NamedTuple):
@@ -105,15 +105,6 @@ def trimmed(search: SizeSearch, best: Trial) -> Trial:
     units = int(best.setup.l2.amount) // (stack.l2_granule_bytes or 1)
     lower(-1, units, lambda units: Change(l2=l2_size(stack, units)))
     lower(0, best.setup.hardware.drives, lambda count: Change(drives=count))
-    while (drives := best.setup.hardware.drives) > 1:
-        # The survey skips some counts, and its sample may have overrated the last drive.
-        [fewer] = search.on_sample.pursue([search.candidate(best.setup.changed(drives=drives - 1))])
-        if not targets.met(fewer.trial):
-            break
-        [trial] = search.confirmed([fewer], tight=True)
-        if targets.order(best) < targets.order(trial):
-            break
-        best = trial
     grid = search.grid(best.setup)
     for index in reversed(range(0 if targets.minimize == "cost" else grid.index_of(best.setup.l1))):
         trial = search.exact.trial(best.setup.changed(l1=grid.size(index)))

@@ -33,12 +33,15 @@ def ranks_can_differ(layout: Layout, sharding: str) -> bool:
     return sharding == "table" and len(_by_rank(layout)) > 1
 
 
-def sized_by_rank(search: SizeSearch, alike: Trial, **budgets: Unpack[Change]) -> Trial | None:
+def sized_by_rank(
+    search: SizeSearch, alike: Trial, on_sample: bool = False, **budgets: Unpack[Change]
+) -> Trial | None:
     """None if no such setup meets the targets, within any `budgets` that `alike` was free of."""
+    evaluator = search.on_sample if on_sample else search.exact
     if ranks_can_differ(alike.layout, alike.setup.sharding):
         for setup in _Ranks(search, alike).proposals():
             with suppress(InputError):  # too small for a sample
-                trial = search.exact.trial(setup.changed(**budgets))
+                trial = evaluator.trial(setup.changed(**budgets))
                 if search.targets.met(trial) and _is_leaner(search.targets, trial, alike):
                     return trial
     return None

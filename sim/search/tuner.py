@@ -1,5 +1,6 @@
 """Searches L1, L2 and drives over the listed stacks, schemes and devices."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -72,8 +73,10 @@ def find_best(search: SizeSearch, allowance: Allowance, starts: Sequence[Setup])
     simulations = search.simulations
     winner = bests.index(min(bests, key=order))
     frontier, others = _rivals(search, surveys[winner], bests[winner])
-    # The sample may have ranked two close setups wrongly.
-    bests[winner] = min([bests[winner], *others], key=order)
+    # The sample may have ranked two close setups wrongly, but is trusted to have spared a drive.
+    drives = bests[winner].setup.hardware.drives if targets.met(bests[winner]) else math.inf
+    rivals = (trial for trial in others if trial.setup.hardware.drives <= drives)
+    bests[winner] = min([bests[winner], *rivals], key=order)
     before_finishing = search.simulations
     # The winner of each stack is finished, so that stacks are compared at their best.
     for stack in dict.fromkeys(start.stack for start in starts):

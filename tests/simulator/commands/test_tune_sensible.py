@@ -257,3 +257,12 @@ def test_a_store_that_is_not_trained_needs_no_room_for_old_versions(trace):
     runs = sim.simulate(trace, stack="torchrec-ssd", mode="train,infer").runs
     trained, served = (max(cache.store_bytes for cache in run.caches) for run in runs)
     assert served == pytest.approx(2 / 5 * trained)
+
+
+@pytest.mark.exhaustive
+def test_no_drive_is_bought_for_a_rank_that_is_not_the_fullest(tmp_path):
+    """The quiet table's optimizer state is most of the HBM, and no drive makes it smaller."""
+    trace = read(tmp_path, TABLES | {"user": (4 * 10**8, 64, 1)})
+    run = sim.tune(trace, drives=16, **SSD).recommendation
+    fewer = sim.tune(trace, drives=run.config.drives - 1, **SSD).recommendation
+    assert run.totals.hbm_bytes < 0.98 * fewer.totals.hbm_bytes
