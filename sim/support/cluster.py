@@ -76,8 +76,10 @@ class Workers:
                         at = pending.pop(future)
                         future.cancel()
                         pending[submit(at)] = at
-        except (distributed.KilledWorker, distributed.CancelledError) as error:
-            raise Error(f"the cluster could not finish: {error}") from error
+        except distributed.KilledWorker as error:
+            raise Error("a task keeps killing its workers; they may need more memory") from error
+        except distributed.CancelledError as error:
+            raise Error("the cluster's scheduler is gone, or cancelled the work") from error
         finally:
             for future in pending:
                 future.release()
