@@ -102,12 +102,14 @@ def useful_rows(stack: Stack, cache: Cache) -> int:
 
 
 def _useful_l2(stack: Stack, unit: Sequence[Cache]) -> tuple[int, int]:
-    """Its most rows and bytes. Where it comes in whole GiB, a smaller table has none."""
-    rows, width = min(max(cache.rows for cache in unit), MAX_CACHE_ROWS), unit[0].row_bytes
+    """Rows and bytes for all that the job uses. In whole GiB, a smaller table has none."""
+    rows, width = min(max(cache.used_rows for cache in unit), MAX_CACHE_ROWS), unit[0].row_bytes
+    size = rows * (stack.l2_row_bytes(width) or 0)
     if granule := stack.l2_granule_bytes:
-        size = rows * width // granule * granule
+        most = min(max(cache.rows for cache in unit), MAX_CACHE_ROWS) * width
+        size = granule * min(-(-size // granule), most // granule)
         return stack.l2_rows(size, width), size
-    return rows, rows * (stack.l2_row_bytes(width) or 0)
+    return rows, size
 
 
 def _cache(
