@@ -1,6 +1,7 @@
 """How the benchmarks take their measurements."""
 
 import math
+import os
 import re
 import statistics
 import subprocess
@@ -47,6 +48,20 @@ def timed_after(before, function):
     def run():
         before()
         return timed(function)()
+
+    return run
+
+
+def on_one_core(contestant):
+    """Threads and processes that it starts stay on that core too."""
+
+    def run():
+        allowed = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, [min(allowed)])
+        try:
+            return contestant()
+        finally:
+            os.sched_setaffinity(0, allowed)
 
     return run
 

@@ -19,6 +19,7 @@ from bench.measuring import (
     dlrm_ids,
     figure,
     interleaved,
+    on_one_core,
     step_keys,
     timed,
     timed_after,
@@ -35,7 +36,7 @@ def lru_peer(big_trace, big_stream):
 @pytest.mark.quick
 def test_from_the_file_to_a_miss_count(benchmark, report, compare, big_trace, big_stream, lru_peer):
     """The file has no steps, so it is cut into ones of the mean size."""
-    options = {"cache": big_trace.distinct_rows // 10, "prefetch": "none", "warmup": 0, "jobs": 1}
+    options = {"cache": big_trace.distinct_rows // 10, "prefetch": "none", "warmup": 0}
     step = {"batch_size": big_trace.unique_indices() // big_trace.steps}
     default, prepared = "From that file to a miss count, `fbgemm`", "A prepared trace, `fbgemm`"
     ours = {
@@ -43,12 +44,13 @@ def test_from_the_file_to_a_miss_count(benchmark, report, compare, big_trace, bi
         "From that file to a miss count, `lru`": partial(
             sim.simulate, big_stream, **options, **step, policy="lru"
         ),
-        prepared: partial(sim.simulate, big_trace, **options),
+        prepared: partial(sim.simulate, big_trace, **options, jobs=1),
     }
     expected = lru_peer() * big_trace.unique_indices()
     for run in ours.values():
         assert run().runs[0].totals.unique_misses == pytest.approx(expected, rel=0.1)
     contestants = {name: timed_after(run, run) for name, run in ours.items()}
+    contestants[f"{default}, on one core"] = on_one_core(contestants[default])
     contestants[f"{default}, after a pause"] = timed_after(partial(time.sleep, 3), ours[default])
     seconds = interleaved(benchmark, 5, peer=timed_after(lru_peer, lru_peer), **contestants)
     for name in contestants:

@@ -304,7 +304,7 @@ class ClusterOptions(OptionGroup):
 class ExecutorOptions(ClusterOptions):
     title = "where to simulate"
     jobs: Option[int, int | None] = Option(
-        whole(1), "N", "simulations at once (default: one for each core)"
+        whole(1), "N", "threads to simulate on (default: one for each core)"
     )
 
 
