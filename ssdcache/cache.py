@@ -26,6 +26,7 @@ from ssdcache.rows.shape import RowShape
 from ssdcache.runtime.keyed_engine import KeyedEngine
 from ssdcache.runtime.lookup import Lookup, update_together
 from ssdcache.runtime.step import Step, steps
+from ssdcache.runtime.step_queue import PinRequest
 from ssdcache.stats.delivery import Reporter, Reporting
 from ssdcache.store.description import Description, read_description
 from ssdcache.store.settings import StoreSettings
@@ -128,9 +129,13 @@ class EmbeddingCache:
         `lookahead` replaces its depth. Loops may be nested or left early. The steps of an outer one
         are then fetched again.
         """
-        depth, view = self._reach(lookahead, type(batches) in (list, tuple, np.ndarray))
-        requests = (self._engine.request(as_integers("keys", keys)) for keys in batches)
-        return steps(self._engine, requests, depth, view)
+
+        def requests() -> Iterator[PinRequest]:
+            return (self._engine.request(as_integers("keys", keys)) for keys in batches)
+
+        in_memory = type(batches) in (list, tuple, np.ndarray)
+        depth, view = self._reach(lookahead, in_memory)
+        return steps(self._engine, requests(), depth, view, requests() if in_memory else None)
 
     def lookup(
         self,

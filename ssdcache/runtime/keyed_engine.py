@@ -64,7 +64,7 @@ class KeyedEngine(Engine):
         """
         if (step := self.queue.entered()) and (fetch := step.fetch):
             self.enter(fetch)
-            if step.keys is not None and np.array_equal(keys, step.keys):
+            if step.has_keys(keys):
                 return fetch, fetch.lookups.inverse, None
             positions = positions_among(fetch.keys, keys)
             if positions.min(initial=0) >= 0:

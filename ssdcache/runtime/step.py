@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from functools import partial
+from itertools import chain, repeat
 from typing import Literal, Self
 
 from numpy.typing import ArrayLike
@@ -157,11 +158,16 @@ class Step:
 
 
 def steps(
-    engine: Engine, requests: Iterable[PinRequest], lookahead: int, view: int = 0
+    engine: Engine,
+    requests: Iterable[PinRequest],
+    lookahead: int,
+    view: int = 0,
+    foreseen: Iterable[PinRequest] | None = None,
 ) -> Generator[Step, None, None]:
     """Enter each step once `lookahead` more have been prefetched, each with `view` more in view.
 
     An error of the source is raised in its turn, so the steps that were read before it still run.
+    With `foreseen`, a second pass over the source, only that one is read early for the view.
     """
     waiting: deque[Step] = deque()
     errors: list[Exception] = []
@@ -175,8 +181,13 @@ def steps(
                 for step in waiting:
                     step._refetch()
 
+    source = _until_error(requests, errors)
+    if view and foreseen:
+        shown = _while_foreseen(_in_view(engine, _until_error(foreseen, []), view), source)
+    else:
+        shown = _in_view(engine, source, view)
     try:
-        with closing(_in_view(engine, _until_error(requests, errors), view)) as shown:
+        with closing(shown):
             for request in shown:
                 waiting.append(Step(engine, request, in_loop=True))
                 if len(waiting) > lookahead:
@@ -201,6 +212,19 @@ def _until_error(requests: Iterable[PinRequest], errors: list[Exception]) -> Ite
             errors.append(error)
             return
         yield request
+
+
+def _while_foreseen(
+    shown: Generator[PinRequest, None, None], requests: Iterator[PinRequest]
+) -> Generator[PinRequest, None, None]:
+    """If the loop has changed its own source, it goes on without a view."""
+    with closing(shown):
+        for early, request in zip(chain(shown, repeat(None)), requests, strict=False):
+            if early and (early is request or early.has_keys(request.keys)):
+                yield early
+            else:
+                shown.close()
+                yield request
 
 
 def _in_view(

@@ -14,6 +14,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import takewhile
 
+import numpy as np
+
 from ssdcache.arrays import Array
 from ssdcache.errors import StateError
 from ssdcache.runtime.directory import StepLookups
@@ -39,6 +41,9 @@ class PinRequest:
     fetch: Fetch | None = None
     entered_on: int | None = None  # the thread
     steps_before_entry: int = 0
+
+    def has_keys(self, keys: Array | None) -> bool:
+        return keys is not None and self.keys is not None and np.array_equal(keys, self.keys)
 
     def preemptible_by(self, other: "PinRequest") -> bool:
         nested = self.entered_on == threading.get_ident() and (

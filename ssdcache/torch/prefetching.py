@@ -3,12 +3,14 @@
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Sized
 from contextlib import closing
+from copy import deepcopy
 from functools import partial
 from typing import Generic, TypeVar, cast
 
 import numpy as np
 import torch
 from torch.utils.data import (
+    BatchSampler,
     DataLoader,
     IterableDataset,
     Subset,
@@ -68,18 +70,31 @@ def _is_inert(loader: object) -> bool:
     """Whether each pass starts afresh, and runs none of the user's code in this process.
 
     Such code could draw from the model's random numbers, or keep a position for a checkpoint.
+    Workers that persist would begin the next pass with other random numbers after a `break`.
     """
     if type(loader) is not DataLoader:
         return type(loader) in _IN_MEMORY
     dataset, batching = loader.dataset, loader.batch_sampler
-    samplers = [loader.sampler] if batching is None else [batching, getattr(batching, "sampler", 0)]
+    sampler: object = loader.sampler if batching is None else batching
+    while type(sampler) is BatchSampler:
+        sampler = sampler.sampler
     while type(dataset) is Subset:
         dataset = dataset.dataset
     plain = type(dataset) in _IN_MEMORY and loader.collate_fn in (default_collate, default_convert)
     return (
-        all(type(each).__module__.startswith("torch.") for each in samplers)
+        type(sampler).__module__.startswith("torch.")
+        and getattr(sampler, "generator", None) is None  # it is drawn from until the pass ends
         and not isinstance(dataset, IterableDataset)
-        and (plain or loader.num_workers > 0)
+        and (plain or (loader.num_workers > 0 and not loader.persistent_workers))
+    )
+
+
+def _shares_memory(loader: object) -> bool:
+    """Each tensor from a worker holds a file descriptor and shared memory, unless it is pinned."""
+    return (
+        type(loader) is DataLoader
+        and loader.num_workers > 0
+        and not (loader.pin_memory and torch.cuda.is_available())
     )
 
 
@@ -87,6 +102,8 @@ def _one_pass(
     cache: TableCache, loader: Iterable[_Batch], ids_of: Callable[[_Batch], Ids], reach: Reach
 ) -> Generator[_Batch, None, None]:
     """Warns if the module is called with other IDs than were prefetched, batch after batch."""
+    if sum(reach) > 1 and _shares_memory(loader):
+        loader = map(deepcopy, loader)
     wasted = 0
     with closing(cache.prefetched(loader, ids_of, reach)) as batches:
         for batch in batches:

@@ -93,13 +93,25 @@ class TableCache(EmbeddingCache):
     ) -> Generator[_Batch, None, None]:
         """Yield each batch once its step is entered."""
         waiting: deque[tuple[_Batch, Ids]] = deque()
+        early: deque[tuple[_Batch, Ids, PinRequest]] = deque()
+
+        def pick(batch: _Batch) -> tuple[_Batch, Ids, PinRequest]:
+            ids = ids_of(batch)
+            return batch, ids, self.engine.request(self._keys(ids))
+
+        def foresee(batch: _Batch) -> PinRequest:
+            early.append(pick(batch))
+            return early[-1][2]
 
         def request(batch: _Batch) -> PinRequest:
-            ids = ids_of(batch)
+            seen = early.popleft() if early else None
+            _, ids, made = seen if seen and seen[0] is batch else pick(batch)
             waiting.append((batch, ids))
-            return self.engine.request(self._keys(ids))
+            return made
 
-        with closing(steps(self.engine, map(request, loader), *reach)) as entered:
+        # The loop may add to a list, or replace its batches.
+        foreseen = map(foresee, loader) if type(loader) is list else None
+        with closing(steps(self.engine, map(request, loader), *reach, foreseen)) as entered:
             for _ in entered:
                 batch, ids = waiting.popleft()
                 self._record(ids)

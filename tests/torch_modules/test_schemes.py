@@ -1,8 +1,11 @@
 """The modules run the simulator's schemes, and by default read ahead only where that is safe."""
 
+from itertools import islice
+
+import psutil
 import pytest
 import torch
-from torch.utils.data import DataLoader, Dataset, TensorDataset, random_split
+from torch.utils.data import BatchSampler, DataLoader, Dataset, TensorDataset, random_split
 
 import sim
 from ssdcache.torch import Embedding
@@ -55,3 +58,49 @@ def test_the_default_views_only_a_loader_that_cannot_tell(tmp_path, loader, pref
         for (ids,) in table.prefetched(loader(), lambda batch: batch[0]):
             table(ids)
     assert windows.column("rows_read") == simulated_reads(tmp_path / "trace", "lrfu", prefetch)
+
+
+class Jumping:
+    def __iter__(self):
+        return (int(torch.randint(120, ())) for _ in range(120))
+
+
+@pytest.mark.parametrize(
+    "loader",
+    [
+        lambda: DataLoader(Noisy(), 6, num_workers=1, persistent_workers=True),
+        lambda: DataLoader(TensorDataset(IDS), 8, True, generator=torch.Generator().manual_seed(1)),
+        lambda: DataLoader(TensorDataset(IDS), None, sampler=BatchSampler(Jumping(), 2, False)),
+    ],
+)
+def test_the_default_leaves_later_epochs_and_random_numbers_as_they_were(tmp_path, loader):
+    def epochs(table, lookahead):
+        torch.manual_seed(0)
+        own = table.prefetched(loader(), lambda batch: batch[0], lookahead)
+        return [(ids.tolist(), torch.rand(())) for _ in range(2) for (ids,) in islice(own, 3)]
+
+    with Embedding(400, 4, path=tmp_path / "rows") as table:
+        assert epochs(table, None) == epochs(table, 1)
+
+
+def test_a_list_that_grows_loses_no_batch(tmp_path):
+    queue, picked, done = list(IDS[:3]), [], []
+    with Embedding(400, 4, cache_rows=64, path=tmp_path / "rows") as table:
+        for ids in table.prefetched(queue, lambda ids: picked.append(ids) or ids):
+            table(ids)
+            done.append(ids)
+            queue += IDS[len(queue) : 30][:1]
+    assert torch.equal(torch.stack(done), IDS[:30])
+    assert torch.equal(torch.stack(picked), IDS[:30])
+
+
+def test_batches_in_view_hold_no_descriptors(tmp_path):
+    """Each tensor from a worker has one, so 16 batches of 60 features would use up 1,024."""
+    loader, held = DataLoader(TensorDataset(*IDS.T), 4, num_workers=1), []
+    with Embedding(400, 4, cache_rows=64, path=tmp_path / "rows") as table:
+        table(IDS[0])
+        before = psutil.Process().num_fds()
+        for at, batch in enumerate(table.prefetched(loader, lambda batch: batch[0])):
+            assert torch.equal(torch.stack(batch, 1), IDS[4 * at : 4 * at + 4])
+            held.append(psutil.Process().num_fds() - before)
+    assert max(held) < 4 * IDS.shape[1]
