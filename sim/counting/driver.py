@@ -41,7 +41,6 @@ class Counts(NamedTuple):
     table_misses: Array  # over the scored steps; empty unless asked for
     table_writes: Array
     dirty_at_end: int
-    unknown_keys: int
 
 
 class _Steps(NamedTuple):
@@ -100,14 +99,14 @@ def count(
         planner.reserve_view(min((view + 1) * largest, len(trace.rows)) + len(start.warm_rows))
     table_counts = np.zeros((2, len(trace.tables) * task.by_table), np.int64)
 
-    memtable = _new_memtable(len(trace.keys), steps, task.memtable_rows)
+    memtable = _new_memtable(len(planner.keys), steps, task.memtable_rows)
 
     def lower() -> _LowerTiers | None:
         """None spares compiling them."""
         if not (task.in_dram or task.l2_rows or task.memtable_rows or task.by_table):
             return None
         tiers = bool(task.in_dram), planner.l2, planner.l2_plan, memtable
-        return _LowerTiers(*tiers, trace.row_tables, *table_counts)
+        return _LowerTiers(*tiers, start.row_tables, *table_counts)
 
     if start.warms:
         unscored, rows = np.zeros(1, COUNTERS), start.warm_rows
@@ -140,7 +139,9 @@ def count(
             drain(deduplicator, kinds)
         if predicts and tick < steps:
             planner.predict(trace.rows[trace.span(first + tick)], start.rows_of, records[tick])
-            state = planner.state
+            state, more = planner.state, len(planner.keys) - len(memtable.flush_of)
+            if more and memtable.capacity:
+                memtable = memtable._replace(flush_of=np.pad(memtable.flush_of, (0, more)))
             if tiers := lower():
                 _plan_lower_tiers(state.ledger, state.plan, tiers, tick, scored, records[tick])
     by_kind = finished(deduplicator, kinds)
@@ -151,7 +152,6 @@ def count(
         table_misses=table_counts[0],
         table_writes=table_counts[1],
         dirty_at_end=_count_dirty(planner.states),
-        unknown_keys=start.unknown_keys,
     )
 
 

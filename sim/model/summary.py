@@ -98,7 +98,6 @@ def summarise(layout: Layout, job: JobRecords, amplification: float | None = Non
         caches=caches,
         ranks=ranks,
         hosts=hosts,
-        unknown_keys=sum(each.unknown_keys for each in job.counts),
     )
 
 

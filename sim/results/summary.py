@@ -249,7 +249,6 @@ class Summary:
     forecast: Forecast | None = None
     sample: Sampling | None = None
     replay: Measurement | None = None
-    unknown_keys: int = 0  # that a prefetcher asked for
 
     @property
     def extrapolation(self) -> Extrapolation | None:

@@ -103,8 +103,3 @@ def of_the_figures(summary: Summary, hardware: Hardware, pad_in_hbm: bool) -> It
     for name, budget in hardware.over_budget(totals.hbm_bytes, totals.dram_bytes).items():
         needed = show_bytes(totals[f"{name}_bytes"])
         yield f"It needs {needed} of {name.upper()}, over the budget of {show_bytes(budget)}."
-    if summary.unknown_keys:
-        yield (
-            f"{summary.unknown_keys:,} predicted keys occur nowhere in the trace and were not "
-            "fetched, so the prefetcher's waste is understated."
-        )

@@ -196,3 +196,48 @@ def test_a_prefetcher_object_fetches_in_the_library_too(opened):
     assert (
         assert_counts_as_simulated(opened(**scheme), steps, steps, **scheme).totals.hit_rate > 0.97
     )
+
+
+class Astray:
+    """Most of what it predicts is in no step."""
+
+    name, depth = "astray", 1
+
+    def predict(self, keys):
+        return np.concatenate([keys + 1, keys * 7 + 1000])[::3]
+
+
+@pytest.mark.parametrize("policy", all_in_ci(["lru", "fbgemm", "arc"], otherwise=["lru"]))
+@pytest.mark.parametrize("steps", [STEPS, drifting_steps(1, keys=9)], ids=["many", "all fit"])
+def test_a_prediction_that_no_step_uses_costs_what_it_does_live(opened, policy, steps):
+    scheme = {"policy": policy, "prefetch": Astray()}
+    predicted = assert_counts_as_simulated(opened(**scheme), steps, steps, **scheme)
+    assert predicted.totals.speculative_reads > 10 + predicted.totals.useful_prefetches
+
+
+def grow(batches, at):
+    if len(batches) < 40:
+        batches.append([at, at + 500])
+
+
+def rewrite(batches, at):
+    if 20 < at < len(batches) - 2:
+        batches[at + 2][0] = 3
+
+
+@pytest.mark.parametrize(
+    ("change", "batches"),
+    [
+        (grow, [[1, 2], [3, 4], [5, 6]]),
+        (rewrite, np.arange(500).reshape(50, 10)),
+        (lambda batches, at: batches.__delitem__(slice(12, None)) if at == 9 else None, STEPS),
+    ],
+)
+def test_a_view_sees_batches_that_the_loop_changes_as_they_then_are(opened, change, batches):
+    batches, tally, done = batches.copy(), Tally(), 0
+    with opened() as cache:
+        for step in cache.steps(batches):
+            tally.train(step, batches[done])
+            change(batches, done)
+            done += 1
+    assert done == len(batches)

@@ -128,16 +128,10 @@ class Neighbours:
 @pytest.mark.parametrize("policy", [name for name in LIVE if "static" not in name])
 def test_predicted_rows_equal_the_reference(policy, depth):
     steps = drifting_steps(5, most=25)
-    known = set().union(*steps)
     for rows, l2 in ((32, 0), (64, 0 if policy == "fbgemm" else 20)):
         run = run_of(steps, policy=policy, cache=rows, l2=l2, prefetch=Neighbours(depth))
         reference = Reference(steps, policy, rows, l2=l2)
-        assert_same(
-            run,
-            reference.run(
-                depth, lambda keys: [k for k in Neighbours(0).predict(keys) if k in known]
-            ),
-        )
+        assert_same(run, reference.run(depth, Neighbours(0).predict))
     assert run.totals.useful_prefetches and run.totals.wasted_prefetches
 
 
