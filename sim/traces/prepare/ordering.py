@@ -114,7 +114,10 @@ def _readings(date_format: str | None) -> dict[str, str]:
 
 
 def sort_blocks(blocks: Iterable[Block], keys: SortKeys) -> Iterator[Block]:
-    """`keys` fills as `blocks` is drawn. The IDs wait in temporary files; the keys, in memory."""
+    """`keys` fills as `blocks` is drawn. The IDs wait in temporary files; the keys, in memory.
+
+    It draws them all before it returns: on a later stage's thread, Ctrl-C could not stop that.
+    """
     spools: defaultdict[str, tuple[Spool, Spool]] = defaultdict(
         lambda: (Spool(np.int64), Spool(np.int64))
     )
@@ -135,9 +138,12 @@ def sort_blocks(blocks: Iterable[Block], keys: SortKeys) -> Iterator[Block]:
     }
     steps = labels.finish()
     lookups = sum(len(feature.ids) for feature in features.values())
-    for part in batch_slices(samples, lookups / max(samples, 1)):
+
+    def block_of(part: slice) -> Block:
         cut = {name: feature.part(part) for name, feature in features.items()}
-        yield Block(part.stop - part.start, cut, steps[order[part]] if len(steps) else None)
+        return Block(part.stop - part.start, cut, steps[order[part]] if len(steps) else None)
+
+    return map(block_of, batch_slices(samples, lookups / max(samples, 1)))
 
 
 def _sorted(ids: Array, sample_of: Array) -> Feature:

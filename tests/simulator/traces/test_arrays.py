@@ -3,6 +3,9 @@
 import gzip
 import json
 import pickle
+import signal
+import threading
+import time
 import zipfile
 from collections import Counter
 
@@ -14,6 +17,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import sim
+from sim.traces.formats.sheet import Batch, Sheet
 from ssdcache import InputError
 from tests.support.traces import FIXTURES, contents, keys_by_step, zipf_ids
 
@@ -95,6 +99,27 @@ def test_steps_that_restart_in_each_file_are_not_guessed_at(tmp_path):
     with pytest.raises(InputError, match="--order-by step"):
         sim.read_trace(tmp_path)
     assert sim.read_trace(tmp_path, order_by="step").steps == 2
+
+
+def test_ctrl_c_does_not_wait_for_a_sort_to_read_the_whole_trace():
+    drawn = []
+
+    def read(positions):
+        for at in range(300):
+            drawn.append(at)
+            if at == 20:
+                signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            time.sleep(0.005)
+            yield Batch(5000, [np.arange(5000)] * len(positions))
+
+    sheet = Sheet(names=["time", "item_id"], read=read)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            sim.read_trace(sheet, columns="item_id", order_by="time")
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert 20 <= drawn[-1] < 299
 
 
 def test_negative_hashed_ids_are_numbered_by_first_appearance():
