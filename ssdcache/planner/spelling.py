@@ -5,6 +5,7 @@ import inspect
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 from types import ModuleType
@@ -32,13 +33,29 @@ class Parameter(NamedTuple):
         return whole_number(name, value, self.least, self.most)
 
 
+@dataclass(frozen=True)
+class UsersFile:
+    """As it was when it was named, so that an edit cannot change a cache that is running."""
+
+    path: str
+    source: bytes = field(repr=False)
+
+    def __str__(self) -> str:
+        return self.path
+
+
 class Spelled(NamedTuple):
     name: str
     given: dict[str, Any]  # a value that stands alone has the key ""
 
-    @property
-    def file(self) -> str | None:
-        return str(Path(self.name).resolve()) if self.name.endswith(".py") else None
+    def read_file(self) -> UsersFile | None:
+        if not self.name.endswith(".py"):
+            return None
+        path = Path(self.name).resolve()
+        try:
+            return UsersFile(str(path), path.read_bytes())
+        except OSError as error:
+            raise InputError(f"cannot read {path}: {error.strerror}") from error
 
     def arguments(self, parameters: Mapping[str, Parameter]) -> Arguments:
         """All that are declared, with their defaults."""
@@ -73,15 +90,7 @@ def joined(name: str, arguments: Arguments, parameters: Mapping[str, Parameter])
     return ":".join([name, *shown])
 
 
-def users_module(file: str) -> ModuleType:
-    """It is run once, and again whenever it has changed."""
-    try:
-        return _run(file, Path(file).read_bytes())
-    except OSError as error:
-        raise InputError(f"cannot read {file}: {error.strerror}") from error
-
-
-def users_create(file: str, *positional: Any, **given: Any) -> Callable[[], Any]:
+def users_create(file: UsersFile, *positional: Any, **given: Any) -> Callable[[], Any]:
     """The call of the file's `create`, whose arguments are checked at once."""
     create = getattr(users_module(file), "create", None)
     if not callable(create):
@@ -101,11 +110,11 @@ def users_create(file: str, *positional: Any, **given: Any) -> Callable[[], Any]
 
 
 @functools.cache
-def _run(file: str, source: bytes) -> ModuleType:
+def users_module(file: UsersFile) -> ModuleType:
     module = ModuleType(f"{USERS_MODULE}_{next(_numbers)}")
-    module.__file__, sys.modules[module.__name__] = file, module
+    module.__file__, sys.modules[module.__name__] = file.path, module
     try:
-        exec(compile(source, file, "exec", dont_inherit=True), vars(module))
+        exec(compile(file.source, file.path, "exec", dont_inherit=True), vars(module))
     except Exception as error:
         raise InputError(f"{file} failed: {error!r}") from error
     return module

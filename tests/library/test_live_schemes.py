@@ -241,3 +241,17 @@ def test_a_view_sees_batches_that_the_loop_changes_as_they_then_are(opened, chan
             change(batches, done)
             done += 1
     assert done == len(batches)
+
+
+@pytest.mark.exhaustive
+def test_a_file_that_is_edited_leaves_a_running_cache_alone(opened, tmp_path):
+    (policy := tmp_path / "policy.py").write_text(COUNTING_POLICY)
+    (prefetch := tmp_path / "prefetch.py").write_text(PREFETCHER)
+    with opened(policy=policy, prefetch=prefetch) as cache:
+        policy.write_text("half an edit")
+        prefetch.unlink()
+        cache.checkpoint(tmp_path / "saved")
+        cache.restore(tmp_path / "saved")
+        tally = Tally()
+        for keys, step in zip(STEPS, cache.steps(STEPS), strict=True):
+            tally.train(step, keys)

@@ -11,6 +11,7 @@ from ssdcache.errors import InputError
 from ssdcache.planner.spelling import (
     Arguments,
     Parameter,
+    UsersFile,
     joined,
     split,
     users_create,
@@ -34,7 +35,7 @@ class PolicySpec:
     software_depth: int = 1  # the deepest lookahead of that software
     parameters: Mapping[str, Parameter] = field(default_factory=dict, compare=False)
     arguments: Arguments = ()
-    file: str | None = None  # a user's own
+    file: UsersFile | None = None
 
     @property
     def text(self) -> str:
@@ -125,7 +126,7 @@ TTL = PolicySpec("ttl", ghosts=0)
 def find_policy(value: object, known: Mapping[str, PolicySpec] = SIMULATED) -> PolicySpec:
     """`value` is `NAME:key=value`, where the name may be that of a Python file."""
     spelled = split(os.fspath(value) if isinstance(value, os.PathLike) else str(value))
-    if file := spelled.file:
+    if file := spelled.read_file():
         users_create(file, None, **spelled.given)
         ghosts = getattr(users_module(file), "GHOSTS", None)
         return PolicySpec(

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from ssdcache.checks import whole_number
 from ssdcache.errors import InputError
 from ssdcache.planner.policies import TTL, PolicySpec
-from ssdcache.planner.spelling import Parameter, joined, split, users_create
+from ssdcache.planner.spelling import Parameter, UsersFile, joined, split, users_create
 
 if TYPE_CHECKING:
     from ssdcache.arrays import Array
@@ -165,7 +165,7 @@ def parse_prefetch(value: str | os.PathLike[str] | Prefetcher) -> Prefetch:
     if not isinstance(value, str | os.PathLike):
         return _users_own(value, getattr(value, "name", None), value)
     spelled = split(text := os.fspath(value))
-    if file := spelled.file:
+    if file := spelled.read_file():
         source = FromFile(file, spelled.given)
         return _users_own(source.create(), text.strip(), source)
     kind = PREFETCHERS.get(spelled.name.lower())
@@ -187,7 +187,7 @@ def parse_prefetch(value: str | os.PathLike[str] | Prefetcher) -> Prefetch:
 class FromFile(NamedTuple):
     """It stands for the prefetcher, whose class another process could not import."""
 
-    file: str
+    file: UsersFile
     arguments: dict[str, Any]
 
     def create(self) -> Any:
