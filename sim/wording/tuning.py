@@ -202,6 +202,9 @@ def _recommendation(found: Findings, chosen: Change, names_stack: bool) -> str:
         f"{prefetch}{flags}. That takes {show_bytes(totals.hbm_bytes)} of "
         f"HBM{per_rank}, and {show_bytes(totals.dram_bytes)} of DRAM{per_host}."
     )
+    if gaps := layout.stack.own_gaps(layout.caches):
+        software = "This library" if setup.stack == "ssdcache" else "TorchRec"
+        words += f" {software} cannot run that today: it lacks {in_words(gaps)}."
     if found.floor == "steps":
         words += " No smaller L1 holds the steps in flight."
     if resident := sum(not tier.cached for tier in setup.tiers):

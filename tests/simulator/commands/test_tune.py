@@ -129,6 +129,7 @@ def test_no_settings_are_printed_for_software_that_cannot_run_them(
     sim.convert(trace, tmp_path / "t")
     shown = cli("tune", tmp_path / "t", "--hit-rate", 0.55, *flags.split())
     assert lacks in shown.partition("cannot do this today")[2]
+    assert lacks in shown.partition("Recommended")[0].partition("cannot run that today")[2]
     assert not re.search("cache_rows=|cache_sets|load_factor=", shown)
 
 
