@@ -9,15 +9,7 @@ from typing import Generic, TypeVar, cast
 
 import numpy as np
 import torch
-from torch.utils.data import (
-    BatchSampler,
-    DataLoader,
-    IterableDataset,
-    Subset,
-    TensorDataset,
-    default_collate,
-    default_convert,
-)
+from torch.utils.data import BatchSampler, DataLoader, IterableDataset, TensorDataset
 
 from ssdcache.torch.table_cache import Ids, Reach, TableCache
 
@@ -74,18 +66,16 @@ def _is_inert(loader: object) -> bool:
     """
     if type(loader) is not DataLoader:
         return type(loader) in _IN_MEMORY
-    dataset, batching = loader.dataset, loader.batch_sampler
+    batching = loader.batch_sampler
     sampler: object = loader.sampler if batching is None else batching
     while type(sampler) is BatchSampler:
         sampler = sampler.sampler
-    while type(dataset) is Subset:
-        dataset = dataset.dataset
-    plain = type(dataset) in _IN_MEMORY and loader.collate_fn in (default_collate, default_convert)
     return (
         type(sampler).__module__.startswith("torch.")
         and getattr(sampler, "generator", None) is None  # it is drawn from until the pass ends
-        and not isinstance(dataset, IterableDataset)
-        and (plain or (loader.num_workers > 0 and not loader.persistent_workers))
+        and not isinstance(loader.dataset, IterableDataset)
+        and loader.num_workers > 0  # or the loop's own writes to the dataset would be seen late
+        and not loader.persistent_workers
     )
 
 

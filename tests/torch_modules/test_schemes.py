@@ -5,7 +5,7 @@ from itertools import islice
 import psutil
 import pytest
 import torch
-from torch.utils.data import BatchSampler, DataLoader, Dataset, TensorDataset, random_split
+from torch.utils.data import BatchSampler, DataLoader, Dataset, TensorDataset
 
 import sim
 from ssdcache.torch import Embedding
@@ -44,11 +44,14 @@ def test_a_scheme_trains_alike_and_counts_as_its_recording(tmp_path, policy, pre
 @pytest.mark.parametrize(
     ("loader", "prefetch"),
     [
-        (lambda: DataLoader(TensorDataset(IDS), 2, shuffle=True), "window:16"),
-        (lambda: DataLoader(random_split(TensorDataset(IDS), [0.9, 0.1])[0], 2), "window:16"),
+        (lambda: [(ids,) for ids in IDS], "window:16"),
+        (lambda: DataLoader(TensorDataset(IDS), 2, shuffle=True), "lookahead:1"),
         (lambda: DataLoader(Noisy(), 2, num_workers=1), "window:16"),
         (lambda: DataLoader(Noisy(), 2), "lookahead:1"),
-        (lambda: DataLoader(TensorDataset(IDS), 2, sampler=range(120)), "lookahead:1"),
+        (
+            lambda: DataLoader(TensorDataset(IDS), 2, sampler=range(120), num_workers=1),
+            "lookahead:1",
+        ),
         (lambda: iter(DataLoader(TensorDataset(IDS), 2)), "lookahead:1"),
     ],
 )
@@ -69,8 +72,12 @@ class Jumping:
     "loader",
     [
         lambda: DataLoader(Noisy(), 6, num_workers=1, persistent_workers=True),
-        lambda: DataLoader(TensorDataset(IDS), 8, True, generator=torch.Generator().manual_seed(1)),
-        lambda: DataLoader(TensorDataset(IDS), None, sampler=BatchSampler(Jumping(), 2, False)),
+        lambda: DataLoader(
+            TensorDataset(IDS), 8, True, num_workers=1, generator=torch.Generator().manual_seed(1)
+        ),
+        lambda: DataLoader(
+            TensorDataset(IDS), None, sampler=BatchSampler(Jumping(), 2, False), num_workers=1
+        ),
     ],
 )
 def test_the_default_leaves_later_epochs_and_random_numbers_as_they_were(tmp_path, loader):
