@@ -38,5 +38,6 @@ def assert_same_result(script, ours=None, **options):
         model = build(package, **options, **own)
         model = script(model) or model
         results.append((rows(model), model[1].weight))
-    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-5)
+    # Adagrad magnifies the rounding of a tiny gradient: PyTorch is itself 2e-5 from its float64.
+    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
     return results[1][0]
