@@ -40,9 +40,13 @@ class TraceParts:
         sample._cut_with = self._cut_with
         return sample
 
-    def expect(self, parts: Sequence[Spans], job_steps: int | None) -> None:
-        """These are cut together, in one pass, and then forecast side by side."""
+    def cut_together(self, parts: Sequence[Spans]) -> None:
+        """When one of these is asked for, all are cut in one pass."""
         self._cut_with |= dict.fromkeys(parts, parts)
+
+    def expect(self, parts: Sequence[Spans], job_steps: int | None) -> None:
+        """These are cut together, and then forecast side by side."""
+        self.cut_together(parts)
         self.of(parts[0])
         if job_steps:
             in_parallel(lambda spans: self.used_rows(spans, job_steps), set(parts), self.jobs)

@@ -71,7 +71,7 @@ class Workers:
                         progress(len(results), len(calls))
                 except TimeoutError:
                     self.wait_for_one()
-                    stuck = self._stuck()
+                    stuck = self.stuck()
                     for future in [each for each in pending if each.key in stuck]:
                         at = pending.pop(future)
                         future.cancel()
@@ -85,7 +85,7 @@ class Workers:
                 future.release()
         return [results[at] for at in range(len(calls))]
 
-    def _stuck(self) -> set[str]:
+    def stuck(self) -> set[str]:
         """Dask reruns what a lost worker held, but leaves a paused one what it has not begun."""
         paused = self._paused()
         held = self.client.processing(list(paused)) if paused else {}

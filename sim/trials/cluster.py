@@ -5,13 +5,16 @@ import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import fields
+from itertools import repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from sim.counting.driver import Counts
 from sim.counting.running import run_task
-from sim.layout.parts import TraceParts
+from sim.counting.task import Task
+from sim.layout.parts import Spans, TraceParts
 from sim.results.summary import Summary
 from sim.support.cluster import POLL_SECONDS, Workers, connected
 from sim.support.files import share_like
@@ -37,26 +40,41 @@ class Cluster(Executor):
         self._file = file
 
     def run(self, works: Sequence[Work], progress: Progress) -> list[Summary | Error]:
-        submit = functools.partial(
-            self._workers.client.submit, _run_remotely, self._file, pure=False
-        )
-        _, scores = self._submit(
-            works, functools.partial(submit, run_task), functools.partial(submit, score)
-        )
-        outcomes = []
-        for future in scores:
-            outcomes.append(self._outcome(future))
-            progress("Simulating", len(outcomes), len(scores))
+        client, threads, cut_with = self._workers.client, self._workers.threads(), {}
+        submit = functools.partial(client.submit, _run_remotely, self._file, pure=False)
+        for held in {tuple(cache.spans for cache in work.layout.holders) for work in works}:
+            # Only the first tasks carry it, which are enough to reach every worker.
+            cut_with |= dict.fromkeys(held, repeat(held, 2 * threads))
+        outcomes: list[Summary | Error] = []
+        while len(outcomes) < len(works):
+            _, scores = self._submit(
+                works[len(outcomes) :],
+                lambda task: submit(_count, task, next(cut_with[task.spans], ())),
+                functools.partial(submit, _score),
+            )
+            for future in scores:
+                if (outcome := self._outcome(future, scores)) is None:
+                    break
+                outcomes.append(outcome)
+                progress("Simulating", len(outcomes), len(works))
         return outcomes
 
-    def _outcome(self, future: Pending) -> Summary | Error:
-        """Dask reruns what a lost worker held; a task that keeps killing workers fails alone."""
+    def _outcome(self, future: Pending, scores: list[Pending]) -> Summary | Error | None:
+        """None if a paused worker holds up the work, which must then be submitted again.
+
+        Dask reruns what a lost worker held; a task that keeps killing workers fails alone.
+        """
         while True:
             try:
                 outcome: Summary | Error = future.result(timeout=POLL_SECONDS)
                 return outcome
             except TimeoutError:
                 self._workers.wait_for_one()
+                stuck = self._workers.stuck()
+                held = [task for task, own in self._counted.items() if own.key in stuck]
+                if held or any(each.key in stuck for each in scores):
+                    self._workers.client.cancel([*scores, *map(self._counted.pop, held)])
+                    return None
             except Exception as error:
                 return Error(f"the cluster could not finish this run: {error!r}")
 
@@ -87,6 +105,16 @@ def _digest(trace: Trace) -> str:
             value = getattr(part, name)
             digest.update(value.data if isinstance(value, np.ndarray) else repr(value).encode())
     return digest.hexdigest()
+
+
+def _count(parts: TraceParts, task: Task, cut_with: Sequence[Spans]) -> Counts | Error:
+    parts.cut_together(cut_with)
+    return run_task(parts, task)
+
+
+def _score(parts: TraceParts, work: Work, *outcomes: Counts | Error) -> Summary | Error:
+    parts.cut_together([cache.spans for cache in work.layout.holders])
+    return score(parts, work, *outcomes)
 
 
 def _run_remotely(file: _SharedTrace, work: Callable[..., object], *arguments: object) -> object:

@@ -1,14 +1,20 @@
 """A real Dask scheduler and two worker processes, on loopback."""
 
 import os
+import pkgutil
 import socket
 import tempfile
+import time
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 
 import sim
+from sim.support.cluster import connected
 from ssdcache import InputError
 from tests.support.traces import plain_totals, zipf_ids
 
@@ -50,6 +56,47 @@ def test_workers_score_what_they_count(cluster, trace, monkeypatch):
         # A worker's BLAS has other threads, and so rounds a forecast's fit otherwise.
         assert plain_totals(theirs) == pytest.approx(plain_totals(ours))
         assert theirs.steps.tolist() == ours.steps.tolist() and theirs.verdict == ours.verdict
+
+
+@contextmanager
+def wrapped(cluster, target, wrapper):
+    """On the workers, with a function that takes the real one first."""
+
+    def wrap(dask_worker):
+        dask_worker.patch = patch(target, partial(wrapper, pkgutil.resolve_name(target)))
+        dask_worker.patch.start()
+
+    with connected(cluster.scheduler_address) as workers:
+        workers.client.run(wrap)
+        try:
+            yield
+        finally:
+            workers.client.run(lambda dask_worker: dask_worker.patch.stop())
+
+
+def test_a_worker_cuts_the_trace_once_for_all_ranks(cluster, trace, tmp_path):
+    def noted(cut, *arguments):
+        (tmp_path / os.urandom(8).hex()).touch()
+        return cut(*arguments)
+
+    with wrapped(cluster, "sim.layout.parts._cut", noted):
+        sim.simulate(trace, ranks=12, sharding="row", cluster=cluster.scheduler_address)
+    assert 1 <= len(list(tmp_path.iterdir())) <= 2
+
+
+def test_a_paused_worker_holds_no_run_up(cluster, pause, trace):
+    def slow_and_pausing(run_task, *arguments):
+        from distributed import get_worker
+
+        if get_worker().name == 0:
+            get_worker().memory_manager.memory_pause_fraction = 1e-6
+        time.sleep(0.3)
+        return run_task(*arguments)
+
+    sizes = {"cache": "64,128,256,512"}
+    with wrapped(cluster, "sim.trials.cluster.run_task", slow_and_pausing):
+        remote = sim.simulate(trace, cluster=cluster.scheduler_address, **sizes)
+    assert remote.to_dict() == sim.simulate(trace, **sizes).to_dict()
 
 
 def test_a_trace_that_workers_cannot_see_is_refused(cluster, trace, tmp_path):

@@ -2,7 +2,6 @@
 
 import gzip
 import time
-from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -141,35 +140,11 @@ def test_with_a_worker_killed_on_the_way(convert, cluster, tmp_path, stage):
     assert not victim.is_alive()
 
 
-@contextmanager
-def pausing(cluster):
-    """Gives a function that lowers some workers' limit, so that Dask's own monitor pauses them."""
-
-    def limit(dask_worker, share):
-        dask_worker.memory_manager.memory_pause_fraction = share
-
-    def pause(count):
-        chosen = list(client.nthreads())[:count]
-        client.run(limit, share=1e-6, workers=chosen)
-        while set(
-            client.run(lambda dask_worker: dask_worker.status.name, workers=chosen).values()
-        ) != {"paused"}:
-            time.sleep(0.01)
-
-    with cluster.get_client() as client:
-        client.wait_for_workers(2)
-        try:
-            yield pause
-        finally:
-            client.run(limit, share=0.8)
+def test_with_a_worker_that_is_paused_for_memory(convert, pause, tmp_path):
+    convert(progress=lambda *_: pause(1), **text(tmp_path / "trace"))
 
 
-def test_with_a_worker_that_is_paused_for_memory(convert, cluster, tmp_path):
-    with pausing(cluster) as pause:
-        convert(progress=lambda *_: pause(1), **text(tmp_path / "trace"))
-
-
-def test_a_task_that_a_paused_worker_holds_goes_to_another(cluster):
+def test_a_task_that_a_paused_worker_holds_goes_to_another(cluster, pause):
     def nap(first):
         if first:
             from distributed import get_worker
@@ -178,13 +153,13 @@ def test_a_task_that_a_paused_worker_holds_goes_to_another(cluster):
         time.sleep(0.3)
         return first
 
-    with pausing(cluster), connected(cluster.scheduler_address) as workers:
+    with connected(cluster.scheduler_address) as workers:
         calls = [partial(nap, at == 0) for at in range(4)]
         assert workers.run(calls, lambda *_: None) == [True, False, False, False]
 
 
-def test_with_every_worker_paused(convert, cluster, tmp_path, monkeypatch):
+def test_with_every_worker_paused(convert, pause, tmp_path, monkeypatch):
     monkeypatch.setattr("sim.support.cluster._WORKER_SECONDS", 0.5)
-    with pausing(cluster) as pause, pytest.raises(Error, match="paused for lack of memory"):
+    with pytest.raises(Error, match="paused for lack of memory"):
         convert(progress=lambda *_: pause(2), **text(tmp_path / "trace"))
     assert not list((tmp_path / "out").iterdir())
