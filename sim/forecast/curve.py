@@ -38,10 +38,13 @@ class JobCurve:
         self._future_uses = round(uses / forecast.full_steps * self._future_steps)
         self.uses = recorded.uses + self._future_uses
         self._tails: dict[int, MissCurve] = {}
+        self._future: dict[int, int] = {}  # misses, by size
 
     def misses(self, cache_rows: int) -> int:
-        future = self._future_misses(self._of_cache(cache_rows), 0)
-        return self._recorded.misses(cache_rows) + min(round(future), self._most(cache_rows))
+        if cache_rows not in self._future:
+            future = self._future_misses(self._of_cache(cache_rows), 0)
+            self._future[cache_rows] = min(round(future), self._most(cache_rows))
+        return self._recorded.misses(cache_rows) + self._future[cache_rows]
 
     def range(self, cache_rows: int, sampling_error: float) -> tuple[int, int]:
         of_cache, recorded = self._of_cache(cache_rows), self._recorded.misses(cache_rows)

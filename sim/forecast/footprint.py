@@ -32,6 +32,7 @@ class Footprint:
     repeats: Array  # by table: whether the job has used all its rows once an epoch has passed
     drift: float
     _known: dict[object, "Arrivals"] = field(default_factory=dict)
+    _to_come: dict[tuple[float, Side], Array] = field(default_factory=dict)
 
     def by_table(self, side: Side) -> Array:
         new_rows: Array = self.new_rows[side + 1]
@@ -52,10 +53,11 @@ class Footprint:
 
     def rows_to_come(self, steps: float, side: Side) -> Array:
         """By table: those first used after the recorded steps, and within that many."""
-        within = _summed(self.ages, self.by_table(side))
-        now, then = at_ages(self.ages, within, np.array([self.recorded_steps, steps])).T
-        rows: Array = (then - now) * ~self.repeats
-        return rows
+        if (steps, side) not in self._to_come:
+            within = _summed(self.ages, self.by_table(side))
+            now, then = at_ages(self.ages, within, np.array([self.recorded_steps, steps])).T
+            self._to_come[steps, side] = (then - now) * ~self.repeats
+        return self._to_come[steps, side]
 
 
 class Arrivals:

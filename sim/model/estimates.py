@@ -51,6 +51,7 @@ class WholeJob:
     ) -> None:
         self._recorded = recorded_job(parts, layout, counts)
         self.later = None
+        self.rough = any(task.on_sample for task in tasks)  # it only guides a search
         workload, first = layout.stack.workload, self._recorded.step_index.first_step
         if layout.forecasts and (steps := workload.job_steps):
             forecasts = [
@@ -58,9 +59,8 @@ class WholeJob:
                 for cache, task, own in zip(layout.caches, tasks, counts, strict=True)
             ]
             scored_from = first_scored(steps, workload.warmup, first)
-            rough = any(task.on_sample for task in tasks)
             self.later = ForecastRecords(
-                self._recorded, layout.caches, forecasts, steps, scored_from, rough
+                self._recorded, layout.caches, forecasts, steps, scored_from, self.rough
             )
 
     def records(self, side: Side = 0) -> JobRecords:
@@ -76,7 +76,8 @@ def estimated(parts: TraceParts, layout: Layout, job: WholeJob, by_table: bool) 
     if not (job_steps or trace.sample):
         return summary
     error = sampling_error(parts, layout) if trace.sample else 0.0
-    factors = {end: widening(end, math.log1p(error)) for end in ENDS}
+    sides = ENDS[1:] if job.rough else ENDS  # a search goes by the cautious end
+    factors = {end: widening(end, math.log1p(error)) for end in sides}
     ends = [
         ranged_totals(layout, with_misses_times(job.records(end), factor), cautious=end > 0)
         for end, factor in factors.items()
@@ -94,12 +95,12 @@ def estimated(parts: TraceParts, layout: Layout, job: WholeJob, by_table: bool) 
     if not job_steps:
         return summary
     extrapolation, holders = None, [layout.holders]
-    if later := job.later:
+    if (later := job.later) and not job.rough:
         steps = _as_counted(summary.step_table.by_step()[: layout.steps - layout.scored_from])
         summary = replace(summary, step_table=StepTable(steps))
         epochs = repetition(parts.epochs, trace)
         extrapolation = _extrapolation(steps, later, factors, epochs)
-    for end in ENDS:
+    for end in sides:
         factor = later.widening(end, "cold_misses") if later else 1
         holders.append(tuple(_grown(parts, c, job_steps, end, factor) for c in layout.holders))
     stores = [_store_bytes(layout, each[: len(layout.caches)]) for each in holders]

@@ -26,6 +26,7 @@ _AS_LARGE_AS = 0.75
 # and how much more HBM the fullest rank may then take to make up for them.
 _MORE_MISSES, _MORE_HBM = 1 / 32, 1.05
 _LESS_HBM = 0.98  # one step of the search
+_PLAINLY_MORE = 1.01
 
 
 def ranks_can_differ(layout: Layout, sharding: str) -> bool:
@@ -41,10 +42,20 @@ def sized_by_rank(
     if ranks_can_differ(alike.layout, alike.setup.sharding):
         for setup in _Ranks(search, alike).proposals():
             with suppress(InputError):  # too small for a sample
+                if evaluator is not search.on_sample and _ruled_out(search, setup, alike):
+                    continue
                 trial = evaluator.trial(setup.changed(**budgets))
                 if search.targets.met(trial) and _is_leaner(search.targets, trial, alike):
                     return trial
     return None
+
+
+def _ruled_out(search: SizeSearch, setup: Setup, alike: Trial) -> bool:
+    """By the sample, whose error is about the same for both setups."""
+    targets, new, old = search.targets, *map(search.on_sample.trial, (setup, alike.setup))
+    excess = targets.miss_excess(new) * min(targets.miss_excess(alike), 1)
+    short = targets.short(new) and excess > _PLAINLY_MORE * targets.miss_excess(old)
+    return bool(short) or not _is_leaner(targets, new, old)
 
 
 def _is_leaner(targets: Targets, trial: Trial, alike: Trial) -> bool:
