@@ -149,9 +149,11 @@ def _of_runs(
 
 
 def _demo(flags: Flags, output: OutputOptions) -> _Outcome:
-    from sim.cli.demo import TRY_NEXT, demo_trace, with_demo_defaults
+    from sim.cli.demo import TRY_NEXT, prepared_demo, with_demo_defaults
 
-    flags = with_demo_defaults(flags) | {"trace": demo_trace(flags.get("seed"))}
+    flags = with_demo_defaults(flags) | {
+        "trace": prepared_demo(flags.get("seed"), flags["progress"])
+    }
     return _of_runs(api.replay, flags, output, Code("Try next", TRY_NEXT))
 
 

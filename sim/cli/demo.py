@@ -1,10 +1,15 @@
 """What `demo` replays, and what it suggests trying next."""
 
+import sys
+from subprocess import DEVNULL, Popen
 from typing import Any
 
+from sim import api
 from sim.options import GenerateOptions
+from sim.support.progress import Progress
 from sim.traces.formats.sheet import Sheet
 from sim.traces.synthetic.workloads import workload_of
+from sim.traces.trace import Trace
 
 _HEIGHTS, _SKEW = "2000000,500000,50000,2000", 1.3
 _WORKLOAD = f"--table-rows {_HEIGHTS} --skew {_SKEW} --steps 600"
@@ -19,6 +24,19 @@ TRY_NEXT = [
 def demo_trace(seed: int | None) -> Sheet:
     options = GenerateOptions(table_rows=_HEIGHTS, skew=_SKEW, steps=120, batch_size=768, seed=seed)
     return workload_of(options).sheet()
+
+
+def prepared_demo(seed: int | None, progress: Progress) -> Trace:
+    """A first run is mostly compilation, of which this gives a part to a second core."""
+    command = [sys.executable, "-P", "-m", "sim.cli.precompile"]
+    with Popen(command, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL) as helper:
+        try:
+            trace = api.read_trace(demo_trace(seed), progress=progress)
+            progress("Compiling", 0, None)
+            api.simulate(trace, **with_demo_defaults({}))
+        finally:
+            helper.kill()  # it must not disturb the replay, which compiles whatever is left
+    return trace
 
 
 def with_demo_defaults(flags: dict[str, Any]) -> dict[str, Any]:

@@ -111,15 +111,15 @@ def count(
     if start.warms:
         unscored, rows = np.zeros(1, COUNTERS), start.warm_rows
         warm = _Steps(rows, np.ones_like(rows), np.array([0, len(rows)]), 0, False, 1)
-        unfolded = new_deduplicator(0, unscored, 0)
-        _run_steps(planner.state, lower(), warm, view, 0, 2, unscored, unfolded)
+        _run_steps(planner.state, lower(), warm, view, 0, 2, unscored, None)
         start.warmed()
     scored = task.scored_from - first
     trace_steps = _Steps(trace.rows, trace.counts, trace.starts[first:], depth, True, scored)
     stride = 1 if predicts else max(_ROWS_PER_CALL // (largest + _COST_OF_A_STEP), 1)
     ticks = steps + depth + 1
     records = scratch_zeros(power_of_two(depth + 1) if folds else steps, COUNTERS)
-    deduplicator, kinds = new_deduplicator(steps * folds, records, stride), Spool(COUNTERS)
+    deduplicator = new_deduplicator(steps, records, stride) if folds else None
+    kinds = Spool(COUNTERS)
     for tick in range(0, ticks, stride):
         check()
         if pick:
@@ -135,7 +135,7 @@ def count(
             records,
             deduplicator,
         )
-        if folds:
+        if deduplicator:
             drain(deduplicator, kinds)
         if predicts and tick < steps:
             planner.predict(trace.rows[trace.span(first + tick)], start.rows_of, records[tick])
@@ -144,10 +144,9 @@ def count(
                 memtable = memtable._replace(flush_of=np.pad(memtable.flush_of, (0, more)))
             if tiers := lower():
                 _plan_lower_tiers(state.ledger, state.plan, tiers, tick, scored, records[tick])
-    by_kind = finished(deduplicator, kinds)
     return Counts(
-        records=by_kind if folds else records,
-        step_index=StepIndex(first, steps, folded=deduplicator.folded if folds else None),
+        records=finished(deduplicator, kinds) if deduplicator else records,
+        step_index=StepIndex(first, steps, folded=deduplicator.folded if deduplicator else None),
         memtable_hits=memtable.hits,
         table_misses=table_counts[0],
         table_writes=table_counts[1],
@@ -174,12 +173,12 @@ def _run_steps(
     first_tick: int,
     stop_tick: int,
     records: Array,
-    deduplicator: RecordDeduplicator,
+    deduplicator: RecordDeduplicator | None,
 ) -> None:
     """At tick t, step t - depth - 1 ends and step t is prefetched. Folded, `records` is a ring."""
     own, rows, starts = borrow(state), steps.rows, steps.starts
-    ledger, plan, folds = own.ledger, own.plan, len(deduplicator.known) > 0
-    ring = len(records) - 1 if folds else -1
+    ledger, plan = own.ledger, own.plan
+    ring = -1 if deduplicator is None else len(records) - 1
     for tick in range(first_tick, stop_tick):
         if tick > steps.depth:
             step = tick - steps.depth - 1
@@ -187,7 +186,7 @@ def _run_steps(
             end_step(ledger, plan, own.unpin_counts, rows[starts[step] : starts[step + 1]], record)
             if lower is not None:
                 _plan_lower_tiers(ledger, plan, lower, step, steps.scored, record)
-            if folds:
+            if deduplicator is not None:
                 deduplicator.fold(step)
         if tick < len(starts) - 1:
             start, stop, record = starts[tick], starts[tick + 1], records[tick & ring]
