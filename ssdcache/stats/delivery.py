@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from ssdcache.checks import whole_number
+from ssdcache.clock import now_ms
 from ssdcache.errors import InputError
 from ssdcache.stats.window import Window
 
@@ -33,6 +34,8 @@ class Reporting:
         self._latest: dict[str, float] = {}
         self._first_step = self._steps = 0
         self._flush_ms = 0.0
+        self._began_ms = self._ended_ms = 0.0
+        self._periods = -1  # the first step's end only starts the clock
 
     def start(self) -> None:
         """Not on the first window, since by then Python may be exiting and refuse a thread."""
@@ -47,6 +50,9 @@ class Reporting:
             self._sums[name] += value
         self._counts.update(self._latest.keys())
         self._steps += 1
+        self._periods += 1
+        self._ended_ms = now_ms()
+        self._began_ms = self._began_ms or self._ended_ms
         self._first_step = step + 1 - self._steps
         if self._steps == self._every:
             self._send()
@@ -69,12 +75,14 @@ class Reporting:
             latest=self._latest,
             flush_duration_ms=self._flush_ms,
             row_bytes=self.row_bytes,
+            period_ms=(self._ended_ms - self._began_ms) / self._periods if self._periods else None,
         )
         for thread in self._threads:
             thread.send(window)
         self._sums.clear()
         self._counts.clear()
         self._steps, self._flush_ms = 0, 0.0
+        self._began_ms, self._periods = self._ended_ms, 0
 
 
 class _ReporterThread:

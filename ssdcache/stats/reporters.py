@@ -2,12 +2,18 @@
 
 import logging
 import os
+import threading
 import time
 from pathlib import Path
 
 from ssdcache.errors import InputError
 from ssdcache.imports import import_extra
 from ssdcache.stats.window import Window
+
+# What `diagnose` needs, and FBGEMM has no event for.
+_BEYOND_FBGEMM = ("stall_ms", "evictions", "rows_read", "rows_written", "resident_rows")
+# Each cache reports on a thread of its own, and a window's lines must stay together.
+_ONE_WINDOW = threading.Lock()
 
 
 class LoggingReporter:
@@ -19,11 +25,15 @@ class LoggingReporter:
 
     def report(self, window: Window) -> None:
         steps = f"steps {window.first_step}-{window.first_step + window.steps - 1}"
+        more = {"period_ms": window.period_ms, "row_bytes": window.row_bytes}
         if self._fbgemm_names:
-            for event, value in window.fbgemm_events().items():
-                self._logger.info("%s: %s = %.10g", steps, event, value)
+            more |= {name: window.averages.get(name) for name in _BEYOND_FBGEMM}
+            own = {f"ssdcache.{name}": value for name, value in more.items() if value is not None}
+            with _ONE_WINDOW:
+                for event, value in (window.fbgemm_events() | own).items():
+                    self._logger.info("%s: %s = %.10g", steps, event, value)
         else:
-            shown = {"hit_rate": window.hit_rate} | dict(window.averages)
+            shown = {"hit_rate": window.hit_rate} | dict(window.averages) | more
             figures = (f"{name}={value:.10g}" for name, value in shown.items() if value is not None)
             self._logger.info("%s, per step: %s", steps, " ".join(figures))
 

@@ -29,6 +29,8 @@ class Window:
     flush_duration_ms: float
     """The time that calls of `flush` took, in all."""
     row_bytes: int
+    period_ms: float | None = None
+    """From one step's end to the next one's, by the clock. A first step alone has none."""
 
     @property
     def hit_rate(self) -> float | None:
