@@ -13,6 +13,7 @@ if TYPE_CHECKING:
         calibrate,
         compare,
         convert,
+        diagnose,
         generate,
         inspect,
         mrc,
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     )
     from sim.commands.tune.result import Tuning
     from sim.results.curves import Curves
+    from sim.results.diagnosis import Diagnosis
     from sim.results.inspection import Inspection
     from sim.results.ranking import Ranking
     from sim.results.runs import Result, Run
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Curves",
+    "Diagnosis",
     "Inspection",
     "Prefetcher",
     "Ranking",
@@ -40,6 +43,7 @@ __all__ = [
     "calibrate",
     "compare",
     "convert",
+    "diagnose",
     "generate",
     "inspect",
     "mrc",
@@ -52,6 +56,7 @@ __all__ = [
 __getattr__ = lazy_exports(
     __name__,
     Curves="results.curves",
+    Diagnosis="results.diagnosis",
     Inspection="results.inspection",
     Ranking="results.ranking",
     Result="results.runs",
@@ -61,6 +66,7 @@ __getattr__ = lazy_exports(
     calibrate="api",
     compare="api",
     convert="api",
+    diagnose="api",
     generate="api",
     inspect="api",
     mrc="api",

@@ -17,6 +17,7 @@ from sim.traces.trace import Trace
 if TYPE_CHECKING:
     from sim.commands.tune.result import Tuning
     from sim.results.curves import Curves
+    from sim.results.diagnosis import Diagnosis
     from sim.results.inspection import Inspection
     from sim.results.ranking import Ranking
 
@@ -73,6 +74,14 @@ def tune(call: options.Tune) -> "Tuning":
     from sim.commands.tune.tune import tune_trace
 
     return tune_trace(read.read_trace(call.trace, call, call.progress), call)
+
+
+@takes(options.Diagnose)
+def diagnose(call: options.Diagnose) -> "Diagnosis":
+    """What a running job waits for, from the `log` of its statistics: a path, or a list of them."""
+    from sim.commands.diagnose.diagnose import diagnose_log
+
+    return diagnose_log(call)
 
 
 @takes(options.Inspect)

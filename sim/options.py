@@ -423,6 +423,16 @@ class ExportOptions(OptionGroup):
     )
 
 
+class DiagnoseOptions(OptionGroup):
+    title = "diagnosing"
+    trace: Option[Any, Any] = Option(
+        as_given, "TRACE", "the job's recording, to simulate with the flags below and compare"
+    )
+    out: Option[PathLike, str | None] = Option(
+        text, "FILE", "write a device profile with the costs that the log shows"
+    )
+
+
 # What each function of `sim.api` takes. Its flags are shown group by group, in this order.
 
 
@@ -473,6 +483,16 @@ class Mrc(CurveOptions, ForecastOptions, RowOptions, SampleOptions, _Reads):
 
 class Tune(TargetOptions, Simulate):
     pass
+
+
+class _ReadsLog(_Watched, kw_only=False):
+    log: PathLike | Sequence[PathLike]
+
+
+class Diagnose(
+    DiagnoseOptions, RunOptions, RowOptions, SampleOptions, JobOptions, ExecutorOptions, _ReadsLog
+):
+    sweeps = False
 
 
 class Inspect(ReadOptions, RowOptions, _Reads):

@@ -48,7 +48,10 @@ class _Outcome:
 
 def execute(flags: Flags, arguments: Sequence[str]) -> int:
     name = flags.pop("command")
+    # What `diagnose` reads has the name of a flag of `replay`'s.
+    logs = {"log": flags.pop("log")} if name == "diagnose" else {}
     output, monitoring = _taken(flags, OutputOptions), _taken(flags, MonitorOptions)
+    flags |= logs
     _check_outputs(output, flags)
     write_steps = steps_writer(Path(output.steps_out)) if output.steps_out else None
     with ExitStack() as stack:
@@ -111,6 +114,7 @@ def _check_outputs(output: OutputOptions, flags: Flags) -> None:
     named = [flags.get("tables", ""), flags.get("prices", ""), *flags.get("device", "").split(",")]
     inputs = [
         *files_of(flags.get("trace")),
+        *files_of(flags.get("log")),
         *(Path(name) for name in named if Path(name).is_file()),
     ]
     for path in paths:
@@ -215,6 +219,24 @@ def _tune(flags: Flags, output: OutputOptions) -> _Outcome:
     )
 
 
+def _diagnose(flags: Flags, _: OutputOptions) -> _Outcome:
+    from sim.report.diagnosis_outline import diagnosis_outline
+
+    found = api.diagnose(**flags)
+
+    def charts(_: object) -> Iterable[Any]:
+        from sim.report.diagnosis_charts import diagnosis_charts
+
+        return diagnosis_charts(found)
+
+    return _Outcome(
+        found.to_dict,
+        lambda: diagnosis_outline(found, flags.get("details", False)),
+        charts,
+        page_outline=lambda: diagnosis_outline(found, True),
+    )
+
+
 def _inspect(flags: Flags, _: OutputOptions) -> _Outcome:
     found = api.inspect(**flags)
     return _Outcome(
@@ -261,6 +283,7 @@ _COMMANDS: dict[str, Callable[[Flags, OutputOptions], _Outcome]] = {
     "compare": _compare,
     "mrc": _mrc,
     "tune": _tune,
+    "diagnose": _diagnose,
     "inspect": _inspect,
     "generate": _generate,
     "convert": _convert,

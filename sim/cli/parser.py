@@ -85,6 +85,16 @@ _COMMANDS = {
         ),
         "cache step_time store_dir max_steps dim html",
     ),
+    "diagnose": _Command(
+        "say what a running job waits for, from the log of its statistics",
+        options.Diagnose,
+        (
+            "train.log --html job.html",
+            "train.log --trace recorded --cache 2GiB --out job.toml",
+        ),
+        "step_time trace out html",
+        _NO_STEPS,
+    ),
     "generate": _Command(
         "make a synthetic trace, as Parquet",
         options.Generate,
@@ -106,6 +116,10 @@ _COMMANDS = {
         "store_dir store_size dim",
         _ONLY_JSON,
     ),
+}
+_INPUTS = {
+    "trace": "files, globs or folders, read as one trace",
+    "log": "files, globs or folders with the lines of FBGEMM's reporter, or of this library's",
 }
 _OPENING = """Size an embedding cache from a trace of the IDs that your model looks up.
 
@@ -146,24 +160,22 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def _add_command(commands: Any, name: str, command: _Command) -> None:
-    takes_trace = "trace" in command.takes.positional
+    read = next((name for name in _INPUTS if name in command.takes.positional), None)
     examples = "".join(f"\n  ssdcache {name} {example}" for example in command.examples)
     words = _WORDS if issubclass(command.takes, options.RunOptions) else ""
     sub = commands.add_parser(
         name,
         help=command.summary,
         description=f"{command.summary[0].upper()}{command.summary[1:]}.\n\nexamples:{examples}{words}",
-        usage=f"ssdcache {name}{' TRACE...' if takes_trace else ''} [flags]",
+        usage=f"ssdcache {name}{f' {read.upper()}...' if read else ''} [flags]",
         prog=f"ssdcache {name}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
         add_help=False,
     )
     common = sub.add_argument_group("what most people need")
-    if takes_trace:
-        common.add_argument(
-            "trace", nargs="+", metavar="TRACE", help="files, globs or folders, read as one trace"
-        )
+    if read:
+        common.add_argument(read, nargs="+", metavar=read.upper(), help=_INPUTS[read])
     if "out" in command.takes.positional:
         common.add_argument("--out", "-o", required=True, metavar="FILE", help="the file to write")
     first = command.common.split()

@@ -15,6 +15,7 @@ from ssdcache.errors import InputError
 DEFAULT_CLASS = "pcie4-tlc"
 RATED = "drive rating, best case"
 MEASURED = "RocksDB measured on this host"
+LOGGED = "costs measured in a job's log"
 _FORMAT = 1
 
 
@@ -48,6 +49,7 @@ class Device:
     busy_read_factor: float = 1
     calibrated: bool = False
     busy_cores: float | None = None  # that other programs kept busy during the calibration
+    measured: str = ""  # the keys that `diagnose` took from a job's log
     note: str = ""
 
     @property
@@ -56,7 +58,11 @@ class Device:
 
     @property
     def basis(self) -> str:
-        return MEASURED if self.calibrated else RATED
+        return (LOGGED if self.measured else MEASURED) if self.calibrated else RATED
+
+    @property
+    def link_basis(self) -> str:
+        return LOGGED if "link_bandwidth" in self.measured else "link bandwidth"
 
     def read_us_at(self, depth: int) -> float:
         """The time for each read, with that many in flight."""
@@ -148,7 +154,7 @@ def _checked(key: str, value: Any) -> Any:
         raise InputError(f"unknown key {key!r}; the keys are {', '.join(defaults)}")
     if isinstance(defaults[key], bool | str):
         if type(value) is not type(defaults[key]):
-            raise InputError(f"{key} must be {'text' if key == 'note' else 'true or false'}")
+            raise InputError(f"{key} must be {'text' if defaults[key] == '' else 'true or false'}")
         return value
     if key in _SIZES:
         per_second = key.endswith("bandwidth") and isinstance(value, str)

@@ -98,7 +98,8 @@ def _basis(trial: Trial) -> Basis:
     step_time = trial.setup.workload.step_time_basis
     if summary.replay:
         return Basis(counters="measured", times="measured", step_time=step_time)
-    source = trial.setup.hardware.device.basis if stack.has_drive else "link bandwidth"
+    device, link = trial.setup.hardware.device, trial.setup.hardware.link
+    source = device.basis if stack.has_drive else "link bandwidth" if link else device.link_basis
     return Basis(
         counters="forecast" if summary.extrapolation else "sampled" if summary.sample else "exact",
         times=f"predicted: {source}",

@@ -37,6 +37,10 @@ _STORAGE = """
 # for each rank's number on its host. The stores start empty, and grow with use.
 STORAGE_DIRECTORY = None
 """
+_LOGGING = """
+# Set this to a number of steps, such as 100, to log FBGEMM's statistics for `ssdcache diagnose`.
+LOG_STATS_EVERY = None
+"""
 
 
 def check_exportable(stack: type[Stack]) -> None:
@@ -84,6 +88,7 @@ def _body(layout: Layout, config: Figures, settings: Settings) -> Iterator[str]:
     optimizer = f"EmbOptimType.{OPTIMIZERS[config.optimizer].fbgemm_name}"
     if stack.has_drive:
         yield _STORAGE
+    yield _LOGGING
     if stack.workload.optimizer_assumed:
         yield "\n# Add your optimizer and its settings, unless apply_optimizer_in_backward does."
         yield "\nfused_params = {\n"

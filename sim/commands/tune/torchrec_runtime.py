@@ -4,12 +4,14 @@ It is source text, because the module must run in a job that has TorchRec and no
 """
 
 IMPORTS = """\
+import logging
 import os
 import warnings
 from dataclasses import replace
 
 import torch.distributed as dist
 from fbgemm_gpu.split_embedding_configs import EmbOptimType
+from fbgemm_gpu.tbe.monitoring import StdLogStatsReporterConfig
 from torch.distributed._shard.metadata import ShardMetadata
 from torchrec.distributed import sharding_plan as plans
 from torchrec.distributed.embedding import EmbeddingCollectionSharder
@@ -150,6 +152,21 @@ def _give_folders(tables, settings):
         )
 
 
+def _log_statistics(tables, fused_params):
+    """FBGEMM's reporter writes to the root logger, at level INFO."""
+    logging.basicConfig(format=f"%(asctime)s rank {dist.get_rank()} %(levelname)s %(message)s")
+    root = logging.getLogger()
+    root.setLevel(min(root.level, logging.INFO))
+    reporter = {"stats_reporter_config": StdLogStatsReporterConfig(interval=LOG_STATS_EVERY)}
+    for table in tables.values():
+        if table.key_value_params:
+            table.key_value_params = replace(
+                table.key_value_params, gather_ssd_cache_stats=True, **reporter
+            )
+        elif table.compute_kernel == "fused_uvm_caching":
+            fused_params.update(gather_uvm_cache_stats=True, **reporter)
+
+
 def _sharing_a_cache(name, settings):
     """TorchRec keeps tables together only if one collection has them, with equal settings."""
     return [other for other in _CACHE_OF[name] if settings.get(other) == settings[name]]
@@ -172,6 +189,8 @@ def _warn_of_differences(settings):
 class _AsSized:
     def shard(self, module, params, *args, **kwargs):
         tables = {name: table for name, table in params.items() if name in TABLES}
+        if LOG_STATS_EVERY:
+            _log_statistics(tables, self.fused_params)
         weights = self.shardable_parameters(module)
         settings = {
             name: _optimizer_settings(weights[name], table, self.fused_params)

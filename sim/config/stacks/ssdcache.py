@@ -109,7 +109,8 @@ class Ssdcache(Stack):
         settings = self.store_settings(size)
         own_depth = settings.read_threads if device.is_class or device.serial_read_us else None
         amplification = by_size(_AMPLIFICATION, size / settings.write_buffer_bytes)
-        if not device.is_class:
+        # A log does not show the amplification, so that stays what it is for a class.
+        if not device.is_class and (device.write_amplification or not device.measured):
             # Calibration measures a small store, and a larger one writes more.
             outgrown = device.calibrated and amplification > min(_AMPLIFICATION.values())
             amplification = max(device.write_amplification or 1, amplification * outgrown)

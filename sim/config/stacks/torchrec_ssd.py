@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from decimal import Decimal
 
 from sim.config.cache import WAYS, Cache, Part
-from sim.config.device import Device
+from sim.config.device import LOGGED, Device
 from sim.config.stacks.stack import (
     PEAK_COPIES,
     CacheSettings,
@@ -20,7 +20,7 @@ from ssdcache.store.settings import MAX_READ_THREADS, MAX_SHARDS, FbgemmStoreSet
 
 _OPTIMIZERS = ("rowwise_adagrad", "partial_rowwise_adam", "adam")
 # Measured on FBGEMM's own store. With io_uring RocksDB still waits for each file in turn.
-_READS_IN_FLIGHT_WITH_IO_URING = 5
+READS_IN_FLIGHT_WITH_IO_URING = 5
 _READ_CPU_US, _WRITE_CPU_US = 4.2, 5.1
 _INDEX_AND_FILTER_BYTES = 4
 # With uniform keys, by the store's size in memtables: 1, 2, 16, 128 and 1,024 GiB.
@@ -105,6 +105,7 @@ class TorchRecSsd(TorchRec):
         memtable = self.store_settings(size).write_buffer_bytes
         # What calibration measured is the amplification of our store, not of FBGEMM's.
         stated = None if device.calibrated else device.write_amplification
+        held = int(2 * memtable * _MEMTABLE_FILL / (cache.row_bytes + _MEMTABLE_ENTRY_BYTES))
         return Io(
             reads_in_flight=self._reads_in_flight(),
             most_drives=shards,
@@ -112,9 +113,8 @@ class TorchRecSsd(TorchRec):
             thread_write_us=_WRITE_CPU_US / shards,
             write_amplification=stated or by_size(_AMPLIFICATION, size / memtable),
             space=by_size(_COPIES, size / memtable),
-            memtable_rows=int(
-                2 * memtable * _MEMTABLE_FILL / (cache.row_bytes + _MEMTABLE_ENTRY_BYTES)
-            ),
+            # A rate from a job's log already has the reads that memtables served.
+            memtable_rows=0 if device.basis == LOGGED else held,
         )
 
     def store_settings(self, store_bytes: int) -> StoreSettings:
@@ -144,7 +144,7 @@ class TorchRecSsd(TorchRec):
 
     def _reads_in_flight(self) -> int:
         storage = self.storage
-        each = 1 if storage.io_uring is False else _READS_IN_FLIGHT_WITH_IO_URING
+        each = 1 if storage.io_uring is False else READS_IN_FLIGHT_WITH_IO_URING
         return storage.read_threads or storage.queue_depth or storage.shards * each
 
 

@@ -106,6 +106,7 @@ def _format_of(path: Path, options: ReadOptions) -> Format:
     spec = _chosen(options.format) if options.format else _detect(path, head)
     unread.refuse_foreign(head)
     if spec.module.startswith("text."):
+        unread.refuse_log(path)
         unread.refuse_binary(path, head, options.encoding)
     return spec
 

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from sim.traces.formats.files import open_bytes
 from ssdcache.errors import InputError
 
 _POINTER = b"version https://git-lfs."
@@ -34,6 +35,12 @@ _WIDE_TEXT = {
     "utf-16-le": rb"([\t\n\r -~]\0)+$",
     "utf-16-be": rb"(\0[\t\n\r -~])+$",
 }
+# A line of FBGEMM's reporter or of ours. A trainer may print much else before the first.
+_STATISTICS = (
+    rb"\[Batch #\d+\]\[TBE:",
+    rb"steps \d+-\d+[^:\n]{0,80}: (ssd_tbe\.prefetch\.|hit_rate=|\w+=[^\n]{0,200}unique_indices=)",
+)
+_LOG_HEAD_BYTES = 2**22
 
 
 def refuse_pointer(path: Path) -> None:
@@ -49,6 +56,16 @@ def refuse_foreign(head: bytes) -> None:
     _refuse_marked(head, _FOREIGN)
 
 
+def refuse_log(path: Path) -> None:
+    with open_bytes(path) as file:
+        head = file.read(_LOG_HEAD_BYTES)
+    if any(re.search(line, head) for line in _STATISTICS):
+        raise InputError(
+            "it is the log of a cache's statistics, and not a trace of IDs; give it to "
+            "`ssdcache diagnose`"
+        )
+
+
 def refuse_binary(path: Path, head: bytes, encoding: str | None) -> None:
     """For a file that would be read as text."""
     is_wide = (encoding or "").replace("_", "-").startswith(("utf-16", "utf-32"))
@@ -59,13 +76,17 @@ def refuse_binary(path: Path, head: bytes, encoding: str | None) -> None:
     if ".tfrec" in path.name.lower():
         raise _refusal(*_TFRECORD)
     _refuse_marked(head, _BINARY)
-    for name, mark in _WIDE_TEXT.items():
-        if re.match(mark, head[:32]):
-            raise InputError(f"it seems to be {name.upper()} text; give --encoding {name}")
+    refuse_wide_text(head)
     raise InputError(
         "it is binary data of an unknown kind; if it is in a format that ssdcache reads, name "
         "that with --format, or else save its IDs as Parquet, CSV or .npy"
     )
+
+
+def refuse_wide_text(head: bytes) -> None:
+    for name, mark in _WIDE_TEXT.items():
+        if re.match(mark, head[:32]):
+            raise InputError(f"it seems to be {name.upper()} text; give --encoding {name}")
 
 
 def _refuse_marked(head: bytes, kinds: dict[bytes, tuple[str, str]]) -> None:

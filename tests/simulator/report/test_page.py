@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from sim.report.drawing import thinned
+from tests.support.fbgemm_log import Uvm, counts, logged
 from tests.support.traces import zipf_ids
 
 NAMES = ["</script><b>", "[red]", "=1+1", 'a"b', "$x^$"]
@@ -92,6 +93,21 @@ def test_a_ranking_has_its_ceiling_and_any_schemes_timeline_on_a_click(shown, tm
     assert not folded.locator("svg").is_visible()
     folded.locator("summary").click()
     assert folded.locator("svg").is_visible() and page.locator("script, b").count() == 0
+
+
+def test_a_diagnosis_draws_its_windows_and_keeps_names_as_text(shown, cli, tmp_path):
+    names = [*NAMES, "x] The event y used 3 bytes", "_under"]
+    caches = [(Uvm(tables=[name], prefetch_ms=9.0, wait_ms=4.0), counts()) for name in names]
+    log = tmp_path / "<i>.log"
+    log.write_text("\n".join(logged(*caches) + logged((Uvm(tables=NAMES), counts()))))
+    np.save(tmp_path / "ids.npy", zipf_ids(0, 6000, [20_000]))
+    page = shown("diagnose", log, "--trace", tmp_path / "ids.npy", "--batch-size", 100)
+    assert page.inner_text("h1") == "The job waits for reads from host memory."
+    captions = " ".join(page.locator("figcaption").all_inner_texts())
+    assert all(title in captions for title in ("Hit rate", "misses", "Times", "predicted counts"))
+    legend = page.locator("figure").first.text_content()
+    assert all(name in page.inner_text("table >> nth=3") for name in names) and "$x^$" in legend
+    assert page.locator("script, b, i").count() == 0
 
 
 def test_a_long_run_stays_small(shown, tmp_path):

@@ -1,8 +1,10 @@
 """What `tune` hands back, fed to the real TorchRec."""
 
 import json
+import logging
 import re
 import warnings
+from contextlib import redirect_stderr
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -23,6 +25,7 @@ from torchrec.distributed.types import CacheParams
 import sim
 from ssdcache import TraceRecorder
 from tests.support.exhaustive import all_in_ci
+from tests.support.fbgemm_log import Ssd, Uvm, counts
 from tests.support.torchrec_job import Model, config_of, planner, start
 from tests.support.traces import zipf_ids
 
@@ -427,3 +430,38 @@ def test_from_a_recorded_model_to_its_export(cli, tmp_path, stack):
     module = loaded((tmp_path / "caches.py").read_text(), tmp_path)
     assert len(run["caches"]) == 3
     assert_same(built_caches(configs, module), run["caches"])
+
+
+@pytest.mark.parametrize("stack", STACKS)
+def test_one_switch_turns_on_the_log_that_diagnose_reads(tmp_path, stack):
+    tables = {"a": {"height": 50_000, "dim": 64}, "tiny": {"height": 9, "dim": 32}}
+    tables["b"] = {"height": 30_000, "dim": 32, "pooling": "none"}
+    _, module, configs = tuned(tmp_path, tables, stack, place="hbm:0-1MiB:inf")
+    gather = f"gather_{stack.removeprefix('torchrec-')}_cache_stats"
+    for cache in built_caches(configs, module):
+        assert not cache.arguments.keys() & {gather, "stats_reporter_config"}
+
+    module.LOG_STATS_EVERY, root = 7, logging.getLogger()
+    with (
+        patch.multiple(root, handlers=[], level=logging.WARNING),
+        (tmp_path / "log").open("w") as log,
+        redirect_stderr(log),
+    ):
+        built = built_caches(configs, module)
+        assert len(built) == 2 and all(cache.arguments[gather] for cache in built)
+        for number, cache in enumerate(built):
+            real = Ssd(number=number) if stack == "torchrec-ssd" else Uvm()
+            reporting = getattr(real, "module", real)
+            reporting.stats_reporter = cache.arguments["stats_reporter_config"].create_reporter()
+            if stack == "torchrec-uvm":
+                reporting.uuid = cache.module.uuid
+                reporting.logging_table_name = cache.module.logging_table_name
+            for _ in range(22):
+                real.run(counts())
+    root.setLevel(root.level)  # forgets what was enabled
+    found = sim.diagnose(tmp_path / "log")
+    assert found.measured.unique_misses == pytest.approx(40)
+    assert [(c.rank, list(c.windows["steps"])) for c in found.caches] == [(0, [7, 7, 7])] * 2
+    # These are from the constructors' own lines.
+    sizes = [cache.cache_rows for cache in found.caches]
+    assert sizes == [cache.cache_rows for cache in built] or stack == "torchrec-ssd"

@@ -1,0 +1,1 @@
+"""From the log of a running job to what it waits for."""

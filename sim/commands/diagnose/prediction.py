@@ -1,0 +1,126 @@
+"""Simulates the job's trace, and sets the result beside the log, for the same steps and ranks."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from sim.commands.simulate import simulate_trace
+from sim.options import Diagnose, Simulate
+from sim.results.diagnosis import (
+    FIGURES,
+    LIBRARY,
+    SSD,
+    LoggedCache,
+    Prediction,
+    by_rank,
+    combined,
+    is_time,
+    means,
+)
+from sim.results.runs import Run
+from sim.results.summary import Figures
+from sim.support.ratios import ratio
+from sim.traces.trace import Trace
+from ssdcache.arrays import Array
+
+# By how much two stretches of one job may differ, as a share of the larger count.
+_TOLERANCES = {"requested_indices": 0.05, "unique_indices": 0.05, "unique_misses": 0.1}
+_NEGLIGIBLE = 0.002  # of the distinct rows
+_MOST_AHEAD = 2  # FBGEMM's step numbers lag its prefetches by up to this many
+
+
+def predict(trace: Trace, caches: Sequence[LoggedCache], options: Diagnose) -> Prediction:
+    """`caches` are those that logged their counts."""
+    ranks = by_rank(caches)
+    simulating = options.only(Simulate).changed(**dict(_defaults(trace, ranks, options)))
+    [run] = simulate_trace(trace, simulating).runs
+    steps = run.steps["step"]
+    recorded = [_within(cache.since_restart, steps) for cache in caches]
+    same_steps = all(map(len, recorded))
+    if same_steps:
+        longest = max(recorded, key=len)
+        # FBGEMM's first window has step 0 too.
+        first = longest["first_step"] - (longest["first_step"] == 1) * (caches[0].stack != LIBRARY)
+        edges = np.searchsorted(steps, [first, longest["first_step"] + longest["steps"]])
+        # Windows do not overlap, so a step is in one if an odd number of edges are not after it.
+        chosen = np.searchsorted(edges.T.ravel(), np.arange(len(steps)), "right") % 2 == 1
+    else:
+        recorded, chosen = [c.since_restart for c in caches], steps >= steps[len(steps) // 2]
+    of_cache = dict(zip(caches, map(means, recorded), strict=True))
+    measured = combined([[of_cache[cache] for cache in own] for own in ranks])
+    predicted = _figures(run, chosen, _logged_ranks(run, caches))
+    # The misses of later steps are known only if the caches settled within the trace.
+    judged = [n for n in _TOLERANCES if same_steps or n != "unique_misses" or _settled(run)]
+    return Prediction(
+        run=run,
+        predicted=predicted,
+        measured=measured,
+        steps=int(chosen.sum()),
+        same_steps=same_steps,
+        judged=judged,
+        differing=[name for name in judged if _differs(name, measured, predicted)],
+    )
+
+
+def _defaults(
+    trace: Trace, ranks: list[list[LoggedCache]], options: Diagnose
+) -> Iterator[tuple[str, object]]:
+    """What the log says of the job, where no flag does."""
+    given, caches = options.given(), ranks[0]
+    sizes = {cache.cache_rows for own in ranks for cache in own}
+    figures = combined([[cache.recent for cache in own] for own in ranks])
+    if "stack" not in given:
+        yield "stack", caches[0].stack
+    if "warmup" not in given:
+        yield "warmup", 0
+    if len(caches) == len(sizes) == 1 and not given.keys() & {"cache", "load_factor"}:
+        yield from (("cache", rows) for rows in sizes if rows)
+    if "shards" not in given and caches[0].shards:
+        yield "shards", caches[0].shards
+    if "prefetch" not in given and caches[0].stack == SSD and figures.stall_ms is not None:
+        yield "prefetch", "none"
+    if "step_time" not in given and not trace.step_time_ms and figures.period_ms:
+        yield "step_time", f"{max(figures.period_ms - (figures.stall_ms or 0), 0):.3f}ms"
+
+
+def _within(windows: Array, steps: Array) -> Array:
+    ends = windows["first_step"] + windows["steps"] - 1
+    slack = np.minimum(windows["steps"] // 4, _MOST_AHEAD)
+    inside: Array = windows[(ends <= steps[-1] + slack) & (windows["first_step"] >= steps[0] - 1)]
+    return inside
+
+
+def _logged_ranks(run: Run, caches: Sequence[LoggedCache]) -> set[int | None]:
+    """FBGEMM's SSD class reports on rank 0 alone. A log that names no rank is taken to have all."""
+    ranks = {cache.rank for cache in caches}
+    return {cache.rank for cache in run.caches} if None in ranks else ranks
+
+
+def _figures(run: Run, chosen: Array, ranks: set[int | None]) -> Figures:
+    names = [name for name in FIGURES if name in (run.steps.dtype.names or ())]
+    figures = dict.fromkeys(FIGURES) | {n: float(run.steps[n][chosen].mean()) for n in names}
+    # A run's steps are the whole job's, with its tables in HBM, which no log counts.
+    own = [cache for cache in run.caches if cache.rank in ranks]
+    for name in names:
+        by = name if hasattr(run.caches[0] if run.caches else None, name) else "unique_misses"
+        if not is_time(name) and run.totals[by]:
+            figures[name] *= sum(getattr(cache, by) for cache in own) / run.totals[by]
+    missing = ratio(figures["unique_misses"], figures["unique_indices"])
+    figures["hit_rate"] = None if missing is None else 1 - missing
+    figures["l2_hit_rate"] = run.totals.l2_hit_rate
+    figures["period_ms"] = run.config.step_time_ms + figures["stall_ms"]
+    return Figures(figures)
+
+
+def _settled(run: Run) -> bool:
+    return run.totals.steady_from_step is not None and (
+        run.totals.steady_from_step <= run.steps["step"][len(run.steps) // 2]
+    )
+
+
+def _differs(name: str, measured: Figures, predicted: Figures) -> bool:
+    if measured[name] is None:
+        return False
+    allowed = _TOLERANCES[name] * max(measured[name], predicted[name])
+    least = 1 + _NEGLIGIBLE * measured.unique_indices
+    return bool(abs(measured[name] - predicted[name]) > max(allowed, least))

@@ -1,0 +1,100 @@
+"""A device profile in which the costs that a log shows replace the rated ones."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from sim.commands.diagnose.causes import is_filling
+from sim.config.device import DEFAULT_CLASS, Device, find_device
+from sim.config.stacks.torchrec_ssd import READS_IN_FLIGHT_WITH_IO_URING
+from sim.options import RANKS_PER_HOST, Diagnose
+from sim.results.diagnosis import LIBRARY, UVM, LoggedCache, combined, impossible_rate, reads
+from sim.results.summary import Figures
+from sim.support.units import counted
+from ssdcache.errors import InputError
+from ssdcache.store.settings import StoreSettings
+
+_FEWEST_ROWS = 10  # in a step; the time of fewer is its fixed cost
+# The measured costs have these in them, or outdate them.
+_INCLUDED = (
+    *("read_latency_us", "queue_depth", "busy_read_factor", "busy_cores"),
+    *("host_step_us", "host_read_us", "host_read_bandwidth", "host_write_bandwidth"),
+)
+
+
+def measured_device(caches: Sequence[LoggedCache], ranks: int, options: Diagnose) -> Device:
+    """`caches` are those of the slowest rank, and `ranks` those that the job is known to have."""
+    base = find_device(options.device or DEFAULT_CLASS)
+    caches = [
+        c for c in caches if (reads(c.recent) or 0) >= _FEWEST_ROWS and not impossible_rate(c)
+    ]
+    figures = combined([[cache.recent for cache in caches]])
+    sharing = options.ranks_per_host or min(options.ranks or ranks, RANKS_PER_HOST)
+    costs: dict[str, Any] = {}
+    if caches and caches[0].stack == UVM:
+        costs = dict(_link_costs(caches, figures))
+        setting = "The link's rate includes all of a prefetch's work."
+    elif caches:
+        costs = dict(_store_costs(figures, _load(caches[0], sharing, options)))
+        setting = (
+            f"The host is taken to have {counted(sharing, 'rank')} (--ranks-per-host) and "
+            f"{counted(options.drives, 'drive')} (--drives). "
+            "The read rate is what the job reached, and the drive may be capable of more."
+        )
+    if not costs:
+        raise InputError(
+            f"cannot write {options.out}: the log times no reads that can be believed. Without "
+            "--out, the report says what would log them"
+        )
+    measured = ", ".join(costs)
+    if "read_iops" in costs:
+        costs |= _implied(caches[0], costs["read_iops"], sharing, options)
+    note = f"Measured in a job's log: {measured}. {setting} All else is as in {base.name}."
+    return replace(base, name=str(options.out), **costs, measured=measured, note=note)
+
+
+def _link_costs(caches: Sequence[LoggedCache], figures: Figures) -> Iterator[tuple[str, int]]:
+    """A row that enters L1 sends a victim back, once the cache is full."""
+    moved = sum(
+        (cache.recent.unique_misses - (cache.recent.conflict_unique_misses or 0))
+        * (cache.row_bytes or 0)
+        * (1 if is_filling(cache) else 2)
+        for cache in caches
+    )
+    if figures.prefetch_duration_ms and moved > 0:
+        yield "link_bandwidth", max(round(1e3 * moved / figures.prefetch_duration_ms), 1)
+
+
+def _load(cache: LoggedCache, sharing: int, options: Diagnose) -> float:
+    """The reads of one drive, over those of one rank. A shard of FBGEMM's lies on one drive."""
+    reached = options.drives if cache.stack == LIBRARY else cache.shards or options.shards
+    return max(sharing / options.drives, 1 / min(reached, options.drives))
+
+
+def _store_costs(figures: Figures, load: float) -> Iterator[tuple[str, float]]:
+    fetching_ms, waiting_ms = figures.prefetch_duration_ms, figures.write_wait_ms or 0
+    if not (reading_ms := figures.read_duration_ms or fetching_ms):
+        return
+    yield "read_iops", _rounded(1e3 * (reads(figures) or 0) / reading_ms * load)
+    if (rest_ms := (fetching_ms or 0) - reading_ms - waiting_ms) > 0 and figures.unique_indices:
+        yield "host_row_us", _rounded(1e3 * rest_ms / figures.unique_indices)
+    written = figures.unique_misses if figures.rows_written is None else figures.rows_written
+    if (writing_ms := max(figures.write_duration_ms or 0, waiting_ms)) and written >= _FEWEST_ROWS:
+        yield "host_write_us", _rounded(1e3 * writing_ms / written)
+
+
+def _implied(cache: LoggedCache, iops: float, sharing: int, options: Diagnose) -> dict[str, Any]:
+    """With fewer reads in flight than the job had, the rate falls in proportion."""
+    each = 1 if options.io_uring is False else READS_IN_FLIGHT_WITH_IO_URING
+    shards = cache.shards or options.shards
+    usual = StoreSettings.read_threads if cache.stack == LIBRARY else shards * each
+    in_flight = max(round((options.queue_depth or usual) * _load(cache, sharing, options)), 1)
+    return {name: getattr(Device, name) for name in _INCLUDED} | {
+        "calibrated": True,
+        "read_threads": in_flight,
+        "serial_read_us": _rounded(1e6 / iops * in_flight),
+    }
+
+
+def _rounded(value: float) -> float:
+    return max(float(f"{value:.4g}"), 1e-6)
