@@ -47,7 +47,8 @@ _compile = partial(re.compile, flags=re.ASCII)
 _NUMBER = r"(?>-?\d+\.?\d*(?:e[-+]?\d+)?)"
 # A table's name may hold anything, but a line that was cut off must not run into the next one.
 _FBGEMM = _compile(
-    r"\[Batch #(\d{1,15})\]\[TBE:([^\]]{0,200})\]\[Table:((?:(?!\[Batch #\d+\]\[TBE:).)*)\] "
+    r"\[Batch #(\d{1,15})\]\[TBE:([^\]]{0,200})\]"
+    r"\[Table:((?:[^\[\]]++|\]|\[(?!Batch #\d+\]\[TBE:))*)\] "
     rf"The event (\S{{1,200}}) (?:took|used) ({_NUMBER}) (?:ms|us|bytes)"
 )
 _OWN = _compile(
@@ -63,7 +64,7 @@ _BUILT = _compile(
 _TBE_NUMBER = _compile(r"tbe_id(\d{1,15})\.")
 _COLOUR = _compile(r"(?:\x1b|\\u001[bB])\[[\d;]*[a-zA-Z]")
 _SAYS = r"""[\s"':=_#\\\[-]{0,4}(\d{1,6})(?!\d)"""
-_RANK = _compile(rf"(?i)(?<![a-z])(?<!local.)(?<!node.)(?<!group.)rank{_SAYS}")
+_RANK = _compile(rf"rank(?<![a-z]rank)(?<!local.rank)(?<!node.rank)(?<!group.rank){_SAYS}")
 _LOCAL_RANK = _compile(rf"\[[a-z_]+(\d{{1,4}})\]:|(?i:local.rank){_SAYS}")
 _TASK = _compile(r'(?:^|: ?") *(\d{1,5}):(?!\d)|\[\d+,(\d{1,5})\]<std')  # of srun or mpirun
 _PROCESS = _compile(r'[IWE]\d{4,8} [\d:.]{8,18} +(\d{1,20}) |(?:pid|process)"?[=:] ?(\d{1,20})')
@@ -120,7 +121,7 @@ def writer_of(context: str) -> Writer:
 
 
 def rank_in(text: str) -> int | None:
-    return _last(_RANK, text)
+    return _last(_RANK, text.lower())
 
 
 def seconds_in(context: str) -> float | None:

@@ -22,6 +22,7 @@ from sim.results.summary import Figures
 from sim.support.ratios import ratio
 from sim.traces.trace import Trace
 from ssdcache.arrays import Array
+from ssdcache.errors import InputError
 
 # By how much two stretches of one job may differ, as a share of the larger count.
 _TOLERANCES = {"requested_indices": 0.05, "unique_indices": 0.05, "unique_misses": 0.1}
@@ -33,7 +34,9 @@ def predict(trace: Trace, caches: Sequence[LoggedCache], options: Diagnose) -> P
     """`caches` are those that logged their counts."""
     ranks = by_rank(caches)
     simulating = options.only(Simulate).changed(**dict(_defaults(trace, ranks, options)))
-    [run] = simulate_trace(trace, simulating).runs
+    run, *others = simulate_trace(trace, simulating).runs
+    if others:
+        raise InputError("these flags make several setups; give the job's own --cache and --policy")
     steps = run.steps["step"]
     recorded = [_within(cache.since_restart, steps) for cache in caches]
     same_steps = all(map(len, recorded))

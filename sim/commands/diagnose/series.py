@@ -24,6 +24,7 @@ _TIMERS = {"prefetch_duration_ms", "stall_ms"}
 _NEEDED = ("unique_indices", "unique_misses")
 _MOST_ALIKE = 256  # caches of one process that no line tells apart
 _TBES_IN_A_RANK = 1024
+_RANKS_APART_SECONDS = 10  # at most, by their clocks
 
 
 @dataclass(eq=False)
@@ -267,9 +268,10 @@ def _follows(series: Series, earlier: Series) -> bool:
     apart = series["step"][0] > earlier.last("step") or series.last("step") < earlier["step"][0]
     if apart and series.file != earlier.file and series.cache == earlier.cache:
         return True
-    if earlier["seconds"][0] <= series["seconds"][0] < earlier.last("seconds") - 1:
+    began, ended = earlier["seconds"][0], earlier.last("seconds")
+    if began <= series["seconds"][0] < ended - 1:
         return False
     if series.file != earlier.file:
-        return series.rank_is_global
+        return series.rank_is_global or began + _RANKS_APART_SECONDS < ended < series["seconds"][0]
     is_named = bool(series.cache) and series.cache == earlier.cache
     return series.begins > earlier.ends and (len(earlier) > 1 or is_named)

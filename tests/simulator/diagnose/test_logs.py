@@ -180,6 +180,15 @@ def test_several_files(saved, tmp_path, kind):
     assert by_cache(sim.diagnose(copies)) == [(0, 1500)]
 
 
+def test_the_times_tell_a_restart_s_file_from_another_rank_s(saved):
+    def file(name, hour, counters):
+        return saved([f"{hour}:0{at}:00 {line}" for at, line in enumerate(own(counters))], name)
+
+    first = file("a", 10, LARGE)
+    assert by_cache(sim.diagnose([first, file("b", 11, SMALL)])) == [(None, 760)]
+    assert by_cache(sim.diagnose([first, file("b", 10, SMALL)])) == [(None, 1500), (None, 20)]
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_two_handlers_do_not_double_the_counts(diagnosed, kind):
     for second in ("", "rank 0 "):

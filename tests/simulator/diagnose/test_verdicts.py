@@ -6,6 +6,7 @@ import tomllib
 import pytest
 
 import sim
+from ssdcache import InputError
 from tests.support.fbgemm_log import COUNTERS, Ssd, Uvm, counts, logged
 from tests.support.traces import zipf_ids
 
@@ -148,6 +149,11 @@ def test_the_job_s_own_trace_and_flags_agree_and_others_do_not(diagnosed, trace,
     for wrong, hint in (({"cache": 8192}, "--cache"), ({"trace": other}, "--batch-size")):
         verdict = diagnosed(lines, **{"trace": trace, "cache": 1024} | wrong).verdict
         assert "not this job's" in verdict and hint in verdict
+
+
+def test_a_sweep_is_refused(diagnosed, trace):
+    with pytest.raises(InputError, match="several setups"):
+        diagnosed(logged((Ssd(), HEALTHY)), trace=trace, cache="auto")
 
 
 def test_a_short_recording_is_compared_with_the_steps_that_it_has(diagnosed, trace):
