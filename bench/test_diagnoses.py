@@ -17,10 +17,10 @@ CASES = {
     "An L1 of a tenth of the rows": ("too_small", {"cache_rows": 4000}, {"cache_rows": 48_000}),
     "An L1 below a step's rows": ("conflict_misses", {"cache_rows": 512, "rows": 5000}, {}),
     "A cold start": ("not_yet_full", {"cache_rows": 48_000, "steps": 30}, {"steps": 300}),
-    "One read in flight": (
+    "Reads of 256 KiB for each row": (
         "reads",
-        {"store": StoreSettings(read_threads=1)},
-        {"store": StoreSettings()},
+        {"store": StoreSettings(block_bytes=2**18), "steps": 300},
+        {"l2_rows": ROWS},
     ),
     "The smallest memtables": (
         "write_backs",

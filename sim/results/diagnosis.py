@@ -24,7 +24,7 @@ FIGURES = (
     *("conflict_unique_misses", "conflict_misses", "evictions", "resident_rows", "l2_hit_rate"),
     *("rows_read", "rows_written", "prefetch_duration_ms", "read_duration_ms"),
     *("write_duration_ms", "write_wait_ms", "stall_ms", "period_ms"),
-    *("memtable_bytes", "block_cache_bytes", "table_readers_bytes"),
+    *("write_stall_ms", "memtable_bytes", "block_cache_bytes", "table_readers_bytes"),
 )
 WINDOW = np.dtype(
     [(name, np.int64) for name in ("restarts", "first_step", "steps")]

@@ -51,13 +51,16 @@ NAMES = {
     "read_duration_ms": "reading",
     "write_duration_ms": "writing",
     "write_wait_ms": "reads held up by writes",
+    "write_stall_ms": "writes held back",
     "stall_ms": "waiting",
     "period_ms": "whole step",
 }
 _L1 = {LIBRARY: "cache_rows", SSD: "cache_sets and max_l1_cache_size", UVM: "the load factor"}
 _FASTER_READS = {
-    LIBRARY: "Put more reads in flight with StoreSettings(read_threads=N), or use a faster drive.",
-    SSD: "Put more reads in flight with ssd_rocksdb_shards, or use more or faster drives.",
+    LIBRARY: "Put more reads in flight with StoreSettings(read_threads=N) if cores are free, spare "
+    "some with l2_rows, or use a faster drive.",
+    SSD: "Put more reads in flight with ssd_rocksdb_shards, spare some with l2_cache_size, or use "
+    "more or faster drives.",
     UVM: "Use a faster link, or move the busiest tables into HBM.",
 }
 _FASTER_WRITES = {
@@ -84,7 +87,7 @@ _WOULD_LOG = {
     LIBRARY: {
         "l2_hit_rate": "An l2_rows above 0 logs this.",
         "write_wait_ms": "This library logs write_duration_ms instead.",
-        **dict.fromkeys(FIGURES[-3:], "store_metrics=True logs this."),
+        **dict.fromkeys(FIGURES[-4:], "store_metrics=True logs this."),
     },
 }
 

@@ -11,7 +11,10 @@ from ssdcache.imports import import_extra
 from ssdcache.stats.window import Window
 
 # What `diagnose` needs, and FBGEMM has no event for.
-_BEYOND_FBGEMM = ("stall_ms", "evictions", "rows_read", "rows_written", "resident_rows")
+_BEYOND_FBGEMM = (
+    *("stall_ms", "write_stall_ms"),
+    *("evictions", "rows_read", "rows_written", "resident_rows"),
+)
 # Each cache reports on a thread of its own, and a window's lines must stay together.
 _ONE_WINDOW = threading.Lock()
 

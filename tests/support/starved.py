@@ -17,8 +17,9 @@ def diagnosed_job(
     logger, handler = logging.Logger("job"), logging.FileHandler(folder / "train.log")
     logger.addHandler(handler)
     if stored:
-        with EmbeddingCache(folder / "rows", dim=dim, cache_rows=32) as store:
-            store.import_rows(np.arange(stored), np.ones((stored, dim), np.float32))
+        settings = cache.get("store")
+        with EmbeddingCache(folder / "rows", dim=dim, cache_rows=32, store=settings) as empty:
+            empty.import_rows(np.arange(stored), np.ones((stored, dim), np.float32))
     reporters = [LoggingReporter(logger, fbgemm_names=fbgemm_names)]
     with EmbeddingCache(
         folder / "rows", dim=dim, reporters=reporters, report_every=every, **cache

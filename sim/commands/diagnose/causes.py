@@ -106,18 +106,27 @@ def _cause(cache: LoggedCache, wait: Wait) -> Cause:
         return "conflict_misses"
     if wait.is_noticeable is None and missing < FEW_MISSES:
         return "nothing"
-    # A wait is misses times the cost of each, so the one that is further above the usual is blamed.
-    usual_us = USUAL_ROW_US * missing / _USUAL_MISSES
-    each_write_us = 1e3 * writing / (figures.rows_written or misses)
-    if writing > (reading or 0) and (
-        cache.stack != LIBRARY or writing > 4 * (reading or 0) or each_write_us > usual_us
-    ):
+    if _writes_dominate(cache.stack, figures):
         return "write_backs"
     if reading is not None and reading + writing < 0.25 * (figures.prefetch_duration_ms or 0):
         return "prefetch"
     if missing >= FEW_MISSES / 2 and is_filling(cache):
         return "not_yet_full"
+    # A wait is misses times the cost of each, so the one that is further above the usual is blamed.
+    usual_us = USUAL_ROW_US * missing / _USUAL_MISSES
     return "reads" if missing < FEW_MISSES or (us_per_read(cache) or 0) > usual_us else "too_small"
+
+
+def _writes_dominate(stack: str, figures: Figures) -> bool:
+    reading, writing = figures.read_duration_ms or 0, write_ms(figures) or 0
+    if stack != LIBRARY:
+        return writing > reading
+    # While RocksDB's flushes fall behind, its many files slow the reads too.
+    if (figures.write_stall_ms or 0) > 0.1 * (reading + writing) > 0:
+        return True
+    # A row that was never stored is read quickly, so even sound writes can take longer.
+    each_us = 1e3 * writing / (figures.rows_written or figures.unique_misses)
+    return bool(writing > (1 if each_us > USUAL_ROW_US else 4) * reading)
 
 
 def is_filling(cache: LoggedCache) -> bool:

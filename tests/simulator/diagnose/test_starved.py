@@ -41,6 +41,7 @@ def test_conflict_misses_end_at_the_size_that_the_verdict_names(job):
     assert cured.cause != "conflict_misses" and cured.recent.conflict_unique_misses == 0
 
 
+@pytest.mark.exhaustive
 def test_a_cache_that_is_not_yet_full_needs_time_and_no_more_room(job):
     starved = job("starved", uniform(30, 8000), cache_rows=16_000)
     assert starved.cause == "not_yet_full" and starved.recent.hit_rate < 0.8
@@ -49,6 +50,7 @@ def test_a_cache_that_is_not_yet_full_needs_time_and_no_more_room(job):
     assert job("cured", uniform(200, 8000), cache_rows=16_000).recent.hit_rate > 0.99
 
 
+@pytest.mark.exhaustive
 def test_a_small_cache_is_told_to_grow(job):
     starved = job("starved", uniform(60, 6000, 1000), cache_rows=2048)
     assert "larger" in starved.verdict and "cache_rows" in starved.verdict

@@ -60,6 +60,20 @@ def test_the_verdict_names_the_cause_and_its_remedy(diagnosed, cache, counters, 
     assert bool(found.remedies) == (cause != "nothing")
 
 
+@pytest.mark.parametrize(
+    ("times", "cause"),
+    [
+        ("read_duration_ms=2 write_duration_ms=4", "too_small"),
+        ("read_duration_ms=20 write_duration_ms=30", "write_backs"),
+        ("read_duration_ms=30 write_duration_ms=20 write_stall_ms=9", "write_backs"),
+        ("read_duration_ms=90 write_duration_ms=20 write_stall_ms=0", "reads"),
+    ],
+)
+def test_this_library_s_writes_are_blamed_only_if_they_are_slow(diagnosed, times, cause):
+    figures = f"unique_indices=2000 unique_misses=1000 evictions=1000 stall_ms=5 {times}"
+    assert diagnosed([f"steps 0-99, per step: {figures}"]).cause == cause
+
+
 def test_a_fetch_that_the_step_hides_is_no_wait(diagnosed):
     lines = logged((Ssd(get_us=60_000), STARVED))
     assert "assumed" in diagnosed(lines).verdict
