@@ -32,14 +32,23 @@ def cap_memory():
     resource.setrlimit(resource.RLIMIT_DATA, (CAP_BYTES, CAP_BYTES))
 
 
-class _Pattern:
+def peak_bytes():
+    return int(re.search(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
+
+
+class Pattern:
     """A table that can be sliced, and lies nowhere."""
 
     shape, dtype = (HEIGHT, DIM), np.dtype(np.float32)
 
     def __getitem__(self, rows):
-        ids = np.arange(*rows.indices(HEIGHT), dtype=np.float32)
-        return np.sin(ids)[:, None] * np.linspace(-0.01, 0.01, DIM, dtype=np.float32)
+        return self.rows(np.arange(*rows.indices(HEIGHT)))
+
+    @staticmethod
+    def rows(ids):
+        return np.sin(ids.astype(np.float32))[:, None] * np.linspace(
+            -0.01, 0.01, DIM, dtype=np.float32
+        )
 
 
 class _Windows(list):
@@ -50,13 +59,13 @@ class _Windows(list):
 
 def create(folder):
     cap_memory()
-    with EmbeddingBag.from_pretrained(_Pattern(), path=folder / "rows", cache_rows=32) as bag:
+    with EmbeddingBag.from_pretrained(Pattern(), path=folder / "rows", cache_rows=32) as bag:
         bag.checkpoint(folder / "start")
 
 
 def in_memory():
     options = {"freeze": False, "sparse": True, "mode": "sum", "include_last_offset": True}
-    bag = torch.nn.EmbeddingBag.from_pretrained(torch.from_numpy(_Pattern()[:]), **options)
+    bag = torch.nn.EmbeddingBag.from_pretrained(torch.from_numpy(Pattern()[:]), **options)
     return _train(bag, iter)
 
 
@@ -77,8 +86,7 @@ def capped(folder, prefetch):
     ) as bag:
         bag.restore(folder / "start")
         result = _train(bag, (lambda b: bag.prefetched(b, lambda b: b[0])) if prefetch else iter)
-    peak = re.search(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())
-    return result | {"steps": [w.averages for w in windows], "peak_bytes": int(peak[1]) * 1024}
+    return result | {"steps": [w.averages for w in windows], "peak_bytes": peak_bytes()}
 
 
 def _train(bag, loop):

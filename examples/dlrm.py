@@ -1,9 +1,11 @@
 """Train a small DLRM whose tables live on the drive: `python examples/dlrm.py`.
 
-Run it again with more --steps, and it resumes from its last checkpoint.
+Run it again with more --steps, and it resumes from its last checkpoint. Under `torchrun`, the
+ranks train one model, each on batches of its own.
 """
 
 import argparse
+import os
 import sys
 import zlib
 from collections.abc import Iterator
@@ -12,12 +14,13 @@ from pathlib import Path
 
 import pandas as pd
 import torch
-from torch import nn
+from torch import distributed, nn
 
 import ssdcache
 from ssdcache.torch import Embedding, prune_snapshots
 
 DIM, ROWS = 16, 10**9  # for each table; only rows that are trained take space
+RANK, RANKS = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
 Batch = tuple[torch.Tensor, torch.Tensor, torch.Tensor]  # dense features, IDs and labels
 
 
@@ -40,16 +43,16 @@ class Dlrm(nn.Module):
 
 class Printer:
     def report(self, window: ssdcache.Window) -> None:
-        mean = window.averages
+        mean, name = window.averages, "cache" if RANKS == 1 else f"rank {window.rank}'s cache"
         sys.stdout.write(
-            f"  cache: hit rate {window.hit_rate:.1%}; a step reads {mean['rows_read']:,.0f} rows, "
-            f"writes {mean['rows_written']:,.0f} and waits {mean['stall_ms']:.1f} ms\n"
+            f"  {name}: hit rate {window.hit_rate:.1%}; a step reads {mean['rows_read']:,.0f} "
+            f"rows, writes {mean['rows_written']:,.0f} and waits {mean['stall_ms']:.1f} ms\n"
         )
 
 
 def generated(size: int, first_step: int) -> Iterator[Batch]:
     """Skewed IDs, each of which has a hidden leaning towards a click."""
-    for step in count(first_step):
+    for step in count(first_step * RANKS + RANK, RANKS):
         random = torch.Generator().manual_seed(step)
         dense = torch.randn(size, 4, generator=random)
         ids = (torch.rand(size, 6, generator=random) ** -3).clamp(max=ROWS / 2).long()
@@ -65,7 +68,7 @@ def from_file(path: Path, size: int, first_step: int) -> Iterator[Batch]:
     separator = "\t" if "\t" in first_line else ","
     options = {"sep": separator, "names": names if raw else None, "dtype": str, "chunksize": size}
     frames = (frame for _ in count() for frame in pd.read_csv(path, **options))
-    for frame in islice(frames, first_step, None):
+    for frame in islice(frames, first_step * RANKS + RANK, None, RANKS):
         frame = frame.rename(columns=str.lower)
         numbers = frame.filter(regex=r"^i\d+$")
         words = frame.drop(columns=["label", "id", *numbers], errors="ignore").fillna("")
@@ -97,6 +100,7 @@ def train(options: argparse.Namespace) -> None:
         report_every=options.every,
     ) as embedding:
         model = Dlrm(embedding, dense.shape[1], ids.shape[1])
+        wrapped = nn.parallel.DistributedDataParallel(model) if RANKS > 1 else model
         optimizer = torch.optim.Adagrad(model.parameters(), lr=0.05)
         latest, done, losses = options.folder / "model.pt", 0, []
         if latest.exists():
@@ -104,15 +108,17 @@ def train(options: argparse.Namespace) -> None:
             model.load_state_dict(saved["model"])  # this restores the rows too
             optimizer.load_state_dict(saved["optimizer"])
             done = saved["step"]
-            print(f"resumed from step {done}")
+            if RANK == 0:
+                print(f"resumed from step {done}")
         loader = islice(batches(done), max(options.steps - done, 0))
         for step, batch in enumerate(embedding.prefetched(loader, lambda b: b[1]), done + 1):
-            loss = nn.functional.binary_cross_entropy_with_logits(model(*batch[:2]), batch[2])
+            loss = nn.functional.binary_cross_entropy_with_logits(wrapped(*batch[:2]), batch[2])
             optimizer.zero_grad()
             loss.backward()  # type: ignore[no-untyped-call]
             optimizer.step()
-            losses.append(loss.item())
-            if step % options.every == 0 or step == options.steps:
+            if RANK == 0:
+                losses.append(loss.item())
+            if losses and (step % options.every == 0 or step == options.steps):
                 sys.stdout.write(f"step {step}: loss {sum(losses) / len(losses):.6f}\n")
                 losses.clear()
                 save(model, optimizer, step, latest)
@@ -141,10 +147,15 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--every", type=positive, default=50, help="steps between checkpoints")
     parser.add_argument("--batch-size", type=positive, default=512)
     parser.add_argument("--cache-rows", type=positive, default=8192)
+    options = parser.parse_args(arguments)
+    if RANKS > 1:
+        distributed.init_process_group("gloo")
     try:
-        train(parser.parse_args(arguments))
+        train(options)
     except (OSError, ValueError, ssdcache.Error) as error:
         parser.exit(2, f"error: {error}\n")
+    if RANKS > 1:
+        distributed.destroy_process_group()
 
 
 if __name__ == "__main__":

@@ -280,7 +280,7 @@ class JobOptions(ForecastOptions):
         "ranks of the job; each keeps a recording's batch (default: as recorded, or 1)",
     )
     sharding: Swept[Names, str] = Swept(
-        choice(("table", "row", "column")), "HOW", "table, row or column", "table"
+        choice(("table", "row", "column", "hash")), "HOW", "table, row, column or hash", "table"
     )
     ranks_per_host: Swept[Counts, int | None] = Swept(
         whole(1),

@@ -12,9 +12,10 @@ LAYERS = {
     "": "sim ssdcache",
     "ssdcache": "torch cache keys recorder models batches runtime store planner stats rows "
     "jit threads exits arrays checks imports clock errors",
-    "ssdcache.torch": "collection embedding module patches following weight gradient lazy table "
-    "transfer fused storage optimizer_state copies snapshots reference options prefetching "
-    "autograd table_cache recording tensors",
+    "ssdcache.torch": "collection embedding module wrapping dividing patches following weight "
+    "gradient lazy table transfer fused prefetching storage opening averaging remote ranks owner "
+    "optimizer_state copies snapshots reference options autograd table_cache recording link "
+    "tensors",
     "sim": "__main__ cli report api commands wording search trials model counting layout results "
     "forecast config steps totals traces options tables support",
     "sim.search": "tuner in_memory side_by_side buying changes remedy hardware ranks levers sizing "

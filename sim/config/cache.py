@@ -11,11 +11,12 @@ WAYS = POLICIES["fbgemm"].set_rows
 
 
 class Span(NamedTuple):
-    """Some consecutive rows of a table."""
+    """Some rows of a table, at even distances."""
 
     table: int
     first_row: int
     height: int
+    stride: int = 1
 
 
 class Part(NamedTuple):

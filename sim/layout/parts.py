@@ -13,8 +13,9 @@ from sim.forecast.trace_forecast import TraceForecast, used_rows
 from sim.support.cores import in_parallel
 from sim.traces.miss_curve import miss_curves
 from sim.traces.sampling import thinned
-from sim.traces.subset import bases, split, with_own_tables
+from sim.traces.subset import bases, row_ids, split, with_own_tables
 from sim.traces.trace import Trace
+from ssdcache.arrays import Array
 
 Spans = tuple[Span, ...]
 
@@ -56,7 +57,7 @@ class TraceParts:
         return find_epochs(self.trace)
 
     def of(self, spans: Spans, most_steps: int | None = None) -> Trace:
-        """Its keys are its own, as in FBGEMM: local row numbers, after the spans before."""
+        """A range's keys are its own, as in FBGEMM: local row numbers, after the spans before."""
         whole, steps = self.trace.steps, min(most_steps or self.trace.steps, self.trace.steps)
         with self._lock:
             if (spans, whole) not in self._cut:
@@ -101,18 +102,33 @@ def _disjoint(parts: Iterable[Spans]) -> list[Spans]:
 
 
 def _cut(trace: Trace, parts: Sequence[Spans], jobs: int) -> list[Trace]:
-    """Each span is a range of the whole's keys."""
+    strided = any(span.stride > 1 for spans in parts for span in spans)
+    owners, keys = (_by_remainder if strided else _by_range)(trace, parts)
+    heights = [{span.table: span.height for span in spans} for spans in parts]
+    return with_own_tables(trace, split(trace, owners, keys, len(parts), jobs), heights, jobs)
+
+
+def _by_remainder(trace: Trace, parts: Sequence[Spans]) -> tuple[Array, Array]:
+    """Each row's owner, and its key there. As in the PyTorch modules, that is the whole's key."""
+    stride = max(span.stride for spans in parts for span in spans)
+    owners = np.full((len(trace.tables), stride), len(parts), np.int32)
+    for owner, spans in enumerate(parts):
+        for span in spans:
+            owners[span.table, span.first_row] = owner
+    return owners[trace.row_tables, row_ids(trace) % stride], trace.keys
+
+
+def _by_range(trace: Trace, parts: Sequence[Spans]) -> tuple[Array, Array]:
+    """The same, where each span is a range of the whole's keys."""
     firsts = bases([table.height for table in trace.tables]).tolist()
     ranges = [(0, len(parts), 0)]  # its first key, its owner, and what turns its keys into theirs
     for owner, spans in enumerate(parts):
         own_firsts = bases([span.height for span in spans]).tolist()
-        for (table, first_row, height), own_first in zip(spans, own_firsts, strict=False):
+        for (table, first_row, height, _), own_first in zip(spans, own_firsts, strict=False):
             if height:
                 first = firsts[table] + first_row
                 ranges += [(first, owner, own_first - first), (first + height, len(parts), 0)]
     # Where one span ends and another starts, the latter comes last.
     edges, owners, shifts = np.array(sorted(ranges, key=lambda each: (each[0], -each[1]))).T
     at = np.searchsorted(edges, trace.keys, "right") - 1
-    cut = split(trace, owners.astype(np.int32)[at], trace.keys + shifts[at], len(parts), jobs)
-    heights = [{span.table: span.height for span in spans} for spans in parts]
-    return with_own_tables(trace, cut, heights, jobs)
+    return owners.astype(np.int32)[at], trace.keys + shifts[at]

@@ -29,6 +29,14 @@ def shard_tables(trace: Trace, shapes: list[TableShape], ranks: int, by: str) ->
             for at, (table, block) in enumerate(zip(trace.tables, blocks, strict=True))
             for rank in range(ranks)
         ]
+    if by == "hash":
+        return [
+            TableShard(
+                rank, Span(at, rank, len(range(rank, table.height, ranks)), ranks), shapes[at]
+            )
+            for at, table in enumerate(trace.tables)
+            for rank in range(ranks)
+        ]
     pieces = [_column_pieces(shape.dim, ranks) if by == "column" else 1 for shape in shapes]
     return [
         TableShard(

@@ -7,7 +7,7 @@ import numpy as np
 from ssdcache.arrays import Array
 from ssdcache.rows.updating import Contribution, route_gradients, sum_gradients
 from ssdcache.runtime.keyed_engine import KeyedEngine
-from ssdcache.runtime.lookup import Lookup, Term, unread_rows
+from ssdcache.runtime.lookup import Lookup, Term, keys_of, unread_rows
 from ssdcache.runtime.step_queue import OPEN_LOOKUPS
 
 
@@ -27,7 +27,10 @@ class RowGradients:
             terms = [(lookup, grads * np.float32(factor)) for lookup, grads in self.terms]
         return type(self)(self._engine, self._dim, terms)
 
-    def add(self, other: Self) -> None:
+    def scale(self, factor: float) -> None:
+        self.terms = self.times(factor).terms
+
+    def add(self, other: "RowGradients") -> None:
         """The terms are summed whenever they have doubled, so memory follows the distinct rows."""
         self._added_bytes += sum(_bytes(*term) for term in other.terms)
         self.terms += other.terms
@@ -40,18 +43,27 @@ class RowGradients:
 
     def summed(self) -> tuple[Array, Array]:
         """The distinct keys, in order, and a new array with the gradient of each."""
-        if not self.terms:
-            return np.empty(0, np.int64), np.empty((0, self._dim), np.float32)
-        keys = [lookup.keys for lookup, _ in self.terms]
-        distinct, inverse = np.unique(np.concatenate(keys), return_inverse=True)
-        positions = np.split(inverse.astype(np.uint32), np.cumsum([len(own) for own in keys[:-1]]))
-        contributions = [
-            Contribution(own, lookup.bags, grads)
-            for own, (lookup, grads) in zip(positions, self.terms, strict=True)
-        ]
-        values = np.empty((len(distinct), self._dim), np.float32)
-        sum_gradients(route_gradients(len(distinct), contributions), values)
-        return distinct, values
+        keys = keys_of(lookup for lookup, _ in self.terms)
+        distinct, inverse = np.unique(keys, return_inverse=True)
+        return distinct, self.summed_into(len(distinct), inverse.astype(np.uint32))
+
+    def summed_into(self, rows: int, positions: Array) -> Array:
+        """`positions` has the row of each key of each term."""
+        values = np.empty((rows, self._dim), np.float32)
+        if rows:
+            ends = np.cumsum([len(lookup.keys) for lookup, _ in self.terms[:-1]], dtype=np.int64)
+            contributions = [
+                Contribution(own, lookup.bags, grads)
+                for own, (lookup, grads) in zip(np.split(positions, ends), self.terms, strict=True)
+            ]
+            sum_gradients(route_gradients(rows, contributions), values)
+        return values
+
+    def with_same_norm(self, order: float) -> Array:
+        return self.summed()[1]
+
+    def terms_to_apply(self) -> list[Term]:
+        return self.terms
 
     def finite(self) -> bool:
         return all(np.isfinite(grads).all() for _, grads in self.terms)

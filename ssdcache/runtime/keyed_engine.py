@@ -37,7 +37,7 @@ class KeyedEngine(Engine):
         self.cache = weakref.ref(cache)
         self.temporary = False  # its store is removed when it closes
         self.before_saving: Callable[[], None] | None = None
-        self._reporting = reporting
+        self.reporting = reporting
         self._directory = Directory(planner)
         self.on_close += [reporting.close, lambda _: exits.forget(self)]
         exits.close_after(self, cache)
@@ -76,6 +76,18 @@ class KeyedEngine(Engine):
         self.enter(fetch)
         return fetch, fetch.lookups.inverse, request
 
+    def peek(self, keys: Array) -> Array:
+        """The weights of distinct keys. It is no step, and changes nothing in the cache."""
+
+        def read() -> Array:
+            order, weights = np.argsort(keys), np.empty((len(keys), store.shape.dim), np.float32)
+            rows = self.mover.peek(keys[order], self._directory.find(keys[order]))
+            weights[order] = decode_scaled(store.shape, store.regions, keys[order], rows)
+            return weights
+
+        store = self.store
+        return self.run(read)
+
     def checkpoint(self, folder: Path) -> None:
         with self.lock():
             try:
@@ -92,7 +104,7 @@ class KeyedEngine(Engine):
         if self.before_saving:
             self.before_saving()
         rows = super().flush()
-        self._reporting.add_flush(now_ms() - started)
+        self.reporting.add_flush(now_ms() - started)
         return rows
 
     def close(self, *, save: bool) -> None:
@@ -174,7 +186,7 @@ class KeyedEngine(Engine):
 
         def change() -> None:
             task(check)
-            self._reporting.row_bytes = self.store.shape.row_bytes
+            self.reporting.row_bytes = self.store.shape.row_bytes
 
         self.store.require_writable()
         with self.lock():

@@ -104,6 +104,18 @@ class Mover:
             rows[found] = values
         return rows
 
+    def peek(self, keys: Array, rows: Array) -> Array:
+        """The same, with what is newer in memory. `rows` are the keys' numbers, or -1."""
+        states, values = np.zeros(len(keys), np.int64), self.buffers.new_rows(len(keys))
+        states[rows >= 0] = self._planner.states[rows[rows >= 0]]
+        held = states & (RESIDENT | IN_PAD) != 0
+        values[held] = self.buffers.copy_out(self._slot_of[rows[held]])
+        if (behind := ~held & (states & IN_L2 != 0)).any():
+            values[behind] = self._l2_rows[self._planner.l2.slots[rows[behind]]]
+        if (stored := ~(held | behind)).any():
+            values[stored] = self.fetch(keys[stored])
+        return values
+
     def load(
         self, pieces: Iterable[Piece], find: Callable[[Array], Array], check: Callable[[], None]
     ) -> None:

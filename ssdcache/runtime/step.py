@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from functools import partial
 from itertools import chain, repeat
-from typing import Literal, Self
+from typing import Literal, Self, TypeVar
 
 from numpy.typing import ArrayLike
 
@@ -22,6 +22,8 @@ from ssdcache.runtime.fetch import Fetch, Values
 from ssdcache.runtime.step_queue import PinRequest
 from ssdcache.stats.step_stats import StepStats
 from ssdcache.threads import Outcome, in_background
+
+_Item = TypeVar("_Item")
 
 
 class Step:
@@ -181,9 +183,9 @@ def steps(
                 for step in waiting:
                     step._refetch()
 
-    source = _until_error(requests, errors)
+    source = until_error(requests, errors)
     if view and foreseen:
-        shown = _while_foreseen(_in_view(engine, _until_error(foreseen, []), view), source)
+        shown = _while_foreseen(_in_view(engine, until_error(foreseen, []), view), source)
     else:
         shown = _in_view(engine, source, view)
     try:
@@ -201,7 +203,7 @@ def steps(
             step._leave()
 
 
-def _until_error(requests: Iterable[PinRequest], errors: list[Exception]) -> Iterator[PinRequest]:
+def until_error(requests: Iterable[_Item], errors: list[Exception]) -> Iterator[_Item]:
     source = iter(requests)
     while True:
         try:

@@ -28,6 +28,7 @@ class Reporting:
     def __init__(self, reporters: Sequence[Reporter], every: int, row_bytes: int) -> None:
         self._every = whole_number("report_every", every, 1)
         self.row_bytes = row_bytes
+        self.rank: int | None = None
         self._threads = [_ReporterThread(reporter) for reporter in reporters]
         self._sums: defaultdict[str, float] = defaultdict(float)
         self._counts: Counter[str] = Counter()
@@ -76,6 +77,7 @@ class Reporting:
             flush_duration_ms=self._flush_ms,
             row_bytes=self.row_bytes,
             period_ms=(self._ended_ms - self._began_ms) / self._periods if self._periods else None,
+            rank=self.rank,
         )
         for thread in self._threads:
             thread.send(window)

@@ -66,7 +66,10 @@ class PrometheusReporter:
                 gauges[name] = window.latest.get(name, average)
             else:
                 counters[name] = total / 1e3 if METRICS[name].unit == "ms" else round(total)
-        self._collector.add(self._labels, counters, gauges)
+        labels = dict(self._labels)
+        if window.rank is not None:
+            labels.setdefault("rank", str(window.rank))
+        self._collector.add(frozenset(labels.items()), counters, gauges)
 
     def close(self) -> None:
         """Stop serving. A cache does not call this, so its last window can be scraped."""

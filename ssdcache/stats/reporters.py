@@ -62,8 +62,9 @@ class TensorBoardReporter:
         values = {"hit_rate": window.hit_rate, **window.averages}
         tagged = {f"ssdcache/{name}": value for name, value in values.items() if value is not None}
         event = self._events.Event(wall_time=time.time(), step=window.first_step + window.steps - 1)
+        of_rank = "" if window.rank is None else f"/rank-{window.rank}"
         for tag, value in (window.fbgemm_events() if self._fbgemm_names else tagged).items():
-            event.summary.value.add(tag=tag, simple_value=value)
+            event.summary.value.add(tag=tag + of_rank, simple_value=value)
         self._writer.add_event(event)
         self._writer.flush()
 

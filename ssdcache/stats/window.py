@@ -31,6 +31,8 @@ class Window:
     row_bytes: int
     period_ms: float | None = None
     """From one step's end to the next one's, by the clock. A first step alone has none."""
+    rank: int | None = None
+    """Whose cache it is, where several ranks share a table."""
 
     @property
     def hit_rate(self) -> float | None:

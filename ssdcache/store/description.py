@@ -65,6 +65,8 @@ def read_description(folder: Path, *, required: bool = False) -> Description | N
         if required:
             raise StoreError(f"{folder} is not a store: it has no {NAME}")
         if folder.exists() and any(folder.iterdir()) and not (folder / _CREATING).exists():
+            if (folder / NAME).exists():  # another process has just created it
+                return read_description(folder)
             raise StoreError(f"{folder} is not empty and not a store: it has no {NAME}")
         return None
 

@@ -14,6 +14,10 @@ from ssdcache.errors import StoreError
 from ssdcache.store.files import DESCRIPTORS
 
 
+class AlreadyOpen(StoreError):
+    pass
+
+
 class StoreFolder:
     def __init__(self, path: Path, *, shared: bool) -> None:
         self._named = path
@@ -64,7 +68,7 @@ def _locked(folder: Path, shared: bool) -> int:
     except BlockingIOError as error:
         os.close(descriptor)
         remedy = "; to read beside a trainer, open a checkpoint" if shared else ""
-        raise StoreError(
+        raise AlreadyOpen(
             f"cannot open {folder}: it is already open, in this process or another{remedy}"
         ) from error
     except OSError:  # some network file systems lock no folders, which leaves RocksDB's lock

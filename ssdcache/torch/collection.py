@@ -106,7 +106,7 @@ class EmbeddingBagCollection(CachedModule, torchrec.EmbeddingBagCollection):  # 
             weights = torch.cat([parts[at] for at in order])
         self._storage.begin_call()
         scales = None if weights is None else host_floats("per-sample weights", weights)
-        lookup = self.cache.lookup_features(_by_feature(batch, order), offsets, scales)
+        lookup = self._storage.rows.lookup_features(_by_feature(batch, order), offsets, scales)
         tables = list(self._weights().values())
         counts = [len(table.features) for table in self.cache.tables.values()]
         values = looked_up(lookup, tables, counts, weights, training=self.training)

@@ -64,14 +64,15 @@ class Copies:
     """Those of one storage that something still views, as `weight.data[0].zero_()` does."""
 
     def __init__(self, engine: KeyedEngine) -> None:
-        self._engine = engine
+        # It has views written back before it saves, unless they may be of other ranks' rows.
+        self.engine: KeyedEngine | None = engine
         self._viewed: list[Copy] = []
         self._settling = False
 
     def add(self, copy: Copy) -> None:
         self._viewed.append(copy)
-        if not self._engine.temporary:  # it keeps the cache from counting as dropped
-            self._engine.before_saving = self.settle
+        if self.engine and not self.engine.temporary:  # it keeps the cache from counting as dropped
+            self.engine.before_saving = self.settle
 
     def settle(self, ids: Array | None = None) -> None:
         """Before rows are read, write back what views have changed in them."""
@@ -92,15 +93,27 @@ class Copies:
                     copy.refresh(source.of.keys(source.ids))
         finally:
             self._settling = False
-        if not self._viewed:
-            self._engine.before_saving = None
+        if self.engine and not self._viewed:
+            self.engine.before_saving = None
 
     @contextmanager
     def changing(self, keys: Callable[[], Array | None] = lambda: None) -> Iterator[None]:
         """Around a change of the rows of some keys, or of all."""
         self.settle()
         yield
+        self.refresh(keys)
+
+    def refresh(self, keys: Callable[[], Array | None] = lambda: None) -> None:
         if self._viewed and not self._settling:
             changed = keys()
             for copy in self._viewed:
                 copy.refresh(changed)
+
+    @contextmanager
+    def untouched(self) -> Iterator[None]:
+        """While no rows can be read."""
+        before, self._settling = self._settling, True
+        try:
+            yield
+        finally:
+            self._settling = before

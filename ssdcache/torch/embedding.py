@@ -19,6 +19,7 @@ from ssdcache.torch.table_cache import Ids
 from ssdcache.torch.tensors import host_floats, host_integers
 from ssdcache.torch.transfer import export_tables, import_tables
 from ssdcache.torch.weight import Weight, looked_up
+from ssdcache.torch.wrapping import UNSUPPORTED
 
 _NAME = "embedding"  # of the table, and of its feature
 _Device = torch.device | str | None
@@ -87,6 +88,8 @@ class _OneTable(CachedModule):
     def __setattr__(self, name: str, value: Any) -> None:
         if name != "weight" or not isinstance(value, torch.nn.Parameter):
             return super().__setattr__(name, value)
+        if type(value).__name__ == "DTensor":
+            raise InputError(UNSUPPORTED)
         if isinstance(value, Weight) and not (self._fused or value.table.fused):
             if value.table is not self._table and (self._storage.named or self._in_collection):
                 raise InputError("a named store or a collection cannot take another table's weight")
@@ -150,7 +153,7 @@ class _OneTable(CachedModule):
         table.storage.begin_call()
         config = table.storage.cache.tables.get(_NAME)
         if config and not self._in_collection and (config.pooling == "mean") == (pooling == "mean"):
-            lookup = table.storage.cache.lookup_features({_NAME: ids}, offsets, scales)
+            lookup = table.storage.rows.lookup_features({_NAME: ids}, offsets, scales)
         else:
             lookup = table.look_up(ids, offsets, scales, pooling)
         out = looked_up(lookup, [weight], [1], factors, training=self.training)

@@ -25,6 +25,7 @@ from ssdcache.rows.optimizers import STORED_OPTIMIZERS
 from ssdcache.rows.updating import Update
 from ssdcache.runtime.lookup import Term, apply_terms, keys_of
 from ssdcache.torch.autograd import eager
+from ssdcache.torch.averaging import SharedGradients
 from ssdcache.torch.gradient import rows_of
 from ssdcache.torch.optimizer_state import steps_of
 from ssdcache.torch.storage import ModuleStorage
@@ -70,6 +71,13 @@ def _before_step(optimizer: Optimizer, args: Any, kwargs: Any) -> Any:
         and (parameter.requires_grad or parameter.grad is not None)
         and not parameter.table.fused
     ]
+    if type(optimizer).__name__ == "ZeroRedundancyOptimizer" and any(
+        weight.table.storage.ranks for weight, _ in held
+    ):
+        raise InputError(
+            "ranks already divide a table's rows and their state; leave its weight out of "
+            "ZeroRedundancyOptimizer, and give that to an optimizer of its own"
+        )
     if not held or _wraps_another(vars(optimizer)):
         return None
     for _, group in held:
@@ -79,6 +87,9 @@ def _before_step(optimizer: Optimizer, args: Any, kwargs: Any) -> Any:
         stepped = [
             _Stepped(weight, g, weight.grad) for weight, g in held if weight.grad is not None
         ]
+        for each in stepped:
+            if isinstance(rows := getattr(each.gradient, "rows", None), SharedGradients):
+                rows.require_averaged()
         _hidden[optimizer] = stepped
         for each in stepped:
             each.weight.grad = None
@@ -111,7 +122,7 @@ def _after_step(optimizer: Optimizer, *_: Any) -> None:
         if scale is not None:
             for each in stepped:
                 each.gradient.div_(scale)
-        with storage.cache.engine.lock():
+        with storage.stepping(), storage.cache.engine.lock():
             if _step(optimizer, storage, stepped) and not storage.states.warned_of_lazy_updates:
                 lazy.append(storage.states)
     for states in lazy:
@@ -146,7 +157,7 @@ def _step(optimizer: Optimizer, storage: ModuleStorage, stepped: list[_Stepped])
     for (weight, group, gradient), rule, count in zip(stepped, rules, counts, strict=True):
         rows = rows_of(weight.table, gradient)
         rows = rows.times(-1) if group.get("maximize") else rows
-        alike[rule, count, weight.table.region.scale] += rows.terms
+        alike[rule, count, weight.table.region.scale] += rows.terms_to_apply()
     lookups = [lookup for terms in alike.values() for lookup, _ in terms]
     with storage.copies.changing(lambda: keys_of(lookups)):
         for (rule, count, scale), terms in alike.items():

@@ -138,7 +138,7 @@ def _mul_(gradient: Any, factor: Any) -> Any:
         return NotImplemented
     if float(factor) != 1:
         with gradient.copies.changing():
-            gradient.rows.terms = gradient.rows.times(float(factor)).terms
+            gradient.rows.scale(float(factor))
     return gradient
 
 
@@ -179,7 +179,7 @@ def _on_its_rows(func: Any, gradient: Any, *args: Any, **options: Any) -> Any:
 def _norm(gradient: Gradient, order: float = 2, dim: Any = None, *more: Any, **options: Any) -> Any:
     if order < 0 or (dim and len(dim) < 2) or any(more):
         return NotImplemented
-    values = torch.from_numpy(rows_of(gradient.table, gradient).summed()[1])
+    values = torch.from_numpy(rows_of(gradient.table, gradient).with_same_norm(order))
     # The largest of no values is undefined, where the other rows' zeros would give 0.
     values = values if len(values) or not math.isinf(order) else values.new_zeros(1)
     norm = torch.linalg.vector_norm(values, order)

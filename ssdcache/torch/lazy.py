@@ -113,7 +113,7 @@ class TableTensor(torch.Tensor):
             )
         raise _NeedsRows(
             f"{func} needs the memory of a table whose rows are in a store. Leave its weight out "
-            "of what wraps or transforms parameters, such as DistributedDataParallel or torch.func"
+            "of what wraps or transforms parameters, such as FSDP or torch.func"
         )
 
     @eager

@@ -3,7 +3,7 @@
 import os
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any, Self, TypeVar
 
@@ -25,6 +25,7 @@ from ssdcache.torch.table import ModuleTable
 from ssdcache.torch.table_cache import Ids, TableCache
 from ssdcache.torch.transfer import import_tables
 from ssdcache.torch.weight import Weight, drawn_seed
+from ssdcache.torch.wrapping import UNSUPPORTED, share_under_wrappers
 
 _Batch = TypeVar("_Batch")
 _FORMAT_2_KEY = "rows"  # one reference for all of a module's tables
@@ -90,11 +91,15 @@ class CachedModule(torch.nn.Module):
                 ) from None
             return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
-        return Prefetched(self.cache, loader, ids_of, lookahead)
+        return Prefetched(self._storage, loader, ids_of, lookahead)
 
     def flush(self) -> None:
         """Make every update so far durable."""
-        self.cache.flush()
+        if ranks := self._storage.ranks:
+            self._storage.copies.settle()
+            ranks.ask("flush")
+        else:
+            self.cache.flush()
 
     def checkpoint(self, folder: str | os.PathLike[str]) -> None:
         """Save the rows and their optimizer's state in a new folder."""
@@ -108,7 +113,10 @@ class CachedModule(torch.nn.Module):
 
     def close(self) -> None:
         """Release the store, as Python's exit does. Without a `path`, only snapshots remain."""
-        self.cache.close()
+        if not (ranks := self._storage.ranks):
+            return self.cache.close()
+        with closing(ranks):
+            self._storage.copies.settle()
 
     def __enter__(self) -> Self:
         return self
@@ -120,6 +128,19 @@ class CachedModule(torch.nn.Module):
         if name in ("lr", "fused_optimizer"):  # or PyTorch would hide what their properties said
             raise _NotFused
         return super().__getattr__(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "_is_fsdp_managed_module":  # how both kinds of FSDP mark what they have taken
+            raise InputError(UNSUPPORTED)
+        super().__setattr__(name, value)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """This process may never have constructed a module."""
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        _hook_into_pytorch(self._fused is not None)
+
+    def _replicate_for_data_parallel(self) -> Self:
+        raise InputError(UNSUPPORTED)
 
     def _open(
         self,
@@ -135,10 +156,8 @@ class CachedModule(torch.nn.Module):
             path, tables, regions, drawn_seed(), not fused, rest
         )
         self._fused, trains = None, not storage.cache.read_only
-        patches.draw_truncated_normals()
-        follow_optimizers()
+        _hook_into_pytorch(fused is not None)
         if fused:
-            patches.watch_loss_scaling()
             self.anchor = torch.nn.Parameter(like.clone(), trains)
             self._fused = FusedOptimizer(storage, self.anchor, *fused)
         exits.close_after(storage.cache.engine, self)
@@ -168,7 +187,7 @@ class CachedModule(torch.nn.Module):
 
         super()._apply(moved, recurse)  # type: ignore[no-untyped-call]
         if self._fused and "anchor" in self._parameters:
-            self._fused.anchor = self.anchor
+            self._fused.take_anchor(self.anchor)
         if isinstance(weight := vars(self).get("weight"), Weight):
             like = moved(weight)
             vars(self)["weight"] = Weight.parameter(weight.table, like, weight.requires_grad)
@@ -236,6 +255,14 @@ class CachedModule(torch.nn.Module):
         if self._fused and self.cache.engine.restores > restores:
             self._fused.zero_grad()
         return []
+
+
+def _hook_into_pytorch(fused: bool) -> None:
+    patches.draw_truncated_normals()
+    follow_optimizers()
+    share_under_wrappers()
+    if fused:
+        patches.watch_loss_scaling()
 
 
 def _checked_fields(entry: torch.Tensor, tables: list[ModuleTable]) -> dict[str, Any]:

@@ -9,12 +9,14 @@ import torch
 
 from ssdcache.batches import TableConfig
 from ssdcache.checks import finite_number, one_of
-from ssdcache.errors import InputError
+from ssdcache.errors import InputError, StoreError
 from ssdcache.planner.prefetchers import Prefetcher
 from ssdcache.rows.shape import ELEMENT_BYTES, RowShape
 from ssdcache.stats.delivery import Reporter
 from ssdcache.store.description import read_description
+from ssdcache.store.parts import WHOLE, Part, stores_in
 from ssdcache.store.settings import StoreSettings
+from ssdcache.torch.link import place_in_job
 
 DTYPES = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
 _DEFAULT_CACHE_BYTES = 2**28
@@ -92,8 +94,28 @@ def row_dtype(dtype: torch.dtype | str | None, path: _Path) -> str:
     return one_of("dtype", name, ELEMENT_BYTES)
 
 
+def own_store(path: Path) -> tuple[Part | None, Path]:
+    """If ranks have shared the table at `path`, this process's part of it."""
+    stores = stores_in(path)
+    if not stores or WHOLE in stores:
+        return None, path
+    if (own := place_in_job()) not in stores:
+        raise StoreError(other_ranks(path, max(stores), own))
+    return own, stores[own]
+
+
+def other_ranks(path: Path, held: Part, own: Part) -> str:
+    if held.ranks == own.ranks:
+        return f"{path} has a part of a table for rank {held.rank}, and none for rank {own.rank}"
+    return (
+        f"{path} holds a table for {held.ranks} rank{'s' * (held.ranks > 1)}, and this job has "
+        f"{own.ranks}. To take its rows over, give the module another path, or none, and call its "
+        f"restore({str(path)!r})"
+    )
+
+
 def _stored(path: _Path, name: str) -> Any:
-    return None if path is None else getattr(read_description(Path(path)), name, None)
+    return None if path is None else getattr(read_description(own_store(Path(path))[1]), name, None)
 
 
 def _default_cache_rows(tables: Sequence[TableConfig], optimizer: str | None, path: _Path) -> int:

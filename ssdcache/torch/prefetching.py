@@ -11,7 +11,8 @@ import numpy as np
 import torch
 from torch.utils.data import BatchSampler, DataLoader, IterableDataset, TensorDataset
 
-from ssdcache.torch.table_cache import Ids, Reach, TableCache
+from ssdcache.torch.storage import ModuleStorage
+from ssdcache.torch.table_cache import Ids, Reach
 
 _Batch = TypeVar("_Batch")
 # Validation displaces a batch's rows now and then. So many batches in a row are a mistake.
@@ -27,15 +28,15 @@ class Prefetched(Generic[_Batch]):
 
     def __init__(
         self,
-        cache: TableCache,
+        storage: ModuleStorage,
         loader: Iterable[_Batch],
         ids_of: Callable[[_Batch], Ids],
         lookahead: int | None,
     ) -> None:
         self._loader = loader
-        reach = cache.reach(lookahead, _is_inert(loader))
+        reach = storage.cache.reach(lookahead, _is_inert(loader))
         # Not a method: a pass that referred to this object would outlive a `break`.
-        self._new_pass = partial(_one_pass, cache, loader, ids_of, reach)
+        self._new_pass = partial(_one_pass, storage, loader, ids_of, reach)
         self._pass = self._new_pass() if isinstance(loader, Iterator) else None
 
     def __iter__(self) -> Iterator[_Batch]:
@@ -89,12 +90,12 @@ def _shares_memory(loader: object) -> bool:
 
 
 def _one_pass(
-    cache: TableCache, loader: Iterable[_Batch], ids_of: Callable[[_Batch], Ids], reach: Reach
+    storage: ModuleStorage, loader: Iterable[_Batch], ids_of: Callable[[_Batch], Ids], reach: Reach
 ) -> Generator[_Batch, None, None]:
     """Warns if the module is called with other IDs than were prefetched, batch after batch."""
     if sum(reach) > 1 and _shares_memory(loader):
         loader = map(deepcopy, loader)
-    wasted = 0
+    wasted, cache = 0, storage.rows
     with closing(cache.prefetched(loader, ids_of, reach)) as batches:
         for batch in batches:
             served, fetched = cache.served_lookups, cache.fetched_lookups

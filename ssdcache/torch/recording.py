@@ -2,11 +2,14 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from ssdcache.arrays import Array
 from ssdcache.batches import Recorded, TableConfig, copy_batch
 from ssdcache.clock import now_ms
 from ssdcache.recorder import TraceRecorder
+from ssdcache.store.parts import WHOLE, Part
+from ssdcache.torch.link import place_in_job
 
 
 class Recording:
@@ -15,8 +18,13 @@ class Recording:
     That time leaves out the waits for rows, which are what the simulator is to predict.
     """
 
-    def __init__(self, folder: str | os.PathLike[str], tables: Sequence[TableConfig]) -> None:
-        self._recorder = TraceRecorder(folder, tables=tables)
+    def __init__(
+        self, folder: str | os.PathLike[str], tables: Sequence[TableConfig], part: Part | None
+    ) -> None:
+        self._folder, self._tables, self._part = Path(folder).absolute(), tables, part or WHOLE
+        self._recorder: TraceRecorder | None = None
+        if part or place_in_job().ranks == 1:  # or it is not known yet which file is its own
+            self._opened()
         self._step: Recorded | None = None
         self._began_ms = 0.0
 
@@ -31,10 +39,25 @@ class Recording:
             self._step = self._step._replace(samples=max(self._step.samples, samples))
 
     def close(self, stalled_ms: float) -> None:
-        with self._recorder:
-            self._write(now_ms() - stalled_ms - self._began_ms)
+        if self._recorder or self._step:
+            with self._opened():
+                self._write(now_ms() - stalled_ms - self._began_ms)
+
+    def discard(self) -> None:
+        """The steps of one process, once ranks come to share its table."""
+        recorder, self._recorder, self._step = self._recorder, None, None
+        if recorder:
+            recorder.close()
+            (self._folder / f"rank-{self._part.rank}.arrows").unlink()
+
+    def _opened(self) -> TraceRecorder:
+        rank, ranks = self._part
+        self._recorder = self._recorder or TraceRecorder(
+            self._folder, tables=self._tables, rank=rank, world_size=ranks
+        )
+        return self._recorder
 
     def _write(self, step_time_ms: float) -> None:
         step, self._step = self._step, None
         if step:
-            self._recorder.record(step, step_time_ms=max(step_time_ms, 0))
+            self._opened().record(step, step_time_ms=max(step_time_ms, 0))

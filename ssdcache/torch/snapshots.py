@@ -19,6 +19,7 @@ import numpy as np
 from ssdcache.errors import InputError, StateError, StoreError
 from ssdcache.store.copying import checkpoint, open_to_copy
 from ssdcache.store.description import NAME, read_description
+from ssdcache.store.parts import stores_in
 from ssdcache.store.scratch import Scratch
 from ssdcache.torch.reference import is_reference, plain
 
@@ -57,6 +58,16 @@ def snapshot_in(directory: Path, revision: str, write: Callable[[Path], None]) -
     return folder
 
 
+def snapshot_in_parts(directory: Path, revision: str, write: Callable[[Path], None]) -> Path:
+    """`write` adds the parts that are missing, which other ranks may be doing too."""
+    folder = directory / f"{_PREFIX}{revision}"
+    if stores_in(folder) and not has_revision(folder, revision):
+        return snapshot_in_parts(directory_beside(folder), revision, write)
+    write(folder)
+    _warn_of_room(directory)
+    return folder
+
+
 def copy_closed_store(store: Path, revision: str, folder: Path) -> None:
     with closing(open_to_copy(store)) as source:
         if source.revision != revision:
@@ -65,8 +76,8 @@ def copy_closed_store(store: Path, revision: str, folder: Path) -> None:
 
 
 def has_revision(folder: Path, revision: str) -> bool:
-    found = read_description(folder) if (folder / NAME).is_file() else None
-    return found is not None and found.revision == revision
+    found = map(read_description, stores_in(folder).values())
+    return {each and each.revision for each in found} == {revision}
 
 
 def describe(folder: Path, revision: str, directory: Path) -> dict[str, Any]:
@@ -102,7 +113,8 @@ def list_snapshots(directory: PathLike | None = None) -> list[Snapshot]:
     found = []
     for folder in Path(directory or default_directory()).absolute().glob(f"{_PREFIX}*"):
         with suppress(FileNotFoundError, NotADirectoryError):
-            created = datetime.fromtimestamp((folder / NAME).stat().st_mtime)
+            store = min(stores_in(folder).values(), default=folder)
+            created = datetime.fromtimestamp((store / NAME).stat().st_mtime)
             found.append(Snapshot(folder, created, sum(_file_sizes(folder).values())))
     return sorted(found, key=lambda snapshot: snapshot.created)
 
@@ -126,6 +138,8 @@ def prune_snapshots(directory: PathLike | None = None, *, keep: Iterable[Any]) -
             # Moved aside first, so that no half of one is ever found.
             with closing(Scratch(snapshot.path.parent)) as scratch:
                 snapshot.path.rename(scratch.path / "pruned")
+        except FileNotFoundError:  # another rank was first
+            pass
         except OSError as error:
             raise StoreError(f"cannot delete {snapshot.path}: {error.strerror}") from error
     return pruned
@@ -164,7 +178,7 @@ def _search(content: Any) -> Iterator[str]:
 
 def _file_sizes(folder: Path) -> dict[int, int]:
     """By inode."""
-    found = [file.stat() for file in folder.glob("*/*")]
+    found = [file.stat() for store in stores_in(folder).values() for file in store.glob("*/*")]
     return {each.st_ino: each.st_size for each in found}
 
 

@@ -1,11 +1,9 @@
-"""Where a module's rows live: its cache and its folders, and their saving, loading and copying."""
+"""The saving, loading and copying of a module's rows."""
 
 import json
 import os
-import warnings
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, closing
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,110 +11,30 @@ from typing import Any
 from ssdcache.batches import TableConfig
 from ssdcache.errors import InputError, StateError, StoreError
 from ssdcache.rows.regions import Regions
-from ssdcache.store.description import Description, read_description
-from ssdcache.store.files import failing_as
-from ssdcache.store.scratch import Scratch
+from ssdcache.store import parts
+from ssdcache.store.description import read_description
 from ssdcache.torch import snapshots
-from ssdcache.torch.copies import Copies
-from ssdcache.torch.optimizer_state import OptimizerStates
-from ssdcache.torch.table_cache import TableCache
+from ssdcache.torch.opening import OpenRows, scratch_for, scratch_in
 
-_WORKING_PREFIX = "ssdcache-table-"
 BY_EXPORT = "Load it into a module like its own, and move the rows with export_weights()"
 TOGETHER = f"a collection's tables are restored together, all or none. {BY_EXPORT}"
-# What a copy of a module keeps of its options.
-_COPIED = ("cache_rows", "l2_rows", "policy", "prefetch", "store", "store_metrics")
+LOAD = "load the rows"
 
 
-class _Unapplied:
-    """Gradients that a program may have counted on, of which it hears when the store closes."""
-
-    waiting = False  # for a fused update
-    received = stepped = False  # by a named store that follows an optimizer
-
-    def warn(self) -> None:
-        if self.waiting:
-            warnings.warn("gradients were still waiting for fused_optimizer.step()", stacklevel=2)
-        if self.received and not self.stepped:
-            warnings.warn(
-                "a table got gradients, but no optimizer that holds its weight stepped, so its "
-                "rows are as they were. For a fused update, give the module optimizer= or lr=",
-                stacklevel=2,
-            )
-
-
-class ModuleStorage:
-    """Without a `path`, the store is new, and is removed when it closes.
-
-    A new store takes `regions` and the `drawn_seed`. An existing one keeps its own, unless the
-    options contradict them. With `follows`, the rows' optimizer is that of whatever is loaded.
-    """
-
-    def __init__(
-        self,
-        path: str | os.PathLike[str] | None,
-        tables: Sequence[TableConfig],
-        regions: Regions,
-        drawn_seed: int,
-        follows: bool,
-        options: Mapping[str, Any],
-    ) -> None:
-        options = dict(options)
-        self.follows, self.named = follows, path is not None
-        self._given_directory = options.pop("directory", None)
-        self._directory = self._given_directory and Path(self._given_directory).absolute()
-        self._copied_options = {name: options[name] for name in _COPIED if name in options}
-        self._checkpoints: dict[str, Path] = {}  # the user's own, by revision
-        with ExitStack() as undo:
-            if path is None:
-                if options.get("read_only"):
-                    raise InputError("read_only=True needs the path of a store")
-                scratch = _scratch(
-                    self._directory or snapshots.default_directory(), _WORKING_PREFIX
-                )
-                undo.callback(scratch.close)
-            folder = scratch.path / "rows" if path is None else Path(path).absolute()
-            found = read_description(folder)
-            if found is None:
-                options.setdefault("seed", drawn_seed)
-            elif options.get("init_range") is None and _places(found.regions) == _places(regions):
-                regions = found.regions
-            if found and found.is_checkpoint and not options.get("read_only"):
-                self._preserve(folder, found)
-            restorable = partial(_restorable, follows, _places(regions))
-            self.cache = cache = TableCache(folder, tables, regions, restorable, **options)
-            if path is None:
-                cache.engine.temporary = True
-                cache.engine.on_close.insert(0, partial(_remove, scratch, cache.engine.store))
-            undo.pop_all()
-        self.is_new = found is None
-        self.resumed = cache.trained  # until it is first used
-        # Until format 3, a state dict could refer to the store itself.
-        self._referred_to = found.revision if found and found.format < 3 else None
-        self.unapplied = unapplied = _Unapplied()
-        cache.engine.on_close.insert(0, lambda _: unapplied.warn())
-        self.loaded_keys: set[str] = set()  # by a collection, so that its bags pass them by
-        self._half_loaded: dict[str, str] = {}  # the revision that each table is to have
-        self.copies = Copies(cache.engine)
-        self.states = OptimizerStates(cache, partial(_scratch_for, cache, self._directory))
-
-    @property
-    def directory(self) -> Path:
-        """Of its snapshots."""
-        return _directory_of(self.cache, self._directory)
-
+class ModuleStorage(OpenRows):
     def begin_call(self) -> None:
         if self._half_loaded:
             self._half_loaded = {}
             raise StateError(TOGETHER)
+        self.require_whole()
         self.copies.settle()
         self.resumed = False
 
     def reference(self) -> dict[str, Any]:
         """To a lasting copy of the rows as they are now."""
-        with self.cache.engine.lock():
-            self.copies.settle()
-            revision = self.cache.revision()
+        self.require_whole()
+        with self._still():
+            revision = self._revision()
             folder = self._checkpoints.get(revision)
             if not (folder and snapshots.has_revision(folder, revision)):
                 folder = self._snapshot(revision)
@@ -129,40 +47,42 @@ class ModuleStorage:
             self.load(reference)
 
     def load(self, reference: Mapping[str, Any]) -> None:
-        cache = self.cache
-        with cache.engine.lock():
+        cache, revision = self.cache, reference["revision"]
+        with self._still():
             self._half_loaded = {}
-            self.copies.settle()
-            if reference["revision"] == self._revision_if_sound():
+            if self._has(revision):
                 return
             if cache.read_only:
                 raise StateError(
                     f"the state dict refers to other rows than the read-only {cache.folder} has"
                 )
             folder = snapshots.find(reference, self.directory)
-            found = read_description(folder)
+            found = read_description(min(parts.stores_in(folder).values()))
             if found and (found.dim, found.dtype) != (cache.dim, cache.dtype):
                 raise InputError(
                     f"the state dict's rows are {found.dtype} of width {found.dim}, and this "
                     f"module's {cache.dtype} of width {cache.dim}. {BY_EXPORT}"
                 )
-            self.restore(folder, remember=False)
+            with self.changing(f"load the rows of revision {revision}", loads=revision):
+                self.restore(folder, remember=False)
 
     def checkpoint(self, folder: str | os.PathLike[str]) -> None:
-        with self.cache.engine.lock():
-            self.copies.settle()
-            self.cache.checkpoint(folder)
-            self._checkpoints[self.cache.engine.store.revision] = Path(folder).absolute()
+        self.require_whole()
+        with self._still():
+            (self.ranks or self.cache).checkpoint(folder := Path(folder).absolute())
+            self._checkpoints[self._revision()] = folder
 
     def restore(self, folder: str | os.PathLike[str], *, remember: bool = True) -> None:
-        cache = self.cache
-        with cache.engine.lock(), self.copies.changing():
+        cache, folder = self.cache, Path(folder).absolute()
+        with self.changing(LOAD), cache.engine.lock(), self.copies.changing():
             self.before_replacing(list(cache.tables))
-            cache.release_steps()
-            cache.restore(folder)
+            with self._own_rows_of(folder) as source:
+                cache.release_steps()
+                cache.restore(source)
             self.resumed = False
+            self.unreplaced.clear()
             if remember:
-                self._checkpoints[cache.engine.store.revision] = Path(folder).absolute()
+                self._checkpoints[cache.engine.store.revision] = folder
 
     def before_replacing(self, names: Sequence[str]) -> None:
         """Keeps what others still need of those tables."""
@@ -174,10 +94,10 @@ class ModuleStorage:
     def __deepcopy__(self, memo: dict[int, Any]) -> "ModuleStorage":
         """Through a checkpoint that does not last, so that it leaves no snapshot."""
         directory = self._directory if self.cache.read_only else self.directory
-        with closing(_scratch(directory or snapshots.default_directory())) as scratch:
-            with self.cache.engine.lock():
-                self.copies.settle()
-                self._write_checkpoint(self.cache.revision(), scratch.path / "rows")
+        with closing(scratch_in(directory or snapshots.default_directory())) as scratch:
+            self.require_whole()
+            with self._still():
+                self._write_checkpoint(self._revision(), scratch.path / "rows")
             twin = _empty(*self._recipe(directory))
             twin.restore(scratch.path / "rows", remember=False)
         return twin
@@ -193,6 +113,35 @@ class ModuleStorage:
         regions = self.cache.engine.store.regions
         return list(self.cache.tables.values()), regions, self.follows, options
 
+    @contextmanager
+    def _still(self) -> Iterator[None]:
+        """No row changes meanwhile. Ranks change theirs only with this one, and need the lock."""
+        with nullcontext() if self.ranks else self.cache.engine.lock():
+            self.copies.settle()
+            yield
+
+    @contextmanager
+    def _own_rows_of(self, folder: Path) -> Iterator[Path]:
+        """A checkpoint with this process's rows of `folder`, however many ranks wrote that."""
+        part = self.ranks.owner.part if self.ranks else parts.WHOLE
+        stores = parts.stores_in(folder)
+        if part in stores or not stores:
+            yield stores.get(part, folder)
+            return
+        with closing(scratch_for(self.cache, self._directory, self.path)) as scratch:
+            parts.gather(folder, part, scratch.path / "rows")
+            yield scratch.path / "rows"
+
+    def _revision(self) -> str:
+        return self.ranks.owner.revision if self.ranks else self.cache.revision()
+
+    def _has(self, revision: str) -> bool:
+        if self.ranks:
+            return revision in (self.ranks.owner.revision, self.ranks.loaded)
+        if self.held and not self.cache.read_only:  # the other ranks' parts may differ
+            return False
+        return revision == self._revision_if_sound()
+
     def _revision_if_sound(self) -> str | None:
         """A damaged store cannot be flushed, and can still be restored."""
         try:
@@ -202,6 +151,8 @@ class ModuleStorage:
 
     def _snapshot(self, revision: str) -> Path:
         write = partial(self._write_checkpoint, revision)
+        if self.ranks:
+            return snapshots.snapshot_in_parts(self.directory, revision, write)
         try:
             return snapshots.snapshot_in(self.directory, revision, write)
         except StoreError:
@@ -211,7 +162,9 @@ class ModuleStorage:
 
     def _write_checkpoint(self, revision: str, folder: Path) -> None:
         engine = self.cache.engine
-        if not engine.closed:
+        if self.ranks:
+            self.ranks.checkpoint(folder)
+        elif not engine.closed:
             engine.checkpoint(folder)
         elif self.named:
             snapshots.copy_closed_store(self.cache.folder, revision, folder)
@@ -219,49 +172,6 @@ class ModuleStorage:
             raise StateError(
                 "a table without a path loses its rows when it closes; call state_dict() before"
             )
-
-    def _preserve(self, checkpoint: Path, found: Description) -> None:
-        """State dicts may refer to a checkpoint that is about to be trained on."""
-        assert found.revision
-        write = partial(snapshots.copy_closed_store, checkpoint, found.revision)
-        snapshots.snapshot_in(snapshots.directory_beside(checkpoint), found.revision, write)
-
-
-def _places(regions: Regions) -> list[tuple[int, str, int]]:
-    return [region.place for region in regions]
-
-
-def _restorable(
-    follows: bool, places: list[tuple[int, str, int]], found: Description, own: Description
-) -> Description:
-    """Each module is seeded and initialised anew, so a checkpoint brings its own initial rows."""
-    return replace(
-        own,
-        seed=found.seed,
-        regions=found.regions if _places(found.regions) == places else own.regions,
-        optimizer=found.optimizer if follows else own.optimizer,
-    )
-
-
-def _directory_of(cache: TableCache, given: Path | None) -> Path:
-    if cache.engine.temporary:
-        return cache.folder.parents[1]  # wherever it has been moved
-    return given or snapshots.directory_beside(cache.folder)
-
-
-def _scratch_for(cache: TableCache, given: Path | None) -> Scratch:
-    return _scratch(_directory_of(cache, given))
-
-
-def _scratch(directory: Path, *prefix: str) -> Scratch:
-    with failing_as(StoreError, f"keep rows in {directory}, so name another as directory="):
-        directory.mkdir(parents=True, exist_ok=True)
-        return Scratch(directory, *prefix)
-
-
-def _remove(scratch: Scratch, store: Any, _: float) -> None:
-    scratch.path = store.folder.parent
-    scratch.close()
 
 
 def _empty(

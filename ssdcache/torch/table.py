@@ -12,6 +12,7 @@ from ssdcache.rows.regions import Region, regions_of
 from ssdcache.rows.updating import Update
 from ssdcache.runtime.gradients import RowGradients
 from ssdcache.runtime.lookup import Lookup, Term, apply_terms, keys_of, unread_rows
+from ssdcache.torch.averaging import SharedGradients
 from ssdcache.torch.fused import FusedOptimizer
 from ssdcache.torch.storage import ModuleStorage
 from ssdcache.torch.transfer import import_tables
@@ -45,6 +46,8 @@ class ModuleTable:
         return self.storage.cache.keys(self.name, ids)
 
     def gradients(self, terms: list[Term]) -> RowGradients:
+        if self.storage.ranks:
+            return SharedGradients(self.storage.ranks, self.shape[1], terms)
         return RowGradients(self.storage.cache.engine, self.shape[1], terms)
 
     def look_up(
@@ -55,22 +58,35 @@ class ModuleTable:
         pooling: str = "sum",
     ) -> Lookup:
         bags = checked_bags(len(ids), offsets, weights, [self.shape[1]], [pooling])
-        return Lookup(self.storage.cache.engine, self.keys(ids), bags)
+        if self.storage.held:
+            self.storage.require_whole()
+        return self.storage.rows.look_up(self.name, self.keys(ids), bags)
 
     def assign(self, ids: Array, values: Array) -> None:
         """The rows keep their optimizer's state."""
         if len(ids) == self.shape[0]:
             self._require_not_resumed()
         engine = self.storage.cache.engine
-        self._descend([(unread_rows(engine, self.keys(ids), self.shape[1]), values)], -1, kept=0)
+        keys, values = self.storage.own_share(self.keys(ids), values)
+        with self.storage.changing("assign to the weight"):
+            self._descend([(unread_rows(engine, keys, self.shape[1]), values)], -1, kept=0)
+        if len(ids) == self.shape[0]:
+            self.storage.unreplaced.discard(self.name)
 
     def add(self, gradients: RowGradients, factor: float) -> None:
         self.storage.unapplied.stepped = True
-        self._descend(gradients.terms, -factor, kept=1)
+        terms = gradients.terms_to_apply()
+        with self.storage.stepping():
+            self._descend(terms, -factor, kept=1)
 
     def draw(self, law: Region) -> None:
         """Forget every row, so that each is drawn anew by that law when it is first used."""
         self._require_not_resumed()
+        with self.storage.changing("initialise the weight", law) as of_rank_0:
+            self._draw(of_rank_0)
+        self.storage.unreplaced.discard(self.name)
+
+    def _draw(self, law: Region) -> None:
         engine, own = self.storage.cache.engine, self.region
         regions = self._with(law._replace(first_key=own.first_key, table=own.table, dim=own.dim))
 
@@ -91,7 +107,11 @@ class ModuleTable:
         self._require_not_resumed()
         engine = self.storage.cache.engine
         engine.store.require_writable()
-        with engine.lock(), self.storage.copies.changing():
+        with (
+            self.storage.changing("scale the weight"),
+            engine.lock(),
+            self.storage.copies.changing(),
+        ):
             scale, limit = self.region.scale * factor, _MAX_SCALE[engine.store.shape.dtype]
             self.change_region(scale=scale)
             if not 1 / limit <= abs(scale) <= limit:

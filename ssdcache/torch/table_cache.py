@@ -14,13 +14,14 @@ from ssdcache.arrays import Array
 from ssdcache.batches import TableConfig
 from ssdcache.cache import EmbeddingCache
 from ssdcache.keys import TableKeys
-from ssdcache.rows.bags import checked_bags
+from ssdcache.rows.bags import Bags, checked_bags
 from ssdcache.rows.regions import Regions
 from ssdcache.runtime.keyed_engine import KeyedEngine
 from ssdcache.runtime.lookup import Lookup
 from ssdcache.runtime.step import steps
 from ssdcache.runtime.step_queue import PinRequest
 from ssdcache.store.description import Description
+from ssdcache.store.parts import Part
 from ssdcache.torch.recording import Recording
 
 _Batch = TypeVar("_Batch")
@@ -32,6 +33,7 @@ class TableCache(EmbeddingCache):
     """Rows are as wide as the widest table's, and a narrower table uses their first columns.
 
     The store has one of `regions` for each table. `restorable` says what a checkpoint must be.
+    `part` is the rank's share, if it serves several ranks.
     """
 
     def __init__(
@@ -41,22 +43,24 @@ class TableCache(EmbeddingCache):
         regions: Regions,
         restorable: Callable[[Description, Description], Description],
         record: str | os.PathLike[str] | None = None,
+        part: Part | None = None,
         **options: Any,
     ) -> None:
         self.tables = {table.name: table for table in tables}
         self.first_keys = first_keys(tables)
         self.served_lookups = 0  # by a prefetched step
         self.fetched_lookups = 0  # as steps of their own
-        self._uses = [(table, feature) for table in tables for feature in table.features]
+        self.uses = [(table, feature) for table in tables for feature in table.features]
         self._table_keys = TableKeys({table.name: table.height for table in tables})
         self._layout, self._adapted = regions, restorable
-        self._recording: Recording | None = None
+        self.recording: Recording | None = None
         dim = max(table.dim for table in tables)
         super().__init__(path, dim=dim, dtype=tables[0].dtype, **options)
+        self.engine.reporting.rank = part.rank if part else None
         if record is not None:
             engine = self.engine
             try:
-                self._recording = recording = Recording(record, tables)
+                self.recording = recording = Recording(record, tables, part)
             except BaseException:
                 self.abandon()
                 raise
@@ -97,7 +101,7 @@ class TableCache(EmbeddingCache):
 
         def pick(batch: _Batch) -> tuple[_Batch, Ids, PinRequest]:
             ids = ids_of(batch)
-            return batch, ids, self.engine.request(self._keys(ids))
+            return batch, ids, self.engine.request(self.keys_of(ids))
 
         def foresee(batch: _Batch) -> PinRequest:
             early.append(pick(batch))
@@ -114,24 +118,32 @@ class TableCache(EmbeddingCache):
         with closing(steps(self.engine, map(request, loader), *reach, foreseen)) as entered:
             for _ in entered:
                 batch, ids = waiting.popleft()
-                self._record(ids)
+                self.record(ids)
                 yield batch
 
     def lookup_features(self, ids: Ids, offsets: Array | None, weights: Array | None) -> Lookup:
-        """Bags and weights go table by table and, within a table, feature by feature."""
-        keys, tables = self._keys(ids), [table for table, _ in self._uses]
-        poolings = ["mean" if table.pooling == "mean" else "sum" for table in tables]
-        bags = checked_bags(len(keys), offsets, weights, [table.dim for table in tables], poolings)
+        keys, bags = self.keys_and_bags(ids, offsets, weights)
         with self.engine.lock():
             lookup = Lookup(self.engine, keys, bags)
             if lookup.was_prefetched:
                 self.served_lookups += 1
             else:
                 self.fetched_lookups += 1
-                self._record(ids)
-            if self._recording:
-                self._recording.saw_samples(bags.samples)
+                self.record(ids)
+            self.saw_samples(bags.samples)
         return lookup
+
+    def look_up(self, name: str, keys: Array, bags: Bags) -> Lookup:
+        """In one table, and unrecorded."""
+        return Lookup(self.engine, keys, bags)
+
+    def keys_and_bags(
+        self, ids: Ids, offsets: Array | None, weights: Array | None
+    ) -> tuple[Array, Bags]:
+        """Bags and weights go table by table and, within a table, feature by feature."""
+        keys, tables = self.keys_of(ids), [table for table, _ in self.uses]
+        poolings = ["mean" if table.pooling == "mean" else "sum" for table in tables]
+        return keys, checked_bags(len(keys), offsets, weights, [t.dim for t in tables], poolings)
 
     def keys(self, name: str, ids: Array) -> Array:
         return self._table_keys.keys(name, ids)
@@ -142,13 +154,17 @@ class TableCache(EmbeddingCache):
         for rows in self.engine.store.pieces(height):
             yield rows, np.arange(start + rows.start, start + min(rows.stop, height))
 
-    def _keys(self, ids: Ids) -> Array:
-        parts = [self.keys(table.name, ids[feature]) for table, feature in self._uses]
+    def keys_of(self, ids: Ids) -> Array:
+        parts = [self.keys(table.name, ids[feature]) for table, feature in self.uses]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
-    def _record(self, ids: Ids) -> None:
-        if self._recording:
-            self._recording.begin_step(ids, self.engine.stalled_ms)
+    def record(self, ids: Ids) -> None:
+        if self.recording:
+            self.recording.begin_step(ids, self.engine.stalled_ms)
+
+    def saw_samples(self, samples: int) -> None:
+        if self.recording:
+            self.recording.saw_samples(samples)
 
     def _regions(self, init_range: object) -> Regions:
         return self._layout

@@ -12,7 +12,7 @@ from ssdcache.batches import TableConfig
 from ssdcache.errors import InputError
 from ssdcache.rows.buffers import check_fits_in_memory
 from ssdcache.rows.codec import decode_scaled
-from ssdcache.torch.storage import ModuleStorage
+from ssdcache.torch.storage import LOAD, ModuleStorage
 from ssdcache.torch.table_cache import TableCache
 from ssdcache.torch.tensors import host_floats
 
@@ -30,6 +30,7 @@ def import_tables(storage: ModuleStorage, sources: Mapping[str, Any]) -> None:
                     piece = source[rows]
                 values = host_floats("weights", piece) if torch.is_tensor(piece) else piece
                 values = as_floats("weights", values, (len(keys), cache.tables[name].dim))
+                keys, values = storage.own_share(keys, values)
                 yield keys, np.pad(values, ((0, 0), (0, padding))) if padding else values
                 _unmap_pages(source)
 
@@ -41,13 +42,14 @@ def import_tables(storage: ModuleStorage, sources: Mapping[str, Any]) -> None:
         n: each[:] for n, each in sources.items() if getattr(each, "copies", 0) is storage.copies
     }
     sources = {**sources, **own}
-    with cache.engine.lock(), storage.copies.changing():
+    with storage.changing(LOAD), cache.engine.lock(), storage.copies.changing():
         storage.before_replacing(list(sources))
         cache.release_steps()
         cache.engine.load(pieces())
         regions = zip(cache.tables, store.regions, strict=True)
         store.change_regions([r._replace(steps=0) if n in sources else r for n, r in regions])
         storage.resumed = False
+        storage.unreplaced -= sources.keys()
 
 
 def export_tables(storage: ModuleStorage, given: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -56,6 +58,7 @@ def export_tables(storage: ModuleStorage, given: Mapping[str, Any]) -> Mapping[s
     Initial rows first, and the stored ones over them: a scan is far faster than many reads.
     """
     cache, store = storage.cache, storage.cache.engine.store
+    storage.require_whole()
     storage.copies.settle()
     outs = given
     if isinstance(given, Mapping) and any(out is None for out in given.values()):
@@ -68,7 +71,7 @@ def export_tables(storage: ModuleStorage, given: Mapping[str, Any]) -> Mapping[s
         for rows, keys in cache.pieces(name):
             initial = decode_scaled(store.shape, store.regions, keys, store.initial(keys))
             _assign(out, rows, initial[:, : cache.tables[name].dim])
-    for keys, values in cache.export_all():
+    for keys, values in (storage.ranks or cache).export_all():
         for name, out in outs.items():
             ids, table = keys - cache.first_keys[name], cache.tables[name]
             own = (ids >= 0) & (ids < table.height)

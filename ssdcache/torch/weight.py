@@ -181,6 +181,8 @@ def looked_up(
             )
         storage = weights[0].table.storage
         storage.unapplied.received = storage.named
+        if storage.ranks:
+            storage.ranks.unaveraged = True
         spans = pairwise(accumulate(features, initial=0))
         return [
             Gradient.of(weight.table, weight, weight.table.gradients([lookup.term(grads, *span)]))

@@ -8,7 +8,6 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional, init
-from torch.testing._internal.distributed.fake_pg import FakeStore
 
 from ssdcache import InputError, StateError
 from ssdcache.torch import Embedding, EmbeddingBag
@@ -290,10 +289,3 @@ def test_processes_cannot_share_it():
     model = nn.Sequential(Embedding(9, 4), nn.Linear(4, 1))
     with pytest.raises(InputError, match="shared"):
         model.share_memory()
-    store = FakeStore()
-    torch.distributed.init_process_group("fake", store=store, rank=0, world_size=2)
-    try:
-        with pytest.raises(StateError, match="DistributedDataParallel"):
-            nn.parallel.DistributedDataParallel(model)
-    finally:
-        torch.distributed.destroy_process_group()

@@ -38,6 +38,8 @@ class TorchRec(Stack):
         yield from super().refusals(parts)
         if (self.workload.backward_time_ms or 0) > self.workload.step_time_ms:
             yield "needs a --backward-time that is part of the --step-time, and no longer"
+        if any(part.span.stride > 1 for part in parts):
+            yield "has no --sharding hash, which is that of ssdcache's own modules; use row"
         for dim in sorted({part.shape.dim for part in parts if part.shape.dim % 4}):
             yield f"needs dims that are multiples of 4, and {dim} is not"
         if self.workload.mode == "train" and not all(part.trained for part in parts):

@@ -12,6 +12,7 @@ import time
 import urllib.parse
 import urllib.request
 from contextlib import closing, suppress
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -20,7 +21,13 @@ from prometheus_client.parser import text_string_to_metric_families
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import sim
-from ssdcache import EmbeddingCache, InputError, LoggingReporter, PrometheusReporter
+from ssdcache import (
+    EmbeddingCache,
+    InputError,
+    LoggingReporter,
+    PrometheusReporter,
+    TensorBoardReporter,
+)
 from ssdcache.runtime.sampler import Sampler
 from tests.support.traces import drifting_steps, trace_of
 
@@ -215,3 +222,15 @@ def test_a_label_may_hold_any_text():
     PrometheusReporter(registry=registry, labels={"_path": "a\n\udcff"})
     [family] = text_string_to_metric_families(generate_latest(registry).decode())
     assert family.samples[0].labels == {"_path": "a\n\\udcff"}
+
+
+def test_a_window_names_its_rank(tmp_path):
+    registry, windows = CollectorRegistry(), Collector()
+    train(tmp_path / "rows", [windows])
+    window = replace(windows[0], rank=3)
+    PrometheusReporter(registry=registry).report(window)
+    assert registry.get_sample_value("ssdcache_steps_total", {"rank": "3"}) == window.steps
+    with closing(TensorBoardReporter(tmp_path / "events")) as board:
+        board.report(window)
+    tags = EventAccumulator(str(tmp_path / "events")).Reload().Tags()["scalars"]
+    assert "ssdcache/rows_read/rank-3" in tags and windows[0].rank is None
