@@ -28,6 +28,7 @@ class LoggingReporter:
 
     def report(self, window: Window) -> None:
         steps = f"steps {window.first_step}-{window.first_step + window.steps - 1}"
+        steps = steps if window.rank is None else f"rank {window.rank}, {steps}"
         more = {"period_ms": window.period_ms, "row_bytes": window.row_bytes}
         if self._fbgemm_names:
             more |= {name: window.averages.get(name) for name in _BEYOND_FBGEMM}

@@ -6,6 +6,8 @@ that only a clock can tell apart are in bench/test_diagnoses.py.
 
 import logging
 import re
+from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -74,6 +76,20 @@ def test_two_caches_that_share_a_logger_stay_apart(tmp_path, saved, caplog):
         caches = sim.diagnose(saved(caplog.messages)).caches
         found = [(c.row_bytes, c.measured.unique_indices, len(c.windows)) for c in caches]
         assert sorted(found) == [(16, 10, 8), (32, 30, 8)]
+
+
+@pytest.mark.parametrize("fbgemm_names", [False, True])
+def test_ranks_that_share_a_table_name_themselves(tmp_path, saved, caplog, fbgemm_names):
+    windows, reporter = [], LoggingReporter(fbgemm_names=fbgemm_names)
+    collector = SimpleNamespace(report=windows.append)
+    with EmbeddingCache(tmp_path / "a", dim=4, cache_rows=64, reporters=[collector]) as cache:
+        for _ in cache.steps([np.arange(10)] * 3):
+            pass
+    with caplog.at_level(logging.INFO):
+        for rank in (2, 0):
+            reporter.report(replace(windows[0], rank=rank))
+    found = sim.diagnose(saved(caplog.messages))
+    assert [cache.rank for cache in found.caches] == [0, 2] and found.measured.unique_indices == 20
 
 
 def test_a_replay_s_log_has_its_figures_and_makes_a_profile(cli, saved, tmp_path):
