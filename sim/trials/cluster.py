@@ -40,7 +40,8 @@ class Cluster(Executor):
         self._file = file
 
     def run(self, works: Sequence[Work], progress: Progress) -> list[Summary | Error]:
-        client, threads, cut_with = self._workers.client, self._workers.threads(), {}
+        client, threads = self._workers.client, self._workers.threads()
+        cut_with: dict[Spans, Iterator[Sequence[Spans]]] = {}
         submit = functools.partial(client.submit, _run_remotely, self._file, pure=False)
         for held in {tuple(cache.spans for cache in work.layout.holders) for work in works}:
             # Only the first tasks carry it, which are enough to reach every worker.
