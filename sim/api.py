@@ -89,7 +89,7 @@ def inspect(call: options.Inspect) -> "Inspection":
     """How the trace was read, and what each table is like."""
     from sim.commands.inspect import inspect_trace
 
-    return inspect_trace(read.read_trace(call.trace, call, call.progress), call)
+    return inspect_trace(call)
 
 
 @takes(options.Convert)

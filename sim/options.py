@@ -93,6 +93,9 @@ class ReadOptions(OptionGroup):
     num_tables: Option[int, int | None] = Option(
         whole(1), "N", "tables in a file of indices and offsets that does not say"
     )
+    include_last_offset: Option[bool, bool | None] = Option(
+        switch, "", "whether such a file's offsets end with the end of the last bag"
+    )
     model: Option[str, str | None] = Option(
         text,
         "NAME",
@@ -111,7 +114,9 @@ class ReadOptions(OptionGroup):
         parsers.encoding, "NAME", "of text files (default: utf-8)"
     )
     list_separator: Option[str, str | None] = Option(
-        parsers.separator(1), "TEXT", "what separates IDs within a cell: a character, space or none"
+        or_word("auto", "auto", parsers.separator(1)),
+        "TEXT",
+        "what separates IDs within a cell: a character, space, none, or auto to confirm the guess",
     )
     drop_suffix: Option[bool, bool | None] = Option(
         switch, "", "whether to drop a weight or label that follows each ID, as in 5:0.25 or N3-1"

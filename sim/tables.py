@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sim.support.files import read_settings
-from sim.support.parsers import as_list, choice, whole
+from sim.support.parsers import as_list, choice, count, whole
 from ssdcache.errors import InputError
 from ssdcache.rows.shape import MAX_DIM, TABLE_DTYPES
 
@@ -17,8 +17,8 @@ from ssdcache.rows.shape import MAX_DIM, TABLE_DTYPES
 MAX_TABLES = 2**16 - 1
 MAX_HEIGHT = 2**47
 _FIELDS: dict[str, Callable[[str, Any], Any]] = {
-    "height": whole(1, MAX_HEIGHT),
-    "dim": whole(1, MAX_DIM),
+    "height": count(1, MAX_HEIGHT),
+    "dim": count(1, MAX_DIM),
     "rank": whole(0, 2**20),
     "dtype": choice(TABLE_DTYPES),
     "pooling": choice(("sum", "mean", "none")),
@@ -45,8 +45,8 @@ class TablesFile(NamedTuple):
         return [feature for spec in self.specs for feature in spec.features]
 
 
-def check_table_count(count: int) -> None:
-    if count > MAX_TABLES:
+def check_table_count(tables: int) -> None:
+    if tables > MAX_TABLES:
         raise InputError(f"a trace may have at most {MAX_TABLES:,} tables; choose with --columns")
 
 

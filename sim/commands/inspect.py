@@ -2,17 +2,35 @@
 
 import numpy as np
 
+from sim.commands.first_samples import first_samples
 from sim.config.sizes import plain_row_bytes
 from sim.model.steady import MIN_STEADY_STEPS
-from sim.options import RowOptions
-from sim.results.inspection import Inspection, TableFigures, TraceFigures
+from sim.options import Inspect, RowOptions
+from sim.results.inspection import FirstSample, Inspection, TableFigures, TraceFigures
 from sim.support.ratios import complement, ratio
+from sim.traces.formats.sheet import Sheet
+from sim.traces.prepare.extraction import Extractor
+from sim.traces.read import read_trace
 from sim.traces.trace import Trace
 from sim.wording.inspection import verdict
 from ssdcache.arrays import Array
 
 
-def inspect_trace(whole: Trace, rows: RowOptions) -> Inspection:
+def inspect_trace(options: Inspect) -> Inspection:
+    samples: list[FirstSample] = []
+
+    def examine(sheet: Sheet, extractor: Extractor) -> None:
+        samples[:] = first_samples(sheet, extractor, options)
+
+    trace = read_trace(options.trace, options, options.progress, examine)
+    tables, totals = _figures(trace, options)
+    words = verdict(trace, totals)
+    return Inspection(
+        trace=trace, tables=tables, totals=totals, first_samples=samples, verdict=words
+    )
+
+
+def _figures(whole: Trace, rows: RowOptions) -> tuple[list[TableFigures], TraceFigures]:
     """A sample is described by the rows that it has."""
     trace = whole.miniature
     half, last_quarter = trace.steps // 2, trace.steps - max(trace.steps // 4, 1)
@@ -55,7 +73,7 @@ def inspect_trace(whole: Trace, rows: RowOptions) -> Inspection:
         "sizable_cache_rows": sizable,
         "long_enough": sizable >= in_flight,
     }
-    return Inspection(trace=whole, tables=tables, totals=totals, verdict=verdict(whole, totals))
+    return tables, totals
 
 
 def _hottest(lookups: Array) -> Array:

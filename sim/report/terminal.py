@@ -1,5 +1,7 @@
 """Draws an outline in the terminal."""
 
+import re
+
 from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.text import Text
@@ -9,6 +11,7 @@ from sim.report.outline import Code, Fact, Facts, Grid, Outline, Section, printa
 _PIPED_WIDTH = 100
 _NARROWEST = 20
 _GAP = "  "
+_UNBROKEN = re.compile(r"(?:\(?--\S+ *(?:(?!--)(?:'[^']*'|\S)+ *)?)+|\S+ *")
 
 
 def print_outline(outline: Outline) -> None:
@@ -45,10 +48,19 @@ def _text(text: str, style: str = "") -> Text:
 
 def _print_wrapped(console: Console, text: Text, label: Text | None = None) -> None:
     margin = label or Text()
-    for line in text.wrap(console, max(console.width - margin.cell_len, _NARROWEST)):
-        line.rstrip()
-        console.print(Text.assemble(margin, line), soft_wrap=True)
+    for line in _wrapped(text.plain, max(console.width - margin.cell_len, _NARROWEST)):
+        console.print(Text.assemble(margin, Text(line, text.style)), soft_wrap=True)
         margin = Text(" " * margin.cell_len)
+
+
+def _wrapped(text: str, width: int) -> list[str]:
+    """Flags stay on one line with their values, however long, so that they can be pasted."""
+    lines = [""]
+    for word in _UNBROKEN.findall(text):
+        if lines[-1] and cell_len(lines[-1] + word.rstrip()) > width:
+            lines.append("")
+        lines[-1] += word
+    return [line.rstrip() for line in lines]
 
 
 def _print_facts(console: Console, rows: list[Fact], style: str) -> None:

@@ -1,5 +1,6 @@
 """Outlines of a trace itself: how it was read, its tables, and its miss curves."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from sim.report.outline import Facts, Outline, grid
@@ -7,11 +8,11 @@ from sim.results.curves import CurvePoint, Curves
 from sim.results.inspection import Inspection, TableFigures
 from sim.results.summary import Estimate, Repetition
 from sim.support.ratios import complement
-from sim.support.units import counted, listing, show_bytes, show_number, show_share
+from sim.support.units import counted, listing, show_bytes, show_number, show_share, show_size
 from sim.traces.trace import Trace
 from sim.wording.curves import curves_scope, curves_verdict
 
-_TABLE_SIZES, _MOST_TABLES = 5, 8
+_TABLE_SIZES, _MOST_TABLES, _MOST_RAW = 5, 8, 240
 
 
 def trace_facts(trace: Trace, *, brief: bool = True) -> list[tuple[str, str]]:
@@ -43,7 +44,7 @@ def trace_facts(trace: Trace, *, brief: bool = True) -> list[tuple[str, str]]:
 
 
 def size_forms(rows: int, size_bytes: int, trace: Trace) -> str:
-    forms = f"{counted(rows, 'row')} ({show_bytes(size_bytes)}): "
+    forms = f"{show_size(size_bytes, rows)}: "
     forms += f"{show_share(rows / trace.distinct_rows)} of the trace's rows"
     if trace.declared_rows:
         forms += f", {show_share(rows / trace.declared_rows)} of the tables'"
@@ -71,7 +72,11 @@ def inspection_outline(inspection: Inspection) -> Outline:
         facts.append(("Step time", f"{show_number(trace.step_time_ms)} ms, recorded"))
     return Outline(
         inspection.verdict,
-        [Facts("", facts), grid("", map(_table_row, inspection.tables))],
+        [
+            Facts("", facts),
+            *_first_samples(inspection),
+            grid("", map(_table_row, inspection.tables)),
+        ],
         trace.reading.warnings,
         "Rows are distinct rows, and A step has those of a mean step. A height marked ~ is only "
         "inferred. Pooling is the lookups in a sample. Top 1% is the share of lookups that go to "
@@ -80,15 +85,34 @@ def inspection_outline(inspection: Inspection) -> Outline:
     )
 
 
+def _first_samples(inspection: Inspection) -> Iterator[Facts]:
+    rows = []
+    for number, sample in enumerate(inspection.first_samples, 1):
+        raw, lookups = sample["raw"], sample["lookups"]
+        features = [
+            f"{name}: [{', '.join(map(repr, ids))}"
+            + (f" and {more:,} more]" if (more := lookups[name] - len(ids)) else "]")
+            for name, ids in sample["ids"].items()
+            if ids or inspection.trace.samples
+        ]
+        read = "; ".join(features[:_MOST_TABLES]) or "no lookup"
+        if len(features) > _MOST_TABLES:
+            read += f"; and {len(features) - _MOST_TABLES:,} more"
+        rows.append((f"Sample {number}", raw[:_MOST_RAW] + "..." if raw[_MOST_RAW:] else raw))
+        rows.append(("  looks up", read))
+    if rows:
+        yield Facts("The first samples, as written and as understood", rows)
+
+
 def curves_outline(curves: Curves, details: bool) -> Outline:
     trace, totals, sample = curves.trace, curves.totals, curves.totals["sampled_rows"]
     ranged = (curves.config["job_steps"] or 0) > trace.steps
     rows = [
         {
-            "Cache rows": f"{point['cache_rows']:,}",
-            "Bytes": show_bytes(point["cache_bytes"]),
+            "Cache": show_bytes(point["cache_bytes"]),
+            "Rows": f"{point['cache_rows']:,}",
             "Of the trace's rows": show_share(point["cache_rows"] / trace.distinct_rows),
-            "Misses": _marked(point, f"{point['unique_misses']:,}"),
+            "Misses/step": _marked(point, show_number(point["unique_misses"] / totals["steps"])),
             "Hit rate": _marked(point, show_share(point["hit_rate"])),
             **({"Range": _hit_range(point, totals["unique_indices"])} if ranged else {}),
         }

@@ -37,6 +37,12 @@ class TraceFigures(TypedDict):
     long_enough: bool
 
 
+class FirstSample(TypedDict):
+    raw: str
+    ids: dict[str, list[int | str]]  # the first of each feature's
+    lookups: dict[str, int]
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Inspection:
     """What `inspect` returns. docs/traces.md defines the figures."""
@@ -44,6 +50,7 @@ class Inspection:
     trace: Trace
     tables: list[TableFigures]
     totals: TraceFigures
+    first_samples: list[FirstSample]
     verdict: str
 
     def to_frame(self) -> "pd.DataFrame":
@@ -53,4 +60,5 @@ class Inspection:
     def to_dict(self) -> dict[str, Any]:
         whole = document(self.trace, verdict=self.verdict)
         whole["trace"] |= {**self.totals, "tables": self.tables}
+        whole["trace"]["first_samples"] = self.first_samples
         return whole

@@ -3,6 +3,7 @@
 import codecs
 import os
 import re
+import shlex
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from decimal import Decimal
@@ -15,6 +16,7 @@ from ssdcache.errors import InputError
 _Parsed = TypeVar("_Parsed")
 Parser = Callable[[str, Any], _Parsed]
 _SPELLED = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "none": ""}
+_SPELLED |= {f"\\x{code:02x}": chr(code) for code in range(1, 32)}
 
 
 def as_given(flag: str, value: Any) -> Any:
@@ -131,6 +133,11 @@ def separator(longest: int) -> Parser[str]:
         return found
 
     return parse
+
+
+def typed_separator(mark: str) -> str:
+    """As a shell takes it."""
+    return shlex.quote(next((word for word in _SPELLED if _SPELLED[word] == mark), mark))
 
 
 def encoding(flag: str, name: Any) -> str:

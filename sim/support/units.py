@@ -171,6 +171,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def show_size(size_bytes: float, rows: int) -> str:
+    return f"{show_bytes(size_bytes)} ({counted(rows, 'row')})"
+
+
 def listing(names: Iterable[str], most: int = 40) -> str:
     shown = list(names)
     more = f" and {len(shown) - most:,} more" if len(shown) > most else ""

@@ -1,6 +1,7 @@
 """Reads a trace: files or arrays, to sheets, to blocks, to steps, to a prepared `Trace`."""
 
 import os
+from collections.abc import Callable
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -35,6 +36,9 @@ from ssdcache.errors import InputError
 if TYPE_CHECKING:
     from sim.traces.prepare.cluster import Cluster
 
+# Is shown the first file's sheet, and what took IDs from it, once the trace has been read.
+Examiner = Callable[[Sheet, Extractor], None]
+
 
 class _Source(NamedTuple):
     inputs: list[Input]
@@ -43,13 +47,17 @@ class _Source(NamedTuple):
     progress: Progress
     ranks: int | None  # of the job, if each is to keep its recorded batch
     cluster: "Cluster | None"
+    examine: Examiner | None
 
 
-def read_trace(source: Any, options: ReadOptions, progress: Progress = silent) -> Trace:
+def read_trace(
+    source: Any, options: ReadOptions, progress: Progress = silent, examine: Examiner | None = None
+) -> Trace:
     """`source` is a path, several, arrays, a data frame, or a trace that is already prepared."""
     keeps_batches = isinstance(options, JobOptions) and not options.batch_size
     ranks = set(options.values("ranks")) if keeps_batches else {None}
-    trace = _read_source(source, options, progress, next(iter(ranks)) if len(ranks) == 1 else None)
+    only = next(iter(ranks)) if len(ranks) == 1 else None
+    trace = _read_source(source, options, progress, only, examine)
     if len(ranks) > 1 and trace.world_size and not trace.rebatched:
         raise InputError(
             "each of these --ranks would make another global batch of the recording; give one at a "
@@ -58,7 +66,13 @@ def read_trace(source: Any, options: ReadOptions, progress: Progress = silent) -
     return trace
 
 
-def _read_source(source: Any, options: ReadOptions, progress: Progress, ranks: int | None) -> Trace:
+def _read_source(
+    source: Any,
+    options: ReadOptions,
+    progress: Progress,
+    ranks: int | None,
+    examine: Examiner | None,
+) -> Trace:
     rate = options.sample if isinstance(options, SampleOptions) else None
     call, options = options, options.only(ReadOptions)
     remote = call if isinstance(call, Convert) and (call.cluster or call.shared_dir) else None
@@ -87,7 +101,8 @@ def _read_source(source: Any, options: ReadOptions, progress: Progress, ranks: i
         found = [file.absolute() for file in files] if remote else files
         inputs = with_partitions(inputs_of(found, options), _paths_of(source))
     with _cluster_for(remote, files) as cluster:
-        return _read_batches(_Source(inputs, files, aside, progress, ranks, cluster), options, rate)
+        opened = _Source(inputs, files, aside, progress, ranks, cluster, examine)
+        return _read_batches(opened, options, rate)
 
 
 def _cluster_for(call: Convert | None, files: list[Path]) -> AbstractContextManager[Any]:
@@ -172,10 +187,12 @@ def _read(
         prepared = builder.finish(extractor.tables)
         if not len(prepared["rows"]):
             raise InputError("there are no lookups")
+        if source.examine:
+            source.examine(first, extractor)
     notes = [*first.notes, *notes_on(extractor, options)]
     if source.aside:
         notes.append(f"passed over {listing((file.name for file in source.aside), 3)}")
-    warnings = [*first.warnings, *warnings_on(extractor, options)]
+    warnings = list(warnings_on(extractor, first, options))
     if apart and not chosen.step and first.partitions[0] != "rank":
         warnings.append(
             f"The folders of {first.partitions[0]!r} were read one after another, which is hardly "
@@ -202,7 +219,7 @@ def _read(
         **prepared,
         reading=reading,
         samples=None if chosen.table else cutter.samples,
-        skipped_lookups=sum(parser.skipped for parser in extractor.parsers.values()),
+        skipped_lookups=sum(parser.met["skipped"] for parser in extractor.parsers.values()),
         step_time_ms=first.step_time_ms,
         world_size=first.world_size,
         ranks_per_host=first.ranks_per_host,

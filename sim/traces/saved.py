@@ -1,6 +1,7 @@
 """A prepared trace on disk: an uncompressed `.npz`, laid out in docs/formats.md."""
 
 import json
+import re
 import struct
 import zipfile
 from dataclasses import asdict, replace
@@ -9,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from sim.options import ReadOptions
 from sim.support.files import writing
 from sim.traces.formats.archive import parse_npy, zip_members
 from sim.traces.trace import Reading, Sample, Table, Trace
@@ -98,7 +100,7 @@ def open_prepared(path: Path) -> Trace:
                 files=[str(path)],
                 left_out=origin.left_out,
                 notes=[f"from {origin.format}", *origin.notes],
-                warnings=origin.warnings,
+                warnings=list(filter(_still_applies, origin.warnings)),
             ),
         )
     except (KeyError, TypeError, json.JSONDecodeError) as error:
@@ -109,6 +111,12 @@ def open_prepared(path: Path) -> Trace:
         size, left_over = divmod(trace.samples, trace.steps)
         return replace(trace, batch_size=None if left_over else size)
     return trace
+
+
+def _still_applies(warning: str) -> bool:
+    """The flags for reading are refused now, so a warning that asks for one could never end."""
+    flags = {option.flag for option in ReadOptions.declared.values()}
+    return flags.isdisjoint(re.findall(r"--[a-z-]+", warning.replace("--no-", "--")))
 
 
 def _consistent(trace: Trace) -> bool:

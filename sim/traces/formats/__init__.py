@@ -45,8 +45,7 @@ FORMATS = {
         Format("oracle-general", "oracle_general", named=r"\.(oracle.?general|bin\b)"),
         Format("jsonl", "text.jsonl", rb"(\xef\xbb\xbf)?\s*(\[\s*)?\{", r"\.(jsonl?|ndjson)\b"),
         Format("csv", "text.delimited", named=""),
-        Format("criteo", "text.criteo"),
-        Format("movielens", "text.movielens"),
+        *(Format(name, "text.delimited") for name in ("criteo", "movielens")),
         *(Format(name, "text.keyed", together=True) for name in ("libsvm", "libffm", "slots")),
         Format("user-items", "text.user_items"),
     )

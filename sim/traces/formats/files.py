@@ -99,6 +99,11 @@ def is_compressed(path: Path) -> bool:
     return _decompressor(path) is not None
 
 
+def arrow_file(path: Path) -> Any:
+    """Arrow takes a name that is not UTF-8 only as bytes."""
+    return pa.OSFile(bytes(path))
+
+
 def open_bytes(path: Path) -> IO[bytes]:
     decompress = _decompressor(path)
     if decompress is None:
@@ -126,8 +131,8 @@ _BY_MAGIC: dict[bytes, Callable[[Path], Any]] = {
     b"\x1f\x8b\x08": gzip.open,
     b"BZh91AY&SY": bz2.open,
     b"\xfd7zXZ\x00": lzma.open,
-    b"\x28\xb5\x2f\xfd": lambda path: pa.input_stream(path, compression="zstd"),
-    b"\x04\x22\x4d\x18": lambda path: pa.input_stream(path, compression="lz4"),
+    b"\x28\xb5\x2f\xfd": lambda path: pa.input_stream(arrow_file(path), "zstd"),
+    b"\x04\x22\x4d\x18": lambda path: pa.input_stream(arrow_file(path), "lz4"),
 }
 # Other formats are zip files too, and bzip2's magic varies with its level.
 _BY_SUFFIX: dict[str, Callable[[Path], Any]] = {".zip": _open_zip, ".bz2": bz2.open}

@@ -7,7 +7,7 @@ import numpy as np
 from sim.options import ReadOptions
 from sim.support.units import counted
 from sim.tables import MAX_TABLES
-from sim.traces.formats.sheet import Batch, Jagged, Sheet, batch_slices
+from sim.traces.formats.sheet import Batch, Jagged, Sheet, batch_slices, guess_warning
 from ssdcache.arrays import Array
 from ssdcache.errors import InputError
 
@@ -26,12 +26,21 @@ def jagged_sheet(arrays: Mapping[str, Array], options: ReadOptions) -> Sheet:
         raise InputError(f"the indices must have one dimension, not the shape {indices.shape}")
     offsets, strides = _offsets(arrays, len(indices)), _strides(arrays)
     names = _feature_names(arrays, options, len(offsets) - 1, strides)
-    # Bags' starts alone can pass for whole offsets only if the last bag is empty.
-    is_open = "lengths" not in arrays and (
-        offsets[-1] < len(indices)
-        or (_fit(len(offsets), names, strides) and not _fit(len(offsets) - 1, names, strides))
-    )
-    if is_open:
+    rest, closed = indices[offsets[-1] :], options.include_last_offset
+    fits = {end: _fit(len(offsets) - end, names, strides) for end in (True, False)}
+    is_padding = len(rest) > (rest[:1] == 0).sum() and rest.min() == rest.max() in (0, -1)
+    warnings = []
+    if "lengths" in arrays:
+        if len(rest) and not is_padding:
+            raise InputError(
+                f"the lengths do not add up: they cover {offsets[-1]:,} of {len(indices):,} indices"
+            )
+        closed = True
+    elif closed is None:
+        closed = not fits[False] or (fits[True] and (is_padding or not len(rest)))
+        if len(rest) or not closed:
+            warnings.append(_guess_at_the_end(closed, len(rest), fits))
+    if not closed:
         offsets = np.append(offsets, len(indices))
     bags = len(offsets) - 1
     if not _fit(bags, names, strides):
@@ -53,18 +62,23 @@ def jagged_sheet(arrays: Mapping[str, Array], options: ReadOptions) -> Sheet:
 
     sizes = f"{min(strides):,} to {samples:,}" if min(strides) < samples else f"{samples:,}"
     notes = [f"jagged, {counted(len(names), 'feature')} of {sizes} samples"]
-    sheet = Sheet(names=names, read=read, all_ids=True, prunes=True, notes=notes)
-    if is_open:
-        sheet.warnings.append(
-            "The offsets lack their closing entry, as those of PyTorch's EmbeddingBag do by "
-            "default, so the last bag is taken to run to the end of the indices."
-        )
     if indices.dtype.kind == "f" and indices.max(initial=0) > (most := _exact_up_to(indices)):
-        sheet.warnings.append(
+        warnings.append(
             f"The indices are floats that are exact only up to {most:,}, and some are larger, "
-            "so distinct IDs may have merged."
+            "so distinct IDs may have merged. Save them as integers."
         )
-    return sheet
+    return Sheet(names=names, read=read, all_ids=True, prunes=True, notes=notes, warnings=warnings)
+
+
+def _guess_at_the_end(closed: bool, rest: int, fits: dict[bool, bool]) -> str:
+    ends = {
+        True: ("--include-last-offset", f"are whole, and the last {rest:,} indices are unused"),
+        False: ("--no-include-last-offset", f"lack their closing entry, after a bag of {rest:,}"),
+    }
+    choices = {ends[closed][0]: "to confirm it"}
+    if fits[not closed]:
+        choices[ends[not closed][0]] = f"if they {ends[not closed][1]}"
+    return guess_warning(f"It is a guess that the offsets {ends[closed][1]}", choices)
 
 
 def _bounds(offsets: Array, bags: int, samples: int, part: slice) -> Array:
@@ -98,7 +112,7 @@ def _strides(arrays: Mapping[str, Array]) -> list[int]:
 
 
 def _offsets(arrays: Mapping[str, Array], lookups: int) -> Array:
-    """Without lengths, they may lack their closing entry."""
+    """They may end before the indices do."""
     found = {}
     for name in filter(arrays.__contains__, ("offsets", "lengths")):
         values = arrays[name].reshape(-1)
@@ -107,8 +121,7 @@ def _offsets(arrays: Mapping[str, Array], lookups: int) -> Array:
         if name == "lengths":
             values = np.concatenate([[0], np.cumsum(values, dtype=np.int64)])
         found[name] = values = values.astype(np.int64, copy=False)
-        least = lookups if name == "lengths" else 0
-        if not len(values) or values[0] != 0 or not least <= values[-1] <= lookups:
+        if not len(values) or values[0] != 0 or values[-1] > lookups:
             span = f"from {values[0]:,} to {values[-1]:,}" if len(values) else "nowhere"
             raise InputError(f"the {name} do not add up: they run {span}, over {lookups:,} indices")
         if (falls := values[1:] < values[:-1]).any():

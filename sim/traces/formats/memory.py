@@ -1,6 +1,7 @@
 """Arrays that are in memory or mapped into it: a matrix, an array for each feature, or a frame."""
 
 from collections.abc import Generator, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -25,7 +26,8 @@ def memory_sheet(source: Any) -> Sheet:
     if hasattr(source, "__arrow_c_stream__") and hasattr(source, "columns"):
         return table_sheet(pa.table(source))
     try:
-        return matrix_sheet(np.asarray(source))
+        # The caller passed it as (samples, tables), so its columns are no guess.
+        return replace(matrix_sheet(np.asarray(source)), headless=False)
     except ValueError as error:
         raise InputError(f"{error}") from error
 
@@ -39,7 +41,7 @@ def matrix_sheet(matrix: Array) -> Sheet:
     if len(columns) > 2**16:
         raise InputError(f"an array of shape {matrix.shape} has too many tables; transpose it")
     sheet = features_sheet({str(number): column for number, column in enumerate(columns)})
-    sheet.all_ids = True
+    sheet.all_ids = sheet.headless = True
     if matrix.ndim == 2 and not matrix.flags.f_contiguous and np.can_cast(matrix.dtype, np.int64):
         sheet.read = partial(_read_transposed, matrix)
     return sheet

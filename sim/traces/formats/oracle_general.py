@@ -9,7 +9,8 @@ from sim.options import ReadOptions
 from sim.support.files import writing
 from sim.support.scratch import scratch_zeros
 from sim.traces.formats.files import open_bytes
-from sim.traces.formats.sheet import Batch, Sheet
+from sim.traces.formats.sheet import Batch, Sheet, guess_warning
+from sim.traces.formats.unread import bare_ids_advice
 from sim.traces.trace import Trace
 from ssdcache.arrays import Array
 from ssdcache.errors import InputError
@@ -22,6 +23,8 @@ _BUFFER_RECORDS = 2**14
 
 def open_sheet(path: Path, options: ReadOptions) -> Sheet:
     names = ["time", "id"]
+    with open_bytes(path) as start:
+        advice = bare_ids_advice(path, start.read(512))
 
     def read(positions: list[int]) -> Generator[Batch, None, None]:
         # Through a buffer that the processor's cache holds, as only a third of a record is the ID.
@@ -29,10 +32,12 @@ def open_sheet(path: Path, options: ReadOptions) -> Sheet:
         with open_bytes(path) as file:
             while True:
                 columns, count = np.empty((len(positions), _BATCH_RECORDS), np.uint64), 0
-                while count < _BATCH_RECORDS and (size := file.readinto(buffer.data)):  # type: ignore[attr-defined]
+                while size := file.readinto(buffer[: _BATCH_RECORDS - count].data):  # type: ignore[attr-defined]
                     if size % _RECORD.itemsize:
-                        raise InputError("it does not end on a whole 24-byte oracleGeneral record")
+                        raise InputError(f"it ends within a 24-byte oracleGeneral record. {advice}")
                     records = buffer[: size // _RECORD.itemsize]
+                    if np.count_nonzero(records["size"]) < len(records):  # libCacheSim skips those
+                        records = records[records["size"] > 0]
                     for column, position in zip(columns, positions, strict=True):
                         column[count : count + len(records)] = records[names[position]]
                     count += len(records)
@@ -40,7 +45,12 @@ def open_sheet(path: Path, options: ReadOptions) -> Sheet:
                     return
                 yield Batch(count, list(columns[:, :count]))
 
-    return Sheet(names=names, read=read, not_ids={"time": "times"}, all_ids=True)
+    sheet = Sheet(names=names, read=read, not_ids={"time": "times"}, all_ids=True)
+    sheet.notes.append("without any records of size 0")
+    if not (options.format or "oracle" in path.name.lower()):
+        guess = f"That it holds libCacheSim's records is a guess from its name. {advice}"
+        sheet.warnings.append(guess_warning(guess, {"--format oracle-general": "if it is right"}))
+    return sheet
 
 
 def save_oracle_general(trace: Trace, path: Path) -> None:

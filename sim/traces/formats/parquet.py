@@ -14,7 +14,7 @@ from sim.options import ReadOptions
 from sim.support.cores import cores, one_ahead
 from sim.support.mapping import map_file
 from sim.traces.formats.archive import open_seekable
-from sim.traces.formats.files import is_compressed
+from sim.traces.formats.files import arrow_file, is_compressed
 from sim.traces.formats.nested import batch_of, leaf_names, leaves
 from sim.traces.formats.sheet import BATCH_CELLS, Batch, Sheet
 from ssdcache.errors import InputError
@@ -62,7 +62,7 @@ def open_sheet(path: Path, options: ReadOptions) -> Sheet:
 def _source(path: Path) -> Any:
     """Something that several readers can use at once."""
     if not is_compressed(path):
-        return path
+        return arrow_file(path)
     with open_seekable(path) as copy:
         return pa.py_buffer(map_file(copy))
 

@@ -55,7 +55,7 @@ def is_other_stream(path: Path) -> bool:
 class _Rank:
     def __init__(self, path: Path) -> None:
         self._path = path
-        with pa.memory_map(str(path)) as file:
+        with pa.memory_map(bytes(path)) as file:
             schema = pa.ipc.open_stream(file).schema
             self.finished = file.read_at(8, max(file.size() - 8, 0)) == _END_OF_STREAM
         try:
@@ -74,7 +74,7 @@ class _Rank:
             self.times[batch["step"][0].as_py()] = batch["step_time_ms"][0].as_py()
 
     def batches(self) -> Iterator[Any]:
-        with pa.memory_map(str(self._path)) as file:
+        with pa.memory_map(bytes(self._path)) as file:
             try:
                 for batch in pa.ipc.open_stream(file):
                     batch.validate(full=True)

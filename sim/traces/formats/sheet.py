@@ -46,11 +46,19 @@ class Sheet:
     """The other columns hold IDs, whatever their names and values suggest."""
 
     list_separators: dict[str, str] = field(default_factory=dict)
+    """Columns whose type the file gives, and what divides their cells."""
+
     prunes: bool = False
     """An ID of -1 stands for no lookup, as in FBGEMM."""
 
     headless: bool = False
     """The names are only positions, so they say nothing of what the columns hold."""
+
+    lines: list[str] = field(default_factory=list)
+    """The first samples as they are written, if the file is text."""
+
+    other_readings: dict[str, str] = field(default_factory=dict)
+    """Flags that would divide its lines in another way, and when to give them."""
 
     partitions: list[str] = field(default_factory=list)
     """The columns that come from the names of the file's folders, outermost first."""
@@ -76,6 +84,11 @@ class Input(NamedTuple):
     name: str  # for messages
     open: Callable[[], Sheet]
     path: Path | None = None  # of its file, or of one of them if they lie in one folder
+
+
+def guess_warning(guess: str, choices: dict[str, str]) -> str:
+    """Each choice is flags that end the warning, and when to give them."""
+    return f"{guess}. Give {', or '.join(f'{flags} {when}' for flags, when in choices.items())}."
 
 
 def batch_slices(samples: int, cells_per_sample: float) -> Iterator[slice]:

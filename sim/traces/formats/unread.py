@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+import numpy as np
+
 from sim.traces.formats.files import open_bytes
 from ssdcache.errors import InputError
 
@@ -79,7 +81,21 @@ def refuse_binary(path: Path, head: bytes, encoding: str | None) -> None:
     refuse_wide_text(head)
     raise InputError(
         "it is binary data of an unknown kind; if it is in a format that ssdcache reads, name "
-        "that with --format, or else save its IDs as Parquet, CSV or .npy"
+        f"that with --format. {bare_ids_advice(path, head)}"
+    )
+
+
+def bare_ids_advice(path: Path, head: bytes) -> str:
+    """In the right type, IDs are smallest. Hashes fill any type, and are most often int64."""
+    sizes = {}
+    for dtype in map(np.dtype, ("<i8", ">i8", "<i4", ">i4")):
+        values = np.frombuffer(head, dtype, len(head) // dtype.itemsize).astype(float)
+        if (most := np.abs(values).max(initial=0)) < 2 ** (8 * dtype.itemsize - 2):
+            sizes[dtype.str] = most
+    kind = min(sizes, key=sizes.__getitem__, default="<i8")
+    return (
+        f"If it is bare IDs, as {'big' if '>' in kind else 'little'}-endian int{8 * int(kind[2])}, "
+        f"convert it with numpy.save('trace.npy', numpy.fromfile({str(path)!r}, {kind!r}))"
     )
 
 

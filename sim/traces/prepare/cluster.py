@@ -133,7 +133,7 @@ def _divide(source: Input, shares: list[list[str]], folder: _Folder) -> list[Inp
             for share, (_, save) in zip(shares, files, strict=True):
                 save(Batch(samples, [found[name] for name in share]))
     return [
-        source._replace(open=partial(_divided_sheet, path, share))
+        source._replace(open=partial(_divided_sheet, path, share, sheet.warnings))
         for share, (path, _) in zip(shares, files, strict=True)
     ]
 
@@ -143,12 +143,12 @@ def _compact(column: Any) -> Any:
     return pa.concat_arrays([column]) if isinstance(column, pa.Array) else column
 
 
-def _divided_sheet(path: Path, names: list[str]) -> Sheet:
+def _divided_sheet(path: Path, names: list[str], warnings: list[str]) -> Sheet:
     def read(positions: list[int]) -> Generator[Batch, None, None]:
         for samples, columns in _loaded(path):
             yield Batch(samples, [columns[position] for position in positions])
 
-    return Sheet(names=names, read=read)
+    return Sheet(names=names, read=read, warnings=warnings)
 
 
 def _prepare(stages: Stages, inputs: Sequence[Input], folder: _Folder) -> tuple[Path, Stages]:

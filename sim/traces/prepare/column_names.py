@@ -55,6 +55,10 @@ def promises_ids(name: str) -> bool:
     return hint_of(name) == Hint("")
 
 
+def promises_lists(name: str) -> bool:
+    return promises_ids(name) and bool(_LIST.search(words := _words(name)) or words.endswith("s"))
+
+
 def names_feedback(name: str) -> bool:
     """Such a column holds labels, counts or the IDs of items; only its values can tell."""
     words = _LIST.sub("", _words(name))

@@ -19,7 +19,7 @@ from sim.traces.prepare.block import Block, Feature
 from sim.traces.prepare.ids import BadCellError, IdParser, labels_of
 from sim.traces.prepare.long_log import LongLog
 from sim.traces.prepare.ordering import SortKeys
-from sim.traces.prepare.selection import select
+from sim.traces.prepare.selection import select, separator_of
 from ssdcache.errors import InputError
 
 
@@ -45,6 +45,7 @@ class Extractor:
             self.sort_keys = SortKeys(self.selection.order, options.date_format)
         self.parsers: dict[str, IdParser] = {}
         self.expanded = self._multi_hot = False
+        self.warnings = first.warnings  # of the first file that has any
         self._log = (
             LongLog(self.selection.table, self._first, options) if self.selection.table else None
         )
@@ -91,6 +92,7 @@ class Extractor:
         parsers = {name: parser for share in shares for name, parser in share.parsers.items()}
         order = [name for table in self._tables for name in table.features if name in parsers]
         self.parsers = {name: parsers[name] for name in order or parsers}
+        self.warnings = shares[0].warnings
         self._log, self.expanded = shares[0]._log, any(share.expanded for share in shares)
         if self.expanded and len(shares) > 1 and any(share._multi_hot for share in shares):
             raise InputError(
@@ -99,7 +101,7 @@ class Extractor:
             )
 
     def blocks(self, sheet: Sheet) -> Generator[Block, None, None]:
-        names = self.columns
+        names, self.warnings = self.columns, self.warnings or sheet.warnings
         positions = list(map(Names(sheet.names).position, names))
         samples = 0
         with closing(sheet.read(positions)) as read, closing(one_ahead(read)) as batches:
@@ -171,7 +173,7 @@ class Extractor:
     def _parser(self, feature: str, height: int | None) -> IdParser:
         if feature not in self.parsers:
             options, sheet = self._options, self._first
-            separator = options.list_separator
+            separator = separator_of(options)
             self.parsers[feature] = IdParser(
                 feature,
                 height=height,

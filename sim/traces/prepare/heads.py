@@ -34,7 +34,7 @@ class Head(NamedTuple):
         return len(self.ids) > 0 and low <= self.ids.min() and self.ids.max() <= high
 
 
-def read_heads(sheet: Sheet, names: list[str]) -> dict[str, Head]:
+def read_heads(sheet: Sheet, names: list[str], separator: str | None = None) -> dict[str, Head]:
     if not names:
         return {}
     check_table_count(len(names))
@@ -43,17 +43,17 @@ def read_heads(sheet: Sheet, names: list[str]) -> dict[str, Head]:
     if first is None:
         return dict.fromkeys(names, Head())
     return {
-        name: _head(name, column[:HEAD_SAMPLES])
+        name: _head(name, column[:HEAD_SAMPLES], separator)
         for name, column in zip(names, first.columns, strict=True)
     }
 
 
-def _head(name: str, column: Any) -> Head:
+def _head(name: str, column: Any, separator: str | None) -> Head:
     try:
         values = flatten(column).values
     except pa.ArrowNotImplementedError:
         return Head()
-    parser = IdParser(name)
+    parser = IdParser(name, separator=separator)
     try:
         return Head(values, parser.parse(column).ids, parser.multi_hot)
     except BadCellError:

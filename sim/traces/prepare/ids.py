@@ -8,7 +8,7 @@ import pyarrow as pa
 from sim.traces.prepare import cells
 from sim.traces.prepare.block import Feature
 from sim.traces.prepare.columns import Text, digits_of, flatten
-from sim.traces.prepare.suffixes import Suffix, find_suffix
+from sim.traces.prepare.suffixes import Suffix, find_list_mark, find_suffix
 from ssdcache.arrays import Array
 from ssdcache.errors import InputError
 from ssdcache.jit.scalars import scalars
@@ -21,16 +21,7 @@ _FAULTS = {
 # Text is hashed to a negative number, which is all but certain to be this low.
 _HASHED_BELOW = -(2**32)
 _PADDING_SUSPECTS = (0, -1)
-_TALLY = (
-    "fault",
-    "cell",
-    "skipped",
-    "lists",
-    "doubtful_lists",
-    "folded",
-    "negatives",
-    "minus_ones",
-)
+_COUNTED = ("skipped", "lists", "doubtful_lists", "folded", "negatives", "minus_ones")
 
 
 class BadCellError(InputError):
@@ -59,10 +50,12 @@ class IdParser:
         drop_suffix: bool | None = False,
     ) -> None:
         self.column = column
-        self.lookups = self.skipped = self.lists = self.others = self.folded = 0
-        self._doubtful_lists = self._negatives = self._minus_ones = 0
+        self.lookups = self.others = 0
+        self.met = dict.fromkeys(_COUNTED, 0)
         self.suffix: Suffix | None = None
-        self._drop_suffix = drop_suffix
+        self.split_cell = ""  # the first that was taken for a list
+        self.whole_cell: tuple[str, str] | None = None  # a mark, and a cell that it may divide
+        self._drop_suffix, self._separator = drop_suffix, separator
         self.multi_hot = False
         self._suspects = dict.fromkeys(_PADDING_SUSPECTS, 0)
         self._knows_padding = prunes or padding_id is not None
@@ -97,7 +90,7 @@ class IdParser:
                 sample_of if feature.sample_of is None else sample_of[feature.sample_of],
             )
         self.lookups += len(feature.ids)
-        self.multi_hot |= nested or self.lists > 0
+        self.multi_hot |= nested or self.met["lists"] > 0
         if self.multi_hot and not self._knows_padding:
             for suspect in self._suspects:
                 self._suspects[suspect] += int(np.count_nonzero(feature.ids == suspect))
@@ -105,7 +98,7 @@ class IdParser:
 
     def check_lists(self) -> None:
         """Call at the end: only the whole column can show that its commas separate IDs."""
-        if self.lists and self._doubtful_lists == self.lists:
+        if 0 < self.met["doubtful_lists"] == self.met["lists"]:
             raise InputError(
                 f"column {self.column!r}: cells such as 1,234 may be numbers or lists; "
                 "give --list-separator, or --list-separator none to keep cells whole"
@@ -114,20 +107,18 @@ class IdParser:
     def has_stray_text(self) -> bool:
         return 0 < self.others <= min(3, self.lookups // 10)
 
-    def likely_padding(self) -> tuple[int, float] | None:
-        """An ID that fills lists as padding would, and its share of the lookups."""
+    def likely_padding(self) -> int | None:
+        """An ID that fills lists, or -1 if it is the only negative one: hashes have all kinds."""
+        if self._knows_padding:
+            return None
         suspect, count = max(self._suspects.items(), key=lambda item: item[1])
-        if not self._knows_padding and count > max(0.3 * self.lookups, 1):
-            return suspect, count / self.lookups
-        return None
-
-    def may_be_pruned(self) -> bool:
-        """Hashed IDs have all kinds of negative values; a mark for no lookup is the only one."""
-        return not self._knows_padding and 0 < self._minus_ones == self._negatives
+        if count > max(0.3 * self.lookups, 1):
+            return suspect
+        return -1 if 0 < self.met["minus_ones"] == self.met["negatives"] else None
 
     def _from_text(self, text: Text, nested: bool) -> Feature:
         if not self.lookups and self._drop_suffix is not False:
-            self.suffix = find_suffix(text, nested, self._drop_suffix)
+            self.suffix = find_suffix(text, nested, self._drop_suffix, self._separator)
             mark = ord(self.suffix.mark) if self.suffix and self.suffix.dropped else 0
             self._rules = self._rules._replace(suffix_mark=mark)
         rules = self._rules
@@ -136,19 +127,19 @@ class IdParser:
         cell_count = len(text.offsets) - 1
         for room in (cell_count, int(text.offsets[-1] - text.offsets[0])):
             ids, sample_of = np.empty(room, np.int64), np.empty(room, np.int64)
-            tally = scalars(*_TALLY)[0]
+            tally = scalars("fault", "cell", *_COUNTED)[0]
             count = cells.parse_cells(text.data, text.offsets, rules, ids, sample_of, tally)
             if count >= 0:
                 break
-        fault, cell, skipped, lists, doubtful_lists, folded, negatives, minus_ones, _ = tally.item()
+        fault, cell, lists = (int(tally[name]) for name in ("fault", "cell", "lists"))
         if fault:
             raise BadCellError(cell, self.column, text.cell(cell), _FAULTS[fault])
-        self.skipped += skipped
-        self.lists += lists
-        self.folded += folded
-        self._negatives += negatives
-        self._minus_ones += minus_ones
-        self._doubtful_lists += doubtful_lists
+        if rules.separator == cells.DETECT and not self.lookups and not lists:
+            self.whole_cell = find_list_mark(text)
+        if rules.separator == cells.DETECT and lists and not self.split_cell:
+            twice = sample_of[1:count][np.diff(sample_of[:count]) == 0]
+            self.split_cell = text.cell(twice[0]).strip() if len(twice) else ""
+        self.met = {name: before + int(tally[name]) for name, before in self.met.items()}
         self.others += int(np.count_nonzero(ids[:count] < _HASHED_BELOW))
         one_each = count == cell_count and not lists and rules.separator < 0
         return Feature(ids[:count], None if one_each else sample_of[:count])
@@ -171,18 +162,18 @@ class IdParser:
         if rules.prunes:
             feature = self._without(feature, -1)
         else:
-            self._negatives += int(np.count_nonzero(feature.ids < 0))
-            self._minus_ones += int(np.count_nonzero(feature.ids == -1))
+            self.met["negatives"] += int(np.count_nonzero(feature.ids < 0))
+            self.met["minus_ones"] += int(np.count_nonzero(feature.ids == -1))
         if rules.height:
             ids, outside = feature.ids.copy(), feature.ids.view(np.uint64) >= rules.height
-            self.folded += int(np.count_nonzero(outside))
+            self.met["folded"] += int(np.count_nonzero(outside))
             ids[outside] %= rules.height
             return Feature(ids, feature.sample_of)
         return feature
 
     def _without(self, feature: Feature, unwanted: int) -> Feature:
         kept = feature.where(feature.ids != unwanted)
-        self.skipped += len(feature.ids) - len(kept.ids)
+        self.met["skipped"] += len(feature.ids) - len(kept.ids)
         return kept
 
     def _from_floats(self, values: Array) -> Feature:

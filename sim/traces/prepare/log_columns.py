@@ -1,11 +1,8 @@
 """Finds the two columns that make a sheet a long log: one names the table, and one has the ID."""
 
 import re
-import shlex
 from collections.abc import Mapping
 from typing import NamedTuple
-
-import numpy as np
 
 from sim.options import ReadOptions
 from sim.support.names import Names, words_of
@@ -26,17 +23,13 @@ _OTHER_IDS = re.compile(
     r"|(fea)?sign|lookups?"
 )
 _VALUES = re.compile(r"(feature_)?values?")
-_MOST_TABLES = 1000
+_MOST_TABLES, _MOST_LOG_COLUMNS = 1000, 4
 
 
 class LogColumns(NamedTuple):
     table: str
     ids: str
     sure: bool
-
-    @property
-    def flags(self) -> str:
-        return shlex.join(["--table-column", self.table, "--id-column", self.ids])
 
 
 def find_log(sheet: Sheet, options: ReadOptions, free: list[str]) -> LogColumns | None:
@@ -56,7 +49,7 @@ def find_log(sheet: Sheet, options: ReadOptions, free: list[str]) -> LogColumns 
     if table.lower() in ("table", "table_id") and named and named[0].lower() in _PLAIN_IDS:
         return LogColumns(table, [*asked, *named][0], sure=len(asked or named) == 1)
     others = [name for name in _unexplained(rest, sheet) if name not in named]
-    if _TABLE.fullmatch(words_of(table)):
+    if names_tables(table):
         if named and not any(map(promises_ids, others)):
             return LogColumns(table, [*asked, *named][0], sure=len(asked or named) == 1)
         if not named and len(others) == 1 and asked in ([], others):
@@ -68,27 +61,20 @@ def find_log(sheet: Sheet, options: ReadOptions, free: list[str]) -> LogColumns 
     return None
 
 
-def suspect_log(
-    sheet: Sheet, free: list[str], taken: list[str], heads: Mapping[str, Head], has_steps: bool
-) -> LogColumns | None:
-    """How a sheet that was read as samples would be a log, if that is likely."""
-    if sheet.all_ids:
-        return None
-    named, table = _ids_by_name(free), _table_by_name(free)
-    if table and (
-        _TABLE.fullmatch(words_of(table))
-        or ((named or len(taken) < 3) and _could_name_tables(heads.get(table, Head())))
-    ):
-        ids = next((name for name in [*named, *taken] if name != table), None)
-        return LogColumns(table, ids, sure=False) if ids else None
-    shown = [name for name in free if name in heads and (name in taken or name in named)]
-    if len(shown) == 3 and _could_be_steps(heads[shown[0]]):
-        shown, has_steps = shown[1:], True
-    if len(shown) != 2 or promises_ids(shown[0]) or not (has_steps or shown[1] in named):
-        return None
-    tables, rows = (heads[name] for name in shown)
-    is_likely = _could_name_tables(tables) and 1 < tables.distinct <= rows.distinct
-    return LogColumns(shown[0], shown[1], sure=False) if is_likely else None
+def likeliest_log(taken: list[str], heads: Mapping[str, Head]) -> LogColumns | None:
+    """How columns that were read as samples would be a log: few tables, and then many IDs."""
+    table, named = _table_by_name(taken), _ids_by_name(list(heads))
+    shown = {*taken, *named} - {table}
+    rest = [name for name in reversed(list(heads)) if name in shown]
+    ids = max(named or rest, key=lambda name: heads[name].distinct, default=None)
+    if ids and not table and len(taken) <= _MOST_LOG_COLUMNS:
+        before = (n for n in rest[rest.index(ids) + 1 :] if not all(map(promises_ids, (n, ids))))
+        table = next((name for name in before if _could_name_tables(heads[name])), None)
+    return LogColumns(table, ids, sure=False) if table and ids else None
+
+
+def names_tables(name: str) -> bool:
+    return bool(_TABLE.fullmatch(words_of(name)))
 
 
 def _as_given(index: Names, options: ReadOptions, free: list[str]) -> LogColumns:
@@ -140,8 +126,3 @@ def _unexplained(names: list[str], sheet: Sheet | None = None) -> list[str]:
 def _could_name_tables(head: Head) -> bool:
     few = 0 < head.distinct <= min(max(len(head.ids) // 2, 4), _MOST_TABLES)
     return few and not head.multi_hot
-
-
-def _could_be_steps(head: Head) -> bool:
-    rises = np.diff(head.ids)
-    return head.lies_within(0, 2**62) and bool((rises >= 0).all() and (rises == 0).any())

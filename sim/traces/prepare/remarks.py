@@ -1,11 +1,16 @@
 """Notes and warnings about a trace's IDs, once they have all been read."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from sim.options import ReadOptions
+from sim.support.parsers import typed_separator
 from sim.support.units import counted, listing, show_share
+from sim.traces.formats.sheet import Sheet, guess_warning
 from sim.traces.prepare import mlperf
+from sim.traces.prepare.column_names import promises_ids, promises_lists
 from sim.traces.prepare.extraction import Extractor
+from sim.traces.prepare.ids import IdParser
 
 _MOST_COLUMNS_SHOWN = 8
 
@@ -13,55 +18,80 @@ _MOST_COLUMNS_SHOWN = 8
 def notes_on(extractor: Extractor, options: ReadOptions) -> Iterator[str]:
     parsers = extractor.parsers.values()
     for parser in parsers:
-        if parser.lists:
-            yield f"{counted(parser.lists, 'cell')} of {parser.column!r} split as lists"
+        if lists := parser.met["lists"]:
+            yield f"{counted(lists, 'cell')} of {parser.column!r} split as lists"
         if (suffix := parser.suffix) and suffix.dropped:
             kept = suffix.example.rpartition(suffix.mark)[0]
             yield f"{suffix.example} in {parser.column!r} read as {kept}"
-    folded = sorted((p for p in parsers if p.folded), key=lambda p: -p.folded / p.lookups)
+    folded = {p.column: p.met["folded"] / p.lookups for p in parsers if p.met["folded"]}
     if folded and not options.model:
-        shares = [f"{show_share(p.folded / p.lookups)} of {p.column!r}" for p in folded]
+        shares = [
+            f"{show_share(share)} of {name!r}" for name, share in Counter(folded).most_common()
+        ]
         yield (
             "lookups beyond their table's height were folded into it "
             f"({listing(shares, _MOST_COLUMNS_SHOWN)})"
         )
+    if extractor.expanded:
+        yield f"synthetic: expanded from 26 lookups a sample to {sum(mlperf.MULTI_HOT_SIZES)}"
     if options.order_by:
         yield f"sorted by {extractor.selection.order!r}"
 
 
-def warnings_on(extractor: Extractor, options: ReadOptions) -> Iterator[str]:
-    parsers = extractor.parsers.values()
+def warnings_on(extractor: Extractor, sheet: Sheet, options: ReadOptions) -> Iterator[str]:
+    parsers = list(extractor.parsers.values())
+    yield from extractor.warnings
     yield from extractor.selection.warnings
-    if extractor.expanded:
-        yield (
-            f"Synthetic: --model expanded each sample from 26 lookups to MLPerf's "
-            f"{sum(mlperf.MULTI_HOT_SIZES)}. The added rows are a hash of the real ones."
-        )
-    pruned = []
+    if options.list_separator is None:
+        yield from _of_lists(parsers, sheet, options)
     for parser in parsers:
         if parser.has_stray_text():
-            yield (
-                f"Column {parser.column!r} holds integers, but for "
-                f"{counted(parser.others, 'cell')} read as "
-                "other IDs. Check for a row of totals or units."
-            )
-        if padding := parser.likely_padding():
-            yield (
-                f"ID {padding[0]} is {show_share(padding[1])} of the lookups in {parser.column!r}. "
-                f"If it is padding, drop it with --padding-id={padding[0]}."
-            )
-        elif parser.may_be_pruned():
-            pruned.append(repr(parser.column))
-        if (suffix := parser.suffix) and suffix.doubtful:
-            yield (
-                f"Column {parser.column!r} has words such as {suffix.example}, which were "
-                f"{'cut short' if suffix.dropped else 'kept whole'}. Give --drop-suffix if their "
-                "last part is a weight or a label, or --no-drop-suffix if it belongs to the ID."
-            )
-    if pruned:
-        yield (
-            f"The only negative ID in {listing(pruned, _MOST_COLUMNS_SHOWN)} is -1, and it was "
-            "looked up like any other. If it stands for no lookup, drop it with --padding-id=-1."
-        )
-    if options.drop_suffix and not any(parser.suffix for parser in parsers):
+            cells = f"{counted(parser.others, 'cell')} of {parser.column!r}"
+            yield f"Among integers, {cells} read as text IDs. Remove any row of totals or units."
+    if padded := next((p for p in parsers if p.likely_padding() is not None), None):
+        padding = padded.likely_padding()
+        guess = f"ID {padding} in {padded.column!r} was looked up, though it looks like padding"
+        choices = {
+            f"--padding-id={padding}": "if it is no lookup",
+            "--padding-id=NA": "if it is one",
+        }
+        yield guess_warning(guess, choices)
+    suffixes = [(parser.column, parser.suffix) for parser in parsers if parser.suffix]
+    for column, suffix in [each for each in suffixes if each[1].guessed][:1]:
+        fate = "cut short" if suffix.dropped else "kept whole"
+        choices = {
+            "--drop-suffix": "if their last part is a weight or a label",
+            "--no-drop-suffix": "if it belongs to the ID",
+        }
+        yield guess_warning(f"Words such as {suffix.example} in {column!r} were {fate}", choices)
+    if options.drop_suffix and not suffixes:
         yield "--drop-suffix is not used: no column begins with IDs such as 5:0.25 or N3-1."
+
+
+def _of_lists(parsers: list[IdParser], sheet: Sheet, options: ReadOptions) -> Iterator[str]:
+    """Brackets say that a cell is a list. A column's name may say that it is, or that it is not."""
+    split, whole = {}, {}
+    for parser in parsers:
+        name = parser.column
+        if (
+            parser.split_cell[:1] not in "["
+            and not promises_lists(name)
+            and options.delimiter != ""
+        ):
+            split[name] = parser.split_cell
+        elif parser.whole_cell and (promises_lists(name) or not promises_ids(name)):
+            suffixed = options.drop_suffix is not None or (parser.suffix and parser.suffix.dropped)
+            if not (suffixed and parser.whole_cell[0] in ":-"):
+                whole[name] = parser.whole_cell
+    as_it_is = "--list-separator " + ("auto" if any(p.met["lists"] for p in parsers) else "none")
+    if split:
+        name, cell = next(iter(split.items()))
+        lines = sheet.other_readings if len(sheet.names) == 1 and " " in cell else {}
+        others = lines or {"--list-separator none": "if each cell is one ID"}
+        guess = f"That cells such as {cell[:40]!r} in column {name!r} are lists of IDs is a guess"
+        yield guess_warning(guess, {as_it_is: "to confirm it"} | others)
+    if whole:
+        name, (mark, cell) = next(iter(whole.items()))
+        lists = {f"--list-separator {typed_separator(mark)}": "if they are lists"}
+        guess = f"That cells such as {cell[:40]!r} in column {name!r} are one ID each is a guess"
+        yield guess_warning(guess, lists | {as_it_is: "if they are not"})

@@ -1,21 +1,23 @@
 """Which columns of a sheet are tables, and which say how samples form steps."""
 
+import os
+import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from sim.options import ReadOptions
 from sim.support.names import Names, words_of
 from sim.support.units import listing
 from sim.tables import check_table_count
-from sim.traces.formats.sheet import Sheet
+from sim.traces.formats.sheet import Sheet, guess_warning
 from sim.traces.prepare import mlperf
 from sim.traces.prepare.column_names import STEP_NAME, promises_ids
 from sim.traces.prepare.guessing import Guess, guess_columns
-from sim.traces.prepare.log_columns import find_log, suspect_log
+from sim.traces.prepare.log_columns import LogColumns, find_log, likeliest_log, names_tables
 from ssdcache.errors import InputError
 
-_MOST_DOUBTS_SHOWN = 6
+_MOST_SHOWN = 6
 
 
 @dataclass(frozen=True)
@@ -51,10 +53,10 @@ def select(sheet: Sheet, options: ReadOptions, unfit: Mapping[str, str]) -> Sele
     left_out = {name: roles.get(name, "not asked for") for name in names if name not in chosen}
     selection = Selection(features, left_out, step, order, table)
     if log and not log.sure:
+        samples = {f"--columns {_typed([log.table, log.ids], names)}": "if each line is a sample"}
+        guess = "That this is a log with a line for each lookup is a guess"
         selection.warnings.append(
-            f"This was read as a log with a line for each lookup, which is a guess. Confirm it "
-            f"with {log.flags} or, if each line is a sample, give "
-            f"{_columns_flag([log.table, log.ids], names)}."
+            guess_warning(guess, {_flags(log, names): "to confirm it"} | samples)
         )
     return selection
 
@@ -67,11 +69,9 @@ def _guessed(
     unfit: Mapping[str, str],
 ) -> Selection:
     free = [name for name in sheet.names if name not in roles]
-    guesses, heads = guess_columns(sheet, free)
-    guesses = _with_doubts_settled(guesses, options)
-    guesses |= {
-        name: Guess("not all IDs", f"is not all IDs ({why})") for name, why in unfit.items()
-    }
+    guesses, heads = guess_columns(sheet, free, separator_of(options))
+    guesses = _with_enough_tables(guesses, options)
+    guesses |= {name: Guess("not all IDs") for name in unfit}
     features = [name for name in free if not guesses[name].reason]
     reasons = {name: roles.get(name) or guesses[name].reason for name in sheet.names}
     left_out = {name: reason for name, reason in reasons.items() if reason}
@@ -79,13 +79,18 @@ def _guessed(
         seen = listing(f"{name} ({reason})" for name, reason in left_out.items())
         raise InputError(f"no column looks like IDs: {seen}; choose with --columns")
     check_table_count(len(features))
-    warnings = list(_doubts(guesses, sheet.names))
-    if log := suspect_log(sheet, free, features, heads, has_steps=frame.step is not None):
-        warnings.insert(
-            0,
-            "Each line was read as a sample, but this may be a log with a line for each lookup. "
-            f"If so, give {log.flags}; if not, give {_columns_flag(features, sheet.names)}.",
-        )
+    warnings = []
+    doubts = {name: unfit.get(name, g.reason) for name, g in guesses.items() if not g.said}
+    if not options.model and (doubts or (not sheet.all_ids and any(map(names_tables, features)))):
+        taken = listing(map(repr, features), _MOST_SHOWN)
+        guess = f"Which columns hold IDs is a guess: it took {taken}"
+        if dropped := [f"{name!r} ({why})" for name, why in doubts.items() if why]:
+            guess += f", and left out {', '.join(dropped[:_MOST_SHOWN])}"
+        choices = {f"--columns {_typed(features, sheet.names)}": "to confirm it (or name others)"}
+        if log := likeliest_log(features, heads):
+            choices[_flags(log, sheet.names)] = "if it is a log with a line for each lookup"
+        lines = {} if left_out else sheet.other_readings
+        warnings.append(guess_warning(guess, choices | lines))
     certain = sheet.all_ids or _tables_counted(options) is not None
     dispensable = frozenset(name for name in features if not (certain or promises_ids(name)))
     return Selection(features, left_out, frame.step, frame.order, None, True, dispensable, warnings)
@@ -97,35 +102,29 @@ def _tables_counted(options: ReadOptions) -> int | None:
     return len(heights) if len(heights) > 1 else None
 
 
-def _with_doubts_settled(guesses: dict[str, Guess], options: ReadOptions) -> dict[str, Guess]:
-    """Doubtful columns are taken after all if no other is left, or if the heights count them."""
+def _with_enough_tables(guesses: dict[str, Guess], options: ReadOptions) -> dict[str, Guess]:
+    """Weak guesses give way if no other column is left, or if the heights count them."""
     taken = sum(not guess.reason for guess in guesses.values())
-    doubtful = {name: Guess("", g.doubt) for name, g in guesses.items() if g.reason and g.doubt}
-    if not taken or _tables_counted(options) == taken + len(doubtful):
-        return guesses | doubtful
-    return guesses
+    weak = {name: Guess() for name, guess in guesses.items() if guess.weak}
+    return guesses | weak if not taken or _tables_counted(options) == taken + len(weak) else guesses
 
 
-def _doubts(guesses: dict[str, Guess], names: list[str]) -> Iterator[str]:
-    doubts = [
-        f"{name!r} {guess.doubt}, {'so it was left out' if guess.reason else 'but was taken'}"
-        for name, guess in guesses.items()
-        if guess.doubt
-    ]
-    if not doubts:
-        return
-    if len(doubts) > _MOST_DOUBTS_SHOWN:
-        doubts[_MOST_DOUBTS_SHOWN:] = [f"{len(doubts) - _MOST_DOUBTS_SHOWN:,} more are in doubt"]
-    taken = [name for name, guess in guesses.items() if not guess.reason]
-    sure = [name for name in taken if not guesses[name].doubt]
-    yield (
-        f"Check which columns hold IDs: {'; '.join(doubts)}. To use only the likely ones, give "
-        f"{_columns_flag(sure or taken, names)}, and add any other that is a table."
+def separator_of(options: ReadOptions) -> str | None:
+    """None leaves it to each cell."""
+    return None if options.list_separator == "auto" else options.list_separator
+
+
+def _flags(log: LogColumns, names: list[str]) -> str:
+    return f"--table-column {_typed([log.table], names)} --id-column {_typed([log.ids], names)}"
+
+
+def _typed(chosen: list[str], names: list[str]) -> str:
+    """Ready to paste. A name that a shell or a comma list would change is given by its position."""
+    index, glob = Names(names), re.split(r"\W", os.path.commonprefix(chosen))[0] + "*"  # noqa: RUF071
+    if len(chosen) > _MOST_SHOWN and index.match_all([glob]) == chosen:
+        return shlex.quote(glob)
+    plain = re.compile(r"\w([^,]*[^,\s])?")
+    typed = (
+        n if plain.fullmatch(n) and n.isprintable() else str(index.position(n)) for n in chosen
     )
-
-
-def _columns_flag(chosen: list[str], names: list[str]) -> str:
-    """Ready to paste. A name that a comma list cannot hold is given by its position."""
-    index = Names(names)
-    spelled = (str(index.position(n)) if "," in n or n != n.strip() else n for n in chosen)
-    return f"--columns {shlex.quote(','.join(spelled))}"
+    return shlex.quote(",".join(typed))

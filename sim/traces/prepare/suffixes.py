@@ -1,10 +1,12 @@
-"""Whether a column's IDs have a weight or a label after them, as in `5:0.25` or MIND's `N3-1`."""
+"""What a column's first cells hold besides IDs: a weight or label after each, or a list's marks."""
 
 import re
-from itertools import islice
+from collections import Counter
+from itertools import chain, islice
 from typing import NamedTuple
 
 from sim.traces.formats.text.pairs import CLOCK, DECIMAL, id_share, is_fraction, seconds_are_ids
+from sim.traces.formats.text.words import has_digit
 from sim.traces.prepare.cells import MISSING_WORDS
 from sim.traces.prepare.columns import Text
 
@@ -14,17 +16,20 @@ _SUFFIXED = {
     "-": re.compile(r"(.+)-([01])"),
 }
 _WORD = re.compile(r"[^\s,;|^\[\]'\"]+")
+_MARK = re.compile(r'[^0-9A-Za-z\0\r\n"\x7f-\U0010ffff]')
 
 
 class Suffix(NamedTuple):
     mark: str
     dropped: bool
-    doubtful: bool
+    guessed: bool
     example: str
 
 
-def find_suffix(text: Text, nested: bool, drop: bool | None) -> Suffix | None:
-    """From the first cells. `drop` is the user's choice, if they made one."""
+def find_suffix(
+    text: Text, nested: bool, drop: bool | None, separator: str | None
+) -> Suffix | None:
+    """As in `5:0.25` or MIND's `N3-1`. `drop` and `separator` are the user's, if they gave any."""
     words: list[str] = []
     is_list = nested
     for cell in islice(text.filled_cells(), _CELLS):
@@ -37,20 +42,32 @@ def find_suffix(text: Text, nested: bool, drop: bool | None) -> Suffix | None:
     words = [word for word in words if word not in MISSING_WORDS and not CLOCK.fullmatch(word)]
     for mark, pattern in _SUFFIXED.items():
         pairs = [list(found.groups()) for word in words if (found := pattern.fullmatch(word))]
-        if len(pairs) > (0 if drop else 0.9 * len(words)):
-            dropped, doubtful = (True, False) if drop else _is_suffix(pairs, is_list)
-            return Suffix(mark, dropped, doubtful, mark.join(pairs[0]))
+        if mark != separator and len(pairs) > (0 if drop else 0.9 * len(words)):
+            # No ID has a fraction.
+            sure = drop or any(is_fraction(second) for _, second in pairs)
+            dropped = sure or _is_suffix(pairs, is_list)
+            guessed = not sure and (dropped or any(has_digit(first) for first, _ in pairs))
+            return Suffix(mark, dropped, guessed, mark.join(pairs[0]))
     return None
 
 
-def _is_suffix(pairs: list[list[str]], is_list: bool) -> tuple[bool, bool]:
-    """Whether the second parts are no part of the IDs, and whether that is in doubt."""
-    if any(is_fraction(second) for _, second in pairs):
-        return True, False
+def find_list_mark(text: Text) -> tuple[str, str] | None:
+    """A mark and a cell with it, if it stands between numbers, or between words that recur."""
+    cells = [cell[:_CELL_CHARACTERS].strip() for cell in islice(text.filled_cells(), _CELLS)]
+    cells = [cell for cell in cells if not (cell.isalnum() or DECIMAL.fullmatch(cell))]
+    for mark, _ in Counter(_MARK.findall("\n".join(cells))).most_common(3):
+        lists = {cell: own for cell in cells if len(own := [*filter(None, cell.split(mark))]) > 1}
+        numbers = [cell for cell, own in lists.items() if all(map(has_digit, own))]
+        if 2 * len(numbers) > len(lists) or len({*chain(*lists.values())}) < len(lists):
+            return mark, next(iter(numbers or lists))
+    return None
+
+
+def _is_suffix(pairs: list[list[str]], is_list: bool) -> bool:
     firsts, seconds = ({pair[side] for pair in pairs} for side in (0, 1))
     # Such as item:17, which is an ID with a prefix.
-    if len(firsts) == 1 or (seconds_are_ids(pairs) and not re.search(r"\d", "".join(firsts))):
-        return False, False
+    if len(firsts) == 1 or (seconds_are_ids(pairs) and not has_digit("".join(firsts))):
+        return False
     if not id_share(pairs):
-        return is_list or len(seconds) > 1, not is_list and len(seconds) > 1
-    return is_list and not seconds_are_ids(pairs), True
+        return is_list or len(seconds) > 1
+    return is_list and not seconds_are_ids(pairs)

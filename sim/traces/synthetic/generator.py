@@ -104,13 +104,13 @@ def save_parquet(workload: SyntheticJob, path: Path, progress: Progress = silent
     sheet = workload.sheet()
     metadata = {METADATA_KEY: json.dumps({"heights": sheet.heights, "dims": sheet.dims})}
     with writing(path) as draft, ExitStack() as stack:
-        writer = None
+        writer, file = None, stack.enter_context(draft.open("wb"))
         for batch in sheet.read(list(range(len(sheet.names)))):
             table = pa.Table.from_arrays(
                 list(map(column, batch.columns)), sheet.names, metadata=metadata
             )
             writer = writer or stack.enter_context(
-                pq.ParquetWriter(draft, table.schema, write_page_checksum=True)
+                pq.ParquetWriter(file, table.schema, write_page_checksum=True)
             )
             writer.write_table(table)
             progress("Generating", int(batch.columns[0][-1]) + 1, workload.steps)

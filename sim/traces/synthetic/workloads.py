@@ -11,6 +11,7 @@ from sim.support.files import read_settings
 from sim.support.parsers import number
 from sim.tables import MAX_HEIGHT, MAX_TABLES
 from sim.traces.prepare import mlperf
+from sim.traces.prepare.deduplication import MAX_STEP_LOOKUPS
 from sim.traces.synthetic.generator import FeatureModel, SyntheticJob
 from ssdcache.arrays import Array
 from ssdcache.checks import one_of, whole_number
@@ -31,10 +32,18 @@ def workload_of(options: GenerateOptions) -> SyntheticJob:
         if options.config
         else (_from_flags(options), DEFAULT_BATCH_SIZE)
     )
+    batch_size = options.batch_size or batch_size
+    # No bag is shorter than empty, so a spread alone gives a mean of 0.39 times itself.
+    pooling = max(max(each.pooling, 0.39 * each.pooling_spread) for each in features)
+    if batch_size * pooling > MAX_STEP_LOOKUPS:
+        raise InputError(
+            f"a step may have at most {MAX_STEP_LOOKUPS:,} lookups of one table, and these would "
+            f"have {batch_size * pooling:,.0f}; lower --batch-size or the pooling"
+        )
     return SyntheticJob(
         features=features,
         steps=options.steps,
-        batch_size=options.batch_size or batch_size,
+        batch_size=batch_size,
         drift=options.drift,
         shift_at=options.shift_at,
         scatter=not options.config,

@@ -210,7 +210,7 @@ def test_a_file_cut_short_never_gives_a_result(tmp_path, name):
             {
                 "tables": [
                     {"name": "items", "features": ["clicked", "seen"], "height": 100, "dim": 16},
-                    {"name": "user", "height": 10, "dim": 64},
+                    {"name": "user", "height": 10.0, "dim": 64},
                 ]
             }
         ),

@@ -22,7 +22,7 @@ LATE = 220  # after the lines from which the format is recognised
 
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
-    monkeypatch.setattr("sim.traces.formats.text.criteo._PIECE_BYTES", 5000)
+    monkeypatch.setattr("sim.traces.formats.text.data_sets._PIECE_BYTES", 5000)
 
 
 @pytest.fixture(scope="module")
@@ -58,8 +58,8 @@ def test_a_late_odd_row_loses_and_repeats_none(read, expected, line):
 
 
 def test_a_piece_never_ends_within_a_line(read, expected, monkeypatch):
-    monkeypatch.setattr("sim.traces.formats.text.criteo._PIECE_BYTES", len(LINES[0]) - 5)
-    monkeypatch.setattr("sim.traces.formats.text.criteo.MAX_LINE_BYTES", 2)
+    monkeypatch.setattr("sim.traces.formats.text.data_sets._PIECE_BYTES", len(LINES[0]) - 5)
+    monkeypatch.setattr("sim.traces.formats.text.data_sets.MAX_LINE_BYTES", 2)
     assert contents(read("\r".join(LINES), batch_size=7)) == expected
 
 

@@ -104,7 +104,7 @@ def test_the_quick_look_at_a_cell_agrees_with_the_close_one(text, height):
     quick, close = (IdParser("c", height=height, padding_id=unused) for unused in (None, "unused"))
     cells = np.array([text])
     assert quick.parse(cells).ids.tolist() == close.parse(cells).ids.tolist()
-    assert quick.folded == close.folded
+    assert quick.met["folded"] == close.met["folded"]
 
 
 @pytest.mark.parametrize("name", ["extra_legacy.pt", "tiny_t3_bs4.pt"])

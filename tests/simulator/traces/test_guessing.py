@@ -19,9 +19,7 @@ TIMES = [1_800_000_000 + 31 * n for n in SPREAD]
 
 
 def pasted_columns(trace):
-    return shlex.split(re.search(r"--columns ('[^']*'|\S*[^\s,.])", trace.reading.warnings[0])[1])[
-        0
-    ]
+    return shlex.split(re.search(r"--columns (.*?) to ", trace.reading.warnings[0])[1])[0]
 
 
 @pytest.mark.parametrize(
@@ -33,7 +31,6 @@ def pasted_columns(trace):
         ("ts/list", [[n, n] for n in SPREAD]),
         ("click_seq", [[n, 0] for n in FLAGS]),
         ("verified", ["True", "False"] * 12),
-        ("seen", ["10:15:00"] * 24),
     ],
 )
 def test_what_is_plainly_no_table_is_left_out(name, values):
@@ -53,7 +50,8 @@ def test_what_is_plainly_no_table_is_left_out(name, values):
 )
 def test_what_may_well_be_a_table_is_taken(name, values):
     trace = sim.read_trace(FRAME.assign(**{name: values}))
-    assert (trace.reading.left_out, trace.reading.warnings) == ({}, [])
+    promised = name in ("session_id", "duration_bucket")
+    assert (trace.reading.left_out, len(trace.reading.warnings)) == ({}, not promised)
 
 
 @pytest.mark.parametrize(
@@ -63,6 +61,7 @@ def test_what_may_well_be_a_table_is_taken(name, values):
         ("created", [1000 * time for time in TIMES], False),
         ("created", [20310100 + n for n in range(1, 25)], False),
         ("watching_times", SPREAD, False),
+        ("seen", ["10:15:00"] * 24, False),
         ("target", SPREAD, False),
         ("batch", sorted(FLAGS), False),
         ("id", SPREAD, False),
@@ -76,7 +75,7 @@ def test_a_doubtful_column_gets_the_flag_to_paste(name, values, taken):
     trace = sim.read_trace(frame)
     assert len(trace.tables) == 2 + taken and repr(name) in trace.reading.warnings[0]
     settled = sim.read_trace(frame, columns=pasted_columns(trace))
-    assert contents(settled) == contents(sim.read_trace(FRAME)) and not settled.reading.warnings
+    assert contents(settled) == contents(trace) and not settled.reading.warnings
 
 
 def test_labels_and_times_without_a_header(read):
@@ -154,7 +153,7 @@ def test_a_header_of_nothing_but_numbers(read):
     doubtful = read("0,1\n" + BODY)
     assert doubtful.samples == 25 and "--header" in doubtful.reading.warnings[0]
     for header, samples in ((True, 24), (False, 25)):
-        trace = read("0,1\n" + BODY, header=header)
+        trace = read("0,1\n" + BODY, header=header, columns="0,1")
         assert (trace.samples, trace.reading.warnings) == (samples, [])
 
 

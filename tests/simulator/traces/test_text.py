@@ -162,7 +162,7 @@ def test_a_row_of_totals_is_called_out(read):
 
 
 def test_padding(read):
-    text = "user_id,seq\n1,0 0 0 5\n2,0 0 6 7\n"
+    text = "user_id,item_ids\n1,0 0 0 5\n2,0 0 6 7\n"
     assert "--padding-id=0" in read(text).reading.warnings[0]
     trace = read(text, padding_id=0)
     assert (trace.lookups, trace.skipped_lookups, trace.reading.warnings) == (5, 5, [])
@@ -238,7 +238,7 @@ def test_the_mlperf_model_reads_criteo_as_torchrec_does(read):
         int(row[14], 16) % 40_000_000 for row in rows
     ]
     assert keys_by_step(trace)[1][-1] == 204_184_588 - 36
-    assert "Synthetic" in trace.reading.warnings[0]
+    assert "synthetic" in str(trace.reading.notes) and not trace.reading.warnings
 
 
 @pytest.mark.parametrize("delimiter", ["::", "\t"])

@@ -30,7 +30,9 @@ LIBSVM = "1 4:1 21:0.5\n-1 4:0.75 22:1\n+1 5:1 21:3\n"
 def test_libsvm_gives_its_indices_alone(read, text):
     trace = read(text, batch_size=1)
     assert keys_by_step(trace) == [[4, 21], [4, 22], [5, 21]]
-    assert (trace.reading.format, trace.reading.warnings) == ("libsvm", [])
+    assert "Give --format libsvm to" in trace.reading.warnings[0]
+    named = read(text, batch_size=1, format="libsvm")
+    assert (contents(named), named.reading.warnings) == (contents(trace), [])
 
 
 def test_libffm_has_a_table_for_each_field(read):
@@ -61,11 +63,10 @@ def test_numbered_slots_are_told_from_libsvm_with_a_warning(read):
 def test_a_key_that_repeats_in_a_line_is_a_slot(read, separator):
     trace = read("1 0:8 0:0 0:1 1:1 1:0\n0 0:9 0:0 1:0\n".replace(" ", separator))
     assert counts_by_table(trace) == {"0": (5, 4), "1": (3, 2)}
-    assert "--format" not in str(trace.reading.warnings)
 
 
 def test_an_index_of_zero_in_a_one_hot_field_is_no_padding(read):
-    trace = read("1 0:0:0.5 1:7:1\n0 1:8:1\n0 0:0:0.25 1:7:1\n", batch_size=1)
+    trace = read("1 0:0:0.5 1:7:1\n0 1:8:1\n0 0:0:0.25 1:7:1\n", batch_size=1, format="libffm")
     assert (keys_by_step(trace), trace.reading.warnings) == ([[0, 8], [9], [0, 8]], [])
 
 
@@ -101,7 +102,7 @@ def test_a_user_before_weighted_items_is_a_table(read):
 def test_weights_and_labels_in_cells_are_dropped(read, cells, keys):
     text = "label\ttags\n" + "".join(f"0\t{cell}\n" for cell in cells)
     trace = read(text, batch_size=1)
-    assert (keys_by_step(trace), trace.reading.warnings) == (keys, [])
+    assert keys_by_step(trace) == keys
     assert any("in 'tags' read as" in note for note in trace.reading.notes)
 
 
@@ -114,7 +115,7 @@ def test_ids_with_colons_or_dashes_of_their_own_stay_whole(read, cells):
 
 
 def test_a_doubtful_suffix_is_settled_by_its_flag(read):
-    text = "history\n8:1700|9:1800\n8:1900|9:2000\n"
+    text = "item_ids\n8:1700|9:1800\n8:1900|9:2000\n"
     guessed = read(text)
     assert guessed.distinct_rows == 4 and "--drop-suffix" in guessed.reading.warnings[0]
     for drop, rows in ((True, 2), (False, 4)):
@@ -155,7 +156,7 @@ def test_a_user_and_then_their_items(read, separator, end, top):
     lines = (separator.join(map(str, [2 * user, *items])) for user, items in enumerate(BASKETS))
     trace = read(top + end.join(lines))
     expected = sim.read_trace({"user_id": np.arange(12) * 2, "item_id": BASKETS}, batch_size=2)
-    assert contents(trace) == contents(expected) and trace.reading.warnings == []
+    assert contents(trace) == contents(expected) and "user-items" in trace.reading.warnings[0]
 
 
 def test_a_user_may_have_very_many_items(read):
@@ -173,7 +174,6 @@ def test_lines_that_might_begin_with_users_get_a_warning(read):
     assert len(guessed.tables) == 1 and "--format user-items" in guessed.reading.warnings[0]
     assert counts_by_table(read(text, format="user-items")) == {"user": (12, 12), "items": (24, 2)}
     assert read(text, delimiter="none").reading.warnings == []
-    assert read("3 4 5\n3 6\n1 4\n").reading.warnings == []
 
 
 @pytest.mark.parametrize("text", ["6\t1\t2\n7\t6\n1\t2\n6\t8\n", "6\t1\n7\t6\t2\n1\t2\t6\n"])

@@ -1,18 +1,15 @@
 """Delimited text: CSV, TSV, a bare list of IDs, and RecBole's files with their typed headers."""
 
 import re
-from collections.abc import Iterator
 from pathlib import Path
-from typing import cast
 
 from sim.options import ReadOptions
-from sim.traces.formats.sheet import Sheet
-from sim.traces.formats.text import criteo, movielens
+from sim.traces.formats.sheet import Sheet, guess_warning
+from sim.traces.formats.text.data_sets import known_sheet
 from sim.traces.formats.text.headers import may_be_numbered_header
 from sim.traces.formats.text.lines import head_lines
 from sim.traces.formats.text.sniffing import TextLayout, find_layout
 from sim.traces.formats.text.streaming import text_sheet
-from sim.traces.formats.text.word_forms import first_words_stand_out
 from ssdcache.errors import InputError
 
 _RECBOLE_NAME = re.compile(r"(.+):(token|float)(_seq)?", re.IGNORECASE)
@@ -22,11 +19,9 @@ def open_sheet(path: Path, options: ReadOptions) -> Sheet:
     asked = [*map(str, options.columns or ()), options.step_column or "", options.order_by or ""]
     asked += [options.table_column or "", options.id_column or ""]
     asked += options.tables.features if options.tables else []
-    lines = head_lines(path, options.encoding)
-    for known in () if options.header or options.format else (criteo, movielens):
-        if found := known.recognise(path, lines, options):
-            return cast(Sheet, found)
-    layout = find_layout(lines, options, list(filter(None, asked)))
+    layout = find_layout(head_lines(path, options.encoding), options, list(filter(None, asked)))
+    if known := known_sheet(path, options, layout):
+        return known
     names = _names(layout)
     # Separators at the ends of lines make nameless, empty columns, which a row need not have.
     filled = [
@@ -35,9 +30,12 @@ def open_sheet(path: Path, options: ReadOptions) -> Sheet:
     used = min(max(filled) + 1, len(names)) if layout.header else len(names)
     sheet = text_sheet(path, options, layout, names, least_fields=used)
     sheet.not_ids = dict.fromkeys(names[used:], "empty")
-    sheet.warnings += _doubts(lines, layout, options)
-    if not (layout.header or options.format or options.columns or options.tables):
-        criteo.name_columns(sheet, layout.rows)
+    if options.header is None and may_be_numbered_header([*layout.header_rows, *layout.rows]):
+        guess = (
+            f"The first row counts up, and was read as a {'header' if layout.header else 'sample'}"
+        )
+        choices = {"--header": "if it numbers the columns", "--no-header": "if it is a sample"}
+        sheet.warnings.append(guess_warning(guess, choices))
     typed = [_RECBOLE_NAME.fullmatch(name) for name in names]
     if typed and all(typed):
         sheet.names, sheet.all_ids = [match[1] for match in typed if match], True
@@ -46,21 +44,6 @@ def open_sheet(path: Path, options: ReadOptions) -> Sheet:
             if match[2].lower() == "float":
                 sheet.not_ids[match[1]] = "typed as float"
     return sheet
-
-
-def _doubts(lines: list[str], layout: TextLayout, options: ReadOptions) -> Iterator[str]:
-    if options.header is None and may_be_numbered_header([*layout.header_rows, *layout.rows]):
-        yield (
-            "The first row counts up, so it may be a header of numbers or a sample. It was read as "
-            f"{'a header' if layout.header else 'a sample'}; give --header or --no-header."
-        )
-    chosen = options.format or options.delimiter is not None
-    if not (chosen or layout.header or layout.delimiter) and first_words_stand_out(lines):
-        yield (
-            "Each line was read as one list of IDs, but the first words are unlike the rest. If "
-            "they are users, give --format user-items; if they are labels, add --columns items; "
-            "and if they are IDs like the rest, give --delimiter none."
-        )
 
 
 def _names(layout: TextLayout) -> list[str]:

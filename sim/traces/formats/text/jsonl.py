@@ -16,12 +16,13 @@ from ssdcache.errors import InputError
 
 # Lines can hold long lists, so batches are kept short.
 _BATCH_LINES = 2**14
-_START_CHARACTERS = 2**12
+_START_CHARACTERS = 2**16
 
 
 def open_sheet(path: Path, options: ReadOptions) -> Sheet:
     with open_text(path, options.encoding) as text:
-        is_array = text.read(_START_CHARACTERS).lstrip().startswith("[")
+        start = text.read(_START_CHARACTERS).lstrip()
+    is_array = start.startswith("[")
     form = "array" if is_array else "newline_delimited"
     settings = f"format = '{form}', maximum_object_size = {MAX_LINE_BYTES}"
     try:
@@ -43,7 +44,8 @@ def open_sheet(path: Path, options: ReadOptions) -> Sheet:
             for batch in duck.sql(query).to_arrow_reader(_BATCH_LINES):
                 yield batch_of(batch, wanted)
 
-    return Sheet(names=leaf_names(paths), read=read)
+    lines = [] if is_array else list(filter(str.strip, start.split("\n")))
+    return Sheet(names=leaf_names(paths), read=read, lines=lines)
 
 
 def _find_faulty_line(path: Path, options: ReadOptions) -> None:

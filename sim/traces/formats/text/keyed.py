@@ -16,7 +16,7 @@ from sim.options import ReadOptions
 from sim.tables import check_table_count
 from sim.traces.formats.files import errors_naming, natural_key
 from sim.traces.formats.nested import as_numpy
-from sim.traces.formats.sheet import Batch, Input, Sheet, batch_slices
+from sim.traces.formats.sheet import Batch, Input, Sheet, batch_slices, guess_warning
 from sim.traces.formats.text import word_forms, words
 from sim.traces.formats.text.lines import head_lines
 from sim.traces.formats.text.pairs import DECIMAL
@@ -25,7 +25,6 @@ from ssdcache.errors import InputError
 from ssdcache.recorder import as_arrow
 
 _READ_AS = {"libsvm": "index:value", "libffm": "field:index:value", "slots": "slot:id"}
-_MOST_CLASSES = 20
 
 
 class _Layout(NamedTuple):
@@ -47,7 +46,9 @@ def open_sheets(paths: list[Path], options: ReadOptions) -> list[Input]:
     """Fields are gathered from every line of every file, so that a rare one is not lost."""
     with errors_naming(paths[0]):
         head = head_lines(paths[0], options.encoding)
-    lines = words.split_head(head, words.keyed_blanks(head, options))[1]
+    blanks = words.keyed_blanks(head, options)
+    lines = words.split_head(head, blanks)[1]
+    written = words.filled(head, blanks)[_skipped(head, options) :]
     form = (options.format or word_forms.keyed_format(lines)).strip().lower()
     fields = {"index"} if form == "libsvm" else set()
     for path in () if fields else paths:
@@ -59,7 +60,6 @@ def open_sheets(paths: list[Path], options: ReadOptions) -> list[Input]:
     starts = [words.leading_words(line) for line in lines if ":" in line[-1]]
     leading = [f"word_{at + 1}" for at in range(max(map(len, starts), default=1))]
     labels = {}
-    warnings = [] if options.format or word_forms.is_clearly(form, lines) else [_doubt(form)]
     for at in range(len(leading)):
         values = [start[at] for start in starts if len(start) > at]
         if not _are_labels(values):
@@ -67,11 +67,6 @@ def open_sheets(paths: list[Path], options: ReadOptions) -> list[Input]:
         if leading == ["word_1"] and "label" not in fields:
             leading = ["label"]
         labels[leading[at]] = "labels"
-        if not options.columns and len(set(filter(str.isdigit, values))) > _MOST_CLASSES:
-            warnings.append(
-                f"Word {at + 1} of each line was left out as a label, though it has many values. "
-                f"If it is an ID, give --columns '*'."
-            )
     layout = _Layout(form, leading, sorted(fields - set(words.QUERY_KEYS), key=natural_key))
 
     def sheet_of(path: Path) -> Sheet:
@@ -82,7 +77,8 @@ def open_sheets(paths: list[Path], options: ReadOptions) -> list[Input]:
             all_ids=form != "slots",
             list_separators=dict.fromkeys(layout.fields if form == "slots" else (), ","),
             notes=[f"words as {_READ_AS[form]}"],
-            warnings=warnings,
+            lines=written,
+            warnings=[] if options.format else [_guess(form, lines, labels)],
         )
 
     return [Input(form, str(path), partial(sheet_of, path), path) for path in paths]
@@ -96,17 +92,24 @@ def _are_labels(values: list[str]) -> bool:
     )
 
 
-def _doubt(form: str) -> str:
-    return (
-        f"Words such as 3:17 were read as {_READ_AS[form]}, which is a guess. Give --format libsvm "
-        "if the ID is before the colon, or --format slots if it is after."
-    )
+def _guess(form: str, lines: words.Lines, labels: dict[str, str]) -> str:
+    choices = {f"--format {form}": "to confirm it"}
+    if all(len(pair) == 2 for pair in word_forms.pairs_of(lines)):
+        other = "slots" if form == "libsvm" else "libsvm"
+        choices[f"--format {other}"] = f"if they are {_READ_AS[other]}"
+    if labels:
+        choices[f"--format {form} --columns '*'"] = "if the first words are IDs, and not labels"
+    return guess_warning(f"That its words are {_READ_AS[form]} is a guess", choices)
 
 
 def _lines(path: Path, options: ReadOptions) -> Iterator[Any]:
     head = head_lines(path, options.encoding)
     blanks = words.keyed_blanks(head, options)
-    titles, lines = words.split_head(head, blanks)
+    return words.split_lines(path, options.encoding, _skipped(head, options), blanks)
+
+
+def _skipped(head: list[str], options: ReadOptions) -> int:
+    titles, lines = words.split_head(head, words.keyed_blanks(head, options))
     # Some collections begin with a line of counts, which is longer than a lone label.
     is_counts = (
         len(lines) > 1
@@ -115,8 +118,7 @@ def _lines(path: Path, options: ReadOptions) -> Iterator[Any]:
         > max(len(words.leading_words(line)) for line in lines[1:])
         > 0
     )
-    skipped = len(titles) + is_counts if options.header is None else int(options.header)
-    return words.split_lines(path, options.encoding, skipped, blanks)
+    return len(titles) + is_counts if options.header is None else int(options.header)
 
 
 def _split(lines: Any) -> _Words:

@@ -1,4 +1,4 @@
-"""A file's text: its first lines, or all of it in pieces of whole lines."""
+"""A file's text: all of it, or its first lines."""
 
 import io
 from collections.abc import Iterator
@@ -46,13 +46,3 @@ def head_lines(path: Path, encoding: str | None) -> list[str]:
             lines.append(line)
             characters += len(line)
     return lines
-
-
-def whole_lines(path: Path, encoding: str | None, characters: int) -> Iterator[tuple[str, str]]:
-    """Each piece comes with the rest of its last line, apart, so that it is copied only once."""
-    with open_text(path, encoding) as text:
-        while piece := text.read(characters):
-            rest = "" if piece[-1] == "\n" else text.readline(MAX_LINE_BYTES)
-            if len(rest) == MAX_LINE_BYTES:
-                raise InputError(f"a line is longer than {MAX_LINE_BYTES:,} characters")
-            yield piece, rest

@@ -4,9 +4,11 @@ import csv
 import re
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import chain
 
 from sim.options import ReadOptions
 from sim.traces.formats.text.headers import NUMBER, count_header_words, is_header, read_header
+from sim.traces.formats.text.words import has_digit
 from ssdcache.errors import InputError
 
 _MOST_TITLE_ROWS = 20
@@ -22,6 +24,7 @@ class TextLayout:
     header: list[str] | None = None  # the columns' names
     header_rows: list[list[str]] = field(default_factory=list)  # as they are written
     rows: list[list[str]] = field(default_factory=list)  # the first of the data
+    lines: list[str] = field(default_factory=list)  # those rows as they are written
 
     @property
     def width(self) -> int:
@@ -49,21 +52,26 @@ def find_layout(lines: list[str], options: ReadOptions, names_asked_for: list[st
     asked = {name.lower() for name in names_asked_for if not name.isdigit()}
     has_header = options.header
     if has_header is None:
-        has_header = is_header(rows[titles], rows[titles + 1 :], asked)
-    if has_header:
-        names, count = read_header(rows[titles:], asked)
-        end = titles + count
-        return TextLayout(
-            delimiter, numbered[end - 1][0], titles, names, rows[titles:end], rows[end:]
+        first = rows[titles]
+        listed = not delimiter and (options.list_separator or "\0") in first[0]
+        has_header = not (listed and has_digit(first[0])) and is_header(
+            first, rows[titles + 1 :], asked
         )
-    if (
-        any(NUMBER.fullmatch(cell) for row in rows[:titles] for cell in row)
-        or options.header is False
-    ):
-        titles = 0
-    return TextLayout(
-        delimiter, numbered[titles - 1][0] if titles else 0, titles, rows=rows[titles:]
-    )
+    names, count = read_header(rows[titles:], asked) if has_header else (None, 0)
+    if not has_header:
+        is_list = delimiter == options.list_separator and '"' not in "".join(lines)
+        if is_list and options.delimiter is None and not (options.columns or options.tables):
+            return find_layout(lines, options.changed(delimiter="none"), names_asked_for)
+        if options.header is False or any(map(NUMBER.fullmatch, chain(*rows[:titles]))):
+            titles = 0
+    end = titles + count
+    written = [
+        "".join(lines[last - 1 - "".join(cells).count("\n") : last]).rstrip("\n")
+        for last, cells in numbered[end:]
+        if cells not in rows[titles:end]
+    ]
+    skipped = numbered[end - 1][0] if end else 0
+    return TextLayout(delimiter, skipped, titles, names, rows[titles:end], rows[end:], written)
 
 
 def _rows(lines: list[str], delimiter: str) -> list[tuple[int, list[str]]]:

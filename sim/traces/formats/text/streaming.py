@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from sim.options import ReadOptions
+from sim.support.parsers import typed_separator
 from sim.support.units import counted
 from sim.traces.formats.sheet import BATCH_CELLS, Batch, Sheet
 from sim.traces.formats.text.duck import connect, literal, piped
@@ -44,7 +45,8 @@ def text_sheet(
         )
         filled += f" AND ({' AND '.join(same)}) IS NOT TRUE"
 
-    advice = _advice_on_uneven_rows(layout)
+    readings = _other_readings(layout)
+    advice = "".join(f"; give {flags} {when}" for flags, when in readings.items())
     ending = f"\n{layout.delimiter.join([_END] * len(names))}\n"
 
     def read(positions: list[int]) -> Generator[Batch, None, None]:
@@ -77,17 +79,19 @@ def text_sheet(
     )
     if layout.titles:
         notes.append(f"{counted(layout.titles, 'title row')} skipped")
-    return Sheet(names=names, read=read, notes=notes, headless=not layout.header)
+    sheet = Sheet(names=names, read=read, notes=notes, lines=layout.lines)
+    sheet.headless, sheet.other_readings = not layout.header, readings
+    return sheet
 
 
-def _advice_on_uneven_rows(layout: TextLayout) -> str:
-    if layout.header or len(layout.delimiter) != 1:
-        return ""
-    word = {"\t": "tab", " ": "space", ",": "comma"}.get(layout.delimiter, repr(layout.delimiter))
-    return (
-        f". If each line is one list of IDs, give --delimiter none --list-separator {word}; "
-        "if it is a user and then their items, give --format user-items"
-    )
+def _other_readings(layout: TextLayout) -> dict[str, str]:
+    if layout.header or layout.delimiter not in ("", *" \t,;"):
+        return {}
+    users = {"--format user-items": "if each line is a user and then their items"}
+    if not layout.delimiter:
+        return users | {"--format user-items --columns items": "if a label or a count comes first"}
+    lists = f"--delimiter none --list-separator {typed_separator(layout.delimiter)}"
+    return {lists: "if each line is one list of IDs"} | users
 
 
 @contextmanager
@@ -101,19 +105,3 @@ def _long_rows_explained(advice: str) -> Iterator[None]:
             f"line {found[1]} has more than the {found[2]} fields of the other lines; look for a "
             f"separator in a cell without quotes, or check --delimiter{advice}"
         ) from error
-
-
-def known_sheet(
-    path: Path,
-    options: ReadOptions,
-    label: str,
-    delimiter: str,
-    names: list[str],
-    not_ids: dict[str, str],
-    least_fields: int = 0,
-) -> Sheet:
-    """A data set without a header, whose format says what each column holds."""
-    sheet = text_sheet(path, options, TextLayout(delimiter), names, least_fields=least_fields)
-    sheet.not_ids, sheet.all_ids = not_ids, True
-    sheet.notes.insert(0, label)
-    return sheet

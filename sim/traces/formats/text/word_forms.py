@@ -8,12 +8,12 @@ from pathlib import Path
 from sim.options import ReadOptions
 from sim.traces.formats.files import natural_key
 from sim.traces.formats.text.lines import head_lines
-from sim.traces.formats.text.pairs import CLOCK, DECIMAL, id_share, seconds_are_ids
+from sim.traces.formats.text.pairs import CLOCK, DECIMAL, seconds_are_ids
 from sim.traces.formats.text.words import (
     KEYED,
     QUERY_KEYS,
     Lines,
-    cleaned,
+    filled,
     has_digit,
     keyed_blanks,
     leading_words,
@@ -28,7 +28,7 @@ _ENDS_IN_A_DATE = re.compile(r"\d([-/.])\d\d?\1\d+$")
 
 def word_format(path: Path, options: ReadOptions) -> str | None:
     """The format that the first lines show, if it is one of words."""
-    if options.header or options.delimiter == "":
+    if options.header or options.delimiter == "" or options.list_separator in (" ", "\t", ":"):
         return None
     head = head_lines(path, options.encoding)
     titles, lines = split_head(head)
@@ -64,17 +64,6 @@ def keyed_format(lines: Lines) -> str:
     return "libsvm"
 
 
-def is_clearly(form: str, lines: Lines) -> bool:
-    """`3:17` may be an index with its value, or a slot with its ID."""
-    pairs = pairs_of(lines)
-    if form == "slots":
-        return _repeats_keys(lines) or not all(
-            len(pair) == 2 and "".join(pair).replace(".", "").isdigit() for pair in pairs
-        )
-    keys, numbers = {pair[0] for pair in pairs}, {pair[1] for pair in pairs if pair[1].isdigit()}
-    return form == "libffm" or (id_share(pairs) <= 0.5 and len(numbers) <= len(keys))
-
-
 def pairs_of(lines: Lines) -> Lines:
     split = (word.split(":") for line in lines for word in line if ":" in word)
     return [parts for parts in split if parts[0] not in QUERY_KEYS]
@@ -87,18 +76,6 @@ def counts_up(words: list[str]) -> bool:
         return False
     rises = [later[1] - earlier[1] for earlier, later in pairwise(keys)]
     return min(rises) > 0 and (max(rises) == 1 or len(keys) >= ENOUGH_LINES)
-
-
-def first_words_stand_out(head: list[str]) -> bool:
-    """Whether they are in order, never repeat, or are only zeros and ones."""
-    lines = split_head(head)[1]
-    if 2 * sum(len(line) > 1 and has_digit(line[1]) for line in lines) <= len(lines):
-        return False
-    firsts = [line[0] for line in lines]
-    in_order, distinct = firsts == sorted(firsts, key=natural_key), len(set(firsts)) == len(firsts)
-    if len(firsts) < ENOUGH_LINES:
-        return len(firsts) > 2 and ((in_order and distinct) or set(firsts) == {"0", "1"})
-    return in_order or distinct or set(firsts) <= {"0", "1", "-1", "+1"}
 
 
 def _repeats_keys(lines: Lines) -> bool:
@@ -130,9 +107,13 @@ def _is_user_items(head: list[str], options: ReadOptions) -> bool:
     lines = split_head(head, ",;")[1]
     if not all(_PLAIN.fullmatch(word) for line in lines for word in line[:100]):
         return False
-    written = [line.strip(" \n") for line in head if cleaned(line, ",;").strip()][-len(lines) :]
+    written = [line.strip(" ") for line in filled(head, ",;")][-len(lines) :]
     marks = [mark for mark in " \t,;" if any(mark in line for line in written)]
-    if len(marks) != 1 or options.delimiter not in (None, *marks):
+    if (
+        len(marks) != 1
+        or options.delimiter not in (None, *marks)
+        or options.list_separator in marks
+    ):
         return False
     widths = {len(line) for line in lines}
     # Other marks than spaces make tables too, in which a cell may be empty or a row damaged.

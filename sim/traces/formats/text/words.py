@@ -11,8 +11,9 @@ import pyarrow.compute as pc
 
 from sim.options import ReadOptions
 from sim.traces.formats.nested import as_numpy, strings_of
-from sim.traces.formats.text.lines import whole_lines
+from sim.traces.formats.text.lines import MAX_LINE_BYTES, open_text
 from sim.traces.formats.text.pairs import DECIMAL
+from ssdcache.errors import InputError
 from ssdcache.recorder import as_arrow
 
 KEYED = re.compile(rf"[\w.+/-]+:[\w.,+-]*(:{DECIMAL.pattern})?")
@@ -41,15 +42,22 @@ def split_head(head: list[str], blanks: str = "") -> tuple[Lines, Lines]:
     return titles, lines[len(titles) :]
 
 
-def split_lines(path: Path, encoding: str | None, titles: int, blanks: str = "") -> Iterator[Any]:
+def filled(head: list[str], blanks: str) -> list[str]:
+    return [line.rstrip("\n") for line in head if cleaned(line, blanks).strip()]
+
+
+def split_lines(path: Path, encoding: str | None, titles: int, blanks: str) -> Iterator[Any]:
     """Arrow lists of each line's words. Comments and empty lines are dropped."""
-    for piece in whole_lines(path, encoding, _PIECE_CHARACTERS):
-        text = strings_of(cleaned("".join(piece), blanks))
-        lines = pc.ascii_trim_whitespace(pc.split_pattern(text, "\n").values)
-        filled = np.flatnonzero(as_numpy(pc.binary_length(lines)))
-        if len(filled) > titles:
-            yield pc.ascii_split_whitespace(lines.take(as_arrow(filled[titles:])))
-        titles = max(titles - len(filled), 0)
+    with open_text(path, encoding) as file:
+        while piece := file.read(_PIECE_CHARACTERS):
+            if len(rest := file.readline(MAX_LINE_BYTES)) == MAX_LINE_BYTES:
+                raise InputError(f"a line is longer than {MAX_LINE_BYTES:,} characters")
+            text = strings_of(cleaned(piece + rest, blanks))
+            lines = pc.ascii_trim_whitespace(pc.split_pattern(text, "\n").values)
+            kept = np.flatnonzero(as_numpy(pc.binary_length(lines)))
+            if len(kept) > titles:
+                yield pc.ascii_split_whitespace(lines.take(as_arrow(kept[titles:])))
+            titles = max(titles - len(kept), 0)
 
 
 def leading_words(line: list[str]) -> list[str]:
