@@ -12,12 +12,17 @@ from sim.traces.synthetic.workloads import workload_of
 from sim.traces.trace import Trace
 
 _HEIGHTS, _SKEW = "2000000,500000,50000,2000", 1.3
-_WORKLOAD = f"--table-rows {_HEIGHTS} --skew {_SKEW} --steps 600"
+# One table of 191 GiB fits no GPU, so that tune has a real choice to make.
 TRY_NEXT = [
-    f"ssdcache generate --out trace.parquet {_WORKLOAD}",
-    "ssdcache simulate trace.parquet --policy fbgemm,lru,s3fifo --cache 5%,20%   # which policy?",
-    "ssdcache tune trace.parquet --ssd-life 5y --step-time 5ms --job-length 24h  # what L1?",
-    "ssdcache inspect YOUR_TRACE                                                 # read rightly?",
+    "ssdcache generate --out trace.parquet --table-rows 400000000,500000 "
+    f"--skew {_SKEW} --steps 600",
+    "# What hardware does TorchRec need for these 191 GiB of tables?",
+    "ssdcache tune trace.parquet --stack torchrec-ssd --efficiency 0.95 --step-time 5ms "
+    "--job-length 24h",
+    "# Which scheme is fastest? The first run compiles them all, for about a minute.",
+    "ssdcache compare trace.parquet --cache 10% --step-time 0.5ms",
+    "ssdcache inspect trace.parquet    # or a trace of your own: how is it read?",
+    "# To train on this cache, replace PyTorch's: from ssdcache.torch import EmbeddingBag",
 ]
 
 

@@ -16,6 +16,7 @@ from sim.support.cores import cores, in_parallel
 from sim.support.ratios import complement
 from sim.traces.miss_curve import miss_curves
 from sim.traces.trace import Trace
+from sim.wording.advice import of_the_reading
 from sim.wording.curves import curve_warnings
 from sim.wording.scope import reasons_for, reasons_in_words, warmup_warnings
 from ssdcache.checks import whole_number
@@ -71,7 +72,8 @@ def find_curves(recording: Trace, options: Mrc) -> Curves:
         "too_short": too_large or mostly_cold,
     }
     forecast = _forecast(recording, growth, whole, curve, counted_from) if growth else None
-    warnings = [*trace.reading.warnings, *warmup_warnings(steps, options.warmup)]
+    warnings = list(of_the_reading(trace, options.given()))
+    warnings += warmup_warnings(steps, options.warmup) if "warmup" in options.given() else ()
     warnings += curve_warnings(totals, mostly_cold, options, step_ms)
     warnings += reasons_in_words(forecast["reasons"] if forecast else [])
     return Curves(

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from sim.report.outline import Facts, Grid, Section, grid
+from sim.report.detail_facts import a_step
+from sim.report.outline import Facts, Grid, Section, grid, without_blanks
 from sim.results.documents import distribution
 from sim.results.runs import Run
 from sim.results.summary import CacheTotals, HostTotals, Measurement, RankTotals
@@ -22,25 +23,33 @@ _STATISTICS = ("median", "p10", "p90", "p99", "mean", "min", "max")
 
 
 def breakdowns(run: Run) -> Iterator[Section]:
+    yield from map(without_blanks, _by_part(run))
+    rows = [
+        [name, *(show(name, values[key]) for key in _STATISTICS)]
+        for name, values in run.per_step.items()
+        if values["max"]
+    ]
+    yield Grid(f"Per step, over {counted(len(run.steps), 'step')}", ["Metric", *_STATISTICS], rows)
+    if tail := list(_slow_tail(run)):
+        yield Facts("The slow tail", tail)
+
+
+def _by_part(run: Run) -> Iterator[Grid]:
     # One cache for each rank is what the figures by rank already show.
     if len({cache.rank for cache in run.caches}) < len(run.caches):
         yield grid("Caches", map(_cache, run.caches), 3)
     if len(run.ranks) > 1:
-        title = f"By rank: the busiest reads {show_number(run.totals.imbalance)}x the mean"
+        busiest = f"the busiest reads {show_number(run.totals.imbalance)}x the mean"
+        title = "By rank, in a mean step" + (f": {busiest}" if run.totals.imbalance else "")
         yield grid(title, (_rank(run, rank) for rank in run.ranks), 2)
-        yield grid("By host", map(_host, run.hosts))
+        yield grid("By host, in a mean step", (_host(run, host) for host in run.hosts))
     if run.tables:
+        tiers = run.config.placement
         rows = [
-            [t.name, run.config.placement[t.name], f"{t.unique_misses:,}", f"{t.rows_written:,}"]
+            [t.name, tiers[t.name], a_step(run, t.unique_misses), a_step(run, t.rows_written)]
             for t in run.tables
         ]
-        yield Grid("By table", ["Table", "Tier", "Misses", "Rows written"], rows, 2)
-    rows = [
-        [name, *(show(name, values[key]) for key in _STATISTICS)]
-        for name, values in run.per_step.items()
-    ]
-    yield Grid(f"Per step, over {counted(len(run.steps), 'step')}", ["Metric", *_STATISTICS], rows)
-    yield Facts("The slow tail", list(_slow_tail(run)))
+        yield Grid("By table, in a mean step", ["Table", "Tier", "Misses", "Rows written"], rows, 2)
 
 
 def prediction_grid(replay: Measurement) -> Grid:
@@ -58,8 +67,9 @@ def _cache(cache: CacheTotals) -> dict[str, str]:
         "Rank": str(cache.rank),
         "Tables": listing(cache.tables, 3),
         "Rows": f"{cache.dim} x {cache.dtype}, {cache.pooling}",
+        "L1": show_bytes(cache.cache_rows * cache.row_bytes),
         "L1 rows": f"{cache.cache_rows:,}",
-        "L2 rows": f"{cache.l2_rows:,}",
+        "L2": show_bytes(cache.l2_rows * cache.row_bytes),
         "Hit rate": show_share(cache.hit_rate),
         "HBM": show_bytes(cache.hbm_bytes),
         "DRAM": show_bytes(cache.dram_bytes),
@@ -73,20 +83,20 @@ def _rank(run: Run, rank: RankTotals) -> dict[str, str]:
         "Tables": listing((t for t in owners if owners[t] == rank.rank), 4)
         if owners
         else "a part of each",
-        "Host": str(rank.host),
+        **({"Host": str(rank.host)} if len(run.hosts) > 1 else {}),
         "Hit rate": show_share(rank.hit_rate),
-        "Rows read": f"{rank.rows_read:,}",
-        "Rows written": f"{rank.rows_written:,}",
-        "Mean prefetch": show_ms(rank.prefetch_duration_ms / run.totals.steps),
+        "Rows read": a_step(run, rank.rows_read),
+        "Rows written": a_step(run, rank.rows_written),
+        "Prefetch": show_ms(rank.prefetch_duration_ms / run.totals.steps),
         "HBM": show_bytes(rank.hbm_bytes),
     }
 
 
-def _host(host: HostTotals) -> dict[str, str]:
+def _host(run: Run, host: HostTotals) -> dict[str, str]:
     return {
         "Host": str(host.host),
-        "Rows read": f"{host.rows_read:,}",
-        "Rows written": f"{host.rows_written:,}",
+        "Rows read": a_step(run, host.rows_read),
+        "Rows written": a_step(run, host.rows_written),
         "Drives busy": show_share(host.drive_utilisation),
         "Written a day": show_bytes(host.written_bytes_per_day, decimal=True),
         "DRAM": show_bytes(host.dram_bytes),
@@ -103,8 +113,6 @@ def _slow_tail(run: Run) -> Iterator[tuple[str, str]]:
         for steps in parts:
             busy = (steps[amount] > 0) & (steps[time] > 0)
             rates.append(1e3 * steps[amount][busy] / steps[time][busy])
-        rate = distribution(rates.finish())["p10"]
-        yield (
-            label,
-            f"p90 time {show_ms(run.per_step[time]['p90'])}, p10 throughput {show_rate(rate)}",
-        )
+        if rate := distribution(rates.finish())["p10"]:
+            slow = show_ms(run.per_step[time]["p90"])
+            yield label, f"p90 time {slow}, p10 throughput {show_rate(rate)}"

@@ -42,6 +42,10 @@ def typical(run: Run, name: str) -> str:
     return show(name, distribution(run.steps[name])["median"])
 
 
+def a_step(run: Run, total: float) -> str:
+    return show_number(total / run.totals.steps)
+
+
 def components(parts: dict[str, int]) -> dict[str, int]:
     return {_COMPONENTS[name]: size for name, size in parts.items() if size}
 
@@ -53,14 +57,16 @@ def detail_facts(run: Run) -> Iterator[Fact]:
         "found no room in L1": totals.conflict_unique_misses,
         "kept out by the policy or --admit-after": totals.bypassed,
     }
-    if listed := [f"{count:,} {cause}" for cause, count in causes.items() if count]:
-        yield "Of the misses", ", ".join(listed)
-    times = ["prefetch", "read", "write"] if run.config.drives else ["prefetch"]
-    yield f"{kind} time", ", ".join(f"{t} {typical(run, f'{t}_duration_ms')}" for t in times)
-    stall = f"{kind.lower()} {typical(run, 'stall_ms')}, {show_ms(totals.stall_ms)} in all"
-    if totals.get("timeline_stall_ms") is not None:
-        stall += f" ({show_ms(totals.timeline_stall_ms)} if no step had overrun)"
-    yield "Waiting", stall
+    if listed := [f"{a_step(run, count)} {cause}" for cause, count in causes.items() if count]:
+        yield "Of a step's misses", ", ".join(listed)
+    times = [verb for verb in ("prefetch", "read", "write") if totals[f"{verb}_duration_ms"]]
+    if times:
+        yield f"{kind} time", ", ".join(f"{t} {typical(run, f'{t}_duration_ms')}" for t in times)
+    stall = f"{show_ms(totals.stall_ms / totals.steps)} in a mean step"
+    if (without := totals.get("timeline_stall_ms")) is not None:
+        stall += f" ({show_ms(without / totals.steps)} if no step had overrun)"
+    if totals.stall_ms or without:
+        yield "Waiting", stall
     if totals.memtable_hits and not run.replay:
         share = show_share(totals.memtable_hits / totals.rows_read)
         yield "Memtables", f"serve {share} of the reads, which spares the drive"
@@ -77,8 +83,9 @@ def _drive_facts(run: Run) -> Iterator[Fact]:
     def demand(name: str) -> str:
         return f"{show(name, totals[name])} (p99 {show(name, totals[f'{name}_p99'])})"
 
-    if totals.reads_per_second is not None:
+    if totals.reads_per_second:
         yield "Reads a second", f"{demand('reads_per_second')}, {demand('read_bytes_per_second')}"
+    if totals.written_bytes_per_second:
         yield "Written", demand("written_bytes_per_second")
     if totals.ssd_life_days is not None:
         factor = totals.wear_factors["write_amplification"]
@@ -104,7 +111,8 @@ def _memory_facts(run: Run) -> Iterator[Fact]:
         label, parts = name.upper(), components(sizes)
         listed = ", ".join(f"{part} {show_bytes(size)}" for part, size in parts.items())
         each = " a rank" if run.config.ranks > 1 else ""
-        yield label, f"{show_bytes(sum(parts.values()))}{each}: {listed or 'none'}"
+        if parts:
+            yield label, f"{show_bytes(sum(parts.values()))}{each}: {listed}"
     if run.fbgemm_lacks:
         yield "FBGEMM lacks", ", ".join(run.fbgemm_lacks)
 

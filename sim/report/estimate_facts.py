@@ -20,10 +20,11 @@ def estimate_facts(run: Run) -> Iterator[Fact]:
 
 def range_facts(run: Run) -> Iterator[Fact]:
     names = {"Rows read": "rows_read", "Rows written": "rows_written"} if run.config.drives else {}
-    names |= {"Waiting": "stall_ms", "Life, by writes alone": "ssd_life_days"}
-    for label, name in names.items():
-        if run.totals[name] is not None and run.range_of(name):
-            yield label, with_range(run, name)
+    for label, name in (names | {"Waiting": "stall_ms"}).items():
+        if any(run.range_of(name) or ()):
+            yield label, f"{with_range(run, name, run.totals.steps)} a step"
+    if run.totals.ssd_life_days is not None and run.range_of("ssd_life_days"):
+        yield "Life, by writes alone", with_range(run, "ssd_life_days")
 
 
 def _forecast(forecast: Forecast, beyond: Extrapolation, config: Figures) -> Iterator[Fact]:

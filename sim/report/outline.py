@@ -26,6 +26,18 @@ def grid(title: str, rows: Iterable[dict[str, str]], text_columns: int = 1) -> G
     return Grid(title, list(listed[0]), [list(row.values()) for row in listed], text_columns)
 
 
+def without_blanks(full: Grid) -> Grid:
+    """Without the columns of figures that are zero or unknown in every row."""
+    kept = [
+        at
+        for at in range(len(full.headers))
+        if at < full.text_columns
+        or any(row[at].partition(" ")[0] not in ("0", "n/a") for row in full.rows)
+    ]
+    headers, *rows = ([row[at] for at in kept] for row in (full.headers, *full.rows))
+    return full._replace(headers=headers, rows=rows)
+
+
 class Code(NamedTuple):
     title: str
     lines: list[str]

@@ -3,18 +3,18 @@
 from collections.abc import Iterator
 
 from sim.model.ranking import moved_a_step, speed_kept
-from sim.report.outline import Code, Fact, Facts, Grid, Outline, Section, grid
+from sim.report.outline import Code, Fact, Facts, Grid, Outline, Section, grid, without_blanks
 from sim.report.run_outline import basis_of, placement_facts
 from sim.report.sweep_outline import kind_of
 from sim.report.trace_outline import trace_facts
 from sim.results.ranking import Ranking
 from sim.results.runs import Run
 from sim.support.units import (
-    counted,
     show_bytes,
     show_days,
     show_number,
     show_share,
+    show_size,
 )
 from sim.wording.ranking import name_of, scheme_name
 
@@ -25,7 +25,7 @@ def ranking_outline(ranking: Ranking, details: bool) -> Outline:
     sections: list[Section] = [_lines(ranking, runs), Facts("", list(_key(ranking, runs)))]
     sections.append(Code("To run the best", list(_settings(ranking))))
     if details:
-        sections.append(grid("Memory and misses", map(_breakdown, runs)))
+        sections.append(without_blanks(grid("Memory and misses", map(_breakdown, runs))))
     sections.append(Facts("", facts))
     failures = [f"{name_of(run)} failed: {run.error}" for run in ranking.runs if run.error]
     warnings = failures + list(_warnings(ranking, runs))
@@ -78,7 +78,7 @@ def _key(ranking: Ranking, runs: list[Run]) -> Iterator[Fact]:
     yield "Reads", f"rows in a mean step, from {where}; likewise writes"
     yield "Sees", "how many steps ahead it must know the IDs"
     memory = "L1, overflow rows and bookkeeping: at most what the baseline takes with an L1 of "
-    memory += counted(baseline.config.cache_rows, "row")
+    memory += show_size(baseline.config.l1_bytes, baseline.config.cache_rows)
     if ids := max(run.memory["dram"].get("coming_ids_bytes", 0) for run in runs):
         memory += f"; the batches in view also take up to {show_bytes(ids)} on the host"
     yield "Memory", memory
@@ -97,7 +97,8 @@ def _key(ranking: Ranking, runs: list[Run]) -> Iterator[Fact]:
 def _in_common(ranking: Ranking, runs: list[Run]) -> Iterator[Fact]:
     config = ranking.runs[ranking.baseline].config
     drives = f" on {config.drives} x {config.device}" if config.drives else ""
-    l2 = f", behind an L2 of {counted(config.l2_rows, 'row')}" if config.l2_rows else ""
+    l2_size = show_size(config.l2_rows * config.row_bytes, config.l2_rows)
+    l2 = f", behind an L2 of {l2_size}" if config.l2_rows else ""
     used = f"trained with {config.optimizer}" if config.mode == "train" else "read only"
     yield "All runs", f"{config.stack}{drives}{l2}; rows of up to {config.row_bytes:,} B, {used}"
     yield from placement_facts(runs[0])
@@ -107,6 +108,7 @@ def _breakdown(run: Run) -> dict[str, str]:
     hbm, dram = run.memory["hbm"], run.memory["dram"]
     return {
         "Scheme": name_of(run),
+        "L1": show_bytes(run.config.l1_bytes),
         "L1 rows": f"{run.config.cache_rows:,}",
         "Overflow": show_bytes(hbm.get("pad_bytes", 0) + dram.get("pad_bytes", 0)),
         "Bookkeeping": show_bytes(hbm.get("bookkeeping_bytes", 0)),

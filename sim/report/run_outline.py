@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from sim.model.ranking import KEEPS_UP, speed_kept, step_ms
 from sim.report.breakdowns import breakdowns, prediction_grid
-from sim.report.detail_facts import detail_facts, typical
+from sim.report.detail_facts import a_step, detail_facts, typical
 from sim.report.estimate_facts import estimate_facts, range_facts
 from sim.report.outline import Fact, Facts, Outline, Section
 from sim.report.trace_outline import size_forms, trace_facts
@@ -48,7 +48,7 @@ def further_sections(run: Run, details: bool) -> Iterator[Section]:
     if details:
         yield Facts("Details", list(detail_facts(run)))
         if ranges := list(range_facts(run)):
-            yield Facts("Totals, with their ranges", ranges)
+            yield Facts("Ranges", ranges)
         yield from breakdowns(run)
 
 
@@ -94,6 +94,8 @@ def setup_facts(trace: Trace, run: Run) -> Iterator[Fact]:
     rows += f"trained with {config.optimizer}" if config.mode == "train" else "never updated"
     if config.drives and config.init == "lazy":
         rows += "; a row's first use costs no read"
+    if run.totals.padding_share:
+        rows += f"; mixed dims make {show_share(run.totals.padding_share)} of their bytes padding"
     yield "Rows", rows
     yield from placement_facts(run)
 
@@ -120,10 +122,12 @@ def result_facts(run: Run) -> Iterator[Fact]:
     if config.l2_rows:
         hits += f"; L2 has {show_share(totals.l2_hit_rate)} of the rest"
     yield "Hits", hits
-    yield (
-        "Misses",
-        f"{with_range(run, 'unique_misses')} in {counted(totals.steps, 'step')}",
-    )
+    misses = f"{with_range(run, 'unique_misses', totals.steps)} a step, "
+    misses += f"over {counted(totals.steps, 'step')}"
+    if totals.conflict_unique_misses > 0.01 * totals.unique_misses:
+        share = show_share(totals.conflict_unique_misses / totals.unique_misses)
+        misses += f"; {share} are conflict misses"
+    yield "Misses", misses
     moved = {"rows_read": "read", "rows_written": "written"}
     moved = moved if config.drives else {"insertions": "loaded", "evictions": "written back"}
     yield (
@@ -135,8 +139,9 @@ def result_facts(run: Run) -> Iterator[Fact]:
     if totals.speculative_reads:
         yield (
             "Guessed rows",
-            f"{totals.speculative_reads:,} read: {totals.useful_prefetches:,} useful, "
-            f"{totals.wasted_prefetches:,} wasted",
+            f"{a_step(run, totals.speculative_reads)} read a step: "
+            f"{a_step(run, totals.useful_prefetches)} useful, "
+            f"{a_step(run, totals.wasted_prefetches)} wasted",
         )
     speed = f"{show_ms(step_ms(run))} a step"
     if (totals.offload_efficiency or 0) < KEEPS_UP:

@@ -12,11 +12,12 @@ from sim.results.runs import Result, Run
 from sim.support.units import listing, show_bytes, show_days, show_ms, show_number, show_share
 from sim.wording.settings import SETTINGS, Setting, label, varied
 from sim.wording.sweep import sweep_scope, sweep_verdict
+from ssdcache.stats.metrics import METRICS
 
 _Done = list[tuple[int, Run]]
 # For each grid of the details: each header, and the total under it.
 _DETAILS = {
-    "Hits and misses": {
+    "Hits and misses, in a mean step": {
         "Lookup hits": "lookup_hit_rate",
         "First uses": "cold_misses",
         "No room in L1": "conflict_unique_misses",
@@ -24,7 +25,7 @@ _DETAILS = {
         "Rows written": "rows_written",
         "Over belady": "misses_over_belady",
     },
-    "Time and prefetching": {
+    "Time and prefetching, in a mean step": {
         "Speed kept": "offload_efficiency",
         "Ceiling": "efficiency_ceiling",
         "Waiting": "stall_ms",
@@ -133,7 +134,7 @@ def _runs(done: _Done, settings: Sequence[Setting]) -> Grid:
         columns["In FBGEMM"] = lambda run: "no" if run.fbgemm_lacks else "yes"
     rows = (
         {"Run": str(number)}
-        | {setting.header: setting.cell(run.config[setting.key]) for setting in settings}
+        | {header: cell for setting in settings for header, cell in setting.cells(run).items()}
         | {header: cell(run) for header, cell in columns.items()}
         for number, run in done
     )
@@ -144,19 +145,29 @@ def _details(result: Result, done: _Done, settings: Sequence[Setting]) -> Iterat
     for title, columns in _DETAILS.items():
         shown = {h: key for h, key in columns.items() if any(run.totals[key] for _, run in done)}
         rows = [
-            [str(number), *(totals.show(key, run.totals[key]) for key in shown.values())]
+            [str(number), *(_for_a_step(run, key, run.totals[key]) for key in shown.values())]
             for number, run in done
         ]
-        yield Grid(title, ["Run", *shown], rows)
+        if shown:
+            yield Grid(title, ["Run", *shown], rows)
     if knees := list(_knees(result, settings)):
         yield Facts("The knee: a deeper lookahead gains less than 0.01 of speed", knees)
 
 
+def _for_a_step(run: Run, name: str, total: float | None) -> str:
+    is_sum = name in METRICS and not METRICS[name].gauge
+    return totals.show(name, total / run.totals.steps if total and is_sum else total)
+
+
 def _ranges(number: int, run: Run, any_forecast: bool) -> dict[str, str]:
-    names = {"Hit rate": "hit_rate", "Misses": "unique_misses", "Speed kept": "offload_efficiency"}
+    names = {
+        "Hit rate": "hit_rate",
+        "Misses/step": "unique_misses",
+        "Speed kept": "offload_efficiency",
+    }
     row = {"Run": str(number)}
     for header, name in names.items():
-        ends = (totals.show(name, end) for end in run.range_of(name) or [run.totals[name]])
+        ends = (_for_a_step(run, name, end) for end in run.range_of(name) or [run.totals[name]])
         row[header] = " to ".join(dict.fromkeys(ends))
     if any_forecast:
         fills = run.extrapolation.fills_at_step if run.extrapolation else None

@@ -28,7 +28,7 @@ _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "device": ("Device", str),
     "drives": ("Drives", "{:,}".format),
     "l1_bytes": ("L1", show_bytes),
-    "l2_rows": ("L2 rows", "{:,}".format),
+    "l2_bytes": ("L2", show_bytes),
     "hbm_bytes": ("HBM", show_bytes),
     "dram_bytes": ("DRAM", show_bytes),
     "cost": ("Hardware", show_number),
@@ -67,7 +67,7 @@ def tuning_outline(tuning: Tuning, details: bool) -> Outline:
             sections.append(table._replace(shortest_text=_WHOLE_FLAGS))
     if tuning.settings and tuning.settings.caches:
         sections.append(Code("Settings to paste", list(settings_lines(tuning.settings, details))))
-    if details:
+    if details and run.config.place:
         sections.append(placement_grid(tuning.placement_map))
     return Outline(
         tuning.verdict, sections, tuning.warnings, basis_of([run], details), scope=tuning.scope

@@ -1,4 +1,4 @@
-"""A warning for each way in which a run's figures could mislead."""
+"""A warning for each thing about a run that its user should change."""
 
 from collections.abc import Collection, Iterator, Sequence
 
@@ -6,8 +6,14 @@ from sim.config.setup import Hardware, Scheme
 from sim.config.stacks.stack import Stack
 from sim.layout.layout import Layout
 from sim.results.summary import CacheTotals, Figures, Summary
-from sim.support.units import counted, show_bytes, show_share
+from sim.support.units import counted, show_bytes, show_share, show_size
+from sim.traces.trace import Trace
 from ssdcache.planner.policies import TTL
+
+
+def of_the_reading(trace: Trace, given: Collection[str]) -> Iterator[str]:
+    """A reader cannot know whether the step time that it asks for was given."""
+    return (w for w in trace.reading.warnings if not ("--step-time" in w and "step_time" in given))
 
 
 def of_the_options(stack: Stack, given: Collection[str]) -> Iterator[str]:
@@ -27,7 +33,7 @@ def of_the_scheme(
     if scheme.policy == TTL.name and held < 0.9 * size:
         yield (
             f"{scheme.prefetch.name} holds at most {held:,} of L1's {size:,} rows, and reads the "
-            "same with no more. Only a longer window would use the rest."
+            "same with no more. Make L1 smaller, or the window longer."
         )
     if scheme.policy == TTL.name and "policy" in given:
         yield f"{scheme.prefetch.name} evicts nothing for space, so it has no use for --policy."
@@ -48,9 +54,9 @@ def of_the_hardware(layout: Layout, sharding: str) -> Iterator[str]:
         )
     if layout.drives_in_use < hardware.drives:
         drives = counted(layout.drives_in_use, "drive")
-        yield f"It uses only {drives}: each of --shards lies on one."
+        yield f"It uses only {drives}, one for each shard. Give --shards {hardware.drives} for all."
     if (device := hardware.device).busy_cores:
-        yield f"{device.name} was calibrated on a busy machine, so its times may be too slow."
+        yield f"{device.name} may be too slow, as it is of a busy machine. Calibrate again."
 
 
 def of_a_calibration(busy_cores: float | None) -> Iterator[str]:
@@ -64,20 +70,19 @@ def of_a_calibration(busy_cores: float | None) -> Iterator[str]:
 def of_a_short_trace(totals: Figures, caches: Sequence[CacheTotals]) -> Iterator[str]:
     growing = [cache for cache in caches if not cache.holds_all_rows] or caches
     fullest = max(growing, key=lambda cache: cache.resident_rows / cache.cache_rows, default=None)
+    signs = []
     if (
         fullest
         and 0 < fullest.resident_rows < fullest.cache_rows
         and totals.steady_from_step is None
     ):
-        yield (
-            f"The cache never filled: it reached {fullest.resident_rows:,} of "
-            f"{fullest.cache_rows:,} rows, so this trace cannot show what the rest is worth."
-        )
+        share = show_share(fullest.resident_rows / fullest.cache_rows)
+        signs.append(f"The cache never filled: the trace used {share} of it.")
     if totals.too_short and 2 * totals.cold_misses > totals.unique_misses:
-        yield (
-            f"Cold misses dominate: {show_share(totals.cold_misses / totals.unique_misses)} "
-            "of the misses are first uses of a row, which no cache avoids."
-        )
+        share = show_share(totals.cold_misses / totals.unique_misses)
+        signs.append(f"Cold misses dominate: {share} of the misses are first uses of a row.")
+    if signs:
+        yield f"{' '.join(signs)} Size from a longer trace, or from a forecast."
 
 
 def of_the_figures(summary: Summary, hardware: Hardware, pad_in_hbm: bool) -> Iterator[str]:
@@ -86,19 +91,9 @@ def of_the_figures(summary: Summary, hardware: Hardware, pad_in_hbm: bool) -> It
     tightest = max(summary.caches, key=lambda c: c.pinned_rows - c.cache_rows, default=None)
     if tightest and (pinned := tightest.pinned_rows) > tightest.cache_rows:
         yield (
-            f"The steps in flight do not fit in L1: they need {pinned:,} rows "
-            f"({show_bytes(pinned * tightest.row_bytes)}), and the rest are {rest}."
-        )
-    elif totals.conflict_unique_misses > 0.01 * totals.unique_misses:
-        share = show_share(totals.conflict_unique_misses / totals.unique_misses)
-        yield (
-            f"{share} of the misses are conflict misses, which find one of L1's sets full "
-            f"and are {rest}. The figures allow for that; a larger L1 has fewer."
-        )
-    if totals.padding_share:
-        yield (
-            f"Mixed dims: cached rows are as wide as the widest table's, so "
-            f"{show_share(totals.padding_share)} of their bytes are padding."
+            "The steps in flight do not fit in L1: they need "
+            f"{show_size(pinned * tightest.row_bytes, pinned)}, and the rest are {rest}. "
+            "Make L1 larger, or look less far ahead."
         )
     for name, budget in hardware.over_budget(totals.hbm_bytes, totals.dram_bytes).items():
         needed = show_bytes(totals[f"{name}_bytes"])

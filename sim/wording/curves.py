@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from sim.options import Mrc
 from sim.results.curves import Curves, CurveTotals
 from sim.support.ratios import complement
-from sim.support.units import counted, show_bytes, show_share
+from sim.support.units import counted, show_share, show_size
 from sim.wording.scope import ASSUMED_PACE, forecast_hint, job_in_words
 
 _TRUSTED_SAMPLE = 50_000
@@ -24,9 +24,10 @@ def curves_verdict(curves: Curves, of_a_job: bool) -> str:
     """It names the smallest size that has nine in ten of the largest one's hits."""
     most = curves.curve[-1]["hit_rate"] or 0
     point = next(point for point in curves.curve if (point["hit_rate"] or 0) >= 0.9 * most)
+    size = show_size(point["cache_bytes"], point["cache_rows"])
     return (
-        f"{curves_scope(curves)}An LRU cache of {counted(point['cache_rows'], 'row')} "
-        f"({show_bytes(point['cache_bytes'])}) hits {show_share(point['hit_rate'])} of rows. "
+        f"{curves_scope(curves)}An LRU cache of {size} hits "
+        f"{show_share(point['hit_rate'])} of rows. "
         "Even a cache without limit misses each row once, and so hits "
         f"{_best_hit_rate(curves.totals)} of this {'job' if of_a_job else 'trace'}'s rows."
     )
@@ -42,8 +43,8 @@ def curve_warnings(
         )
     if mostly_cold:
         yield (
-            f"Cold misses dominate: they cap the hit rate at {_best_hit_rate(totals)}, "
-            "so a longer trace would show a different curve."
+            f"Cold misses dominate: they cap the hit rate at {_best_hit_rate(totals)}. "
+            "Size from a longer trace, or from a forecast."
         )
     if options.job_length and step_ms is None:
         yield ASSUMED_PACE

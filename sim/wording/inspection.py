@@ -2,7 +2,7 @@
 
 from sim.model.steady import MIN_STEADY_STEPS
 from sim.results.inspection import TraceFigures
-from sim.support.units import counted, show_bytes, show_share
+from sim.support.units import counted, show_share, show_size
 from sim.traces.trace import Trace
 
 
@@ -19,9 +19,8 @@ def verdict(trace: Trace, totals: TraceFigures) -> str:
             f"{MIN_STEADY_STEPS} steps. Record more, or forecast with --job-length."
         )
     rows = totals["sizable_cache_rows"]
-    size = show_bytes(rows * totals["row_bytes"])
     return (
-        f"Long enough to size a cache of up to {rows:,} rows ({size}). "
+        f"Long enough to size a cache of up to {show_size(rows * totals['row_bytes'], rows)}. "
         f"A larger one may not settle before the trace ends. In the last quarter "
         f"{show_share(totals['new_row_rate'])} of each step's rows are new, which no cache can hit."
     )

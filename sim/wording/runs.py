@@ -114,9 +114,10 @@ def _warnings(
 ) -> Iterator[str]:
     setup, layout, summary = trial.setup, trial.layout, trial.summary
     workload = setup.workload
-    yield from trace.reading.warnings
-    steps = workload.job_steps or trace.steps
-    yield from warmup_warnings(steps, workload.warmup, setup.scheme.warm_start)
+    yield from advice.of_the_reading(trace, given)
+    if "warmup" in given:
+        steps = workload.job_steps or trace.steps
+        yield from warmup_warnings(steps, workload.warmup, setup.scheme.warm_start)
     yield from advice.of_the_options(layout.stack, given)
     if "device" in given and not (layout.stack.has_drive or setup.hardware.device.link_bandwidth):
         yield f"{setup.stack} has no use for --device; its times follow --link."

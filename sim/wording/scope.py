@@ -88,18 +88,26 @@ def reasons_for(uncertainty: Uncertainty) -> Iterator[str]:
 
 
 def reasons_in_words(reasons: Sequence[str]) -> list[str]:
-    return [f"The trace widens the forecast's range: {'; '.join(reasons)}."] if reasons else []
+    cure = "Record more of the job to narrow it."
+    return (
+        [f"The trace widens the forecast's range: {'; '.join(reasons)}. {cure}"] if reasons else []
+    )
 
 
 def warmup_warnings(steps: int, warmup: int, skipped: int = 0) -> Iterator[str]:
     if first_scored(steps, warmup, skipped) < skipped + warmup:
         length = counted(warmup, "step")
-        yield f"The run is too short to drop a warm-up of {length}, so it is left whole."
+        yield f"The run is too short for a warm-up of {length}, and is left whole. Lower --warmup."
 
 
-def with_range(summary: Summary, name: str) -> str:
-    best = show(name, summary.totals[name])
+def with_range(summary: Summary, name: str, steps: int = 1) -> str:
+    """A sum may be divided among `steps`."""
+
+    def shown(value: float | None) -> str:
+        return show(name, value and value / steps)
+
+    best = shown(summary.totals[name])
     if ends := summary.range_of(name):
-        low, high = show(name, ends.low), "more" if ends.high is None else show(name, ends.high)
+        low, high = shown(ends.low), "more" if ends.high is None else shown(ends.high)
         return best if low == high else f"{best} ({low} to {high})"
     return best

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from sim.config.setup import Change
 from sim.results.runs import Run
+from sim.results.summary import Figures
 from sim.support.units import counted, in_words, show_bytes, show_ms, show_rate, unit_of_bytes
 
 
@@ -14,6 +15,20 @@ class Setting(NamedTuple):
     header: str
     phrase: Callable[[Any], str] = str
     cell: Callable[[Any], str] = str
+    bytes_of: Callable[[Figures], int] | None = None  # for a size in rows
+
+    def cells(self, run: Run) -> dict[str, str]:
+        """By header."""
+        cells = {self.header: self.cell(run.config[self.key])}
+        if self.bytes_of:
+            return {self.header.split()[0]: show_bytes(self.bytes_of(run.config))} | cells
+        return cells
+
+    def of(self, run: Run) -> str:
+        value = run.config[self.key]
+        if self.bytes_of and value:
+            return f"an {self.header.split()[0]} of {show_bytes(self.bytes_of(run.config))}"
+        return self.phrase(value)
 
 
 def _count(key: str, header: str, noun: str, form: str = "{}", none: str = "") -> Setting:
@@ -35,8 +50,10 @@ _PRIMARY = (
     Setting("policy", "Policy"),
     Setting("prefetch", "Prefetch", lambda name: name.replace("none", "no prefetch")),
     Setting("device", "Device"),
-    _count("cache_rows", "L1 rows", "row"),
-    _count("l2_rows", "L2 rows", "row", "an L2 of {}", "no L2"),
+    _count("cache_rows", "L1 rows", "row")._replace(bytes_of=lambda config: config.l1_bytes),
+    _count("l2_rows", "L2 rows", "row", "an L2 of {}", "no L2")._replace(
+        bytes_of=lambda config: config.l2_rows * config.row_bytes
+    ),
     _count("drives", "Drives", "drive", none="no drive"),
     _time("step_time_ms", "Compute", "steps of {}"),
 )
@@ -83,7 +100,7 @@ def varied(runs: Sequence[Run]) -> list[Setting]:
 
 
 def label(run: Run, settings: Iterable[Setting]) -> str:
-    return ", ".join(setting.phrase(run.config[setting.key]) for setting in settings)
+    return ", ".join(setting.of(run) for setting in settings)
 
 
 def change_in_words(change: Change) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from sim.model.ranking import KEEPS_UP, best_value, fastest, is_optimum, speed_kept, traffic
 from sim.results.runs import Comparison, Result, Run
 from sim.support.ratios import complement
-from sim.support.units import counted, in_words, show_bytes, show_days, show_share
+from sim.support.units import in_words, show_bytes, show_days, show_share
 from sim.wording.scope import forecast_hint, length_of_job, sentences, share_of_rows
 from sim.wording.settings import SETTINGS, label, varied
 from sim.wording.verdict import step_in_words
@@ -61,7 +61,7 @@ def sweep_verdict(result: Result) -> Iterator[str]:
             yield f"None keeps up. In the best, {name}, {own[0].lower()}{own[1:]}"
     elif not by_setting:
         low, *_, high = sorted(done + done, key=lambda run: run.config.cache_rows)
-        span = f"From {low.config.cache_rows:,} to {high.config.cache_rows:,} rows"
+        span = f"From {show_bytes(low.config.l1_bytes)} to {show_bytes(high.config.l1_bytes)} of L1"
         if [setting.key for setting in varied(done)] != ["cache_rows"]:
             low, *_, high = sorted(done + done, key=lambda run: run.totals.hit_rate or 0)
             span = f"From {name_of(low)} to {name_of(high)}"
@@ -111,7 +111,7 @@ def _winner(runs: Sequence[Run], contests: list[Comparison]) -> str:
             return "" if wins == 1 else f" in all {wins} cases" if wins > 2 else " in both cases"
         if wins == 1 and len({own[0] for own in sizes}) == len(contests) <= 3:
             [run] = (runs[c.best] for c in decided if named(c.best) == winner)
-            return f" at {counted(run.config.cache_rows, 'row')}"
+            return f" at {show_bytes(run.config.l1_bytes)}"
         return f" in {wins} of {len(contests)} cases"
 
     winners = Counter(named(contest.best) for contest in decided).most_common()

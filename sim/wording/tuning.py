@@ -102,11 +102,15 @@ def warnings(found: Findings) -> Iterator[str]:
     if found.met and best.setup.workload.step_time_basis == "assumed" and life and life < warranty:
         yield f"The drives may last only {show_days(life)}. To buy for wear, give --step-time."
     if targets.prices and wear_unknown(best):
-        yield "The cost has no replacements, since the drives' life is not known."
-    elif found.met and (other := found.cheaper_but_for_wear):
         yield (
-            f"An L1 of {other.layout.cache_rows:,} rows with an L2 of {other.layout.l2_rows:,} may "
-            f"be cheaper, but this trace is too short to show its wear. {forecast_hint()}"
+            "The cost has no replacements, since the drives' life is not known. "
+            "Give a longer trace, and a profile with capacity, dwpd and warranty_years."
+        )
+    elif found.met and (other := found.cheaper_but_for_wear):
+        l2_bytes = other.layout.most_on_a_rank(lambda cache: cache.l2_bytes)
+        yield (
+            f"An L1 of {show_bytes(other.layout.l1_bytes)} with an L2 of {show_bytes(l2_bytes)} "
+            f"may be cheaper, but this trace is too short to show its wear. {forecast_hint()}"
         )
 
 

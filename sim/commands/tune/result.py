@@ -29,6 +29,7 @@ class TunedSetup:
     cache_rows: int
     l1_bytes: int
     l2_rows: int
+    l2_bytes: int
     device: str
     drives: int
     shards: int

@@ -129,6 +129,7 @@ def _tuned(found: Findings, trial: Trial, change: str | None = None) -> TunedSet
         cache_rows=layout.cache_rows,
         l1_bytes=layout.l1_bytes,
         l2_rows=layout.l2_rows,
+        l2_bytes=layout.most_on_a_rank(lambda cache: cache.l2_bytes),
         device=setup.hardware.device.name,
         drives=setup.hardware.drives,
         shards=setup.storage.shards,

@@ -78,8 +78,6 @@ class TorchRecSsd(TorchRec):
         yield from super().warnings(caches)
         if self.storage.queue_depth and self.storage.io_uring is not None:
             yield "--queue-depth sets the reads in flight, so --io-uring changes nothing."
-        if self.workload.mode == "infer" and any(cache.l2_rows for cache in caches):
-            yield "FBGEMM's L2 writes every victim, even a row that inference has only read."
 
     def memory(self, cache: Cache, peaks: Peaks) -> dict[str, Components]:
         rows, size = cache.cache_rows, cache.row_bytes

@@ -56,9 +56,7 @@ def test_no_lookups_give_no_hit_rate():
 def test_misleading_results_are_called_out(trace):
     assert warned(run_of(trace, cache="200%"), "never filled")
     assert warned(run_of(trace, cache="100%"), "Cold misses dominate")
-    assert warned(
-        run_of(trace, cache=32, prefetch="lookahead:2"), f"need {trace.most_pinned(2)} rows"
-    )
+    assert warned(run_of(trace, cache=32, prefetch="lookahead:2"), f"({trace.most_pinned(2)} rows)")
     assert not run_of(trace, cache=200, policy="lru").warnings
 
 

@@ -90,6 +90,31 @@ def test_one_setup_takes_about_thirty_lines_with_its_warnings_on_top(cli, trace,
     assert "Drives needed" in detailed and "Left out for width" not in detailed
 
 
+def test_conflict_misses_are_a_figure_and_no_warning(cli, trace):
+    flags = "simulate", trace, "--cache", sim.read_trace(trace).most_pinned(1) + 32
+    [run] = cli.json(*flags)["runs"]
+    share = run["totals"]["conflict_unique_misses"] / run["totals"]["unique_misses"]
+    assert share > 0.01 and run["warnings"] == []
+    assert f"{share:.1%} are conflict misses" in cli(*flags)
+
+
+def test_details_have_bytes_first_counts_for_a_step_and_no_empty_rows(cli, trace):
+    flags = "simulate", trace, "--cache", 6016, "--mode", "infer", "--details"
+    [run] = cli.json(*flags)["runs"]
+    shown, steps = cli(*flags), run["totals"]["steps"]
+    assert "L1 2.94 MiB (6,016 rows)" in shown
+    assert f"Misses {run['totals']['unique_misses'] / steps:,.0f} a step" in shown
+    assert f"C1 ssd {run['tables'][0]['unique_misses'] / steps:,.0f} C2" in shown
+    assert "rows_read" in shown and "rows_written" in run["per_step"]
+    assert not re.search("rows_written|Written|l2_hits|Writes p90", shown)
+
+
+def test_the_shards_that_a_warning_names_use_every_drive(trace):
+    job = {"stack": "torchrec-ssd", "cache": 6000, "drives": 3}
+    assert "Give --shards 3 " in " ".join(sim.simulate(trace, **job).runs[0].warnings)
+    assert "--shards" not in " ".join(sim.simulate(trace, shards=3, **job).runs[0].warnings)
+
+
 def test_a_sweep_names_the_best_policy_at_each_size(cli, trace):
     flags = "simulate", trace, "--policy", "fbgemm,fifo,s3fifo,belady", "--cache", "3010,9010"
     result = cli.json(*flags)
@@ -112,7 +137,7 @@ def test_a_sweep_names_the_best_policy_at_each_size(cli, trace):
         ("--drives 1,2", "1 drive and 2 drives are equally fast"),
         ("--policy lru,belady", "belady, which knows the future, wins"),
         ("--policy lru,fifo --cache 200%", "lru and fifo miss equally often"),
-        ("--cache 3000,9000 --step-time 0ms", "From 2,976 to 8,992 rows, the hit rate goes"),
+        ("--cache 3000,9000 --step-time 0ms", "From 1.45 MiB to 4.39 MiB of L1, the hit rate goes"),
         ("--cache 3000,4000 --step-time 1ms", "None keeps up. In the best, run 1"),
     ],
 )
@@ -164,15 +189,16 @@ def test_a_wide_table_neither_wraps_nor_splits(capsys):
     assert "_a " in first and "_b " in second and "Column 11" in " ".join(note)
 
 
+@pytest.mark.exhaustive
 def test_the_demo_is_a_setup_worth_having_and_its_suggestions_answer(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     [run] = cli.json("demo", "--page-cache", "--dim", 8, "--step-time", "1ms")["runs"]
     assert run["totals"]["lookup_hit_rate"] > 0.9 and not run["totals"]["too_short"]
     assert run["totals"]["full_memory_share"] < 0.01
-    for line, answer in zip(
-        TRY_NEXT, ["Wrote", " wins ", "use an L1 of", "Long enough"], strict=True
-    ):
-        cli(*shlex.split(line.replace("YOUR_TRACE", "trace.parquet"), comments=True)[1:])
+    commands = filter(None, (shlex.split(line, comments=True)[1:] for line in TRY_NEXT))
+    answers = "Wrote", "use torchrec-ssd with", "fewer reads and writes", "Long enough"
+    for command, answer in zip(commands, answers, strict=True):
+        cli(*command)
         assert answer in headline(cli) and "Warning" not in cli.out
 
 
