@@ -36,7 +36,7 @@ def open_sheet(path: Path, options: ReadOptions) -> Sheet:
                     if size % _RECORD.itemsize:
                         raise InputError(f"it ends within a 24-byte oracleGeneral record. {advice}")
                     records = buffer[: size // _RECORD.itemsize]
-                    if np.count_nonzero(records["size"]) < len(records):  # libCacheSim skips those
+                    if not records["size"].min():  # libCacheSim skips those
                         records = records[records["size"] > 0]
                     for column, position in zip(columns, positions, strict=True):
                         column[count : count + len(records)] = records[names[position]]

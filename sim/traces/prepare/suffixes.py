@@ -58,7 +58,9 @@ def find_list_mark(text: Text) -> tuple[str, str] | None:
     for mark, _ in Counter(_MARK.findall("\n".join(cells))).most_common(3):
         lists = {cell: own for cell in cells if len(own := [*filter(None, cell.split(mark))]) > 1}
         numbers = [cell for cell, own in lists.items() if all(map(has_digit, own))]
-        if 2 * len(numbers) > len(lists) or len({*chain(*lists.values())}) < len(lists):
+        words, firsts = [*chain(*lists.values())], {own[0] for own in lists.values()}
+        recur = len(firsts) > 1 and len(set(words)) <= 0.75 * len(words)  # unlike a shared prefix
+        if recur or 2 * len(numbers) > len(lists):
             return mark, next(iter(numbers or lists))
     return None
 

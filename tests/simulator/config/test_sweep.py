@@ -80,7 +80,7 @@ def test_the_report_tells_the_runs_apart(cli, path, name):
 
 def test_a_setting_is_named_even_where_a_default_size_follows_from_it(cli, path):
     shown = cli("simulate", path, "--ranks", "1,3", "--prefetch", "lookahead:9")
-    assert "Run L1 rows Ranks Hit rate" in shown and "on a host" not in shown
+    assert "Run L1 L1 rows Ranks Hit rate" in shown and "on a host" not in shown
 
 
 def test_numbers_of_ranks_are_compared_by_the_memory_of_the_whole_job(cli, path):

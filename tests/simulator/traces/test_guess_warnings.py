@@ -27,7 +27,7 @@ GUESSED = {
     "dashes": (DASHES, "--list-separator -", (8, 6)),
     "other marks": ("user_id,seen\n1,4_5\n1,5\n", "--list-separator _", (5, 3)),
     "a control character": ("user_id,tag_ids\n1,4\x025\n", r"--list-separator '\x02'", (3, 3)),
-    "words": ("tags\na b\nb a\na c\nc a\n", "--list-separator space", (8, 3)),
+    "words": ("tags\na b\nb c d\na c\n", "--list-separator space", (7, 4)),
     "bars": ("item_id\n4|5\n4|6\n", "--list-separator none", (2, 2)),
     "two kinds of list": ("a_id,b_id\n4|5,6 7\n", "--list-separator auto", (4, 4)),
     "times": ("20310405060708 ab\n20310405060709 ab\n", "--columns 0,1", (4, 3)),
@@ -83,6 +83,7 @@ def test_every_choice_can_be_pasted_and_ends_its_warning(cli, tmp_path, kind):
     "text",
     [
         "7\n8\n",
+        "tags\ntag_1\ntag_2\ntag_3\n",
         "user_id,item_id,rating,timestamp\n1,2,5,978300760\n",
         'user_id,item_ids,tag_id,page_id\n1,4|5,"[1, 2]",3f-41\n',
         "step,table,id\n0,a,1\n",

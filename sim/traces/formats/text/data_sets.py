@@ -57,7 +57,7 @@ def known_sheet(path: Path, options: ReadOptions, layout: TextLayout) -> Sheet |
     sheet.names, sheet.not_ids, sheet.all_ids, sheet.headless = list(columns), not_ids, True, False
     sheet.notes.insert(0, _TITLES[name])
     if not (asked or options.columns or options.tables or options.model):
-        choices = {f"--format {name}": "to confirm it", "--columns '*'": "if all columns hold IDs"}
+        choices = {f"--format {name}": "to confirm it"}
         sheet.warnings.append(guess_warning(f"That it is {_TITLES[name]} is a guess", choices))
     plain = len(layout.delimiter.encode()) == 1 and not layout.skipped_lines
     if name == "criteo" and plain and options.encoding in (None, "utf-8"):

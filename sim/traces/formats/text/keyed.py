@@ -19,7 +19,7 @@ from sim.traces.formats.nested import as_numpy
 from sim.traces.formats.sheet import Batch, Input, Sheet, batch_slices, guess_warning
 from sim.traces.formats.text import word_forms, words
 from sim.traces.formats.text.lines import head_lines
-from sim.traces.formats.text.pairs import DECIMAL
+from sim.traces.formats.text.pairs import DECIMAL, is_fraction
 from ssdcache.arrays import Array
 from ssdcache.errors import InputError
 from ssdcache.recorder import as_arrow
@@ -97,7 +97,7 @@ def _guess(form: str, lines: words.Lines, labels: dict[str, str]) -> str:
     if all(len(pair) == 2 for pair in word_forms.pairs_of(lines)):
         other = "slots" if form == "libsvm" else "libsvm"
         choices[f"--format {other}"] = f"if they are {_READ_AS[other]}"
-    if labels:
+    if labels and not any(is_fraction(line[0]) for line in lines):
         choices[f"--format {form} --columns '*'"] = "if the first words are IDs, and not labels"
     return guess_warning(f"That its words are {_READ_AS[form]} is a guess", choices)
 
