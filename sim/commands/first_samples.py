@@ -68,7 +68,8 @@ def _cells(sheet: Sheet, names: list[str]) -> list[dict[str, list[str]]]:
 
 def _words_by_id(cells: list[str], separator: str | None) -> dict[int, str]:
     """A text ID is kept only as its hash, so each way to cut the cells is hashed to find it."""
-    words, parser = {}, IdParser("", separator="")
+    words: dict[int, str] = {}
+    parser = IdParser("", separator="")
     for cell in cells:
         inside = cell[:_MOST_CHARACTERS].strip().removeprefix("[").removesuffix("]")
         marks = {*"|^,; ", separator or " "}
