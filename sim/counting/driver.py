@@ -118,8 +118,7 @@ def count(
     stride = 1 if predicts else max(_ROWS_PER_CALL // (largest + _COST_OF_A_STEP), 1)
     ticks = steps + depth + 1
     records = scratch_zeros(power_of_two(depth + 1) if folds else steps, COUNTERS)
-    deduplicator = new_deduplicator(steps, records, stride) if folds else None
-    kinds = Spool(COUNTERS)
+    deduplicator, kinds = new_deduplicator(steps * folds, records, stride), Spool(COUNTERS)
     for tick in range(0, ticks, stride):
         check()
         if pick:
@@ -133,9 +132,9 @@ def count(
             tick,
             min(tick + stride, ticks),
             records,
-            deduplicator,
+            deduplicator if folds else None,
         )
-        if deduplicator:
+        if folds:
             drain(deduplicator, kinds)
         if predicts and tick < steps:
             planner.predict(trace.rows[trace.span(first + tick)], start.rows_of, records[tick])
@@ -144,9 +143,10 @@ def count(
                 memtable = memtable._replace(flush_of=np.pad(memtable.flush_of, (0, more)))
             if tiers := lower():
                 _plan_lower_tiers(state.ledger, state.plan, tiers, tick, scored, records[tick])
+    by_kind = finished(deduplicator, kinds)
     return Counts(
-        records=finished(deduplicator, kinds) if deduplicator else records,
-        step_index=StepIndex(first, steps, folded=deduplicator.folded if deduplicator else None),
+        records=by_kind if folds else records,
+        step_index=StepIndex(first, steps, folded=deduplicator.folded if folds else None),
         memtable_hits=memtable.hits,
         table_misses=table_counts[0],
         table_writes=table_counts[1],

@@ -25,7 +25,7 @@ _FACTORS = mix(np.arange(1, _WORDS + 1, dtype=np.uint64)).view(np.int64)
 class RecordDeduplicator(NamedTuple):
     """A kind that has dropped out of `known` is kept again, which only costs room."""
 
-    folded: Folded
+    folded: Folded  # empty if nothing is folded
     words: Array  # the records of the steps in flight
     known: Array  # by hash: a record's words, and then its kind from 1
     fresh: Array  # the kinds since the last `drain`
@@ -59,10 +59,11 @@ def worth_folding(trace: Trace, task: Task) -> bool:
 
 
 def new_deduplicator(steps: int, in_flight: Array, most_fresh: int) -> RecordDeduplicator:
+    """With no steps, it is never used."""
     return RecordDeduplicator(
         Folded(scratch_zeros(steps, np.uint32), scratch_zeros(2 * steps, np.uint32).reshape(-1, 2)),
         in_flight.view(np.int64).reshape(-1, _WORDS),
-        np.zeros((_REMEMBERED, _WORDS + 1), np.int64),
+        np.zeros((_REMEMBERED * bool(steps), _WORDS + 1), np.int64),
         np.empty((min(most_fresh, steps), _WORDS), np.int64),
         scalars("fresh", "kinds"),
     )
