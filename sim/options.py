@@ -294,7 +294,26 @@ class JobOptions(ForecastOptions):
     )
 
 
-class SetupOptions(RunOptions, RowOptions, JobOptions):
+class LayoutOptions(OptionGroup):
+    title = "each cache and table, as tune chooses them"
+    cache_sizes: Option[Quantities, list[Size] | None] = Option(
+        each(parse_size),
+        "SIZE,...",
+        "in place of --cache: the L1 of each cache, rank by rank, and on a rank in the order of "
+        "their first tables; a split table's caches have one size for all ranks",
+    )
+    l2_sizes: Option[Quantities, list[Size] | None] = Option(
+        each(parse_size), "SIZE,...", "in place of --l2: the L2 of each, in the same order"
+    )
+    table_ranks: Option[Counts, list[int] | None] = Option(
+        wholes(0, MAX_RANKS - 1), "N,N", "the rank of each table, with --sharding table"
+    )
+    table_tiers: Option[Names, list[str] | None] = Option(
+        each(text), "TIER,...", "in place of --place: the tier of each table"
+    )
+
+
+class SetupOptions(RunOptions, RowOptions, JobOptions, LayoutOptions):
     """All that a sweep's setups are made from."""
 
 
@@ -322,7 +341,7 @@ class StoreOptions(ShardOptions):
         "(default: the temporary folder)",
     )
     store_size: Option[str, int | None] = Option(
-        parse_bytes, "BYTES", "pad the store to this size, since a small one flatters"
+        parse_bytes, "BYTES", "pad the stores to this size in all, since a small one flatters"
     )
     page_cache: Option[bool, bool] = Option(
         switch, "", "allow the page cache instead of direct IO", False
@@ -344,6 +363,9 @@ class ReplayOptions(SeedOptions):
     title = "replaying"
     verify: Option[bool, bool] = Option(
         switch, "", "check every lookup, and every stored row, against an independent record", False
+    )
+    busiest_cache: Option[bool, bool] = Option(
+        switch, "", "replay only the cache that moves the most rows, and not its whole host", False
     )
     reporters: Option[Sequence[Any], Sequence[Any]] = Option(as_given, default=())
     report_every: Option[int, int] = Option(
@@ -457,7 +479,9 @@ class ReadTrace(SampleOptions, _Reads):
     pass
 
 
-class Simulate(RunOptions, RowOptions, SampleOptions, JobOptions, ExecutorOptions, _Reads):
+class Simulate(
+    RunOptions, RowOptions, SampleOptions, JobOptions, LayoutOptions, ExecutorOptions, _Reads
+):
     pass
 
 
@@ -478,7 +502,7 @@ class Compare(RunOptions, RowOptions, ReadOptions, JobOptions, ExecutorOptions, 
     timelines: Option[bool, bool] = Option(switch, default=False)  # for the page
 
 
-class Replay(ReadOptions, RunOptions, RowOptions, StoreOptions, ReplayOptions, _Reads):
+class Replay(ReadOptions, SetupOptions, StoreOptions, ReplayOptions, _Reads):
     pass
 
 

@@ -65,7 +65,7 @@ _DECLARED = [
     *_declare(
         "run",
         "other",
-        limited_by="the resource that takes the most time",
+        limited_by="the resource that takes the most time; null if a replay was short of cores",
         too_short="whether a longer trace would give another answer; see [forecasts](forecasts.md)",
     ),
     *_declare(
@@ -133,6 +133,7 @@ _DECLARED = [
         "replay",
         "count",
         overrun_steps="steps whose own compute outlasted the step time",
+        busy_cores="the cores that other programs kept busy meanwhile, if over 0.4",
         read_amplification="file bytes read over row bytes, for the whole run and its flush",
         write_amplification="the same for writes",
         read_us_per_row="the time of reading, for each row",

@@ -55,6 +55,12 @@ def program():
     return find
 
 
+@pytest.fixture
+def idle_machine(monkeypatch):
+    """A replay blames nothing on a busy machine, and the other tests keep this one busy."""
+    monkeypatch.setattr("sim.support.others_cpu._BUSY_CORES", float("inf"))
+
+
 class Cli:
     """Runs the command line in this process."""
 

@@ -67,7 +67,7 @@ _COMMANDS = {
             "trace.parquet --hit-rate 0.6 --stack torchrec-uvm --export-torchrec caches.py",
         ),
         "efficiency ssd_life step_time job_length stack ranks device export_torchrec",
-        ("cache", "load_factor", "l2"),
+        ("cache", "load_factor", "l2", *options.LayoutOptions.declared),
     ),
     "mrc": _Command(
         "show how misses fall as the cache grows",
@@ -83,7 +83,7 @@ _COMMANDS = {
             "trace.parquet --cache 20% --step-time 50ms --store-dir .",
             "trace.parquet --max-steps 30 --verify",
         ),
-        "cache step_time store_dir max_steps dim html",
+        "cache step_time store_dir max_steps stack ranks busiest_cache dim html",
     ),
     "diagnose": _Command(
         "say what a running job waits for, from the log of its statistics",

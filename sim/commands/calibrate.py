@@ -1,17 +1,17 @@
 """Measures what RocksDB costs on this host and drive, by replaying traces made for the purpose."""
 
 import shutil
-import time
 from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import psutil
 
 from sim.commands.replay.replay import replay_trace
 from sim.config.device import CLASSES, DEFAULT_CLASS, Device
+from sim.model.drive import share_reading
 from sim.options import DEFAULT_DIM, Calibrate, Replay, StoreOptions
 from sim.results.runs import Run
+from sim.support.others_cpu import OthersCpu
 from sim.support.units import show_bytes
 from sim.traces.read import read_trace
 from ssdcache.arrays import Array
@@ -29,30 +29,11 @@ _ROUNDS = 2
 _DRIVE_ROUNDS = 8
 _REPEATS = 3  # lookups of each row
 _PACE = "25ms"
-# The kernel's own work for our IO counts as another program's, and stays below this.
-_BUSY_CORES = 0.4
 
 
 class _Line(NamedTuple):
     fixed_us: float
     per_row_us: float
-
-
-class _OthersCpu:
-    """What other programs, and a hypervisor's other guests, take of the machine from now on."""
-
-    def __init__(self) -> None:
-        self._started, self._seconds = time.monotonic(), self._so_far()
-
-    def cores_if_many(self) -> float | None:
-        cores = (self._so_far() - self._seconds) / (time.monotonic() - self._started)
-        return round(cores, 2) if cores > _BUSY_CORES else None
-
-    @staticmethod
-    def _so_far() -> float:
-        machine = psutil.cpu_times()._asdict()
-        working = sum(machine.get(kind, 0) for kind in ("user", "nice", "system", "steal"))
-        return float(working - time.process_time())
 
 
 def measure_device(options: Calibrate) -> Device:
@@ -87,7 +68,7 @@ def measure_device(options: Calibrate) -> Device:
         )
         return replay_trace(read_trace(steps, replaying), replaying).runs[0]
 
-    others_cpu = _OthersCpu()
+    others_cpu = OthersCpu()
     runs = {}
     for done, (row_shape, mode, page_cache) in enumerate(plan):
         options.progress("Calibrating", done, len(plan))
@@ -141,7 +122,8 @@ def measure_device(options: Calibrate) -> Device:
         host_read_bandwidth=read_bandwidth,
         host_write_us=write_us,
         host_write_bandwidth=write_bandwidth,
-        busy_read_factor=round(_reads(busy).per_row_us / reading.per_row_us, 3),
+        busy_read_factor=_busy_read_factor(busy, reading),
+        row_bytes=shape.row_bytes,
         calibrated=True,
         busy_cores=others_cpu.cores_if_many(),
         note=(
@@ -166,6 +148,15 @@ def _trace(rows: int, rounds: int) -> dict[str, Array]:
 
 def _reads(run: Run) -> _Line:
     return _line(run.steps["rows_read"], run.steps["read_duration_ms"])
+
+
+def _busy_read_factor(busy: Run, quiet: _Line) -> float:
+    """All the time that reads lost, since a large step's compaction falls on the ones after it."""
+    steps = busy.steps
+    read_ms, reads = steps["read_duration_ms"], steps["rows_read"] - steps["memtable_hits"]
+    lost_us = (1e3 * read_ms - quiet.fixed_us - quiet.per_row_us * reads).sum()
+    beside = steps["rows_written"] * share_reading(read_ms, busy.config.step_time_ms, depth=1)
+    return round(1 + max(float(lost_us / (quiet.per_row_us * beside.sum())), 0), 3)
 
 
 def _writes(run: Run) -> _Line:

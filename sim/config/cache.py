@@ -51,6 +51,7 @@ class Cache:
     cache_rows: int = 0
     l2_rows: int = 0
     l2_bytes: int = 0
+    replayed_rows: int | None = None  # in a replay's store, in place of its tables'
 
     @property
     def spans(self) -> tuple[Span, ...]:

@@ -47,6 +47,7 @@ class Device:
     host_write_us: float = 0
     host_write_bandwidth: int | None = None
     busy_read_factor: float = 1
+    row_bytes: int | None = None  # that the times of reads were measured with
     calibrated: bool = False
     busy_cores: float | None = None  # that other programs kept busy during the calibration
     measured: str = ""  # the keys that `diagnose` took from a job's log

@@ -104,7 +104,6 @@ class Storage:
     queue_depth: int | None
     l2_write_back: str | None
     # A replay's own store has these in place of the stack's.
-    store_bytes: int | None = None
     write_buffer_bytes: int | None = None
     read_threads: int | None = None
 
@@ -151,6 +150,11 @@ class Setup:
     sharding: str
     place: tuple[Rule, ...]
     tiers: tuple[Tier, ...] = ()  # by table, once they have been placed
+    # Where given, these leave nothing to `place`, to balancing or to sharing out.
+    table_tiers: tuple[Tier, ...] = ()
+    table_ranks: tuple[int, ...] = ()
+    cache_sizes: tuple[Size, ...] = ()  # by unit: caches that share one setting
+    l2_sizes: tuple[Size, ...] = ()  # likewise
     # A user's sizes are obeyed as they are. Those that a search chooses have these.
     fitted: bool = False  # no cache is larger than its tables can use
     l1_by_rank: tuple[Size, ...] = ()  # in place of `l1`

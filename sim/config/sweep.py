@@ -12,12 +12,13 @@ from sim.config.placement import parse_rule
 from sim.config.setup import Hardware, Scheme, Setup, Storage, Workload
 from sim.config.stacks import find_stack
 from sim.config.stacks.stack import Stack
+from sim.config.tiers import TIERS
 from sim.options import DEFAULT_STEP_MS, MAX_RANKS, RANKS_PER_HOST, SetupOptions
 from sim.support.declaring import Swept
 from sim.support.names import Names
 from sim.support.units import Size, in_rows
 from sim.traces.trace import Trace
-from ssdcache.checks import whole_number
+from ssdcache.checks import one_of, whole_number
 from ssdcache.errors import InputError
 from ssdcache.planner.policies import FBGEMM_LFU, TTL
 from ssdcache.planner.prefetchers import lookahead, parse_prefetch
@@ -28,6 +29,12 @@ SETTINGS = [name for name, option in SetupOptions.declared.items() if isinstance
 _FASTEST = ("l2", "device", "drives", "step_time")
 _SCHEME_AND_L1 = ("policy", "prefetch", "cache", "load_factor")
 _OTHERS = [name for name in SETTINGS if name not in ("stack", *_SCHEME_AND_L1, *_FASTEST)]
+# Each option that spells a layout out, and those that it takes the place of.
+_IN_PLACE_OF = {
+    "cache_sizes": ("cache", "load_factor"),
+    "l2_sizes": ("l2",),
+    "table_tiers": ("place",),
+}
 
 # Given a setup without an L1, and whether a whole range is asked for: the sizes that suit it.
 ChooseSizes = Callable[[Setup, bool], list[Size]]
@@ -50,7 +57,9 @@ class Sweep:
         names = [table.name for table in trace.tables]
         self._frozen = frozenset(Names(names, "table").match_all(options.frozen or []))
         self._place = tuple(map(parse_rule, options.place))
-        declared = 1 + max(table.rank or 0 for table in trace.tables)
+        _check_layout(options, len(names))
+        self._tiers = tuple(TIERS[one_of("tier", n, TIERS)] for n in options.table_tiers or ())
+        declared = 1 + max(options.table_ranks or [table.rank or 0 for table in trace.tables])
         self._declared_ranks = max(declared, trace.world_size or 1)
         # Stacks are compared under one optimizer: the default that is not merely SGD.
         defaults = (find_stack(name).optimizer for name in options.values("stack"))
@@ -107,6 +116,10 @@ class Sweep:
             l2=in_rows(0) if "l2" in stack.ignores else self._resolved(options.l2),
             sharding=options.sharding,
             place=self._place,
+            table_tiers=self._tiers,
+            table_ranks=tuple(options.table_ranks or ()),
+            cache_sizes=tuple(map(self._resolved, options.cache_sizes or ())),
+            l2_sizes=tuple(map(self._resolved, options.l2_sizes or ())),
         )
 
     def _workload(self, options: SetupOptions) -> Workload:
@@ -171,6 +184,9 @@ class Sweep:
     def _l1_sizes(
         self, options: SetupOptions, unsized: Setup, choose_sizes: ChooseSizes
     ) -> Iterator[Size]:
+        if unsized.cache_sizes:  # --place leaves room for it in a budget
+            yield max(unsized.cache_sizes, key=lambda size: size.amount)
+            return
         declared, default = self._trace.declared_rows, find_stack(options.stack).load_factor
         for size, factor in product(options.values("cache"), options.values("load_factor")):
             if factor and size:
@@ -186,6 +202,18 @@ class Sweep:
 
     def _resolved(self, size: Size) -> Size:
         return size.resolved(self._trace.distinct_rows)
+
+
+def _check_layout(options: SetupOptions, tables: int) -> None:
+    given, flags = options.given(), {name: each.flag for name, each in options.declared.items()}
+    for name, others in _IN_PLACE_OF.items():
+        if name in given and (other := next((o for o in others if o in given), None)):
+            raise InputError(f"{flags[name]} takes the place of {flags[other]}; use one of them")
+    for name in ("table_ranks", "table_tiers"):
+        if name in given and (count := len(getattr(options, name))) != tables:
+            raise InputError(f"{flags[name]} needs one for each table: {tables:,}, not {count:,}")
+    if options.table_ranks and options.values("sharding") != ["table"]:
+        raise InputError("--table-ranks is for whole tables, and so for --sharding table")
 
 
 def _check_count(runs: int) -> None:

@@ -14,6 +14,7 @@ from sim.layout.parts import TraceParts
 from sim.layout.sharding import TableShard
 from sim.layout.sharing import L1Shares, in_proportion
 from sim.support.units import Size
+from ssdcache.errors import InputError
 
 
 class Arrangement:
@@ -71,10 +72,19 @@ class Arrangement:
 
     def sized(self, stack: Stack, setup: Setup) -> tuple[Cache, ...]:
         caches, capacity = list(self._caches), stack.scheme.spec.capacity
+        for flag, given in (("--cache-sizes", setup.cache_sizes), ("--l2-sizes", setup.l2_sizes)):
+            if given and len(given) != len(self.units):
+                raise InputError(
+                    f"{flag} needs a size for each cache that {stack.name} makes of these tables: "
+                    f"{len(self.units):,}, not {len(given):,}"
+                )
+        l1_sizes, l2_sizes = iter(setup.cache_sizes), iter(setup.l2_sizes)
         for pool, shares in zip(self._pools, self._shares, strict=True):
             units = [self._unit(unit) for unit in pool]
             l1 = setup.l1_by_rank[units[0][0].rank] if setup.l1_by_rank else setup.l1
-            if l1.unit == "factor":
+            if setup.cache_sizes:
+                rows = [stack.rows_built(next(l1_sizes).rows(u[0].row_bytes, 0), u) for u in units]
+            elif l1.unit == "factor":
                 rows = [
                     [capacity(stack.rows_at(l1.amount, cache, caches)) for cache in unit]
                     for unit in units
@@ -82,7 +92,9 @@ class Arrangement:
             else:
                 rows = list(map(stack.rows_built, shares.rows(l1), units))
             l2 = _l2(stack, setup.l2, units)
-            if setup.fitted:
+            if setup.l2_sizes:
+                l2 = [_l2(stack, next(l2_sizes), [unit])[0] for unit in units]
+            elif setup.fitted:
                 l2 = list(map(min, l2, (_useful_l2(stack, unit) for unit in units)))
             for numbers, sizes, behind in zip(pool, rows, l2, strict=True):
                 for number, size in zip(numbers, sizes, strict=True):

@@ -19,6 +19,22 @@ def check(trace: Trace, layout: Layout) -> None:
         raise InputError(problem)
 
 
+def beyond_replays(layout: Layout) -> str | None:
+    stack, parts = layout.stack, [part for cache in layout.caches for part in cache.parts]
+    if stack.store_settings(0) is None:
+        return f"{stack.name} has no store to replay; use simulate"
+    if not parts:
+        return "every table lies in HBM, so there is no store to replay; use simulate"
+    for part in parts:
+        if not part.tier.on_drive or part.trained != (stack.workload.mode == "train"):
+            why = "is frozen" if part.tier.on_drive else f"lies in {part.tier.name}"
+            return (
+                "a replay keeps all of a cache's tables on the drive, and trains them alike, but "
+                f"{part.name!r} {why}; use simulate"
+            )
+    return None
+
+
 def check_all_but_sizes(trace: Trace, layout: Layout) -> None:
     stack, scheme = layout.stack, layout.stack.scheme
     if scheme.prefetch.custom:
@@ -27,5 +43,8 @@ def check_all_but_sizes(trace: Trace, layout: Layout) -> None:
         raise InputError(problem)
     if problem := next(stack.refusals([p for cache in layout.holders for p in cache.parts]), ""):
         raise InputError(f"{stack.name} {problem}")
+    for part in (part for cache in layout.caches for part in cache.parts):
+        if part.trained and "train" not in part.tier.operations:
+            raise InputError(f"table {part.name!r} is trained, so it cannot be {part.tier.name}")
     if layout.forecasts and (problem := beyond_forecasts(scheme)):
         raise InputError(problem)

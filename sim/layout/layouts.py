@@ -39,13 +39,13 @@ class Layouts:
         self.trace = trace
         self.parts = TraceParts(trace, jobs or cores())
         self._shapes = shapes = cache(partial(table_shapes, trace))
-        self._shards = cache(
-            lambda dim, dtype, ranks, by: shard_tables(trace, shapes(dim, dtype), ranks, by)
-        )
+        self._shards = cache(lambda dim, dtype, *how: shard_tables(trace, shapes(dim, dtype), *how))
         self._arrangements: dict[Hashable, Arrangement] = {}
 
     def placed(self, setup: Setup) -> Setup:
         """With its tables in what the caches leave of the budgets."""
+        if setup.table_tiers:
+            return replace(setup, tiers=setup.table_tiers)
         stack, workload, tables = stack_of(setup), setup.workload, self.trace.tables
         shapes = self._shapes(workload.dim, workload.dtype)
         widest = max(map(stack.row_bytes, set(shapes)))
@@ -74,10 +74,11 @@ class Layouts:
         stack, workload, ranks = stack_of(setup), setup.workload, setup.hardware.ranks
         steps = min(self.trace.steps, workload.job_steps or self.trace.steps)
         scored_from = first_scored(steps, workload.warmup, setup.scheme.warm_start)
-        tables = replace(workload, step_time_ms=0), setup.tiers, ranks, setup.sharding
+        how = ranks, setup.sharding, setup.table_ranks
+        tables = replace(workload, step_time_ms=0), setup.tiers, how
         key = setup.stack, tables, setup.scheme.depth, setup.fitted, scored_from
         if key not in self._arrangements:
-            shards = self._shards(workload.dim, workload.dtype, ranks, setup.sharding)
+            shards = self._shards(workload.dim, workload.dtype, *how)
             self._arrangements[key] = Arrangement(self.parts, stack, shards, setup, scored_from)
         arrangement = self._arrangements[key]
         return Layout(
@@ -121,7 +122,9 @@ class Layouts:
             if budget is None:
                 continue
             if setup.sharding == "table":
-                shards = self._shards(workload.dim, workload.dtype, ranks, "table")
+                shards = self._shards(
+                    workload.dim, workload.dtype, ranks, "table", setup.table_ranks
+                )
                 holders = [shard.rank // sharing for shard in shards]
                 rooms = {h: budget - reserved * min(sharing, ranks - h * sharing) for h in holders}
                 budgets[memory] = Budget(holders, rooms)

@@ -15,7 +15,9 @@ class TableShard(NamedTuple):
     shape: TableShape  # with its own share of the columns
 
 
-def shard_tables(trace: Trace, shapes: list[TableShape], ranks: int, by: str) -> list[TableShard]:
+def shard_tables(
+    trace: Trace, shapes: list[TableShape], ranks: int, by: str, given: tuple[int, ...]
+) -> list[TableShard]:
     """In the tables' order, which is that of their keys in a cache."""
     if by == "row":
         # TorchRec's blocks of ceil(height / ranks) rows.
@@ -43,7 +45,7 @@ def shard_tables(trace: Trace, shapes: list[TableShape], ranks: int, by: str) ->
             rank, Span(at, 0, table.height), shapes[at]._replace(dim=shapes[at].dim // pieces[at])
         )
         for at, (table, own) in enumerate(
-            zip(trace.tables, _assign(trace, ranks, pieces), strict=True)
+            zip(trace.tables, _assign(trace, ranks, pieces, given), strict=True)
         )
         for rank in own
     ]
@@ -54,18 +56,16 @@ def _column_pieces(dim: int, ranks: int) -> int:
     return next((count for count in range(min(ranks, dim), 1, -1) if dim % (4 * count) == 0), 1)
 
 
-def _assign(trace: Trace, ranks: int, pieces: list[int]) -> list[list[int]]:
-    """A whole table goes where `--tables` says. Others, busiest first, go to the least busy ranks.
+def _assign(trace: Trace, ranks: int, pieces: list[int], given: tuple[int, ...]) -> list[list[int]]:
+    """A whole table goes where it is told to. Others, busiest first, go to the least busy ranks.
 
     A table's load is its distinct rows a step, which is what its rank's cache must look up.
     """
-    if ranks == 1:
+    if ranks == 1 and not any(given):
         return [[0]] * len(trace.tables)
     loads = trace.table_uses()
-    declared = [
-        table.rank if count == 1 else None
-        for table, count in zip(trace.tables, pieces, strict=True)
-    ]
+    told = given or [table.rank for table in trace.tables]
+    declared = [rank if count == 1 else None for rank, count in zip(told, pieces, strict=True)]
     busy, assigned = [0.0] * ranks, [[0]] * len(loads)
     for at in sorted(range(len(loads)), key=lambda at: (declared[at] is None, -loads[at])):
         if (rank := declared[at]) is None:

@@ -12,6 +12,9 @@ from ssdcache.arrays import Array
 from ssdcache.planner.policies import TTL
 
 Columns = dict[str, Array]
+# Four replays in five take from 1 / this to this times the predicted duration of a prefetch.
+CALIBRATED_SPREAD = 1.3
+_COMPACTED_ROW_BYTES = 256  # beside its bytes, a row costs a compaction as much as so many more
 
 
 class Prediction(NamedTuple):
@@ -60,23 +63,32 @@ class DriveModel:
 
         row_bytes = each(cache.row_bytes for cache in caches)
         block = device.block_size or row_bytes
+        blocks_bytes = np.ceil(row_bytes / block) * block
         amplification = each(io.write_amplification for io in ios)
         # Reads slow down while flushes and compaction compete with them, and the more so the more
         # of those there are than in the store that the profile describes.
         competition = amplification / (device.write_amplification or amplification)
-        busy = 1 + (device.busy_read_factor - 1) * writing_run * competition
+        slowing, wider = (device.busy_read_factor - 1) * competition, 0 * row_bytes
+        busy, self._reads_per_write = 1 + slowing * writing_run, 0 * row_bytes
+        if measured := device.row_bytes:
+            # Then it is known what each written row costs the reads, and what a wider row adds.
+            work = (row_bytes + _COMPACTED_ROW_BYTES) / (measured + _COMPACTED_ROW_BYTES)
+            busy, self._reads_per_write = np.ones_like(busy), slowing.clip(0) * work
+            wider = _ms(row_bytes - measured, device.host_read_bandwidth)
         drive_depth = None if stack.storage.queue_depth else device.queue_depth
         self._drive_read = {
-            "IOPS": busy * _ms(np.ones_like(row_bytes), device.read_iops),
+            "IOPS": busy * (_ms(np.ones_like(row_bytes), device.read_iops) + wider).clip(0),
             "queue depth": busy
             * _ms(np.full_like(row_bytes, device.read_latency_us / 1e6), drive_depth),
-            "bandwidth": busy * _ms(np.ceil(row_bytes / block) * block, device.read_bandwidth),
+            "bandwidth": busy
+            * (_ms(blocks_bytes, device.read_bandwidth) + wider.clip(max=0)).clip(0),
         }
         self._slowest_read = np.maximum.reduce(list(self._drive_read.values()))
         self._drives_used = each(min(io.most_drives or self._drives, self._drives) for io in ios)
-        self._own_depth_read = busy * each(
+        at_depth = each(
             device.read_us_at(io.reads_in_flight) / 1e3 if io.reads_in_flight else 0 for io in ios
         )
+        self._own_depth_read = busy * (at_depth + wider).clip(0)
         self._host_read = busy * (
             device.host_read_us / 1e3 + _ms(row_bytes, device.host_read_bandwidth)
         )
@@ -105,8 +117,9 @@ class DriveModel:
         spared = counters["unwritten_reads"] if self._stack.storage.init == "lazy" else 0
         reads = (asked - spared - counters["memtable_hits"]).clip(0)
         guessed, own = counters["speculative_reads"], self._own_reads(counters, reads)
-        own_read = self._read_ms(own, asked - guessed)
-        guessed_read = self._read_ms(reads - own, guessed)
+        slowed = self._slowed(reads, asked, counters["rows_written"])
+        own_read = self._read_ms(own * slowed, asked - guessed)
+        guessed_read = self._read_ms((reads - own) * slowed, guessed)
         late_writes = counters["rows_written_at_end"]
         cpu_write = np.maximum(self._host_write, self._thread_write)
         victim_write = self._write_ms(counters["rows_written"] - late_writes, cpu_write)
@@ -160,9 +173,8 @@ class DriveModel:
 
     def limits(self, counters: Columns, prediction: Prediction) -> Columns:
         """The time that each resource alone would take, by rank and step."""
-        reads = prediction.drive_reads
-        asked = counters["rows_read"]
-        written = counters["rows_written"]
+        asked, written = counters["rows_read"], counters["rows_written"]
+        reads = prediction.drive_reads * self._slowed(prediction.drive_reads, asked, written)
         limits = {name: self._on_drives(reads * each) for name, each in self._drive_read.items()}
         threads = np.maximum(asked * self._thread_read, written * self._thread_write)
         return limits | {
@@ -179,9 +191,19 @@ class DriveModel:
         That limits the readers, but leaves the drive itself with time to spare.
         """
         occupying = np.maximum(self._drive_read["IOPS"], self._drive_read["bandwidth"])
-        writing = written * self._drive_write
+        writing = written * (self._drive_write + self._reads_per_write * occupying)
         queued = self._by_host(writing + reads * self._slowest_read)
         return self._by_host(writing + reads * occupying), queued
+
+    def _slowed(self, reads: Array, asked: Array, written: Array) -> Array | int:
+        """How many times as long reads take beside compaction. It is free while none are waiting."""
+        if not self._reads_per_write.any():
+            return 1
+        more = self._reads_per_write * np.minimum(written, asked) / np.maximum(reads, 1)
+        longest = self._read_ms(reads * (1 + more), asked)[self._ranks]
+        workload, depth = self._stack.workload, self._stack.scheme.depth
+        times: Array = 1 + more * share_reading(longest, workload.step_time_ms, depth)
+        return times
 
     def _own_reads(self, counters: Columns, reads: Array) -> Array:
         """The drive's reads that a step waits for: all that may be its own, and not guesses."""
@@ -227,7 +249,9 @@ class DriveModel:
     def _depth_ms(self, reads: Array) -> Array:
         """A batch takes one latency at least. A forecast may have one in only some steps."""
         latency_ms = self._device.read_latency_us / 1e3
-        longer: Array = np.maximum(reads * self._own_depth_read, latency_ms * np.minimum(reads, 1))
+        # A calibration fits a line, of which the latency is the fixed part.
+        join = np.add if self._device.row_bytes else np.maximum
+        longer: Array = join(reads * self._own_depth_read, latency_ms * np.minimum(reads, 1))
         return longer
 
     def _cpu_ms(self, reads: Array, asked: Array) -> Array:
@@ -246,6 +270,13 @@ class DriveModel:
     def _on_drives(self, drive_ms: Array) -> Array:
         load: Array = self._by_host(drive_ms)[self._hosts]
         return load
+
+
+def share_reading(read_ms: Array, step_ms: float, depth: int) -> Array:
+    """Of the time from one step to the next."""
+    period_ms = np.maximum(read_ms, step_ms) if depth else read_ms + step_ms
+    share: Array = read_ms / np.maximum(period_ms, 1e-9)
+    return share
 
 
 def grouped(lines: Array, groups: Array, count: int) -> Array:

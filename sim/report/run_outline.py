@@ -57,6 +57,7 @@ def basis_of(runs: Sequence[Run], details: bool) -> str:
     config = run.config
     if run.replay:
         sentences = ["Counters and times are measured on this host."]
+        sentences += dict.fromkeys(each.basis.stack for each in runs if each.basis.stack)
         if config.verify:
             sentences.append("The times include the checks of --verify.")
     else:
@@ -80,7 +81,8 @@ def basis_of(runs: Sequence[Run], details: bool) -> str:
 
 def setup_facts(trace: Trace, run: Run) -> Iterator[Fact]:
     config, caches = run.config, run.caches
-    several = f", in {counted(len(caches), 'cache')}" if len(caches) > config.ranks else ""
+    count = run.replay.replayed.job_caches if run.replay else len(caches)
+    several = f", in {counted(count, 'cache')}" if count > config.ranks else ""
     yield "Setup", f"{config.stack}{several}; policy {config.policy}, prefetch {config.prefetch}"
     mixed = len({cache.row_bytes for cache in caches}) > 1
     if mixed:
@@ -105,7 +107,7 @@ def placement_facts(run: Run) -> Iterator[Fact]:
     tiers: dict[str, list[str]] = {}
     for table, tier in config.placement.items():
         tiers.setdefault(tier, []).append(table)
-    if config.place:
+    if config.place or len(tiers) > 1:
         yield "Tiers", "; ".join(f"{tier}: {listing(tables, 8)}" for tier, tables in tiers.items())
     if config.ranks > 1:
         yield (

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from sim.commands.tune.replay_command import WHOLE_TRACE
 from sim.commands.tune.result import Offloading, TunedSetup, Tuning
 from sim.report.outline import Code, Fact, Facts, Grid, Outline, Section, grid
 from sim.report.rank_grid import rank_grid
@@ -67,6 +68,11 @@ def tuning_outline(tuning: Tuning, details: bool) -> Outline:
             sections.append(table._replace(shortest_text=_WHOLE_FLAGS))
     if tuning.settings and tuning.settings.caches:
         sections.append(Code("Settings to paste", list(settings_lines(tuning.settings, details))))
+    if command := tuning.replay_command:
+        title = "To measure it, with --store-dir on your drive"
+        if command.split()[2] == WHOLE_TRACE:
+            title += f" and the files of the whole trace for {WHOLE_TRACE}"
+        sections.append(Code(title, [command]))
     if details and run.config.place:
         sections.append(placement_grid(tuning.placement_map))
     return Outline(

@@ -202,6 +202,17 @@ class StoreFacts:
     folder: str
 
 
+@dataclass(frozen=True, kw_only=True)
+class Replayed:
+    """The part of a job that a replay ran."""
+
+    host: int
+    ranks: list[int]  # those with a cache, each of which had a process
+    caches: list[int]  # their places among the job's
+    job_caches: int
+    cores: int  # that they shared
+
+
 @dataclass(frozen=True)
 class Verified:
     lookups: int
@@ -219,6 +230,7 @@ class Discrepancy:
 class Measurement:
     """What only a replay has."""
 
+    replayed: Replayed
     store: StoreFacts
     closing_flush: Mapping[str, Any]  # by metric
     verified: Verified | None

@@ -99,7 +99,7 @@ def _read_source(
     if files:
         # Workers have another working directory.
         found = [file.absolute() for file in files] if remote else files
-        inputs = with_partitions(inputs_of(found, options), _paths_of(source))
+        inputs = with_partitions(inputs_of(found, options), paths_of(source))
     with _cluster_for(remote, files) as cluster:
         opened = _Source(inputs, files, aside, progress, ranks, cluster, examine)
         return _read_batches(opened, options, rate)
@@ -128,10 +128,10 @@ def _read_batches(source: _Source, options: ReadOptions, rate: float | None) -> 
 
 def files_of(source: Any) -> list[Path]:
     """The files that `source` names. Arrays name none."""
-    return find_files(_paths_of(source))
+    return find_files(paths_of(source))
 
 
-def _paths_of(source: Any) -> list[Any]:
+def paths_of(source: Any) -> list[Any]:
     paths = [source] if isinstance(source, str | os.PathLike) else source
     named = isinstance(paths, list | tuple) and all(isinstance(p, str | os.PathLike) for p in paths)
     return list(paths) if named else []

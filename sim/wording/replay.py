@@ -1,18 +1,52 @@
-"""Where a replay's clocks and RocksDB's counters should not be believed."""
+"""What a replay ran, and where its clocks and RocksDB's counters should not be believed."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
 from sim.config.device import CLASSES, Device
-from sim.results.summary import Figures, StoreFacts
+from sim.results.runs import Run
+from sim.results.summary import Replayed
 from sim.support.units import counted, show_number, show_rate, show_share
 from ssdcache.arrays import Array
 
 
-def warnings(
-    steps: Array, totals: Figures, store: StoreFacts, device: Device | None
-) -> Iterator[str]:
+def what_ran(replayed: Replayed, hosts: int) -> str:
+    """Empty if the job has only one cache."""
+    count, of = len(replayed.caches), replayed.job_caches
+    if of == 1:
+        return ""
+    if count == 1:
+        return f"This is the busiest of the job's {of:,} caches alone, on rank {replayed.ranks[0]}."
+    ranks = counted(len(replayed.ranks), "rank")
+    if count == of:
+        return f"These are all {of:,} caches of the job together, on {ranks}."
+    return (
+        f"These are the {count:,} caches of host {replayed.host} together, on {ranks}; it is the "
+        f"busiest of {hosts:,}."
+    )
+
+
+def warnings(run: Run, device: Device | None, of_a_longer_job: bool) -> Iterator[str]:
+    assert run.replay
+    totals, store, replayed = run.totals, run.replay.store, run.replay.replayed
+    if totals.busy_cores:
+        yield (
+            f"The machine was busy: other programs used {totals.busy_cores} cores, so these "
+            "times may be too slow. Replay again when it is idle."
+        )
+    if len(replayed.ranks) > replayed.cores:
+        yield (
+            f"{counted(len(replayed.ranks), 'rank')} shared {counted(replayed.cores, 'core')}, so "
+            "these times may be too slow. Replay on the job's host, or with --busiest-cache."
+        )
+    if of_a_longer_job:
+        yield "A replay runs only the recorded steps. The job's length has only sized its caches."
+    if (drives := run.config.drives) > 1:
+        yield (
+            f"The setup has {drives:,} drives on a host, and the replay used whatever holds "
+            f"{store.folder}. To measure them all, stripe them under --store-dir."
+        )
     if totals.timeline_stall_ms is not None:
         yield (
             f"This host's lookup and update overran the step time in "
@@ -39,10 +73,10 @@ def warnings(
             f"Memtables served {show_share(totals.memtable_hit_rate)} of the reads, which "
             "never reached the drive."
         )
-    yield from _above_ceiling(steps, device)
+    yield from _above_ceiling(run.steps, device, run.config.drives)
 
 
-def _above_ceiling(steps: Array, device: Device | None) -> Iterator[str]:
+def _above_ceiling(steps: Array, device: Device | None, drives: int) -> Iterator[str]:
     """Without a device, the ceiling is that of the fastest class. A calibration is no ceiling."""
     ceiling = device if device and not device.calibrated else CLASSES["pcie5-tlc"]
     whose = ceiling.name if ceiling is device else "any drive class"
@@ -70,9 +104,9 @@ def _above_ceiling(steps: Array, device: Device | None) -> Iterator[str]:
         ),
     ):
         rates = 1e3 * amounts / np.maximum(steps[duration], 1e-9)
-        if limit and (above := int(np.count_nonzero(rates > limit))):
+        if limit and (above := int(np.count_nonzero(rates > limit * drives))):
             yield (
-                f"The {what} was above the ceiling of {whose} ({show(limit)}) in "
+                f"The {what} was above the ceiling of {whose} ({show(limit * drives)}) in "
                 f"{counted(above, 'step')}, "
                 f"up to {show(rates.max())}: the page cache or a memtable served it, not the drive."
             )

@@ -11,6 +11,7 @@ from sim.search.remedy import Remedy
 from sim.traces.trace import Trace
 from sim.trials.simulator import Failure, Trial
 from sim.wording import advice
+from sim.wording.replay import what_ran
 from sim.wording.scope import (
     ASSUMED_PACE,
     assumed_optimizer,
@@ -40,6 +41,8 @@ def run_of(
         return Run(config=config, error=trial.error)
     layout, summary, workload = trial.layout, trial.summary, trial.setup.workload
     opening, beyond = scope(summary, workload.step_time_ms), summary.extrapolation
+    if summary.replay:
+        opening = sentences(what_ran(summary.replay.replayed, layout.hardware.hosts), opening)
     reasons = list(reasons_for(beyond.uncertainty)) if beyond else []
     verdict = sentences(
         opening,
@@ -97,7 +100,13 @@ def _basis(trial: Trial) -> Basis:
     summary, stack = trial.summary, trial.layout.stack
     step_time = trial.setup.workload.step_time_basis
     if summary.replay:
-        return Basis(counters="measured", times="measured", step_time=step_time)
+        return Basis(
+            counters="measured",
+            times="measured",
+            step_time=step_time,
+            stack=stack.replay_basis,
+            overlap=assumed_overlap(stack) or None,
+        )
     device, link = trial.setup.hardware.device, trial.setup.hardware.link
     source = device.basis if stack.has_drive else "link bandwidth" if link else device.link_basis
     return Basis(

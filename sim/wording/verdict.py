@@ -38,6 +38,9 @@ def speed_verdict(
             yield f"With no step time to hide behind, it waits for {cause}."
     elif speed_kept(summary) >= KEEPS_UP:
         yield f"{step} keeps its speed with {memory}."
+    elif summary.replay and not cause:
+        yield f"{step} took {_slowed(summary, step_ms)} on a machine that had too few free cores."
+        yield "That says little about the cache or the drive."
     elif efficiency >= KEEPS_UP:
         slowest = show_ms(step_ms / speed_kept(summary))
         yield f"{step} may become {slowest} with {memory}, waiting for {cause}."

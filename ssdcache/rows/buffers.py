@@ -18,11 +18,15 @@ from ssdcache.rows.shape import RowShape
 _BLOCK_BYTES = 2**22
 
 
-def check_fits_in_memory(rows: int, row_bytes: int, what: str = "a cache") -> None:
-    """Memory is handed out as it is touched, so without this the process would be killed later."""
+def available_memory() -> int:
     # glibc keeps what the threads of earlier caches have freed, and a new thread cannot reuse it.
     getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
-    needed, available = rows * row_bytes, psutil.virtual_memory().available
+    return int(psutil.virtual_memory().available)
+
+
+def check_fits_in_memory(rows: int, row_bytes: int, what: str = "a cache") -> None:
+    """Memory is handed out as it is touched, so without this the process would be killed later."""
+    needed, available = rows * row_bytes, available_memory()
     if needed > available:
         raise InputError(
             f"{what} of {rows:,} rows needs {needed / 2**30:,.1f} GiB, "

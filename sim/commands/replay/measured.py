@@ -1,11 +1,15 @@
 """What a replay's clocks and RocksDB's counters say."""
 
+from collections.abc import Sequence
+from itertools import product
+
 import numpy as np
 import psutil
 
+from sim.config.stacks.stack import Overlap, Stack
 from sim.model.sums import speed
 from sim.model.timeline import new_queue_times, stalls
-from sim.results.summary import Discrepancy, Figures
+from sim.results.summary import CacheTotals, Discrepancy, Range, Summary
 from sim.support.ratios import ratio
 from sim.support.scratch import pieces
 from sim.totals import Totals
@@ -16,23 +20,26 @@ _CAUSES = ("reads", "writes", "host CPU")
 _STORE_WRITES = ("wal_bytes", "flush_bytes", "compaction_written_bytes")
 
 
-def measured_speed(records: Array, steps: Array, depth: int, step_ms: float) -> Totals:
-    """`records` has every step that ran, and `steps` the scored ones, which are its last."""
+def measured_speed(
+    by_rank: Sequence[Array], steps: Array, stack: Stack
+) -> tuple[Totals, dict[str, Range]]:
+    """`by_rank` has every step that ran, and `steps` the host's scored ones, which are the last."""
+    step_ms, length = stack.workload.step_time_ms, len(by_rank[0])
 
-    def waits(without: str = "") -> Array:
+    def waits(without: str = "", overlap: Overlap | None = None) -> Array:
         reading, writing, computing = (cause != without for cause in _CAUSES)
-        times = new_queue_times(1, len(records))
-        for part in pieces(0, len(records)):
+        times = new_queue_times(len(by_rank), length)
+        for (rank, records), part in product(enumerate(by_rank), pieces(0, length)):
             own = records[part]
             own_reads = np.maximum(own["read_duration_ms"] - own["speculative_duration_ms"], 0)
             planning = own["prefetch_duration_ms"] - own_reads
             victims = own["write_duration_ms"] - own["pad_write_duration_ms"]
-            times.until_ready[0, part] = reading * own_reads + computing * planning
-            times.after_ready[0, part] = (
+            times.until_ready[rank, part] = reading * own_reads + computing * planning
+            times.after_ready[rank, part] = (
                 writing * victims + reading * own["speculative_duration_ms"]
             )
-            times.at_end[0, part] = writing * own["pad_write_duration_ms"]
-        return stalls(times, depth, step_ms)[-len(steps) :]
+            times.at_end[rank, part] = writing * own["pad_write_duration_ms"]
+        return stalls(times, stack.scheme.depth, step_ms, overlap)[-len(steps) :]
 
     overruns = int(np.count_nonzero(steps["compute_duration_ms"] > step_ms))
     figures = speed(steps["stall_ms"], step_ms) | {"overrun_steps": overruns}
@@ -42,11 +49,16 @@ def measured_speed(records: Array, steps: Array, depth: int, step_ms: float) -> 
         laid_out = waits()
         figures["timeline_stall_ms"] = float(laid_out.sum())
         figures["offload_efficiency"] = speed(laid_out, step_ms)["offload_efficiency"]
+    ranges = {}
+    if stack.overlap_assumed and (best := figures["offload_efficiency"]):
+        # Here the whole step hides a prefetch. In the stack itself only a part of it may.
+        cautious = speed(waits(overlap=stack.overlap(cautious=True)), step_ms)
+        ranges["offload_efficiency"] = Range(min(cautious["offload_efficiency"], best), best)
     # The limit is what, if it were free, would leave the least waiting; or else the most work.
     work = {"reads": steps["read_duration_ms"].sum(), "writes": steps["write_duration_ms"].sum()}
     work["host CPU"] = steps["prefetch_duration_ms"].sum() - work["reads"]
     figures["limited_by"] = min(work, key=lambda cause: (waits(cause).sum(), -work[cause]))
-    return figures
+    return figures, ranges
 
 
 def store_figures(records: Array, totals: Totals, closing: Values, store_bytes: int) -> Totals:
@@ -74,14 +86,21 @@ def store_figures(records: Array, totals: Totals, closing: Values, store_bytes: 
     }
 
 
+def expected_amplification(caches: Sequence[CacheTotals]) -> float:
+    written = [cache.rows_written * cache.row_bytes + 1 for cache in caches]
+    factors = [cache.write_amplification or 1 for cache in caches]
+    return round(float(np.average(factors, weights=written)), 2)
+
+
 def prediction_errors(
-    predicted: Figures, measured: Totals, amplifications: tuple[float | None, float | None]
+    summary: Summary, measured: Totals, amplifications: tuple[float | None, float | None]
 ) -> dict[str, Discrepancy]:
     """Of a mean step. Times err by a share of the measurement, and efficiency by a difference."""
 
     def relative(ours: float | None, real: float | None) -> Discrepancy:
         return Discrepancy(ours, real, ratio((ours or 0) - (real or 0), real))
 
+    predicted = summary.totals
     names = "prefetch_duration_ms", "read_duration_ms", "write_duration_ms", "stall_ms"
     errors = {
         name: relative(predicted[name] / predicted.steps, measured[name] / measured["steps"])

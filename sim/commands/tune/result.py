@@ -81,6 +81,8 @@ class Tuning:
     side_by_side: list[Offloading]
     """With a stack of TorchRec's: all in HBM, UVM and SSD."""
     settings: Settings | None
+    replay_command: str | None
+    """For a shell: it measures the recommendation on a drive. None if no replay can run that."""
     frontier: list[TunedSetup]
     """The smallest L1 for each L2."""
     trade_off: list[TunedSetup]

@@ -2,12 +2,13 @@
 
 from typing import cast
 
+from sim.commands.tune.replay_command import replay_command
 from sim.commands.tune.result import Offloading, TunedSetup, Tuning
 from sim.commands.tune.settings import settings_of
 from sim.config.setup import Change, Setup
 from sim.config.sweep import SETTINGS, Sweep
 from sim.layout.layouts import Layouts, scores_of
-from sim.options import SetupOptions, Tune
+from sim.options import LayoutOptions, SetupOptions, Tune
 from sim.search.buying import start_of
 from sim.search.changes import Alternative
 from sim.search.hardware import Allowance
@@ -32,6 +33,8 @@ def tune_trace(trace: Trace, options: Tune) -> Tuning:
         raise InputError(
             "tune finds the sizes itself; limit them with --hbm-budget and --dram-budget"
         )
+    if spelled := [option.flag for name, option in LayoutOptions.declared.items() if name in given]:
+        raise InputError(f"tune lays the caches out itself; {spelled[0]} is for simulate or replay")
     listed = [name for name in SETTINGS if len(options.values(name)) > 1]
     if fixed := [name for name in listed if name not in (*CHOSEN, "drives")]:
         raise InputError(f"tune takes one {options.declared[fixed[0]].flag}")
@@ -73,6 +76,7 @@ def tune_trace(trace: Trace, options: Tune) -> Tuning:
         slow_start=found.slow_start,
         side_by_side=[_offloading(found, option) for option in found.side_by_side],
         settings=settings_of(best.layout) if found.met else None,
+        replay_command=replay_command(layouts, options, best, chosen) if found.met else None,
         frontier=[_tuned(found, trial) for trial in found.frontier],
         trade_off=[_tuned(found, trial) for trial in found.trade_off],
         alternatives=_alternatives(found, found.runners_up + found.savings),

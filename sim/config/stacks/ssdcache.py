@@ -77,7 +77,7 @@ class Ssdcache(Stack):
         )
 
     def warnings(self, caches: Sequence[Cache]) -> Iterator[str]:
-        if self.storage.shards > 1 and self.storage.store_bytes is None:
+        if self.storage.shards > 1 and not any(cache.replayed_rows for cache in caches):
             yield (
                 "--shards changes no prediction for ssdcache, whose shards share its reader "
                 "threads."

@@ -23,6 +23,8 @@ PEAK_COPIES = 5.0
 _KEY_BYTES = 16  # in a file: a row's key, its sequence number and its share of the filter
 # A key with a link or a count, for a row that has left or that a step in view uses.
 _ENTRY_BYTES = 12
+# A memtable's bloom filter takes a twentieth of it, and each entry a key and a skip list's node.
+_MEMTABLE_FILL, _MEMTABLE_ENTRY_BYTES = 0.95, 32
 
 
 class Peaks(NamedTuple):
@@ -70,6 +72,8 @@ class Stack(ABC):
     name: str
     basis: str
     """In a sentence: what of it is exact, measured, or only read from source."""
+    replay_basis: str | None = None
+    """What a replay has of it, and what stands in for the rest; None if it runs as it is."""
     optimizer = "sgd"
     policies: Sequence[str] = tuple(POLICIES)
     load_factor: Decimal | None = None  # its default size, if the heights are declared
@@ -176,7 +180,7 @@ class Stack(ABC):
         rows = cache.rows_on_drive
         if self.storage.init == "lazy":
             rows = min(rows, cache.used_rows)
-        return self.storage.store_bytes or rows * cache.row_bytes
+        return (cache.replayed_rows or rows) * cache.row_bytes
 
     def space_on_drive(self, cache: Cache, io: Io) -> int | None:
         """At its peak, in a compaction. Without heights, only the length of the job can tell."""
@@ -232,6 +236,10 @@ def scheme_bytes(*memories: Components) -> int:
     """The parts that a scheme decides: L1, the rows that overflow it, and its bookkeeping."""
     names = ("l1_bytes", "tags_bytes", "pad_bytes", "bookkeeping_bytes", "lfu_counts_bytes")
     return sum(memory.get(name, 0) for memory in memories for name in names)
+
+
+def rows_in_memtable(size_bytes: int, row_bytes: int) -> int:
+    return int(size_bytes * _MEMTABLE_FILL / (row_bytes + _MEMTABLE_ENTRY_BYTES))
 
 
 def applying(gaps: Mapping[str, object]) -> list[str]:

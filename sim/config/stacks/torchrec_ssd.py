@@ -37,6 +37,10 @@ class TorchRecSsd(TorchRec):
         "The L1 is exact, and the store was measured on FBGEMM's. Memory, L2 and timing follow "
         "its source, untested."
     )
+    replay_basis = (
+        "No code of FBGEMM's ran. The caches and RocksDB's settings are as it would have them, "
+        "but the store is this library's, with threads in place of io_uring, and there is no GPU."
+    )
     optimizer = "rowwise_adagrad"
     tiers = ("ssd", "hbm")
     obeys_load_factor = False

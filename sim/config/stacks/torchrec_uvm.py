@@ -21,7 +21,10 @@ class TorchRecUvm(TorchRec):
     )
     policies = tuple(SIMULATED)
     tiers = ("dram", "hbm")
-    ignores = ("l2", "l2_write_back", "init", "drives", "shards", "io_uring", "queue_depth")
+    ignores = (
+        *("l2", "l2_sizes", "l2_write_back", "init"),
+        *("drives", "shards", "io_uring", "queue_depth"),
+    )
     has_drive = False
     fbgemm_class = "SplitTableBatchedEmbeddingBagsCodegen"
     kernel = "fused_uvm_caching"

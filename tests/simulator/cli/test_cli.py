@@ -116,7 +116,7 @@ def test_each_report_prints(cli, trace, arguments, words):
     assert words in cli(command, trace, *flags)
 
 
-def test_the_demo_fits_a_screen_and_leads_with_its_verdict(cli):
+def test_the_demo_fits_a_screen_and_leads_with_its_verdict(cli, idle_machine):
     assert cli("demo", "--step-time", "1ms", "--page-cache", "--dim", 8).startswith(
         "Your 1 ms step"
     )

@@ -2,6 +2,7 @@ import shutil
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -122,13 +123,31 @@ def slowed(monkeypatch, method, seconds):
     monkeypatch.setattr(Store, method, lambda *arguments: time.sleep(seconds) or real(*arguments))
 
 
-def test_slow_writes_stall_and_are_blamed(monkeypatch):
+@contextmanager
+def busy_machine():
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as spinning:
+        try:
+            yield
+        finally:
+            spinning.kill()
+
+
+def test_slow_writes_stall_and_are_blamed(monkeypatch, idle_machine):
     slowed(monkeypatch, "write", 0.08)
     [run] = sim.replay(
         fresh_rows(10, 10), policy="lru", cache=20, dim=4, step_time="50ms", warmup=4
     ).runs
     assert run.totals.late_steps and run.totals.limited_by == "writes"
     assert "waiting for writes" in run.verdict
+
+
+def test_a_busy_machine_is_named_and_the_cache_is_not_blamed(monkeypatch):
+    slowed(monkeypatch, "read", 0.08)
+    with busy_machine():
+        [run] = sim.replay(fresh_rows(10, 10), policy="lru", cache=20, dim=4, step_time="9ms").runs
+    assert run.totals.busy_cores > 0.4 and run.totals.limited_by is None
+    assert any("other programs used" in warning for warning in run.warnings)
+    assert "says little about the cache" in run.verdict and "waiting for" not in run.verdict
 
 
 def test_an_overrun_falls_back_on_the_timeline(monkeypatch):
@@ -218,11 +237,8 @@ def test_calibration_notices_a_busy_machine(cli, tmp_path, monkeypatch):
         monkeypatch.setattr(f"sim.commands.calibrate.{name}", value)
     profile = tmp_path / "drive.toml"
     flags = "--store-dir", tmp_path, "--out", profile, "--store-size", "1MiB", "--page-cache"
-    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as spinning:
-        try:
-            printed = cli("calibrate", *flags)
-        finally:
-            spinning.kill()
+    with busy_machine():
+        printed = cli("calibrate", *flags)
     assert "busy" in printed + cli.err
     [run] = sim.simulate(fresh_rows(12, 200), device=profile).runs
     assert any("busy machine" in warning for warning in run.warnings)
