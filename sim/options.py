@@ -519,7 +519,14 @@ class _ReadsLog(_Watched, kw_only=False):
 
 
 class Diagnose(
-    DiagnoseOptions, RunOptions, RowOptions, SampleOptions, JobOptions, ExecutorOptions, _ReadsLog
+    DiagnoseOptions,
+    RunOptions,
+    RowOptions,
+    SampleOptions,
+    JobOptions,
+    LayoutOptions,
+    ExecutorOptions,
+    _ReadsLog,
 ):
     sweeps = False
 

@@ -13,8 +13,8 @@ from ssdcache.planner.policies import TTL
 
 Columns = dict[str, Array]
 # Four replays in five take from 1 / this to this times the predicted duration of a prefetch.
-CALIBRATED_SPREAD = 1.3
-_COMPACTED_ROW_BYTES = 256  # beside its bytes, a row costs a compaction as much as so many more
+CALIBRATED_SPREAD = 1.35
+_COMPACTED_ROW_BYTES = 512  # beside its bytes, a row costs a compaction as much as so many more
 
 
 class Prediction(NamedTuple):
@@ -196,7 +196,7 @@ class DriveModel:
         return self._by_host(writing + reads * occupying), queued
 
     def _slowed(self, reads: Array, asked: Array, written: Array) -> Array | int:
-        """How many times as long reads take beside compaction. It is free while none are waiting."""
+        """How many times as long reads take beside compaction, which is free between them."""
         if not self._reads_per_write.any():
             return 1
         more = self._reads_per_write * np.minimum(written, asked) / np.maximum(reads, 1)

@@ -9,6 +9,7 @@ import numpy as np
 from sim.config.cache import Cache
 from sim.config.stacks.stack import Components, Io, Peaks, Stack, scheme_bytes
 from sim.layout.layout import Layout
+from sim.model.drive import CALIBRATED_SPREAD
 from sim.model.hosts import drive_totals, host_wear, with_drives
 from sim.model.job import JobRecords
 from sim.model.steady import MIN_STEADY_STEPS, Periods, Settling, periods_of, steady_step
@@ -85,6 +86,9 @@ def summarise(layout: Layout, job: JobRecords, amplification: float | None = Non
         cautious = _speed(job, timed.cautious_stall_ms, step_ms)
         for name in ("stall_ms", "offload_efficiency"):
             ranges[name] = Range(*sorted([totals[name], cautious[name]]))
+    if hardware.device.calibrated and hardware.device.row_bytes and stack.has_drive:
+        ms = totals["prefetch_duration_ms"]
+        ranges["prefetch_duration_ms"] = Range(ms / CALIBRATED_SPREAD, ms * CALIBRATED_SPREAD)
     # A forecast's warm-up may outlast the recorded steps, which then all count.
     start = job.step_index.position_of(layout.scored_from)
     return Summary(

@@ -57,7 +57,8 @@ def prediction_grid(replay: Measurement) -> Grid:
     for name, entry in replay.prediction.items():
         form = "{:+.3f}" if name == "offload_efficiency" else "{:+.0%}"
         error = "n/a" if entry.error is None else form.format(entry.error)
-        rows.append([name, show(name, entry.predicted), show(name, entry.measured), error])
+        ends = f" ({show(name, entry.low)} to {show(name, entry.high)})" if entry.high else ""
+        rows.append([name, show(name, entry.predicted) + ends, show(name, entry.measured), error])
     title = f"Predicted ({replay.prediction_basis}) against measured"
     return Grid(title, ["Mean of a step", "Predicted", "Measured", "Error"], rows)
 

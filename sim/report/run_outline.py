@@ -181,6 +181,11 @@ def _drive_facts(run: Run) -> Iterator[Fact]:
             f"{config.drives} x {config.device}{where}{in_flight}; "
             f"busy for {show_share(totals.drive_utilisation)} of the step time",
         )
+    if ends := run.range_of("prefetch_duration_ms"):
+        mean, low, high = (
+            show_ms(ms / totals.steps) for ms in (totals.prefetch_duration_ms, *ends)
+        )
+        yield "Prefetch", f"{mean} in the mean; four replays in five would take {low} to {high}"
     if totals.written_bytes_per_day is not None:
         wear = f"{show_bytes(totals.written_bytes_per_day, decimal=True)} of rows written a day"
         if totals.ssd_life_days is not None:

@@ -73,7 +73,7 @@ def _sweep_outline(result: Result, details: bool, each_run: bool) -> Outline:
     if "Ranks" not in dict(facts) and any(run.config.ranks > 1 for _, run in done):
         facts.append(("Ranks", "L1, L2 and HBM are one rank's, and DRAM and drives one host's"))
     sections: list[Section] = [Facts("", facts), _runs(done, settings)]
-    if any(run.ranges for _, run in done):
+    if any(run.ranges.keys() - {"prefetch_duration_ms"} for _, run in done):
         any_forecast = any(run.forecast for _, run in done)
         sections.append(grid("Ranges", (_ranges(*each, any_forecast) for each in done)))
     if details:

@@ -224,6 +224,8 @@ class Discrepancy:
     predicted: float | None
     measured: float | None
     error: float | None
+    low: float | None = None  # of the prediction's range, if it has one
+    high: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

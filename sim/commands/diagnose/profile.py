@@ -17,7 +17,7 @@ from ssdcache.store.settings import StoreSettings
 _FEWEST_ROWS = 10  # in a step; the time of fewer is its fixed cost
 # The measured costs have these in them, or outdate them.
 _INCLUDED = (
-    *("read_latency_us", "queue_depth", "busy_read_factor", "busy_cores"),
+    *("read_latency_us", "queue_depth", "busy_read_factor", "busy_cores", "row_bytes"),
     *("host_step_us", "host_read_us", "host_read_bandwidth", "host_write_bandwidth"),
 )
 

@@ -1,6 +1,7 @@
 """What a replay's clocks and RocksDB's counters say."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -107,6 +108,9 @@ def prediction_errors(
         for name in (*names, "memtable_hits")
         if predicted[name] is not None
     }
+    if ends := summary.range_of("prefetch_duration_ms"):
+        low, high = (end / predicted.steps for end in ends)
+        errors["prefetch_duration_ms"] = replace(errors["prefetch_duration_ms"], low=low, high=high)
     ours, real = predicted.offload_efficiency, measured["offload_efficiency"]
     errors["offload_efficiency"] = Discrepancy(ours, real, None if real is None else ours - real)
     return errors | {"write_amplification": relative(*amplifications)}

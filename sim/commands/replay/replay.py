@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 
 from sim.commands.replay import measured
@@ -16,7 +17,7 @@ from sim.commands.simulate import compared, placed_setups
 from sim.config.setup import Setup
 from sim.counting.driver import Counts
 from sim.counting.running import run_task
-from sim.counting.task import tasks_of
+from sim.counting.task import Task, tasks_of
 from sim.layout.checks import beyond_replays, check
 from sim.layout.layout import Layout
 from sim.layout.layouts import Layouts
@@ -80,25 +81,22 @@ def _replay(
     if problem := beyond_replays(job):
         raise InputError(problem)
     # Simulating first costs next to nothing, and says what is busiest and how much room it needs.
-    tasks = [task._replace(alone=False) for task in tasks_of(job, options.details)]
-    simulated = []
-    for outcome in in_parallel(lambda task: run_task(parts, task), tasks, parts.jobs):
-        if isinstance(outcome, Error):
-            raise outcome
-        simulated.append(outcome)
-    numbers = busiest(job, simulated, options.busiest_cache)
+    simulated = cache(partial(_simulated, parts))
+    everywhere = in_parallel(simulated, tasks_of(job, options.details), parts.jobs)
+    numbers = busiest(job, everywhere, options.busiest_cache)
     job, layout = with_stores(parts, job, numbers, options)
-    counts, workload = [simulated[number] for number in numbers], job.stack.workload
-    stores = [plan_store(job.stack, cache, options) for cache in layout.caches]
+    tasks, workload = tasks_of(layout, options.details), job.stack.workload
+    counts = list(map(simulated, tasks))  # again only if the store's size has changed a memtable's
+    stores = [plan_store(job.stack, each, options) for each in layout.caches]
     ranks: dict[int, list[int]] = {}
-    for at, cache in enumerate(layout.caches):
-        ranks.setdefault(cache.rank, []).append(at)
+    for at, each in enumerate(layout.caches):
+        ranks.setdefault(each.rank, []).append(at)
     reporting = Reporting(options.reporters, options.report_every, layout.widest.row_bytes)
     with scratch_folder(options.store_dir, "--store-dir") as folder:
         check_room(parts, layout, stores, counts, folder)
         plans = [
             RankPlan(
-                caches=[(tasks[numbers[at]], stores[at]) for at in own],
+                caches=[(tasks[at], stores[at]) for at in own],
                 folder=folder / f"rank_{rank}",
                 step_ms=workload.step_time_ms,
                 trains=workload.mode == "train",
@@ -119,6 +117,13 @@ def _replay(
     )
     store = _store_facts(layout, played, folder, options)
     return job, _summary(parts, layout, counts, played, replayed, store, against_device)
+
+
+def _simulated(parts: TraceParts, task: Task) -> Counts:
+    counts = run_task(parts, task._replace(alone=False))
+    if isinstance(counts, Error):
+        raise counts
+    return counts
 
 
 def _store_facts(layout: Layout, played: Played, folder: Path, options: Replay) -> StoreFacts:
@@ -171,7 +176,7 @@ def _summary(
     }
     ranks = [
         replace(predicted.ranks[rank], prefetch_duration_ms=prefetch_ms.get(rank, 0.0))
-        for rank in sorted({cache.rank for cache in layout.holders})
+        for rank in sorted({each.rank for each in layout.holders})
     ]
     totals["imbalance"] = ratio(max(r.rows_read for r in ranks) * len(ranks), real["rows_read"])
     return replace(

@@ -16,6 +16,7 @@ from sim.config.stacks.stack import (
     Stack,
     applying,
     by_size,
+    rows_in_memtable,
 )
 from ssdcache.planner.policies import FBGEMM_LFU
 from ssdcache.rows.shape import ELEMENT_BYTES, TAG_BYTES
@@ -118,6 +119,10 @@ class Ssdcache(Stack):
             reads_in_flight=self.storage.queue_depth or own_depth,
             write_amplification=amplification,
             space=PEAK_COPIES,
+            # They spare few reads, and counting them is slower, so only a calibration is worth it.
+            memtable_rows=rows_in_memtable(settings.write_buffer_bytes, cache.row_bytes)
+            if device.row_bytes
+            else 0,
         )
 
     def link_bandwidth(self, hardware: Hardware) -> int | None:

@@ -13,6 +13,7 @@ from sim.config.stacks.stack import (
     Peaks,
     applying,
     by_size,
+    rows_in_memtable,
 )
 from sim.config.stacks.torchrec import MEMTABLES_BYTES, TRAINED_DTYPES, TorchRec
 from ssdcache.planner.policies import FBGEMM_LFU
@@ -27,8 +28,6 @@ _INDEX_AND_FILTER_BYTES = 4
 _AMPLIFICATION = {2.0: 0.86, 4.0: 1.3, 32.0: 2.7, 256.0: 4.3, 2048.0: 7.6}
 # By the same measure. In a store of one flush, each of its sorted runs can be a whole copy.
 _COPIES = {2.0: 10.0, 6.0: PEAK_COPIES, 32.0: PEAK_COPIES}
-# A memtable's bloom filter takes a twentieth of it, and each entry a key and a skip list's node.
-_MEMTABLE_FILL, _MEMTABLE_ENTRY_BYTES = 0.95, 32
 
 
 class TorchRecSsd(TorchRec):
@@ -107,7 +106,7 @@ class TorchRecSsd(TorchRec):
         memtable = self.store_settings(size).write_buffer_bytes
         # What calibration measured is the amplification of our store, not of FBGEMM's.
         stated = None if device.calibrated else device.write_amplification
-        held = int(2 * memtable * _MEMTABLE_FILL / (cache.row_bytes + _MEMTABLE_ENTRY_BYTES))
+        held = rows_in_memtable(2 * memtable, cache.row_bytes)
         return Io(
             reads_in_flight=self._reads_in_flight(),
             most_drives=shards,

@@ -137,12 +137,13 @@ SSD = "--stack torchrec-ssd --step-time 1ms --efficiency 0.9"
 TUNINGS = [
     f"{SSD} --ranks 3 --ranks-per-host 1 --job-length 24h --drives 4",
     f"{SSD} --ranks 2 --ranks-per-host 1 --sample 1/2 --job-length 1h",
-    f"{SSD} --ranks 2 --ranks-per-host 1 --sharding row --no-io-uring --job-steps 30",
-    f"{SSD} --ranks 1 --place hbm:20 --hbm-budget 120MiB",
+    f"{SSD} --ranks 2 --ranks-per-host 1 --sharding row --no-io-uring --job-steps 30 "
+    "--step-time 20ms",
+    f"{SSD} --ranks 1 --place hbm:20 --hbm-budget 200MiB --step-time 20ms",
     f"{SSD} --ranks 1 --job-length 24h --dim 256 --dram-budget 64GiB --device sata",
-    "--stack ssdcache --ranks 2 --ranks-per-host 1 --hit-rate 0.4 --step-time 1ms "
-    "--policy lru,fifo --prefetch none,lookahead:2 --dram-budget 1MiB",
-    "--stack ssdcache,torchrec-ssd --ranks 1 --hit-rate 0.4 --step-time 1ms",
+    "--stack ssdcache --ranks 2 --ranks-per-host 1 --hit-rate 0.2 --step-time 1ms "
+    "--policy lru,fifo --prefetch none,lookahead:2 --dram-budget 64MiB",
+    "--stack ssdcache,torchrec-ssd --ranks 1 --hit-rate 0.2 --step-time 1ms",
 ]
 
 
