@@ -230,6 +230,8 @@ def test_calibration_finds_the_cost_of_a_slow_drive(cli, tmp_path, monkeypatch):
     [run] = sim.replay(fresh_rows(12, 200), dim=16, device=profile, store_dir=tmp_path).runs
     assert run.replay.prediction_basis == "RocksDB measured on this host"
     assert abs(run.replay.prediction["read_duration_ms"].error) < 1e-3
+    prefetch = run.replay.prediction["prefetch_duration_ms"]
+    assert prefetch.low < prefetch.measured < prefetch.high < 2 * prefetch.low
 
 
 def test_calibration_notices_a_busy_machine(cli, tmp_path, monkeypatch):

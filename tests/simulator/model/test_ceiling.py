@@ -103,7 +103,7 @@ def random_job(seed, tmp_path, drive):
         "host_read_us = 40\nhost_write_us = 30",
         "host_step_us = 300\nhost_row_us = 20",
     ]
-    busy = f"busy_read_factor = {pick([0.8, 1, 1.5])}"
+    busy = f"busy_read_factor = {pick([0.8, 1, 1.5])}\n{pick(['', 'row_bytes = 64'])}"
     options = {
         "stack": stack,
         "mode": mode,

@@ -203,3 +203,36 @@ def test_reads_slow_down_in_proportion_to_the_compaction_beside_them(predict):
     training = {"mode": "train", "policy": "fbgemm"}
     assert slowing("ssdcache") == pytest.approx((2, 4))
     assert slowing("torchrec-ssd") == pytest.approx((1 + 0.86 / 4, 0.86))
+
+
+CALIBRATED = (
+    "read_iops = 1e5\nserial_read_us = 10\nread_latency_us = 2000\ncalibrated = true\n"
+    "write_amplification = 4\nhost_read_bandwidth = '512MB/s'\nbusy_read_factor = 2\n"
+)
+
+
+@pytest.mark.parametrize(
+    ("options", "read_ms"),
+    [
+        ({}, 2 + 100),
+        ({"dim": 256}, 2 + 110),
+        ({"dim": 64}, 2 + 95),
+        ({"mode": "train"}, 2 + 200),
+        ({"mode": "train", "dim": 256}, 2 + 110 * (1 + 1.5)),
+        ({"mode": "train", "step_time": "404ms"}, 2 + 150),
+        ({"mode": "train", "step_time": "202ms", "prefetch": "none"}, 2 + 150),
+        ({"mode": "train", "cache": 600_000}, 2 + 100),
+    ],
+)
+def test_a_calibration_charges_reads_for_their_width_and_the_writes_beside_them(
+    predict, options, read_ms
+):
+    run = predict(f"{CALIBRATED}row_bytes = 512", **options)
+    assert run.steps["read_duration_ms"] == pytest.approx(read_ms)
+    low, high = run.range_of("prefetch_duration_ms")
+    assert low < run.totals.prefetch_duration_ms < high
+
+
+def test_a_calibration_of_an_earlier_release_predicts_what_it_did(predict):
+    run = predict(CALIBRATED, mode="train", dim=256)
+    assert run.steps["read_duration_ms"] == pytest.approx(200) and not run.ranges
