@@ -227,7 +227,8 @@ def test_calibration_finds_the_cost_of_a_slow_drive(cli, tmp_path, monkeypatch):
     assert set(tmp_path.iterdir()) == {probe, profile}
     costs = 1e6 / found["read_iops"], found["host_read_us"], found["host_write_us"]
     assert costs == pytest.approx((405, 5, 5), rel=1e-3)
-    [run] = sim.replay(fresh_rows(12, 200), dim=16, device=profile, store_dir=tmp_path).runs
+    options = {"dim": 16, "mode": "infer", "device": profile, "store_dir": tmp_path}
+    [run] = sim.replay(fresh_rows(12, 200), **options).runs
     assert run.replay.prediction_basis == "RocksDB measured on this host"
     assert abs(run.replay.prediction["read_duration_ms"].error) < 1e-3
     prefetch = run.replay.prediction["prefetch_duration_ms"]

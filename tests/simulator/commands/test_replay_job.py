@@ -164,7 +164,7 @@ def test_the_command_that_tune_prints_replays_what_it_chose(
     # The same flags give `simulate` all the job's caches, however few of the steps it reads.
     [whole] = cli.json("simulate", *words[1:-2])["runs"]
     assert figures(whole["caches"][n] for n in run["replayed"]["caches"]) == figures(run["caches"])
-    [brief] = cli.json("simulate", *words[1:-2], "--max-steps", 3)["runs"]
+    [brief] = cli.json("simulate", *words[1:-2], "--max-steps", 9)["runs"]
     assert figures(brief["caches"], OF_A_CACHE[:5]) == figures(chosen["caches"], OF_A_CACHE[:5])
 
 
