@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from sim.config.cache import Cache
+from sim.config.device import LOGGED
 from sim.config.setup import Hardware
 from sim.config.stacks.stack import Io, Peaks, Stack
 from sim.config.tiers import Memory
@@ -56,6 +57,11 @@ class Layout:
     @property
     def needs_drives(self) -> bool:
         return self.stack.has_drive and any(p.tier.on_drive for c in self.caches for p in c.parts)
+
+    @property
+    def spares_unwritten(self) -> bool:
+        """A lazy store reads no row that was never written. A rate from a log has that in it."""
+        return self.stack.storage.init == "lazy" and self.hardware.device.basis != LOGGED
 
     @cached_property
     def ios(self) -> list[Io]:

@@ -49,7 +49,7 @@ class DriveModel:
 
     def __init__(self, layout: Layout, writing_run: bool) -> None:
         stack, hardware, caches, ios = layout.stack, layout.hardware, layout.caches, layout.ios
-        self._stack = stack
+        self._stack, self._spares_unwritten = stack, layout.spares_unwritten
         self._device = device = hardware.device
         self._ranks = np.array([cache.rank for cache in caches], np.int64)
         self._hosts = np.arange(hardware.ranks) // hardware.ranks_per_host
@@ -113,8 +113,7 @@ class DriveModel:
     def predict(self, counters: Columns) -> Prediction:
         """`counters` are by cache and step."""
         device, asked = self._device, counters["rows_read"]
-        # A lazy store answers for a row that was never written without reading the drive.
-        spared = counters["unwritten_reads"] if self._stack.storage.init == "lazy" else 0
+        spared = counters["unwritten_reads"] if self._spares_unwritten else 0
         reads = (asked - spared - counters["memtable_hits"]).clip(0)
         guessed, own = counters["speculative_reads"], self._own_reads(counters, reads)
         slowed = self._slowed(reads, asked, counters["rows_written"])
@@ -210,7 +209,7 @@ class DriveModel:
         if not (guessed := counters["speculative_reads"]).any():
             return reads
         own = counters["rows_read"] - guessed
-        if self._stack.storage.init == "lazy":
+        if self._spares_unwritten:
             own = own - (
                 counters["cold_misses"] - counters["dram_reads"] - counters["l2_hits"]
             ).clip(0)

@@ -55,7 +55,7 @@ class LeastWork:
         entering = pinned if stack.pad_in_hbm else self._fetched(own.spans, l1_rows, bypass=True)
         spared = held + (memtable_rows if written else 0)
         first_read = self._nothing
-        if stack.storage.init == "lazy":
+        if self._layout.spares_unwritten:
             read = self._fetched(written, spared, "later")
         else:
             read = self._fetched(stored, spared)

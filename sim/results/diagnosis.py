@@ -81,6 +81,7 @@ class Finding(NamedTuple):
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Prediction:
     run: Run
+    caches: list[LoggedCache]  # those that it is compared with
     predicted: Figures
     measured: Figures  # over the windows that it is compared with
     steps: int

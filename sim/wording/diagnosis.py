@@ -57,8 +57,7 @@ NAMES = {
 }
 _L1 = {LIBRARY: "cache_rows", SSD: "cache_sets and max_l1_cache_size", UVM: "the load factor"}
 _FASTER_READS = {
-    LIBRARY: "Put more reads in flight with StoreSettings(read_threads=N) if cores are free, spare "
-    "some with l2_rows, or use a faster drive.",
+    LIBRARY: "Spare the drive some of the reads with l2_rows, or use a faster drive.",
     SSD: "Put more reads in flight with ssd_rocksdb_shards, spare some with l2_cache_size, or use "
     "more or faster drives.",
     UVM: "Use a faster link, or move the busiest tables into HBM.",
@@ -99,9 +98,12 @@ def name_of(cache: LoggedCache) -> str:
 
 
 def verdict(findings: Sequence[Finding], prediction: Prediction | None) -> str:
-    mismatch = "".join(_mismatch(prediction)) if prediction else ""
-    if not findings:
-        return f"The job waits for nothing that this log shows: it has no counts. {SWITCH_ON}"
+    mismatch = "".join(_mismatch(prediction)) if prediction and prediction.judged else ""
+    if all(f.wait.busy_ms is None and f.cache.measured.unique_indices is None for f in findings):
+        return (
+            "The log has no counts, so it does not show what the job waits for. If it was "
+            f"filtered, give all of its lines. {SWITCH_ON}"
+        )
     worst = findings[0]
     where = ""
     if len(findings) > 1 and worst.cause != "nothing":
@@ -117,7 +119,8 @@ def verdict(findings: Sequence[Finding], prediction: Prediction | None) -> str:
 def _cause(finding: Finding) -> Iterator[str]:
     cache, cause, wait = finding
     figures, source = cache.recent, "host memory" if cache.stack == UVM else "the drive"
-    sure = wait.stall_ms is not None or (wait.is_noticeable and wait.period_basis == "measured")
+    fills_the_step = (wait.busy_ms or 0) > 0.9 * wait.period_ms and wait.period_basis == "measured"
+    sure = wait.stall_ms is not None or fills_the_step
     waits = "The job waits for" if sure else "The job probably waits for"
     yield {
         "too_small": f"{waits} reads, because the cache is too small.",
@@ -218,12 +221,22 @@ def _mismatch(prediction: Prediction) -> Iterator[str]:
 
 def of_a_prediction(prediction: Prediction, caches: Sequence[LoggedCache]) -> Iterator[str]:
     run = prediction.run
-    if "unique_misses" not in prediction.judged:
+    if any(cache.stack != prediction.caches[0].stack for cache in caches):
+        yield (
+            "The log has caches of several stacks. The simulation is set beside those of "
+            f"{prediction.caches[0].stack}; choose the others with --stack."
+        )
+    if not prediction.judged:
+        yield (
+            "The log does not say which of the trace's tables those caches hold, so the counters "
+            "cannot be compared. Name the tables as the job does, with --tables."
+        )
+    elif "unique_misses" not in prediction.judged:
         yield (
             "The trace ends before the log's first window does, and before the caches settle, so "
             "their misses cannot be compared. Record more steps, or forecast with --job-steps."
         )
-    logged = {cache.row_bytes for cache in caches if cache.row_bytes}
+    logged = {cache.row_bytes for cache in prediction.caches if cache.row_bytes}
     if logged - (simulated := {cache.row_bytes for cache in run.caches}):
         yield (
             f"The log's rows have {listing(map(str, sorted(logged)))} bytes, and the simulation's "

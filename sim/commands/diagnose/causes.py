@@ -18,18 +18,22 @@ from sim.results.diagnosis import (
     by_rank,
     combined,
     means,
+    reads,
     us_per_read,
     write_ms,
 )
 from sim.results.summary import Figures
 from sim.support.ratios import ratio
 
-_NOTICEABLE = 0.05  # of a step
+NOTICEABLE = 0.05  # of a step
 # The share of a step that surely hides a prefetch.
 _HIDING, _HIDING_IN_TORCHREC = 0.9, 0.5
 _MANY_CONFLICTS = 0.1  # of the misses
 _USUAL_MISSES = 0.25  # of the distinct rows
 _STILL_FALLING = 0.96
+_LONE_READ_MS = CLASSES[DEFAULT_CLASS].read_latency_us / 1e3
+_MANY_IN_FLIGHT = 16
+_HARDLY_ANY_MISSES = 0.01  # of the distinct rows
 
 
 def findings(caches: Sequence[LoggedCache], step_ms: float | None) -> list[Finding]:
@@ -73,24 +77,27 @@ def _wait(caches: Sequence[LoggedCache], figures: Figures, step_ms: float | None
     period_ms = figures.period_ms or (DEFAULT_STEP_MS if step_ms is None else step_ms) + (
         stall_ms or 0
     )
-    noticeable = None
+    hiding_ms = (_HIDING if stack == LIBRARY else _HIDING_IN_TORCHREC) * period_ms
+    noticeable, untimed_ms = None, sum(map(_untimed_ms, caches))
     if stall_ms is not None:
-        noticeable = stall_ms > _NOTICEABLE * period_ms
+        noticeable = stall_ms > NOTICEABLE * period_ms
     elif busy_ms is not None:
-        noticeable = busy_ms > (_HIDING if stack == LIBRARY else _HIDING_IN_TORCHREC) * period_ms
-        if basis == "assumed" and not noticeable and busy_ms > _NOTICEABLE * period_ms:
+        noticeable = busy_ms > hiding_ms
+        if basis == "assumed" and not noticeable and busy_ms > NOTICEABLE * period_ms:
             noticeable = None  # the real step may be too short to hide it
-    elif basis != "assumed" and sum(map(_untimed_ms, caches)) < _NOTICEABLE * period_ms:
+    elif untimed_ms / (1 if stack == UVM else _MANY_IN_FLIGHT) > hiding_ms:
+        noticeable = True
+    elif basis != "assumed" and untimed_ms < NOTICEABLE * period_ms:
         noticeable = False
     return Wait(stall_ms, busy_ms, period_ms, basis, noticeable)
 
 
 def _untimed_ms(cache: LoggedCache) -> float:
     """What its misses would take over the usual link, or one by one from the usual drive."""
-    each_ms = CLASSES[DEFAULT_CLASS].read_latency_us / 1e3
+    each_ms = _LONE_READ_MS
     if cache.stack == UVM:
         each_ms = 2e3 * (cache.row_bytes or 0) / DEFAULT_LINK
-    return float((cache.recent.unique_misses or 0) * each_ms)
+    return float((reads(cache.recent) or 0) * each_ms)
 
 
 def _cause(cache: LoggedCache, wait: Wait) -> Cause:
@@ -108,6 +115,8 @@ def _cause(cache: LoggedCache, wait: Wait) -> Cause:
         return "nothing"
     if _writes_dominate(cache.stack, figures):
         return "write_backs"
+    if reading is None and missing < _HARDLY_ANY_MISSES:
+        reading = misses * _LONE_READ_MS
     if reading is not None and reading + writing < 0.25 * (figures.prefetch_duration_ms or 0):
         return "prefetch"
     if missing >= FEW_MISSES / 2 and is_filling(cache):

@@ -37,28 +37,28 @@ def diagnose_log(options: Diagnose) -> Diagnosis:
     logs = _read(files, options)
     series = [each for log in logs for each in log.finish()]
     caches = sorted(map(logged_cache, by_cache(series)), key=lambda cache: cache.rank or 0)
-    counted = [cache for cache in caches if cache.measured.unique_indices is not None]
     trace = prediction = device = None
     if options.trace is not None:
-        from sim.commands.diagnose.prediction import predict
-
-        if not counted:
+        if all(cache.measured.unique_indices is None for cache in caches):
             raise InputError(f"the log has no counts to compare with a trace. {wording.SWITCH_ON}")
         trace = read_trace(options.trace, options, options.progress)
-        prediction = predict(trace, counted, options)
     step_ms = trace.step_time_ms if trace and options.step_time is None else options.step_time
     ranks, found = by_rank(caches), findings(caches, step_ms)
+    counted = [each for each in found if each.cache.measured.unique_indices is not None]
+    if trace:
+        from sim.commands.diagnose.prediction import predict
+
+        prediction = predict(trace, [each.cache for each in counted], options)
 
     silent = [log.path for log in logs if not log.lines]
     warnings = list(wording.warnings(found, sum(log.cut_windows for log in logs), silent))
-    warnings += wording.of_a_prediction(prediction, counted) if prediction else _unused(options)
+    warnings += wording.of_a_prediction(prediction, caches) if prediction else _unused(options)
     if options.out:
-        worst = next((each.cache for each in found if each.cache in counted), None)
-        slowest = next((own for own in ranks if worst in own), [])
+        own = next((own for own in ranks if counted and counted[0].cache in own), [])
+        slowest = [each for each in counted if each.cache in own]
         known = [*(log.ranks for log in logs), *(1 + (cache.rank or 0) for cache in caches)]
-        world_size = trace.world_size if trace else None
-        device = measured_device(slowest, world_size or max(known), options)
-        if device.calibrated and worst and is_filling(worst):
+        device = measured_device(slowest, max(known), prediction, options)
+        if device.calibrated and is_filling(slowest[0].cache):
             warnings.append(wording.PROFILED_EARLY)
         with writing(Path(options.out)) as draft:
             draft.write_text(device.to_toml(), "utf-8")

@@ -67,7 +67,11 @@ _SAYS = r"""[\s"':=_#\\\[-]{0,4}(\d{1,6})(?!\d)"""
 _RANK = _compile(rf"rank(?<![a-z]rank)(?<!local.rank)(?<!node.rank)(?<!group.rank){_SAYS}")
 _LOCAL_RANK = _compile(rf"\[[a-z_]+(\d{{1,4}})\]:|(?i:local.rank){_SAYS}")
 _TASK = _compile(r'(?:^|: ?") *(\d{1,5}):(?!\d)|\[\d+,(\d{1,5})\]<std')  # of srun or mpirun
-_PROCESS = _compile(r'[IWE]\d{4,8} [\d:.]{8,18} +(\d{1,20}) |(?:pid|process)"?[=:] ?(\d{1,20})')
+_PROCESS = _compile(
+    r'[IWE]\d{4,8} [\d:.]{8,18} +(\d{1,20}) |(?:pid|process)"?[=:] ?(\d{1,20})'
+    # As kubectl and Docker Compose number their containers, or a script its GPUs.
+    r"|^(?:\[pod/[\w.-]{1,250}-(?=\d+/)|[\w.-]{1,250}-(?=\d+ +\| )|\[(?i:gpu) ?)(\d{1,6})"
+)
 _TIME = _compile(r"(?<!\d)(\d\d):(\d\d):(\d\d(?:[.,]\d+)?)|(?<![\d.])(1\d{9}(?:\.\d+)?)(?!\d)")
 
 

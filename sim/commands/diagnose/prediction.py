@@ -1,15 +1,20 @@
 """Simulates the job's trace, and sets the result beside the log, for the same steps and ranks."""
 
+import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from sim.commands.simulate import simulate_trace
-from sim.options import Diagnose, Simulate
+from sim.commands.simulate import placed_setups
+from sim.config.tiers import TIERS
+from sim.layout.layouts import Layouts
+from sim.options import Diagnose, SetupOptions, Simulate
 from sim.results.diagnosis import (
     FIGURES,
     LIBRARY,
     SSD,
+    UVM,
     LoggedCache,
     Prediction,
     by_rank,
@@ -21,6 +26,8 @@ from sim.results.runs import Run
 from sim.results.summary import Figures
 from sim.support.ratios import ratio
 from sim.traces.trace import Trace
+from sim.trials.simulator import open_simulator
+from sim.wording.runs import run_of
 from ssdcache.arrays import Array
 from ssdcache.errors import InputError
 
@@ -30,13 +37,17 @@ _NEGLIGIBLE = 0.002  # of the distinct rows
 _MOST_AHEAD = 2  # FBGEMM's step numbers lag its prefetches by up to this many
 
 
-def predict(trace: Trace, caches: Sequence[LoggedCache], options: Diagnose) -> Prediction:
-    """`caches` are those that logged their counts."""
-    ranks = by_rank(caches)
+def predict(trace: Trace, counted: Sequence[LoggedCache], options: Diagnose) -> Prediction:
+    """`counted` logged their counts, and the gravest is first. A simulation has only one stack."""
+    named = [
+        cache for cache in counted if "stack" in options.given() and cache.stack in options.stack
+    ]
+    stack = (named or counted)[0].stack
+    caches = [cache for cache in counted if cache.stack == stack]
+    ranks, mixed = by_rank(caches), len(caches) < len(counted)
+    uncached = None if options.place else _uncached_tables(trace, counted, stack)
     simulating = options.only(Simulate).changed(**dict(_defaults(trace, ranks, options)))
-    run, *others = simulate_trace(trace, simulating).runs
-    if others:
-        raise InputError("these flags make several setups; give the job's own --cache and --policy")
+    run = _simulated(trace, simulating, uncached or set())
     steps = run.steps["step"]
     recorded = [_within(cache.since_restart, steps) for cache in caches]
     same_steps = all(map(len, recorded))
@@ -54,8 +65,11 @@ def predict(trace: Trace, caches: Sequence[LoggedCache], options: Diagnose) -> P
     predicted = _figures(run, chosen, _logged_ranks(run, caches))
     # The misses of later steps are known only if the caches settled within the trace.
     judged = [n for n in _TOLERANCES if same_steps or n != "unique_misses" or _settled(run)]
+    if mixed and uncached is None and not options.place:
+        judged = []
     return Prediction(
         run=run,
+        caches=caches,
         predicted=predicted,
         measured=measured,
         steps=int(chosen.sum()),
@@ -63,6 +77,32 @@ def predict(trace: Trace, caches: Sequence[LoggedCache], options: Diagnose) -> P
         judged=judged,
         differing=[name for name in judged if _differs(name, measured, predicted)],
     )
+
+
+def _uncached_tables(trace: Trace, caches: Sequence[LoggedCache], stack: str) -> set[str] | None:
+    """Those that are not that stack's, if the names in UVM's lines are the trace's."""
+    names, in_uvm = {table.name for table in trace.tables}, set[str]()
+    for listed in (cache.tables or "" for cache in caches if cache.stack == UVM):
+        in_uvm.update(re.findall(r"'([^']*)'", listed) or [listed])
+    if not in_uvm or not in_uvm <= names:
+        return None
+    if stack == UVM:
+        return names - in_uvm
+    return in_uvm if in_uvm < names else None
+
+
+def _simulated(trace: Trace, options: Simulate, uncached: set[str]) -> Run:
+    layouts = Layouts(trace, options.jobs)
+    setup, *others = placed_setups(layouts, options.only(SetupOptions))
+    if others:
+        raise InputError("these flags make several setups; give the job's own --cache and --policy")
+    placed = zip(trace.tables, setup.tiers, strict=True)
+    tiers = tuple(TIERS["hbm"] if table.name in uncached else tier for table, tier in placed)
+    with open_simulator(layouts, options) as simulator:
+        [trial] = simulator.run([replace(setup, tiers=tiers)], options.progress)
+    if (run := run_of(trace, trial, options.given())).error:
+        raise run.error
+    return run
 
 
 def _defaults(

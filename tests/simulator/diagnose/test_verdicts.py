@@ -2,6 +2,7 @@
 
 import json
 import tomllib
+from dataclasses import replace
 
 import pytest
 
@@ -38,6 +39,10 @@ def timed(lines, step_ms):
         (Ssd, HEALTHY, "nothing", ""),
         (lambda: Ssd(get_us=5000), counts(misses=600), "too_small", "cache_sets"),
         (Ssd, STARVED, "too_small", "cache_sets"),
+        (Ssd, counts(4 * 10**6, 10**6, 90_000), "reads", "probably"),
+        (Uvm, counts(4 * 10**5, 10**5, 9000), "nothing", ""),
+        (lambda: Ssd(prefetch_us=15_000), counts(40_000, 10_000, 4), "prefetch", "pipeline"),
+        (lambda: Uvm(prefetch_ms=30.0, wait_ms=12.0), counts(40_000, 10_000, 50), "prefetch", ""),
         (lambda: Ssd(get_us=60_000), STARVED, "too_small", "cache_sets"),
         (lambda: Ssd(get_us=60_000), warming, "not_yet_full", "warm up"),
         (
@@ -71,7 +76,9 @@ def test_the_verdict_names_the_cause_and_its_remedy(diagnosed, cache, counters, 
 )
 def test_this_library_s_writes_are_blamed_only_if_they_are_slow(diagnosed, times, cause):
     figures = f"unique_indices=2000 unique_misses=1000 evictions=1000 stall_ms=5 {times}"
-    assert diagnosed([f"steps 0-99, per step: {figures}"]).cause == cause
+    found = diagnosed([f"steps 0-99, per step: {figures}"])
+    assert found.cause == cause and ("l2_rows" in found.verdict) == (cause == "reads")
+    assert "read_threads" not in found.verdict
 
 
 def test_a_fetch_that_the_step_hides_is_no_wait(diagnosed):
@@ -81,6 +88,7 @@ def test_a_fetch_that_the_step_hides_is_no_wait(diagnosed):
     slow, fast = diagnosed(timed(lines, 500)), diagnosed(timed(lines, 70))
     assert (slow.cause, fast.cause) == ("nothing", "too_small")
     assert slow.measured.period_ms == pytest.approx(500) and "assumed" not in slow.verdict
+    assert "probably" in fast.verdict and "probably" not in diagnosed(timed(lines, 62)).verdict
     shorter_than_its_reads = diagnosed(timed(lines, 45))
     assert shorter_than_its_reads.measured.period_ms is None
     assert diagnosed(timed(logged((Uvm(), STARVED)), 500)).cause == "nothing"
@@ -127,6 +135,22 @@ def test_a_log_without_counts_says_how_to_get_them(cli, saved):
     found = cli.json("diagnose", saved(lines))
     assert set(found["measured"].values()) == {None}
     assert "gather_uvm_cache_stats=True" in cli("diagnose", saved(lines))
+    filtered = [line for line in logged((Uvm(), STARVED)) if "unique" in line]
+    assert "give all of its lines" in cli.json("diagnose", saved(filtered))["verdict"]
+
+
+@pytest.mark.parametrize("prefix", ["[pod/job-{}/main] ", "worker-{}  | ", "[GPU {}] "])
+def test_containers_whose_lines_alternate_stay_apart(diagnosed, prefix):
+    ranks = [logged((Ssd(number=1024 * at), counts(misses=100 + 300 * at))) for at in range(2)]
+    lines = [
+        prefix.format(at) + line
+        for pair in zip(*ranks, strict=True)
+        for at, line in enumerate(pair)
+    ]
+    assert [(c.rank, c.measured.unique_misses) for c in diagnosed(lines).caches] == [
+        (0, 100),
+        (1, 400),
+    ]
 
 
 def test_flags_that_change_nothing_are_warned_of_and_no_log_is_overwritten(cli, saved):
@@ -163,6 +187,28 @@ def test_the_job_s_own_trace_and_flags_agree_and_others_do_not(diagnosed, trace,
     for wrong, hint in (({"cache": 8192}, "--cache"), ({"trace": other}, "--batch-size")):
         verdict = diagnosed(lines, **{"trace": trace, "cache": 1024} | wrong).verdict
         assert "not this job's" in verdict and hint in verdict
+
+
+def test_a_job_with_tables_on_both_the_ssd_and_uvm_agrees(diagnosed, trace):
+    ids, flags = zipf_ids(0, 24_000, [20_000, 20_000]), {"cache": 1024}
+    alone = [sim.read_trace(ids[:, [at]], batch_size=200) for at in range(2)]
+    on_ssd = log_of(alone[0], lambda _: Ssd(), stack="torchrec-ssd", **flags)
+
+    def in_uvm(*names):
+        return log_of(alone[1], lambda _: Uvm(tables=names), stack="torchrec-uvm", **flags)
+
+    named = in_uvm(trace.tables[1].name)
+    for lines, stack in (
+        (on_ssd + named, {}),
+        (on_ssd + named, {"stack": "torchrec-uvm"}),
+        (named, {}),
+    ):
+        found = diagnosed(lines, trace=trace, **flags, **stack)
+        assert "agrees" in found.verdict and found.predicted.requested_indices == 200
+        assert found.prediction.caches[0].stack == found.prediction.run.config.stack
+    assert "not this job's" in diagnosed(on_ssd + named, trace=trace, cache=64).verdict
+    unknown = diagnosed(on_ssd + in_uvm("a", "b"), trace=trace, **flags)
+    assert "simulation" not in unknown.verdict and "cannot be compared" in str(unknown.warnings)
 
 
 def test_a_sweep_is_refused(diagnosed, trace):
@@ -206,6 +252,8 @@ def test_a_profile_gives_back_the_times_of_the_log(cli, diagnosed, trace, tmp_pa
     assert "measured in a job's log" in run.basis.times
     for name in ("read_duration_ms", "prefetch_duration_ms"):
         assert run.per_step[name]["mean"] == pytest.approx(logged_figures[name], rel=0.03)
+    [lazy] = sim.simulate(trace, device=out, warmup=60, init="lazy", **setup).runs
+    assert lazy.totals.read_duration_ms == run.totals.read_duration_ms
     [fewer] = sim.simulate(trace, device=out, warmup=60, **setup | {"io_uring": False}).runs
     assert fewer.totals.read_duration_ms > 2 * run.totals.read_duration_ms
 
@@ -219,6 +267,37 @@ def test_ranks_that_share_a_drive_each_had_a_part_of_it(diagnosed, tmp_path):
     others = [f"tbe_unique_id: {1024 * rank}" for rank in range(4)]
     assert diagnosed(others + lines, out=tmp_path / "p").device.read_iops == 400_000
     assert alone.read_us_at(5) == pytest.approx(10) == shared.read_us_at(5)
+
+
+def test_a_drive_is_credited_only_with_the_reads_of_its_host(diagnosed, trace, tmp_path):
+    lines, out = logged((Ssd(get_us=60_000), STARVED)), tmp_path / "p"
+    recorded = replace(trace, world_size=16, ranks_per_host=2)
+    found = diagnosed(lines, out=out, trace=recorded, cache=64, sharding="row", ranks=16)
+    assert 100_000 < found.device.read_iops <= 200_000 and "2 ranks" in found.device.note
+    two_tables = diagnosed(lines, out=out, trace=trace, cache=64, sharding="table", ranks=8)
+    assert two_tables.device.read_iops <= 200_000 and "1 shard (--shards)" in two_tables.device.note
+    with pytest.raises(InputError, match="no drive reads 16,000,000"):
+        diagnosed(logged((Ssd(get_us=3000), STARVED)), out=out, ranks=8)
+
+
+def test_a_profile_gives_back_the_wait_for_writes(diagnosed, trace, tmp_path):
+    setup = {"stack": "torchrec-ssd", "cache": 1024, "prefetch": "none", "step_time": "50ms"}
+    slow = Ssd(get_us=55_000, write_wait_us=45_000, prefetch_us=56_000)
+    diagnosed(timed(log_of(trace, lambda _: slow, **setup), 106), out=tmp_path / "p")
+    [run] = sim.simulate(trace, device=tmp_path / "p", warmup=60, **setup).runs
+    assert run.per_step["stall_ms"]["mean"] == pytest.approx(56, rel=0.05)
+
+
+def test_a_profile_keeps_the_costs_that_the_log_does_not_time(diagnosed, tmp_path):
+    base, out = tmp_path / "base.toml", tmp_path / "p"
+    base.write_text('host_step_us = 300\nhost_write_us = 9\nhost_write_bandwidth = "100MB/s"')
+    lines = logged((Ssd(get_us=60_000, write_wait_us=20), STARVED))
+    kept = diagnosed(lines, device=base, out=out).device
+    assert (kept.host_step_us, kept.host_write_us, kept.host_write_bandwidth) == (300, 9, 10**8)
+    with pytest.raises(InputError, match="times no reads"):
+        diagnosed(
+            logged((Uvm(prefetch_ms=30.0, wait_ms=12.0), counts(40_000, 10_000, 50))), out=out
+        )
 
 
 def test_a_profile_of_uvm_has_the_link_and_no_measured_drive(diagnosed, trace, tmp_path):
