@@ -52,7 +52,10 @@ def sized_by_rank(
 
 def _ruled_out(search: SizeSearch, setup: Setup, alike: Trial) -> bool:
     """By the sample, whose error is about the same for both setups."""
-    targets, new, old = search.targets, *map(search.on_sample.trial, (setup, alike.setup))
+    try:
+        targets, new, old = search.targets, *map(search.on_sample.trial, (setup, alike.setup))
+    except InputError:  # too small for it to judge
+        return False
     excess = targets.miss_excess(new) * min(targets.miss_excess(alike), 1)
     short = targets.short(new) and excess > _PLAINLY_MORE * targets.miss_excess(old)
     return bool(short) or not _is_leaner(targets, new, old)

@@ -5,10 +5,10 @@ import pytest
 
 CHECK = """
 import gc
+import runpy
 
 from numba.core.dispatcher import Dispatcher
 
-from sim.cli import precompile
 from sim.cli.main import run
 
 
@@ -17,7 +17,7 @@ def signatures():
 
 
 KERNEL = Dispatcher.__subclasses__()
-precompile.train_one_row()
+runpy.run_module("sim.cli.precompile", run_name="__main__")
 before = {kernel: own for kernel, own in signatures().items() if own}
 assert run(["demo", "--step-time", "0ms"]) == 0
 after = signatures()

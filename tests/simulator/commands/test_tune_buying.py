@@ -129,6 +129,18 @@ def test_a_search_led_by_a_sample_is_exact_all_the_same():
     assert enough.totals.hit_rate >= 0.4 > smaller.totals.hit_rate
 
 
+def test_a_sample_spares_sizing_the_ranks_trials_but_no_saving(monkeypatch):
+    heights = [400_000, 100_000, 30_000]
+    trace = sim.read_trace(zipf_ids(0, 120_000, heights), batch_size=400, table_rows=heights)
+    goal = {"hit_rate": 0.4, "ranks": 3, "place": "ssd:inf"}
+    monkeypatch.setattr("sim.traces.sampling._GUIDING_ROWS", 8000)
+    guided = sim.tune(trace, **goal)
+    monkeypatch.setattr("sim.search.ranks._ruled_out", lambda *_: False)
+    thorough = sim.tune(trace, **goal)
+    assert guided.simulations < thorough.simulations
+    assert guided.recommendation.caches == thorough.recommendation.caches
+
+
 def test_the_example_prices_say_that_they_are_assumed(trace):
     tuning = sim.tune(trace, hit_rate=0.5, step_time="9ms", prices="example", device="qlc,sata")
     assert "assumed prices" in tuning.verdict and tuning.cost.basis == "assumed"
