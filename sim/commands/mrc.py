@@ -30,7 +30,8 @@ def find_curves(recording: Trace, options: Mrc) -> Curves:
     trace, steps = recording.first_steps(job_steps or recording.steps), job_steps or recording.steps
     epochs = find_epochs(trace) if steps > trace.steps else None
     growth = TraceForecast(trace, job_steps, epochs) if job_steps else None
-    row_bytes = max(plain_row_bytes(trace, options))
+    own_bytes = plain_row_bytes(trace, options)
+    row_bytes = max(own_bytes)
     scored_from = first_scored(steps, options.warmup)
     sizes = [
         whole_number("--cache", size.rows(row_bytes, trace.distinct_rows), 1)
@@ -43,23 +44,23 @@ def find_curves(recording: Trace, options: Mrc) -> Curves:
     whole, used = job_curve(growth, recorded, scored_from), used_rows(trace, growth)
     estimate = bool(trace.sample) or steps > trace.steps
 
-    def point(curve: Curve, cache_rows: int) -> CurvePoint:
+    def point(curve: Curve, cache_rows: int, width: int) -> CurvePoint:
         misses = curve.misses(cache_rows)
         return {
             "cache_rows": cache_rows,
             "unique_misses": misses,
             "hit_rate": complement(misses, curve.uses),
             "approximate": cache_rows < max(curve.largest_step, smallest_sampled(trace.rate)),
-            "cache_bytes": cache_rows * row_bytes,
+            "cache_bytes": cache_rows * width,
             "estimate": estimate,
         }
 
-    def points(curve: Curve, distinct_rows: int) -> list[CurvePoint]:
+    def points(curve: Curve, distinct_rows: int, width: int) -> list[CurvePoint]:
         smallest = min(max(curve.largest_step, distinct_rows // 10_000), distinct_rows // 16)
         shown = sizes or ladder(smallest, distinct_rows, _PRINTED_SIZES)
-        return [point(curve, size) for size in shown]
+        return [point(curve, size, width) for size in shown]
 
-    curve, cold = points(whole, sum(used)), whole.misses(ANY_SIZE)
+    curve, cold = points(whole, sum(used), row_bytes), whole.misses(ANY_SIZE)
     mostly_cold = not job_steps and 2 * cold > whole.misses(max(trace.distinct_rows // 10, 1))
     # A cache turns over once twice its rows have been seen.
     too_large = not job_steps and 2 * max(sizes, default=0) > trace.distinct_rows
@@ -90,7 +91,9 @@ def find_curves(recording: Trace, options: Mrc) -> Curves:
         | trace.reading.options,
         curve=curve,
         table_curves={
-            table.name: points(job_curve(growth, tables[at], scored_from, at), used[at])
+            table.name: points(
+                job_curve(growth, tables[at], scored_from, at), used[at], own_bytes[at]
+            )
             for at, table in enumerate(trace.tables)
         },
         totals=totals,

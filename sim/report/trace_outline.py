@@ -143,9 +143,7 @@ def curves_outline(curves: Curves, details: bool) -> Outline:
     if len(by_table) > _MOST_TABLES and not details:
         outline.basis += " --details shows each table's curve."
     elif len(by_table) > 1:
-        outline.sections.append(
-            Facts("Each table's hit rate with a cache to itself, at that many rows", by_table)
-        )
+        outline.sections.append(Facts("Each table's hit rate with a cache to itself", by_table))
     return outline
 
 
@@ -153,7 +151,7 @@ def _in_a_line(curve: list[CurvePoint], details: bool) -> str:
     if not details and len(curve) > _TABLE_SIZES:
         curve = curve[:: -(len(curve) // (_TABLE_SIZES - 1))][::-1]
     return "; ".join(
-        f"{_marked(p, show_share(p['hit_rate']))} at {p['cache_rows']:,}" for p in curve
+        f"{_marked(p, show_share(p['hit_rate']))} at {show_bytes(p['cache_bytes'])}" for p in curve
     )
 
 

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -57,3 +59,11 @@ def test_the_sample_is_the_one_that_simulate_takes():
     assert [point["approximate"] for point in curves.curve] == [True, False, False]
     for point, run in zip(curves.curve[1:], runs, strict=True):
         assert point["unique_misses"] == run.totals.unique_misses
+
+
+def test_a_tables_own_curve_is_in_bytes_of_its_own_rows(cli, tmp_path):
+    (tmp_path / "t.toml").write_text("[a_id]\ndim = 8\n[b_id]\ndim = 64\n")
+    (tmp_path / "x.csv").write_text("a_id,b_id\n" + "1,2\n3,4\n" * 5)
+    flags = "--tables", tmp_path / "t.toml", "--cache", "64", "--dtype", "fp32", "--batch-size", "1"
+    report = cli("mrc", tmp_path / "x.csv", *flags)
+    assert re.search(r"a_id \S+ at 2(\.0+)? KiB b_id \S+ at 16(\.0+)? KiB", report)
