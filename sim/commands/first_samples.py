@@ -71,9 +71,11 @@ def _words_by_id(cells: list[str], separator: str | None) -> dict[int, str]:
     words: dict[int, str] = {}
     parser = IdParser("", separator="")
     for cell in cells:
-        inside = cell[:_MOST_CHARACTERS].strip().removeprefix("[").removesuffix("]")
+        inside = cell[:_MOST_CHARACTERS].strip()
+        inside = inside[1:-1] if inside[:1] + inside[-1:] in ("[]", "()", "{}") else inside
         marks = {*"|^,; ", separator or " "}
-        parts = {cell, *(part.strip(" '\"") for mark in marks for part in inside.split(mark))}
+        pieces = [part for mark in marks for part in inside.split(mark)]
+        parts = {cell, *(part.strip(ends) for part in pieces for ends in (" '\"", " '\"[]"))}
         for word in parts | {re.sub(r":[^:]*$|-[01]$", "", part) for part in parts}:
             with suppress(InputError):
                 found = parser.parse(np.array([word])).ids.tolist()

@@ -19,6 +19,7 @@ MISSING_WORDS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null
 
 _SPACE, _COMMA, _DOT, _MINUS, _PLUS, _ZERO, _SEMICOLON = b" ,.-+0;"
 _OPEN, _CLOSE, _BAR, _CARET, _QUOTE, _APOSTROPHE, _A, _E, _Z = b"[]|^\"'aez"
+_OPEN_ROUND, _CLOSE_ROUND, _OPEN_CURLY, _CLOSE_CURLY = b"(){}"
 _MISSING_CODES = np.array([int.from_bytes(word.encode(), "big") for word in MISSING_WORDS])
 _INT64_MAX_DIGITS = np.frombuffer(b"9223372036854775807", np.uint8)
 _HEX = np.array([int(c, 16) if c in "0123456789abcdefABCDEF" else -1 for c in map(chr, range(256))])
@@ -67,9 +68,11 @@ def parse_cells(
             count += 1
             continue
         start, end, separator = _open_list(data, start, end, rules.separator, tally)
+        nested = separator != NO_SEPARATOR and start < end and data[start] == _OPEN
+        nested = nested and data[end - 1] == _CLOSE
         while start < end:
             stop = end if separator == NO_SEPARATOR else _find(data, start, end, separator)
-            first, last = _trim(data, start, stop, separator != NO_SEPARATOR)
+            first, last = _trim(data, start, stop, separator != NO_SEPARATOR, nested)
             start = stop + 1
             if rules.suffix_mark:
                 last = _before_suffix(data, first, last, rules.suffix_mark)
@@ -149,10 +152,10 @@ def _before_suffix(data: Array, start: int, end: int, mark: int) -> int:
 @inline
 def _open_list(data: Array, start: int, end: int, separator: int, tally: Any) -> Any:
     """The cell without its brackets, and what separates its elements if it is a list."""
-    start, end = _trim(data, start, end, False)
+    start, end = _trim(data, start, end, False, False)
     if separator == NO_SEPARATOR:
         return start, end, separator
-    if end - start >= 2 and data[start] == _OPEN and data[end - 1] == _CLOSE:
+    if end - start >= 2 and _is_bracketed(data, start, end):
         tally.lists += 1
         if separator == DETECT:
             separator = _COMMA if _find(data, start, end, _COMMA) < end else _SPACE
@@ -165,6 +168,20 @@ def _open_list(data: Array, start: int, end: int, separator: int, tally: Any) ->
         if _could_be_a_number(data, start, end, separator):
             tally.doubtful_lists += 1
     return start, end, separator
+
+
+@inline
+def _is_bracketed(data: Array, start: int, end: int) -> Any:
+    """Python's tuples and PostgreSQL's arrays are lists too, but `(no genres listed)` is not."""
+    first, last = data[start], data[end - 1]
+    if (first == _OPEN_ROUND and last == _CLOSE_ROUND) or (
+        first == _OPEN_CURLY and last == _CLOSE_CURLY
+    ):
+        has_comma = _find(data, start, end, _COMMA) < end
+        return (
+            has_comma or first == _OPEN_CURLY or _every_word_has_a_digit(data, start + 1, end - 1)
+        )
+    return first == _OPEN and last == _CLOSE
 
 
 @inline
@@ -310,17 +327,18 @@ def _hash_word(word: Any, length: int) -> Any:
 
 
 @inline
-def _trim(data: Array, start: int, end: int, quotes: bool) -> Any:
-    while start < end and _is_trimmed(data[start], quotes):
+def _trim(data: Array, start: int, end: int, quotes: bool, brackets: bool) -> Any:
+    while start < end and _is_trimmed(data[start], quotes, brackets):
         start += 1
-    while start < end and _is_trimmed(data[end - 1], quotes):
+    while start < end and _is_trimmed(data[end - 1], quotes, brackets):
         end -= 1
     return start, end
 
 
 @inline
-def _is_trimmed(byte: int, quotes: bool) -> Any:
-    return byte <= _SPACE or (quotes and (byte == _QUOTE or byte == _APOSTROPHE))  # noqa: SIM109
+def _is_trimmed(byte: int, quotes: bool, brackets: bool) -> Any:
+    is_bracket = brackets and byte in (_OPEN, _CLOSE)
+    return byte <= _SPACE or (quotes and byte in (_QUOTE, _APOSTROPHE)) or is_bracket
 
 
 @inline

@@ -56,7 +56,8 @@ def promises_ids(name: str) -> bool:
 
 
 def promises_lists(name: str) -> bool:
-    return promises_ids(name) and bool(_LIST.search(words := _words(name)) or words.endswith("s"))
+    words = _words(name)
+    return promises_ids(name) and bool(_LIST.search(words) or re.search(r"^hist(ory)?_|s$", words))
 
 
 def names_feedback(name: str) -> bool:

@@ -134,13 +134,18 @@ class IdParser:
         fault, cell, lists = (int(tally[name]) for name in ("fault", "cell", "lists"))
         if fault:
             raise BadCellError(cell, self.column, text.cell(cell), _FAULTS[fault])
-        if rules.separator == cells.DETECT and not self.lookups and not lists:
-            self.whole_cell = find_list_mark(text)
+        hashed = ids[:count] < _HASHED_BELOW
+        if rules.separator == cells.DETECT and (
+            not self.lookups or (not self.others and hashed.any())
+        ):
+            # A list that was kept whole is text, and may come after any number of integers.
+            first = int(sample_of[hashed.argmax()]) if hashed.any() else 0
+            self.whole_cell = find_list_mark(text, first, lists > 0)
         if rules.separator == cells.DETECT and lists and not self.split_cell:
             twice = sample_of[1:count][np.diff(sample_of[:count]) == 0]
             self.split_cell = text.cell(twice[0]).strip() if len(twice) else ""
         self.met = {name: before + int(tally[name]) for name, before in self.met.items()}
-        self.others += int(np.count_nonzero(ids[:count] < _HASHED_BELOW))
+        self.others += int(np.count_nonzero(hashed))
         one_each = count == cell_count and not lists and rules.separator < 0
         return Feature(ids[:count], None if one_each else sample_of[:count])
 

@@ -10,7 +10,6 @@ from sim.traces.formats.sheet import Sheet, guess_warning
 from sim.traces.prepare import mlperf
 from sim.traces.prepare.column_names import promises_ids, promises_lists
 from sim.traces.prepare.extraction import Extractor
-from sim.traces.prepare.ids import IdParser
 
 _MOST_COLUMNS_SHOWN = 8
 
@@ -43,7 +42,7 @@ def warnings_on(extractor: Extractor, sheet: Sheet, options: ReadOptions) -> Ite
     yield from extractor.warnings
     yield from extractor.selection.warnings
     if options.list_separator is None:
-        yield from _of_lists(parsers, sheet, options)
+        yield from _of_lists(extractor, sheet, options)
     for parser in parsers:
         if parser.has_stray_text():
             cells = f"{counted(parser.others, 'cell')} of {parser.column!r}"
@@ -68,18 +67,19 @@ def warnings_on(extractor: Extractor, sheet: Sheet, options: ReadOptions) -> Ite
         yield "--drop-suffix is not used: no column begins with IDs such as 5:0.25 or N3-1."
 
 
-def _of_lists(parsers: list[IdParser], sheet: Sheet, options: ReadOptions) -> Iterator[str]:
+def _of_lists(extractor: Extractor, sheet: Sheet, options: ReadOptions) -> Iterator[str]:
     """Brackets say that a cell is a list. A column's name may say that it is, or that it is not."""
+    parsers, chosen = extractor.parsers.values(), extractor.selection
     split, whole = {}, {}
     for parser in parsers:
-        name = parser.column
-        if (
-            parser.split_cell[:1] not in "["
-            and not promises_lists(name)
-            and options.delimiter != ""
-        ):
-            split[name] = parser.split_cell
-        elif parser.whole_cell and (promises_lists(name) or not promises_ids(name)):
+        name, cell = chosen.features[0] if chosen.table else parser.column, parser.split_cell
+        of_lists = promises_lists(name) or name.lower() == "ids"
+        of_ids = promises_ids(name) or name.lower() == "id"
+        # As in tensor([1, 2]), brackets within a cell show that it is no plain list.
+        said = cell[:1] in ("[({" if of_ids else "[") or (of_lists and "[" not in cell)
+        if not said and options.delimiter != "":
+            split[name] = cell
+        elif parser.whole_cell and (of_lists or not of_ids):
             suffixed = options.drop_suffix is not None or (parser.suffix and parser.suffix.dropped)
             if not (suffixed and parser.whole_cell[0] in ":-"):
                 whole[name] = parser.whole_cell

@@ -2,8 +2,10 @@
 
 import re
 from collections import Counter
-from itertools import chain, islice
+from itertools import islice
 from typing import NamedTuple
+
+import numpy as np
 
 from sim.traces.formats.text.pairs import CLOCK, DECIMAL, id_share, is_fraction, seconds_are_ids
 from sim.traces.formats.text.words import has_digit
@@ -51,17 +53,20 @@ def find_suffix(
     return None
 
 
-def find_list_mark(text: Text) -> tuple[str, str] | None:
-    """A mark and a cell with it, if it stands between numbers, or between words that recur."""
-    cells = [cell[:_CELL_CHARACTERS].strip() for cell in islice(text.filled_cells(), _CELLS)]
+def find_list_mark(text: Text, first: int, has_lists: bool) -> tuple[str, str] | None:
+    """A mark that could divide the cells from `first` on, and a cell with it."""
+    places = np.flatnonzero(np.diff(text.offsets[first:]))[:_CELLS] + first
+    filled = (text.cell(at).strip() for at in places)
+    cells = [cell[:_CELL_CHARACTERS] for cell in filled if cell[:1] not in "[({"]
     cells = [cell for cell in cells if not (cell.isalnum() or DECIMAL.fullmatch(cell))]
+    if has_lists:  # of which only those with a plain word were not split
+        cells = [c for c in cells if not (set(c) & set("|^") or all(map(has_digit, c.split())))]
+        return next(((" ", cell) for cell in cells if " " in cell), None)
     for mark, _ in Counter(_MARK.findall("\n".join(cells))).most_common(3):
         lists = {cell: own for cell in cells if len(own := [*filter(None, cell.split(mark))]) > 1}
-        numbers = [cell for cell, own in lists.items() if all(map(has_digit, own))]
-        words, firsts = [*chain(*lists.values())], {own[0] for own in lists.values()}
-        recur = len(firsts) > 1 and len(set(words)) <= 0.75 * len(words)  # unlike a shared prefix
-        if recur or 2 * len(numbers) > len(lists):
-            return mark, next(iter(numbers or lists))
+        prefixed = mark != " " and len({(*own[:-1],) for own in lists.values()}) == 1  # as tag_17
+        if lists and (not prefixed or has_digit(next(iter(lists.values()))[0])):
+            return mark, next(iter(lists))
     return None
 
 

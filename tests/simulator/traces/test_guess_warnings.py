@@ -28,6 +28,15 @@ GUESSED = {
     "other marks": ("user_id,seen\n1,4_5\n1,5\n", "--list-separator _", (5, 3)),
     "a control character": ("user_id,tag_ids\n1,4\x025\n", r"--list-separator '\x02'", (3, 3)),
     "words": ("tags\na b\nb c d\na c\n", "--list-separator space", (7, 4)),
+    "words that never recur": (
+        "user_id,tag_ids\n1,a b\n2,c d e\n",
+        "--list-separator space",
+        (7, 7),
+    ),
+    "words among lists": ("user_id,tag_ids\n1,a1 b2\n2,c d4\n", "--list-separator space", (6, 6)),
+    "late lists": ("item_ids\n" + "4\n" * 300 + "4-5\n" * 9, "--list-separator -", (318, 2)),
+    "a history": ("user_id,hist_item_id\n1,4_5\n1,5\n", "--list-separator _", (5, 3)),
+    "printed tensors": ('a_id,b_ids\n1,"tensor([4, 5])"\n', "--list-separator none", (2, 2)),
     "bars": ("item_id\n4|5\n4|6\n", "--list-separator none", (2, 2)),
     "two kinds of list": ("a_id,b_id\n4|5,6 7\n", "--list-separator auto", (4, 4)),
     "times": ("20310405060708 ab\n20310405060709 ab\n", "--columns 0,1", (4, 3)),
@@ -87,6 +96,9 @@ def test_every_choice_can_be_pasted_and_ends_its_warning(cli, tmp_path, kind):
         "user_id,item_id,rating,timestamp\n1,2,5,978300760\n",
         'user_id,item_ids,tag_id,page_id\n1,4|5,"[1, 2]",3f-41\n',
         "step,table,id\n0,a,1\n",
+        "step,table,id\n0,a,3f-41\n0,a,4e-x2\n",
+        "ids\n4 5\n6\n",
+        "user_id,item_ids\n1,a-1x|b-2x\n2,c-3x\n",
         "item_id:token\tgenres:token_seq\n1\t4 5\n",
     ],
 )
@@ -107,6 +119,35 @@ def test_a_file_that_says_how_to_read_it_gets_no_warning(read, text):
 )
 def test_a_flag_wins_over_a_guess(read, text, options, expected):
     assert counts_by_table(read(text, **options)) == expected
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ("(4, 5)", "(5,)", "()"),
+        ("{4,5}", "{5}", "{}"),
+        ("{a,b}", "{b}", "{}"),
+        ("('a', 'b')", "('b',)", "()"),
+        ("[[4], [5]]", "[[5], []]", "[[]]"),
+    ],
+)
+def test_any_brackets_make_a_list(tmp_path, cells):
+    (path := tmp_path / "x.csv").write_text("a_id,b_id\n" + "".join(f'1,"{c}"\n' for c in cells))
+    found = sim.inspect(path)
+    assert (counts_by_table(found.trace)["b_id"], found.trace.reading.warnings) == ((3, 2), [])
+    assert found.first_samples[0]["ids"]["b_id"] in ([4, 5], ["a", "b"])
+
+
+def test_brackets_may_belong_to_an_id(read):
+    assert read("a_id,b_id\n1,x[1]|y\n1,x[1]\n").distinct_rows == 3
+    assert read("a_id,b_id\n1,(no genres listed)\n").lookups == 2
+
+
+def test_a_sample_stays_text(cli, tmp_path):
+    cell = "\x1b[2J[red]<i>x</i>:smile:"
+    (path := tmp_path / "x.csv").write_text(f"a_id,b_id\n1,{cell}\n")
+    assert cli("inspect", path).count(r"\x1b[2J[red]<i>x</i>:smile:") == 2
+    assert "\x1b" not in cli.out
 
 
 def test_convert_gives_the_warning_and_the_prepared_trace_does_not(cli, tmp_path):

@@ -75,7 +75,11 @@ def test_a_doubtful_column_gets_the_flag_to_paste(name, values, taken):
     trace = sim.read_trace(frame)
     assert len(trace.tables) == 2 + taken and repr(name) in trace.reading.warnings[0]
     settled = sim.read_trace(frame, columns=pasted_columns(trace))
-    assert contents(settled) == contents(trace) and not settled.reading.warnings
+    assert contents(settled) == contents(trace)
+    # Whether prose is a list of words is a guess of its own.
+    assert ["--list-separator" in w for w in settled.reading.warnings] == [True] * (
+        name == "review"
+    )
 
 
 def test_labels_and_times_without_a_header(read):
