@@ -116,7 +116,11 @@ def _defaults(
         yield "stack", caches[0].stack
     if "warmup" not in given:
         yield "warmup", 0
-    if len(caches) == len(sizes) == 1 and not given.keys() & {"cache", "load_factor"}:
+    if len(caches) == len(sizes) == 1 and not given.keys() & {
+        "cache",
+        "load_factor",
+        "cache_sizes",
+    }:
         yield from (("cache", rows) for rows in sizes if rows)
     if "shards" not in given and caches[0].shards:
         yield "shards", caches[0].shards

@@ -102,6 +102,9 @@ def test_a_replay_s_log_has_its_figures_and_makes_a_profile(cli, saved, tmp_path
         assert found["measured"][name] == pytest.approx(run["per_step"][name]["mean"])
     for name in ("unique_indices", "unique_misses", "rows_written"):
         assert found["predicted"][name] == pytest.approx(found["measured"][name])
+    # The log has the cache's size, which must give way to the flag's.
+    spelled = ["--cache-sizes" if flag == "--cache" else flag for flag in flags]
+    assert cli.json("diagnose", log, "--trace", trace, *spelled)["predicted"] == found["predicted"]
     assert "Wrote" in cli("diagnose", log, "--out", out)
     tuned = cli.json("tune", trace, *flags[:2], "--hit-rate", 0.3, "--device", out)
     assert "measured in a job's log" in tuned["recommendation"]["basis"]["times"]

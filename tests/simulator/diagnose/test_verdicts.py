@@ -211,6 +211,14 @@ def test_a_job_with_tables_on_both_the_ssd_and_uvm_agrees(diagnosed, trace):
     assert "simulation" not in unknown.verdict and "cannot be compared" in str(unknown.warnings)
 
 
+def test_a_layout_that_is_spelled_out_is_the_one_compared(diagnosed, trace):
+    lines = log_of(trace, lambda _: Ssd(), stack="torchrec-ssd", cache=1024)
+    layout = {"table_ranks": "0,0", "table_tiers": "ssd,ssd", "l2_sizes": "0"}
+    assert not diagnosed(lines, trace=trace, cache_sizes="1024", **layout).prediction.differing
+    for wrong in ({"cache_sizes": "8192"}, {"cache_sizes": "1024", "table_tiers": "ssd,hbm"}):
+        assert diagnosed(lines, trace=trace, **wrong).prediction.differing
+
+
 def test_a_sweep_is_refused(diagnosed, trace):
     with pytest.raises(InputError, match="several setups"):
         diagnosed(logged((Ssd(), HEALTHY)), trace=trace, cache="auto")
