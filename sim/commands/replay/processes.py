@@ -2,7 +2,6 @@
 
 import os
 import resource
-import shutil
 import subprocess
 import sys
 import threading
@@ -13,6 +12,7 @@ from pathlib import Path
 
 from sim.commands.replay.player import RankPlan, Report, play, rehearse
 from sim.layout.parts import TraceParts
+from sim.support.files import remove_leftovers, removed_if_killed
 from sim.support.progress import Progress, silent
 from sim.traces.saved import open_prepared, save_prepared
 from ssdcache.errors import Error, InputError
@@ -77,7 +77,8 @@ def _received(pipe: Connection) -> Report:
 def _serve(pipe: Connection, trace_file: Path) -> None:
     def end_with_parent() -> None:
         os.read(0, 1)
-        shutil.rmtree(trace_file.parent, ignore_errors=True)
+        with removed_if_killed(trace_file.parent):
+            remove_leftovers()
         os._exit(1)
 
     watcher = threading.Thread(target=end_with_parent)
