@@ -58,6 +58,13 @@ def basis_of(runs: Sequence[Run], details: bool) -> str:
     if run.replay:
         sentences = ["Counters and times are measured on this host."]
         sentences += dict.fromkeys(each.basis.stack for each in runs if each.basis.stack)
+        if any(each.totals.drive_utilisation is not None for each in runs):
+            sentences.append("The drives' load and life are predicted from those counters.")
+        if any(each.totals.timeline_stall_ms is not None for each in runs):
+            sentences.append(
+                "This host's lookup and update overran the step time, so the speed is what the "
+                "measured reads and writes would allow in a step of the right length."
+            )
         if config.verify:
             sentences.append("The times include the checks of --verify.")
     else:
@@ -84,7 +91,8 @@ def setup_facts(trace: Trace, run: Run) -> Iterator[Fact]:
     count = run.replay.replayed.job_caches if run.replay else len(caches)
     several = f", in {counted(count, 'cache')}" if count > config.ranks else ""
     yield "Setup", f"{config.stack}{several}; policy {config.policy}, prefetch {config.prefetch}"
-    mixed = len({cache.row_bytes for cache in caches}) > 1
+    widths = {cache.row_bytes for cache in caches}
+    mixed = len(widths | {config.row_bytes} if run.replay else widths) > 1
     if mixed:
         sizes = (f"{c.cache_rows:,} x {c.row_bytes:,} B" for c in caches)
         yield "L1", f"{show_bytes(config.l1_bytes)}, with caches of {listing(sizes, 4)}"
@@ -171,6 +179,8 @@ def _drive_facts(run: Run) -> Iterator[Fact]:
         how = "direct IO" if store.settings.direct_io else "the page cache"
         times = {verb: totals[f"{verb}_us_per_row"] for verb in ("read", "write")}
         measured = [f"{show_number(us)} us to {verb} a row" for verb, us in times.items() if us]
+        if share := totals.memtable_hit_rate:
+            measured.append(f"{show_share(share)} of reads served by memtables")
         yield "Store", ", ".join([f"RocksDB on {store.file_system} with {how}", *measured])
     if totals.drive_utilisation is not None:
         depths = [cache.reads_in_flight for cache in run.caches if cache.reads_in_flight]
@@ -209,5 +219,7 @@ def _memory(run: Run) -> str:
     share, whole = totals.full_memory_share, "the full tables"
     if share is None:
         share, whole = totals.memory_share, f"the {'job' if run.extrapolation else 'trace'}'s rows"
-    apart = "RocksDB aside, " if run.config.drives and not run.replay else ""
+    apart = "RocksDB aside, " if run.config.drives else ""
+    if run.replay:
+        apart = "with the setup's other memory, "
     return f"{sizes}; {apart}that is {show_share(share)} of the size of {whole}"

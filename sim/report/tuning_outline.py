@@ -71,7 +71,7 @@ def tuning_outline(tuning: Tuning, details: bool) -> Outline:
     if command := tuning.replay_command:
         title = "To measure it, with --store-dir on your drive"
         if command.split()[2] == WHOLE_TRACE:
-            title += f" and the files of the whole trace for {WHOLE_TRACE}"
+            title += f", and the whole trace and its flags for {WHOLE_TRACE}"
         sections.append(Code(title, [command]))
     if details and run.config.place:
         sections.append(placement_grid(tuning.placement_map))

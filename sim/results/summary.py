@@ -209,6 +209,7 @@ class Replayed:
     host: int
     ranks: list[int]  # those with a cache, each of which had a process
     caches: list[int]  # their places among the job's
+    host_caches: int
     job_caches: int
     cores: int  # that they shared
 

@@ -7,7 +7,7 @@ import numpy as np
 from sim.config.device import CLASSES, Device
 from sim.results.runs import Run
 from sim.results.summary import Replayed
-from sim.support.units import counted, show_number, show_rate, show_share
+from sim.support.units import counted, show_number, show_rate
 from ssdcache.arrays import Array
 
 
@@ -17,7 +17,10 @@ def what_ran(replayed: Replayed, hosts: int) -> str:
     if of == 1:
         return ""
     if count == 1:
-        return f"This is the busiest of the job's {of:,} caches alone, on rank {replayed.ranks[0]}."
+        alone = f"This is the busiest of the job's {of:,} caches alone, on rank {replayed.ranks[0]}"
+        if (others := replayed.host_caches - 1) == 0:
+            return f"{alone}."
+        return f"{alone}; in the job, its host also runs {counted(others, 'other cache')}."
     ranks = counted(len(replayed.ranks), "rank")
     if count == of:
         return f"These are all {of:,} caches of the job together, on {ranks}."
@@ -41,37 +44,29 @@ def warnings(run: Run, device: Device | None, of_a_longer_job: bool) -> Iterator
             "these times may be too slow. Replay on the job's host, or with --busiest-cache."
         )
     if of_a_longer_job:
-        yield "A replay runs only the recorded steps. The job's length has only sized its caches."
+        yield (
+            "A replay runs only the recorded steps, and the job's length has only sized its "
+            "caches. To measure more of the job, record more of it."
+        )
     if (drives := run.config.drives) > 1:
         yield (
             f"The setup has {drives:,} drives on a host, and the replay used whatever holds "
             f"{store.folder}. To measure them all, stripe them under --store-dir."
         )
-    if totals.timeline_stall_ms is not None:
-        yield (
-            f"This host's lookup and update overran the step time in "
-            f"{counted(totals.overrun_steps, 'step')}, which gave the prefetch extra time. "
-            "The speed shown is what the same reads and writes would allow without it."
-        )
     if not store.has_drive:
         yield (
             f"The store is on {store.file_system}, with no drive behind it: times are of "
-            "memory. See --store-dir."
+            "memory. Put --store-dir on the drive."
         )
     elif not store.settings.direct_io and not store.page_cache:
         yield (
             f"The file system ({store.file_system}) has no direct IO, so the page "
-            "cache may have served reads."
+            "cache may have served reads. Put --store-dir on one that has."
         )
     elif store.settings.direct_io and totals.file_read_bytes and totals.device_read_bytes == 0:
         yield (
             f"The operating system saw no drive read, so {store.file_system} may have "
-            "no local drive behind it."
-        )
-    if (totals.memtable_hit_rate or 0) > 0.5:
-        yield (
-            f"Memtables served {show_share(totals.memtable_hit_rate)} of the reads, which "
-            "never reached the drive."
+            "no local drive behind it. Put --store-dir on the drive."
         )
     yield from _above_ceiling(run.steps, device, run.config.drives)
 

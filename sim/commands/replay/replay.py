@@ -108,10 +108,12 @@ def _replay(
         ]
         with closing(play_together(parts, plans, options.progress)) as reports:
             played = gather(reports, tasks[0], reporting, options.progress)
+    hosts = [job.hardware.host_of(each.rank) for each in job.caches]
     replayed = Replayed(
-        host=job.hardware.host_of(layout.caches[0].rank),
+        host=hosts[numbers[0]],
         ranks=list(ranks),
         caches=numbers,
+        host_caches=hosts.count(hosts[numbers[0]]),
         job_caches=len(job.caches),
         cores=cores(),
     )
@@ -168,8 +170,11 @@ def _summary(
     if against_device:
         expected = measured.expected_amplification(predicted.caches)
         errors = measured.prediction_errors(predicted, real, (expected, amplification))
-    else:
+    host = predicted.hosts[replayed.host]
+    # The load and wear of a host's drives come from all of its caches.
+    if not against_device or len(replayed.caches) < replayed.host_caches:
         totals |= dict.fromkeys(names_in("device"))
+        host = replace(host, drive_utilisation=None, drives_for_speed=None)
     prefetch_ms = {
         rank: float(own["prefetch_duration_ms"][first:].sum())
         for rank, own in zip(replayed.ranks, played.by_rank, strict=True)
@@ -185,7 +190,7 @@ def _summary(
         totals=Figures(totals),
         ranges=ranges,
         ranks=ranks,
-        hosts=[predicted.hosts[replayed.host]],
+        hosts=[host],
         tables=table_totals(parts.trace, job) if len(counts[0].table_misses) else [],
         replay=Measurement(
             replayed=replayed,

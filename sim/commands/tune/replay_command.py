@@ -8,7 +8,7 @@ from typing import Any
 from sim.config.cache import Cache
 from sim.layout.checks import beyond_replays
 from sim.layout.layouts import Layouts
-from sim.options import Replay, Tune
+from sim.options import ReadOptions, Replay, Tune
 from sim.support.parsers import repeated, switch
 from sim.support.units import unit_of_bytes
 from sim.traces.read import paths_of
@@ -28,7 +28,10 @@ def replay_command(
     if beyond_replays(best.layout) or not scheme.prefetch.spelled:
         return None
     passed_on = Replay.declared.keys() - {*_SPENT, *_NO_PART_OF_A_SETUP}
-    flags = {name: value for name, value in given.items() if name in passed_on}
+    paths = [os.fspath(path) for path in paths_of(options.trace)]
+    read = {} if paths else layouts.trace.reading.options  # of one that was read beforehand
+    flags = {name: value for name, value in read.items() if name in ReadOptions.declared}
+    flags |= {name: value for name, value in given.items() if name in passed_on}
     flags |= {
         **chosen,
         "stack": setup.stack,
@@ -40,7 +43,6 @@ def replay_command(
     if len(options.values("stack")) > 1:  # which then share one default
         flags["optimizer"] = setup.workload.optimizer
     flags |= {**_layout(layouts, best), "store_dir": "."}
-    paths = [os.fspath(path) for path in paths_of(options.trace)]
     if not paths or (layouts.trace.sample and "sample" not in layouts.trace.reading.options):
         paths = [WHOLE_TRACE]
     paths = [f"./{path}" if path.startswith("-") else path for path in paths]

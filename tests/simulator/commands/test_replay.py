@@ -158,7 +158,17 @@ def test_an_overrun_falls_back_on_the_timeline(monkeypatch):
     # Every step waits for a read of at least 10 ms, and at most the slowest prefetch and write.
     slowest_ms = run.steps["prefetch_duration_ms"].max() + run.steps["write_duration_ms"].max()
     assert 0.001 / (slowest_ms + 1) < totals.offload_efficiency <= 0.001 / 10
-    assert any("overran" in warning for warning in run.warnings)
+    assert "overran" not in str(run.warnings)
+
+
+def test_what_the_figures_allow_for_is_said_but_is_no_warning(cli, tmp_path):
+    np.save(file := tmp_path / "ids.npy", np.arange(4000) % 400)
+    flags = file, "--batch-size", 100, "--cache", 32, "--step-time", "1us", "--dim", 4
+    flags += "--stack", "torchrec-ssd", "--page-cache"
+    [run], printed = cli.json("replay", *flags)["runs"], cli("replay", *flags)
+    assert (share := run["totals"]["memtable_hit_rate"]) > 0.5
+    assert f"{share:.1%} of reads served by memtables" in printed and "overran" in printed
+    assert "overran" not in str(run["warnings"]) and "Memtables" not in str(run["warnings"])
 
 
 def test_rates_above_the_ceiling_are_flagged_and_kept(trace, tmp_path):

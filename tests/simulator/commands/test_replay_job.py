@@ -9,6 +9,7 @@ import subprocess
 import time
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 
@@ -92,6 +93,22 @@ def test_the_busiest_host_or_cache_is_the_one_that_runs(recording, sharding):
     [alone] = sim.replay(recording, page_cache=True, busiest_cache=True, **setup).runs
     assert figures(alone.caches) == figures([max(whole.caches, key=moved)])
     assert f"busiest of the job's {len(whole.caches)} caches alone" in alone.verdict
+
+
+def test_one_of_a_host_s_caches_says_nothing_of_the_load_on_its_drive(recording):
+    setup = JOB | {"ranks": 1, "cache": 256, "step_time": "1ms", "device": "sata", "max_steps": 20}
+    [host] = sim.replay(recording, page_cache=True, **setup).runs
+    [one] = sim.replay(recording, page_cache=True, busiest_cache=True, **setup).runs
+    assert host.totals.drive_utilisation and host.hosts[0].drive_utilisation
+    assert one.totals.drive_utilisation is one.hosts[0].drive_utilisation is None
+    assert "also runs 1 other cache" in one.verdict and one.replay.prediction
+
+
+def test_a_narrow_cache_is_not_shown_with_the_rows_of_a_wider_one(cli, recording):
+    flags = "--stack torchrec-ssd --step-time 0ms --max-steps 9 --page-cache --busiest-cache"
+    layout = "--table-ranks 0,1,0,1,0 --cache-sizes 32,4096"
+    printed = cli("replay", recording, *flags.split(), *layout.split())
+    assert "with caches of 32 x 32 B" in printed and "of cache; with the setup's other" in printed
 
 
 def test_a_rank_s_caches_take_turns_and_the_report_says_what_is_not_fbgemm_s(
@@ -193,8 +210,17 @@ def test_tune_names_no_file_that_a_replay_cannot_read_and_no_setup_that_it_canno
 ):
     sim.convert(recording, tmp_path / "sample.npz", sample=0.5)
     printed = cli("tune", tmp_path / "sample.npz", "--hit-rate", 0.3)
-    assert "the whole trace for TRACE ssdcache replay TRACE --" in printed
+    assert "the whole trace and its flags for TRACE ssdcache replay TRACE --" in printed
     assert sim.tune(recording, hit_rate=0.3, stack="torchrec-uvm").replay_command is None
+
+
+def test_the_command_reads_a_trace_as_it_was_read_for_tune(cli, tmp_path):
+    np.save(file := tmp_path / "ids.npy", zipf_ids(0, 6000, [5000, 900]))
+    trace = sim.read_trace(file, batch_size=100, max_steps=50, table_rows=[5000, 900])
+    found = sim.tune(trace, hit_rate=0.3)
+    _, _, _, *flags, _, _ = shlex.split(found.replay_command)
+    [run] = cli.json("simulate", file, *flags)["runs"]
+    assert figures(run["caches"]) == figures(found.recommendation.caches)
 
 
 @pytest.mark.parametrize(
