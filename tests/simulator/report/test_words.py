@@ -207,6 +207,12 @@ def test_the_demo_is_a_setup_worth_having_and_its_suggestions_answer(cli, tmp_pa
 def test_the_examples_in_the_help_run(cli, capsys, tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
     sim.generate("trace.parquet", table_rows="200000,20000,500", steps=40)
+    if name == "diagnose":
+        with TraceRecorder("recorded") as recorder:
+            for ids in np.random.default_rng(0).integers(0, 20_000, (60, 200)):
+                recorder.record({"item": ids})
+        cli("replay", "recorded", "--step-time", "1ms", "--log", "--report-every", 10)
+        (tmp_path / "train.log").write_text(cli.err)
     with pytest.raises(SystemExit):
         cli(name, "--help")
     opening = capsys.readouterr().out.partition("what most people need")[0]
