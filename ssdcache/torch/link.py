@@ -10,7 +10,7 @@ import pickle
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Any
@@ -28,9 +28,9 @@ _REQUEST, _REPLY, _UNUSED = range(3)  # tags
 _FOREVER = timedelta(days=3650)
 _IN_BAND_BYTES = 2**16  # a larger array is sent from where it lies
 _MOST_FRAMES = 32
-_HEAD_BYTES = (
-    512  # of a message's first frame, with the sizes of the others, and all of a short one
-)
+_HEAD_BYTES = 512  # of a message's first frame: the sizes of the others, or all of a short one
+_COLLECTIVES = 0  # the first handler
+_POLL_SECONDS = 0.5
 _links_made: Counter[tuple[int, ...]] = Counter()  # by their members
 
 
@@ -49,10 +49,11 @@ class Link:
     def __init__(self, group: Any) -> None:
         self.rank: int = group.rank()
         self.size: int = group.size()
-        self.handlers: list[Callable[..., Any]] = []
+        self.handlers: list[Callable[..., Any]] = [self._collectives]
         self.lost: set[int] = set()
         self.changed = threading.Condition()  # of whatever `wait` may wait for
         self._timeout: timedelta = group._get_backend(group._device_types[0]).options._timeout
+        self._user_groups = dict(dist.distributed_c10d._world.pg_names)
         self._inboxes: list[deque[tuple[Any, Any]]] = [deque() for _ in range(self.size)]
         self._peers = [rank for rank in range(self.size) if rank != self.rank]
         self._heard_at = 0.0
@@ -90,7 +91,7 @@ class Link:
         topic: str,
         values: Sequence[Any],
         left: Collection[int] = (),
-        patience: float | None = None,
+        may_be_alone: bool = False,
     ) -> list[Any]:
         """Give each rank its value, and take one from each. Those that have `left` give none."""
 
@@ -101,8 +102,8 @@ class Link:
             return [rank for rank in absent() if rank in left or rank in self.lost]
 
         self._post([(topic, value) for value in values])
+        self.wait(lambda: not absent() or bool(ended()), watched=absent if may_be_alone else None)
         with self.changed:
-            self.wait(lambda: not absent() or bool(ended()), patience)
             late, gone = absent(), ended()
             taken = [] if late else [inbox.popleft() for inbox in self._inboxes]
         if gone and gone[0] not in left:
@@ -110,7 +111,7 @@ class Link:
         if late:
             with suppress(StateError):
                 self._post([None] * self.size)
-            what = f"{gone[0]} has ended" if gone else f"{late[0]} did not come in time"
+            what = f"{gone[0]} has ended" if gone else f"{late[0]} did not come"
             raise StateError(f"every rank must {topic}, and rank {what}. {_TOGETHER}")
         for rank, (other, _) in enumerate(taken):
             if other != topic:
@@ -122,16 +123,28 @@ class Link:
     def is_exchanging(self, rank: int) -> bool:
         return bool(self._inboxes[rank])
 
-    def wait(self, condition: Callable[[], bool], seconds: float | None = None) -> bool:
-        """It gives up once no rank has been heard from for so long."""
-        limit = min(self._timeout.total_seconds(), np.inf if seconds is None else seconds)
-        began = time.monotonic()
-        with self.changed:
-            while not condition():
-                if (remaining := max(began, self._heard_at) + limit - time.monotonic()) <= 0:
-                    return False
-                self.changed.wait(remaining)
-        return True
+    def wait(
+        self,
+        condition: Callable[[], bool],
+        seconds: float = np.inf,
+        watched: Callable[[], Iterable[int]] | None = None,
+    ) -> None:
+        """It gives up once no rank has been heard from for so long.
+
+        Or once a `watched` rank waits for this one, in a collective such as a barrier.
+        """
+        limit, began = min(self._timeout.total_seconds(), seconds), time.monotonic()
+        ahead = set[int]()
+        while (remaining := max(began, self._heard_at) + limit - time.monotonic()) > 0:
+            with self.changed:
+                if self.changed.wait_for(condition, min(remaining, _POLL_SECONDS)):
+                    return
+            if watched:
+                # Only now, so that what it sent before the collective has arrived.
+                if ahead.intersection(watched()):
+                    return
+                with suppress(StateError):
+                    ahead = self._ranks_ahead()
 
     @contextmanager
     def changing(self) -> Iterator[None]:
@@ -146,9 +159,28 @@ class Link:
         for peer in self._peers:
             # Gloo has no call for this, but closes a group's connections when a wait times out.
             with suppress(RuntimeError):
-                self._group.recv([torch.empty(1)], peer, _UNUSED).wait(timedelta(milliseconds=1))
+                unused = torch.empty(1, device="cpu")
+                self._group.recv([unused], peer, _UNUSED).wait(timedelta(milliseconds=1))
         for thread in self._threads:
             thread.join()
+        self._user_groups = {}
+
+    def _ranks_ahead(self) -> set[int]:
+        """Those that have begun a collective which this one has not."""
+        counts = self.ask(_COLLECTIVES, [()] * self.size)
+        return {
+            rank
+            for rank, theirs in enumerate(counts)
+            if any(theirs.get(name, 0) > own for name, own in counts[self.rank].items())
+        }
+
+    def _collectives(self, asker: int) -> Counter[str]:
+        counts = Counter[str]()
+        for group, name in self._user_groups.items():
+            for device in group._device_types:
+                with suppress(RuntimeError):  # not every back end counts them
+                    counts[name] += group._get_backend(device)._get_sequence_number_for_group()
+        return counts
 
     def _post(self, letters: Sequence[tuple[Any, Any] | None]) -> None:
         """None withdraws the last."""
@@ -192,7 +224,8 @@ class Link:
             with suppress(RuntimeError):
                 while True:
                     handler, content = self._receive(peer, _REQUEST, _FOREVER)
-                    self._heard_at = time.monotonic()
+                    if handler != _COLLECTIVES:  # or two that wait would do so for ever
+                        self._heard_at = time.monotonic()
                     if handler is None:
                         self._deliver(peer, content)
                     else:
@@ -240,9 +273,8 @@ class Link:
 
 
 _TOGETHER = (
-    "A rank alone can read or save the table, but all change it together. If some may be far "
-    "behind, call torch.distributed.barrier() first; to load on one rank alone, load into a new "
-    "model that is not wrapped"
+    "A rank alone can read or save the table, but all change it together. To load on one rank "
+    "alone, load into a new model that is not wrapped"
 )
 
 

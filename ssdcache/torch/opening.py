@@ -25,7 +25,7 @@ from ssdcache.torch.copies import Copies
 from ssdcache.torch.link import place_in_job
 from ssdcache.torch.optimizer_state import OptimizerStates
 from ssdcache.torch.options import own_store
-from ssdcache.torch.ranks import STEP, Ranks
+from ssdcache.torch.ranks import STEP, Ranks, close_to_reopen
 from ssdcache.torch.remote import RemoteRows
 from ssdcache.torch.table_cache import TableCache
 
@@ -87,6 +87,8 @@ class OpenRows:
         if path is None and options.get("read_only"):
             raise InputError("read_only=True needs the path of a store")
         self.held, folder = own_store(self.path) if self.path else (None, None)
+        if self.held and folder:
+            close_to_reopen(folder)
         self._taken: AlreadyOpen | None = None
         try:
             found = self._open(folder, drawn_seed)

@@ -5,6 +5,7 @@ only when every rank has come to it. So whatever a rank reads is of one and the 
 """
 
 import atexit
+import gc
 import multiprocessing.util
 import sys
 import weakref
@@ -21,8 +22,6 @@ from ssdcache.torch.owner import Owner
 from ssdcache.torch.table_cache import TableCache
 
 STEP = "take the optimizer's step"
-# For the other ranks to come to a change that is no step. They may be waiting for this one.
-_CHANGE_SECONDS = 30.0
 # After so long, `close` returns, and the last rank to close has this one's store closed.
 _CLOSE_SECONDS = 5.0
 
@@ -41,7 +40,7 @@ class Ranks:
         self.in_training_call = False  # of the wrapper
         self.will_average = False  # the wrapper was called with gradients on, since the last time
         self.unaveraged = False  # some gradient has been computed since then
-        self._changing = self._failed = False
+        self._changing = False
         link.handlers.append(self.owner.answer)
         _open[self] = weakref.ref(user)
         _serve_at_exit()
@@ -58,12 +57,10 @@ class Ranks:
         state = owner.averagings, (owner.changes, owner.revision) if of_rows else None
         return self.link.ask(self.number, [(*state, name, *each) for each in arguments])
 
-    def exchange(
-        self, topic: str, values: Sequence[Any], patience: float | None = None
-    ) -> list[Any]:
+    def exchange(self, topic: str, values: Sequence[Any], may_be_alone: bool = False) -> list[Any]:
         self._require_open()
         return self.link.exchange(
-            f"{topic} (table {self.number})", values, self.owner.left, patience
+            f"{topic} (table {self.number})", values, self.owner.left, may_be_alone
         )
 
     @contextmanager
@@ -72,8 +69,7 @@ class Ranks:
         if self._changing:
             yield proposal
             return
-        patience = None if topic == STEP else _CHANGE_SECONDS
-        proposals = self.exchange(topic, [proposal] * self.link.size, patience)
+        proposals = self.exchange(topic, [proposal] * self.link.size, may_be_alone=topic != STEP)
         self._changing, self.loaded, outcome = True, None, "failed"
         try:
             yield proposals[0]
@@ -95,13 +91,13 @@ class Ranks:
         """Its rows are saved at once, and served for as long as other ranks may read them."""
         if self.cache.engine.forked:
             return
-        self._failed |= _is_failing()
         if self.link.rank not in self.owner.left:
             if self.cache.engine.saves_rows and not self.cache.engine.closed:
                 self.cache.flush()
             with suppress(StateError):
                 self.link.ask(self.number, [(0, None, "leave")] * self.link.size)
-        self.link.wait(lambda: self.owner.unneeded, 0 if self._failed else seconds)
+        seconds, every = 0 if _is_failing() else seconds, range(self.link.size)
+        self.link.wait(lambda: self.owner.unneeded, seconds, watched=lambda: every)
         self.owner.close_if_unneeded()
         was_open = self.owner.unneeded and _open.pop(self, None) is not None
         if was_open and all(other.link is not self.link for other in _open):
@@ -120,6 +116,15 @@ def close_dropped() -> None:
                 ranks.close(0)
 
 
+def close_to_reopen(folder: Path) -> None:
+    """Other ranks may still be reading the table that this one has closed or dropped there."""
+    for ranks, user in list(_open.items()):
+        if ranks.cache.engine.holds(folder):
+            gc.collect()
+            if user() is None or ranks.link.rank in ranks.owner.left:
+                ranks.close(float("inf"))
+
+
 @cache
 def _serve_at_exit() -> Callable[[], None]:
     """Both run before the handlers that close the caches."""
@@ -128,14 +133,16 @@ def _serve_at_exit() -> Callable[[], None]:
 
 
 def _serve_until_all_end() -> None:
-    """Rank 0 may still be saving. But nobody must be kept waiting for a rank that has failed."""
+    """Rank 0 may still be saving. But nobody must be kept waiting for a rank that has ended."""
     tables = [each for each in _open if not each.cache.engine.forked]
-    failed = _is_failing() or hasattr(sys, "last_value") or any(each._failed for each in tables)
+    failed = _is_failing() or hasattr(sys, "last_value")
     try:
         for seconds in () if failed else (0, float("inf")):
             for ranks in tables:
                 with suppress(Error):
                     ranks.close(seconds)
+                if seconds and not ranks.owner.unneeded:
+                    break
     finally:
         _open.clear()
         for link in {ranks.link for ranks in tables}:

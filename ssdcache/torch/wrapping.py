@@ -1,16 +1,19 @@
 """Makes `DistributedDataParallel` pass the tables by, and has the ranks share them instead.
 
-It offers no hook for that, so its constructor and its `forward` are wrapped.
+It offers no hook for that, so its constructor and its `forward` are wrapped. So is the broadcast
+of a model's state, which Lightning calls by itself when it only evaluates.
 """
 
+import inspect
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial, wraps
 from typing import Any
 
 import torch
+from torch.distributed import utils as distributed_utils
 from torch.nn.parallel import DistributedDataParallel
 
 from ssdcache import exits
@@ -38,18 +41,12 @@ _tables_of = weakref.WeakKeyDictionary()
 def share_under_wrappers() -> None:
     wrapper: Any = DistributedDataParallel
     construct, call = wrapper.__init__, wrapper.forward
+    broadcast = distributed_utils._sync_module_states
 
     @wraps(construct)
     def __init__(self: Any, module: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
-        ours = {
-            name: parameter
-            for name, parameter in module.named_parameters(remove_duplicate=False)
-            if _is_ours(parameter) and name not in getattr(module, _IGNORED, ())
-        }
-        if not ours:
+        if not (ours := _parameters_to_share(module, getattr(module, _IGNORED, ()))):
             return construct(self, module, *args, **kwargs)
-        if not set(ours.values()) <= {p for m in _modules(module) for p in m.parameters()}:
-            raise InputError(UNSUPPORTED)
         with _hidden(module, ours):
             construct(self, module, *args, **kwargs)
         vars(self)[_HAS_TABLES] = set(ours)
@@ -67,6 +64,18 @@ def share_under_wrappers() -> None:
         tables.watch(output)
         return output
 
+    @wraps(broadcast)
+    def sync_module_states(*args: Any, **kwargs: Any) -> None:
+        given = inspect.signature(broadcast).bind(*args, **kwargs).arguments
+        module, group, _, source, ignored, *_ = given.values()
+        if ours := _parameters_to_share(module, ignored):
+            if source:
+                raise InputError(UNSUPPORTED)
+            _share(_modules(module, ours.values()), group)
+            given["params_and_buffers_to_ignore"] = {*ignored, *ours}
+        broadcast(**given)
+
+    distributed_utils._sync_module_states = sync_module_states
     wrapper.__init__ = __init__
     wrapper.forward = torch.compiler.disable(forward, recursive=False)  # type: ignore[no-untyped-call]
 
@@ -86,21 +95,17 @@ class _Tables:
         names, group = vars(wrapper)[_HAS_TABLES], wrapper.process_group
         parameters = dict(wrapper.module.named_parameters())
         ours = {parameters[name]: name for name in sorted(names) if name in parameters}
-        modules = [m for m in _modules(wrapper.module) if any(p in ours for p in m.parameters())]
+        modules = _modules(wrapper.module, ours)
         self._fused: list[FusedOptimizer] = list(
             dict.fromkeys(m._fused for m in modules if m._fused)
         )
         self._weights: defaultdict[ModuleStorage, dict[str, Weight]] = defaultdict(dict)
-        self._shared: list[Any] = []
+        self._shared: list[Any] = [storage.ranks for storage in _share(modules, group)]
+        self._calling: Any = None  # the wrapper, during its call
         self._due = self._reached = False
         self._ending: Callable[[], object] = lambda: None
         if group.size() == 1:
             return
-        storages = list(dict.fromkeys(m._storage for m in modules if not _is_replica(m._storage)))
-        _share(storages, group)
-        for module in modules:
-            exits.close_after(module.cache.engine, module)
-        self._shared = [storage.ranks for storage in storages]
         for weight, name in ours.items():
             if isinstance(weight, Weight) and weight.table.storage.ranks:
                 self._weights[weight.table.storage][name] = weight
@@ -116,14 +121,14 @@ class _Tables:
                 "a rank that has joined cannot train its rows of a table. Give it empty batches "
                 "instead, or join with throw_on_early_termination=True"
             )
-        self._due |= wrapper.require_backward_grad_sync
-        for fused in self._fused:
-            fused.accumulating = not wrapper.require_backward_grad_sync
+        self._calling = wrapper
+        self._expect_pass(wrapper)
         for ranks in self._shared:
-            ranks.in_training_call, ranks.will_average = wrapper.module.training, True
+            ranks.in_training_call = wrapper.module.training
 
     @eager
     def end_call(self) -> None:
+        self._calling = None
         for ranks in self._shared:
             ranks.in_training_call = False
 
@@ -135,11 +140,21 @@ class _Tables:
                 tensor.register_hook(self.note_pass)  # type: ignore[no-untyped-call]
 
     def note_pass(self, _: object, reached: bool = False) -> None:
+        if self._calling is not None:  # Lightning's manual optimization has its passes in the call
+            self._due = False
+            self._expect_pass(self._calling)
         # Only autograd holds the callback, so a pass that raises is forgotten.
         if self._due and not self._ending():
             self._ending, self._reached = weakref.ref(end := partial(self._end_pass)), False
             torch.autograd.Variable._execution_engine.queue_callback(end)
         self._reached |= reached
+
+    def _expect_pass(self, wrapper: Any) -> None:
+        self._due |= wrapper.require_backward_grad_sync
+        for fused in self._fused:
+            fused.accumulating = not wrapper.require_backward_grad_sync
+        for ranks in self._shared:
+            ranks.will_average = True
 
     def _end_pass(self) -> None:
         if not self._reached:  # as under `autograd.grad`
@@ -160,7 +175,11 @@ def _accumulated(of: weakref.ref[_Tables], parameter: torch.Tensor) -> None:
         tables.note_pass(parameter, reached=True)
 
 
-def _share(storages: list[ModuleStorage], group: Any) -> None:
+def _share(modules: list[Any], group: Any) -> list[ModuleStorage]:
+    """Returns those that the group's ranks now share."""
+    if group.size() == 1:
+        return []
+    storages = list(dict.fromkeys(m._storage for m in modules if not _is_replica(m._storage)))
     members = torch.distributed.get_process_group_ranks(group)
     if any(each.ranks and each.ranks.link.members != members for each in storages):
         raise InputError("other ranks already share this table; load its state dict into a new one")
@@ -169,6 +188,9 @@ def _share(storages: list[ModuleStorage], group: Any) -> None:
         divide(new, Link(group))
         for storage in new:
             storage.copies.refresh()
+    for module in modules:
+        exits.close_after(module.cache.engine, module)
+    return storages
 
 
 def _is_replica(storage: ModuleStorage) -> bool:
@@ -176,13 +198,26 @@ def _is_replica(storage: ModuleStorage) -> bool:
     return storage.cache.read_only and not storage.held
 
 
-def _is_ours(parameter: torch.Tensor) -> bool:
-    return isinstance(parameter, Weight) or FusedOptimizer.MARK in vars(parameter)
+def _parameters_to_share(model: torch.nn.Module, ignored: Container[str]) -> dict[str, Any]:
+    ours = {
+        name: each
+        for name, each in model.named_parameters(remove_duplicate=False)
+        if (isinstance(each, Weight) or FusedOptimizer.MARK in vars(each)) and name not in ignored
+    }
+    held = {each for module in _modules(model, ours.values()) for each in module.parameters()}
+    if not held.issuperset(ours.values()):
+        raise InputError(UNSUPPORTED)
+    return ours
 
 
-def _modules(model: torch.nn.Module) -> list[Any]:
+def _modules(model: torch.nn.Module, parameters: Iterable[torch.Tensor]) -> list[Any]:
+    """Those of ours that have any of the parameters."""
+    wanted = set(parameters)
     return [
-        each for each in model.modules() if isinstance(vars(each).get("_storage"), ModuleStorage)
+        each
+        for each in model.modules()
+        if isinstance(vars(each).get("_storage"), ModuleStorage)
+        and not wanted.isdisjoint(each.parameters())
     ]
 
 

@@ -7,3 +7,11 @@ def project(tmp_path_factory, monkeypatch):
     monkeypatch.delenv("SSDCACHE_DIR", raising=False)
     monkeypatch.chdir(folder := tmp_path_factory.mktemp("project"))
     return folder
+
+
+@pytest.fixture(scope="module")
+def on():
+    from tests.support.ranks import Ranks
+
+    yield (ranks := Ranks())
+    ranks.close()

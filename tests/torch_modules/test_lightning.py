@@ -1,8 +1,11 @@
 """PyTorch Lightning's `Trainer`, on `nn.EmbeddingBag` and on ours."""
 
+import os
+
 import lightning
 import pytest
 import torch
+import torch.distributed as dist
 from lightning.pytorch.callbacks import ModelCheckpoint, StochasticWeightAveraging
 from lightning.pytorch.plugins import MixedPrecision
 from lightning.pytorch.tuner import Tuner
@@ -30,6 +33,9 @@ class Model(lightning.LightningModule):
             raise ZeroDivisionError
         self.log("badness", abs(self.current_epoch - 1.0), batch_size=1)
         return loss(self.layers, batch)
+
+    def test_step(self, batch):
+        self.log("loss", loss(self.layers, batch), batch_size=1)
 
     def configure_optimizers(self):
         optimizer = self.optimizer(self.parameters(), lr=self.lr)
@@ -107,3 +113,45 @@ def test_the_trainer_gives_pytorchs_result(script):
     tolerance = 1e-3 if script in (mixed_precision, loss_scaling) else 1e-5
     torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=tolerance)
     assert (ours - rows(build(nn))).abs().max() > 20 * tolerance
+
+
+class Manual(Model):
+    """It goes backward inside the wrapper's call, twice, and once without averaging."""
+
+    def __init__(self, package):
+        super().__init__(package)
+        self.automatic_optimization = False
+
+    def training_step(self, batch):
+        optimizer = self.optimizers()
+        for averaged in (True, False, True):
+            with optimizer.toggle_model(sync_grad=averaged):
+                self.manual_backward(loss(self.layers, batch))
+            if averaged:
+                optimizer.step()
+                optimizer.zero_grad()
+
+
+def on_several_ranks(kind, options):
+    rank = dist.get_rank()
+    os.environ["LOCAL_RANK"] = str(rank)  # so that Lightning starts no process
+    loader, ends = DataLoader(DATA[4 * rank : 4 * rank + 4], batch_size=None), []
+    options |= {"strategy": "ddp", "devices": 2, "use_distributed_sampler": False}
+    for package in (nn, ssdcache.torch):
+        model, last = kind(package), ModelCheckpoint(package.__name__, save_last=True)
+        nn.init.constant_(model.layers[0].weight, 0.1 + rank)
+        own = trainer(callbacks=last, **options)
+        tested = own.test(model, loader, verbose=False)
+        own.fit(model, loader)
+        tested += own.test(model, loader, verbose=False)
+        tested += trainer(**options).test(kind(package), loader, last.last_model_path, False)
+        ends.append([tested, rows(model.layers)])
+    torch.testing.assert_close(*ends, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [(Model, {"gradient_clip_val": 0.3, "accumulate_grad_batches": 3}), (Manual, {})],
+)
+def test_so_it_does_with_the_ddp_strategy(on, kind, options):
+    on(2, on_several_ranks, kind, options)

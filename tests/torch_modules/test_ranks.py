@@ -28,18 +28,11 @@ from ssdcache import InputError, StateError, StoreError
 from ssdcache.stats.metrics import COUNTERS
 from ssdcache.torch import EmbeddingBag, list_snapshots, prune_snapshots
 from tests.support.exhaustive import all_in_ci
-from tests.support.ranks import Ranks
 from tests.support.twins import DIM, HEIGHT, Batch, Windows, assert_close, batches, table
 
 ROOT = Path(__file__).parents[2]
 EMPTY = Batch(torch.zeros(0, dtype=torch.long), torch.zeros(0, dtype=torch.long))
 EVERY_ROW = Batch(torch.arange(HEIGHT), torch.arange(HEIGHT))
-
-
-@pytest.fixture(scope="module")
-def on():
-    yield (ranks := Ranks())
-    ranks.close()
 
 
 class Model(nn.Module):
@@ -635,18 +628,38 @@ def wait_in_vain():
     _, model = twins()
     train(model)
     if dist.get_rank() == 0:
-        with pytest.raises(StateError, match="rank 1 did not come in time"):
+        with pytest.raises(StateError, match="rank 1 did not come"):
             nn.init.zeros_(model.module.table.weight)
-        Path("given up").touch()
-    while not Path("given up").exists():
-        time.sleep(0.05)
+    dist.barrier()  # which would time out, if rank 0 had waited for as long
     train(model)
     assert weights(model)[0].abs().min() > 0
+    time.sleep(2 * dist.get_rank())  # but a rank that is only late is waited for
+    nn.init.zeros_(model.module.table.weight)
+    assert not weights(model)[0].any()
 
 
 @pytest.mark.exhaustive
 def test_a_change_that_others_do_not_come_to_is_given_up(on):
-    on(2, wait_in_vain, seconds=5)
+    on(2, wait_in_vain)
+
+
+def one_job_after_another():
+    """Rank 1 builds the next model, while rank 0 still reads the last."""
+    ends = []
+    for _ in range(2):
+        model = DistributedDataParallel(Model(ssdcache.torch, path="rows"))
+        if dist.get_rank() == 0 and ends:
+            assert_close(weights(model), ends[0])
+        train(model, loader=data(2))
+        if dist.get_rank() == 0:
+            time.sleep(1)
+            ends.append(weights(model))
+        del model
+
+
+@pytest.mark.exhaustive
+def test_a_path_is_reopened_only_when_all_ranks_are_done_with_it(on):
+    on(2, one_job_after_another)
 
 
 def lose_a_rank():
@@ -707,6 +720,8 @@ torch.optim.SGD(model.parameters(), lr=1).step()
 if sys.argv[1] == "fails":
     assert rank == 0
     dist.barrier()
+if sys.argv[1] == "exits":
+    sys.exit(3) if rank else dist.barrier()
 dist.destroy_process_group()
 if rank == 0:
     time.sleep(2)
@@ -723,6 +738,8 @@ def test_a_rank_that_ends_waits_for_rank_0_unless_it_failed():
     assert alone.export_weights()[:6, 0].tolist() == [-0.5, -0.5, 0, 0, 0, -1]
     ran = torchrun("train.py", "fails")
     assert "AssertionError" in ran.stderr and ran.returncode
+    ran = torchrun("train.py", "exits")  # the group's timeout is far longer than the test's
+    assert ran.returncode and Path("exits/rank-1-of-2").exists()
 
 
 @pytest.mark.exhaustive
