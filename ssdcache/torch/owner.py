@@ -65,6 +65,7 @@ class _Round:
     lookups: dict[int, tuple[Wanted, Position | None, int]] = field(default_factory=dict)
     rows: list[Array] | None = None
     over: bool = False
+    missed: bool = False
 
 
 class Owner:
@@ -148,7 +149,7 @@ class Owner:
                 for each in (*earlier, ticket):
                     del self._rounds[each]
             elif not earlier:  # or some rank has already been waited for in vain
-                link.changed.wait_for(lambda: own.over or self._is_missed(own), _MEETING_SECONDS)
+                self._wait_for_others(asker, own)
             if not is_last and len(own.lookups) == link.size:
                 link.changed.wait_for(lambda: own.over)
         if is_last:
@@ -207,12 +208,24 @@ class Owner:
         if self.unneeded:
             self.cache.close()
 
+    def _wait_for_others(self, asker: int, own: _Round) -> None:
+        """Ranks that use different tables would wait for each other, so all of them go on."""
+        link = self.link
+        for rank, other in link.meeting.items():
+            if rank not in own.lookups and len(other.lookups) < link.size:
+                own.missed = other.missed = True
+                link.changed.notify_all()
+        link.meeting[asker] = own
+        try:
+            link.changed.wait_for(lambda: own.over or self._is_missed(own), _MEETING_SECONDS)
+        finally:
+            del link.meeting[asker]
+
     def _is_missed(self, own: _Round) -> bool:
         """By a rank that has gone on without this lookup."""
         absent = set(range(self.link.size)) - own.lookups.keys()
-        return bool(absent & (self.left | self.link.lost)) or any(
-            map(self.link.is_exchanging, absent)
-        )
+        gone = absent & (self.left | self.link.lost)
+        return own.missed or bool(gone) or any(map(self.link.is_exchanging, absent))
 
     def _note_coming(self, rank: int, position: Position) -> None:
         loop, known = self._coming.get(rank, (None, {}))

@@ -10,11 +10,13 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 
+TIMEOUT_SECONDS = 300  # a rank may be compiling kernels, on a busy machine
 
-def join_group(rank, ranks, file, seconds=60):
+
+def join_group(rank, ranks, file):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
-    timeout = timedelta(seconds=seconds)
+    timeout = timedelta(seconds=TIMEOUT_SECONDS)
     dist.init_process_group("gloo", f"file://{file}", timeout, ranks, rank)
 
 
@@ -37,8 +39,8 @@ class Ranks:
     def __init__(self):
         self._workers = []
 
-    def __call__(self, ranks, function, *arguments, seconds=60):
-        """Each rank's result. `seconds` is the group's timeout."""
+    def __call__(self, ranks, function, *arguments):
+        """Each rank's result."""
         context = multiprocessing.get_context("spawn")
         while len(self._workers) < ranks:
             ours, theirs = context.Pipe()
@@ -48,7 +50,7 @@ class Ranks:
         pipes = [pipe for _, pipe in self._workers[:ranks]]
         with tempfile.TemporaryDirectory() as folder:
             for rank, pipe in enumerate(pipes):
-                group = rank, ranks, f"{folder}/group", seconds
+                group = rank, ranks, f"{folder}/group"
                 pipe.send((os.getcwd(), group, function, arguments))  # noqa: PTH109
             try:
                 return self._results(pipes)

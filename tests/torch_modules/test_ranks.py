@@ -14,6 +14,7 @@ import time
 from contextlib import nullcontext
 from itertools import islice
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -28,6 +29,7 @@ from ssdcache import InputError, StateError, StoreError
 from ssdcache.stats.metrics import COUNTERS
 from ssdcache.torch import EmbeddingBag, list_snapshots, prune_snapshots
 from tests.support.exhaustive import all_in_ci
+from tests.support.ranks import TIMEOUT_SECONDS
 from tests.support.twins import DIM, HEIGHT, Batch, Windows, assert_close, batches, table
 
 ROOT = Path(__file__).parents[2]
@@ -324,6 +326,32 @@ def wrapped_again():
 @pytest.mark.exhaustive
 def test_a_model_is_pickled_wrapped_again_compiled_and_copied(on):
     on(2, wrapped_again)
+
+
+class Either(nn.Module):
+    def __init__(self, package):
+        super().__init__()
+        self.tables = nn.ModuleList(
+            package.EmbeddingBag.from_pretrained(table(), freeze=False) for _ in range(2)
+        )
+        self.calls = dist.get_rank()
+
+    def forward(self, batch):
+        self.calls += 1
+        return self.tables[self.calls % 2](*batch).square().sum() / 64
+
+
+def each_its_own_table():
+    ends = []
+    with patch("ssdcache.torch.owner._MEETING_SECONDS", 2 * TIMEOUT_SECONDS):
+        for package in (nn, ssdcache.torch):
+            model = DistributedDataParallel(Either(package), find_unused_parameters=True)
+            ends.append([train(model), [each.detach()[:].clone() for each in model.parameters()]])
+    assert_close(*ends)
+
+
+def test_ranks_that_use_different_tables_do_not_wait_for_each_other(on):
+    on(2, each_its_own_table)
 
 
 def new_rows(path):
@@ -689,11 +717,11 @@ def resume_after_the_loss():
 @pytest.mark.exhaustive
 def test_the_others_hear_of_a_killed_rank_and_the_stores_open(on):
     with pytest.raises(EOFError):
-        on(2, lose_a_rank, seconds=30)
+        on(2, lose_a_rank)
     end, seconds = torch.load("end.pt")
     with EmbeddingBag(HEIGHT, DIM) as bag:
         bag.restore("rows")
-        assert torch.equal(bag.export_weights(), end) and seconds < 30
+        assert torch.equal(bag.export_weights(), end) and seconds < TIMEOUT_SECONDS
     assert all((own == end.numpy()).all() for own in on(2, resume_after_the_loss))
 
 
