@@ -55,7 +55,7 @@ class Link:
         self.meeting: dict[int, Any] = {}  # the round that a rank waits in here, of whichever table
         backend = group._get_backend(group._device_types[0])  # TORCH_DISTRIBUTED_DEBUG wraps it
         self._timeout: timedelta = getattr(backend, "wrapped_pg", backend).options._timeout
-        self._user_groups = dict(dist.distributed_c10d._world.pg_names)
+        self._user_groups: dict[Any, str] = dict(dist.distributed_c10d._world.pg_names)
         self._inboxes: list[deque[tuple[Any, Any]]] = [deque() for _ in range(self.size)]
         self._peers = [rank for rank in range(self.size) if rank != self.rank]
         self._heard_at = 0.0
