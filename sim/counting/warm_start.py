@@ -69,7 +69,8 @@ class WarmStart:
 
     def rows_of(self, keys: Array) -> Array:
         """A key that the trace lacks gets a new row, in the table of the nearest key below it."""
-        known = self._trace.keys
+        if not len(known := self._trace.keys):  # a rank that no step asks for anything
+            return np.zeros(0, np.uint32)
         keys = keys[np.sort(np.unique(keys, return_index=True)[1])]
         places = np.searchsorted(known, keys, "right", self._by_key)
         rows: Array = self._by_key[np.maximum(places - 1, 0)]
