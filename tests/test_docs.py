@@ -1,6 +1,7 @@
 """The manual's examples run, and its tables name what exists."""
 
 import inspect
+import json
 import os
 import re
 import shlex
@@ -78,12 +79,12 @@ def test_a_new_policy_is_one_file_and_one_line(tmp_path):
         registry.read_text().replace('PolicySpec("lru"', 'PolicySpec("own"), PolicySpec("lru"')
     )
     sim.convert(np.array([1, 2, 3, 1, 4, 5, 1]), tmp_path / "cycle.npz", batch_size=1)
-    flags = ["--policy", "own", "--cache", "2", "--prefetch", "none", "--warmup", "0"]
+    flags = ["--policy", "own", "--cache", "2", "--prefetch", "none", "--warmup", "0", "--json"]
     environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "kernels")}
     report = subprocess.check_output(
         [*SSDCACHE, "simulate", "cycle.npz", *flags], cwd=tmp_path, env=environment, text=True
     )
-    assert "6 in 7 steps" in report
+    assert json.loads(report)["runs"][0]["totals"]["unique_misses"] == 6
 
 
 def test_the_tables_of_declarations_are_current():

@@ -221,5 +221,5 @@ def _memory(run: Run) -> str:
         share, whole = totals.memory_share, f"the {'job' if run.extrapolation else 'trace'}'s rows"
     apart = "RocksDB aside, " if run.config.drives else ""
     if run.replay:
-        apart = "with the setup's other memory, "
+        apart = "with all other memory, "
     return f"{sizes}; {apart}that is {show_share(share)} of the size of {whole}"

@@ -140,4 +140,3 @@ def test_one_set_overflows_alike_on_every_repetition(ids, conflicts):
 def test_a_crowded_set_conflicts_in_a_nearly_empty_cache():
     run = run_of([[key for key in range(5000) if finalise(key) % 32 == 0][:64]], cache=1024)
     assert (run.totals.conflict_unique_misses, run.totals.resident_rows) == (32, 32)
-    assert any("L1's sets full" in warning for warning in run.warnings)

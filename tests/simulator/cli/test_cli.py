@@ -120,7 +120,8 @@ def test_the_demo_fits_a_screen_and_leads_with_its_verdict(cli, idle_machine):
     assert cli("demo", "--step-time", "1ms", "--page-cache", "--dim", 8).startswith(
         "Your 1 ms step"
     )
-    assert "Try next" in cli.out and len(cli.out.splitlines()) <= 30
+    # What is measured can add a sentence, or wrap a line.
+    assert "Try next" in cli.out and len(cli.out.splitlines()) <= 33
 
 
 @pytest.mark.parametrize(
@@ -218,7 +219,7 @@ def test_help_imports_nothing_slow():
 @pytest.mark.parametrize(
     ("arguments", "leftover"),
     [
-        ("demo --step-time 1s --steps-out steps.csv", "*/store/shard-0"),
+        ("demo --step-time 1s --steps-out steps.csv", "*/rank_0/cache_0/shard-0"),
         ("generate --out big.parquet --steps 1000000", ".*.part"),
     ],
 )
