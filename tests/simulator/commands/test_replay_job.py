@@ -108,7 +108,7 @@ def test_a_narrow_cache_is_not_shown_with_the_rows_of_a_wider_one(cli, recording
     flags = "--stack torchrec-ssd --step-time 0ms --max-steps 9 --page-cache --busiest-cache"
     layout = "--table-ranks 0,1,0,1,0 --cache-sizes 32,4096"
     printed = cli("replay", recording, *flags.split(), *layout.split())
-    assert "with caches of 32 x 32 B" in printed and "of cache; with the setup's other" in printed
+    assert "with caches of 32 x 32 B" in printed and "of cache; with all other" in printed
 
 
 def test_a_rank_s_caches_take_turns_and_the_report_says_what_is_not_fbgemm_s(
