@@ -17,9 +17,9 @@ CASES = {
     "An L1 of a tenth of the rows": ("too_small", {"cache_rows": 4000}, {"cache_rows": 48_000}),
     "An L1 below a step's rows": ("conflict_misses", {"cache_rows": 512, "rows": 5000}, {}),
     "A cold start": ("not_yet_full", {"cache_rows": 48_000, "steps": 30}, {"steps": 300}),
-    "Reads of 256 KiB for each row": (
+    "Reads of 1 MiB for each row": (
         "reads",
-        {"store": StoreSettings(block_bytes=2**18), "steps": 300},
+        {"store": StoreSettings(block_bytes=2**20), "steps": 300, "dim": 512},
         {"l2_rows": ROWS},
     ),
     "The smallest memtables": (
@@ -49,3 +49,4 @@ def test_a_starved_job(benchmark, report, tmp_path, what):
         benchmark, 1, starved=lambda: run("starved", **USUAL | starving), cured=cured
     )
     report(what, f"`{found['starved'].cause}`", *(f"{waits[name]:.2f}" for name in found))
+    assert found["starved"].cause == cause and waits["cured"] < waits["starved"]
