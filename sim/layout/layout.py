@@ -51,6 +51,10 @@ class Layout:
         return self.most_on_a_rank(lambda cache: cache.l2_rows)
 
     @property
+    def l2_bytes(self) -> int:
+        return self.most_on_a_rank(lambda cache: cache.l2_bytes)
+
+    @property
     def forecasts(self) -> bool:
         return (self.widest.job_steps or 0) > self.steps
 

@@ -15,8 +15,6 @@ from sim.results.diagnosis import (
     LoggedCache,
     Prediction,
     Wait,
-    by_rank,
-    combined,
     impossible_rate,
     rate_ceiling,
     reads,
@@ -312,8 +310,7 @@ def corrections(caches: Sequence[LoggedCache]) -> Iterator[str]:
         )
 
 
-def not_logged(caches: Sequence[LoggedCache]) -> dict[str, str]:
-    figures = combined([[cache.measured for cache in own] for own in by_rank(caches)])
+def not_logged(caches: Sequence[LoggedCache], figures: Figures) -> dict[str, str]:
     missing = [name for name in FIGURES if figures[name] is None]
     if figures.unique_indices is None:
         return dict.fromkeys(missing, SWITCH_ON)

@@ -107,9 +107,9 @@ def warnings(found: Findings) -> Iterator[str]:
             "Give a longer trace, and a profile with capacity, dwpd and warranty_years."
         )
     elif found.met and (other := found.cheaper_but_for_wear):
-        l2_bytes = other.layout.most_on_a_rank(lambda cache: cache.l2_bytes)
+        l1, l2 = show_bytes(other.layout.l1_bytes), show_bytes(other.layout.l2_bytes)
         yield (
-            f"An L1 of {show_bytes(other.layout.l1_bytes)} with an L2 of {show_bytes(l2_bytes)} "
+            f"An L1 of {l1} with an L2 of {l2} "
             f"may be cheaper, but this trace is too short to show its wear. {forecast_hint()}"
         )
 

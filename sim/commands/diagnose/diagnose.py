@@ -62,17 +62,18 @@ def diagnose_log(options: Diagnose) -> Diagnosis:
             warnings.append(wording.PROFILED_EARLY)
         with writing(Path(options.out)) as draft:
             draft.write_text(device.to_toml(), "utf-8")
+    measured = combined([[cache.measured for cache in own] for own in ranks])
     return Diagnosis(
         files=list(map(str, files)),
         verdict=wording.verdict(found, prediction),
         cause=found[0].cause if found else "nothing",
         remedies=list(wording.remedies(found[0])) if found else [],
-        measured=combined([[cache.measured for cache in own] for own in ranks]),
+        measured=measured,
         recent=combined([[cache.recent for cache in own] for own in ranks]),
         caches=caches,
         findings=found,
         corrections=list(wording.corrections(caches)),
-        not_logged=wording.not_logged(caches),
+        not_logged=wording.not_logged(caches, measured),
         warnings=warnings,
         trace=trace,
         prediction=prediction,

@@ -6,7 +6,7 @@ from typing import Any
 
 from sim.commands.diagnose.causes import NOTICEABLE, is_filling
 from sim.config.device import DEFAULT_CLASS, Device, find_device
-from sim.config.stacks.torchrec_ssd import READS_IN_FLIGHT_WITH_IO_URING
+from sim.config.stacks.torchrec_ssd import reads_in_flight
 from sim.options import RANKS_PER_HOST, Diagnose
 from sim.results.diagnosis import (
     LIBRARY,
@@ -140,9 +140,8 @@ def _store_costs(figures: Figures, wait: Wait, load: float) -> Iterator[tuple[st
 
 def _implied(cache: LoggedCache, iops: float, sharing: float, options: Diagnose) -> dict[str, Any]:
     """With fewer reads in flight than the job had, the rate falls in proportion."""
-    each = 1 if options.io_uring is False else READS_IN_FLIGHT_WITH_IO_URING
-    shards = cache.shards or options.shards
-    usual = StoreSettings.read_threads if cache.stack == LIBRARY else shards * each
+    of_fbgemm = reads_in_flight(cache.shards or options.shards, options.io_uring)
+    usual = StoreSettings.read_threads if cache.stack == LIBRARY else of_fbgemm
     in_flight = max(round((options.queue_depth or usual) * _load(cache, sharing, options)), 1)
     return {
         "calibrated": True,

@@ -21,13 +21,17 @@ from ssdcache.store.settings import MAX_READ_THREADS, MAX_SHARDS, FbgemmStoreSet
 
 _OPTIMIZERS = ("rowwise_adagrad", "partial_rowwise_adam", "adam")
 # Measured on FBGEMM's own store. With io_uring RocksDB still waits for each file in turn.
-READS_IN_FLIGHT_WITH_IO_URING = 5
+_READS_IN_FLIGHT_WITH_IO_URING = 5
 _READ_CPU_US, _WRITE_CPU_US = 4.2, 5.1
 _INDEX_AND_FILTER_BYTES = 4
 # With uniform keys, by the store's size in memtables: 1, 2, 16, 128 and 1,024 GiB.
 _AMPLIFICATION = {2.0: 0.86, 4.0: 1.3, 32.0: 2.7, 256.0: 4.3, 2048.0: 7.6}
 # By the same measure. In a store of one flush, each of its sorted runs can be a whole copy.
 _COPIES = {2.0: 10.0, 6.0: PEAK_COPIES, 32.0: PEAK_COPIES}
+
+
+def reads_in_flight(shards: int, io_uring: bool | None) -> int:
+    return shards * (1 if io_uring is False else _READS_IN_FLIGHT_WITH_IO_URING)
 
 
 class TorchRecSsd(TorchRec):
@@ -145,8 +149,8 @@ class TorchRecSsd(TorchRec):
 
     def _reads_in_flight(self) -> int:
         storage = self.storage
-        each = 1 if storage.io_uring is False else READS_IN_FLIGHT_WITH_IO_URING
-        return storage.read_threads or storage.queue_depth or storage.shards * each
+        usual = reads_in_flight(storage.shards, storage.io_uring)
+        return storage.read_threads or storage.queue_depth or usual
 
 
 STACK = TorchRecSsd
