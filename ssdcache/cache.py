@@ -219,13 +219,13 @@ class EmbeddingCache:
         """
         self._columns(with_state)
         with self._engine.lock():
-            scan = self._after_flush(self._store.begin_scan)
+            scan = self._after_flush(self._store.scan)
             shape, regions = self._store.shape, self._store.regions
         try:
-            while piece := self._engine.run(partial(self._store.continue_scan, scan)):
+            while piece := self._engine.run(lambda: next(scan, None)):
                 yield piece[0], decode_scaled(shape, regions, *piece, with_state)
         finally:
-            self._engine.run_later(partial(self._store.end_scan, scan))
+            self._engine.run_later(scan.close)
 
     def close(self) -> None:
         """Flush and release the store. The end of the program does it too.

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 
@@ -39,20 +38,17 @@ def checkpoint(store: Store, folder: Path) -> None:
 
 def rescue(store: Store, folder: Path, newer: Iterable[Piece]) -> None:
     """A checkpoint of a store that was `removed`, row by row, and with `newer` rows over it."""
-    scan, regions = store.begin_scan(), store.regions
-    try:
-        with (
-            drafted(folder, store.root) as draft,
-            closing(
-                Store(draft, store.shape, store.seed, store.settings, False, regions=regions)
-            ) as copy,
-        ):
-            for piece in chain(iter(partial(store.continue_scan, scan), None), newer):
-                copy.write(*piece)
-            copy.updates[0] = store.updates[0]
-            copy.sync()
-    finally:
-        store.end_scan(scan)
+    with (
+        closing(store.scan()) as scan,
+        drafted(folder, store.root) as draft,
+        closing(
+            Store(draft, store.shape, store.seed, store.settings, False, regions=store.regions)
+        ) as copy,
+    ):
+        for piece in chain(scan, newer):
+            copy.write(*piece)
+        copy.updates[0] = store.updates[0]
+        copy.sync()
 
 
 def restore(store: Store, folder: Path, wanted: Wanted, check: Callable[[], None]) -> None:
@@ -89,14 +85,13 @@ def rewrite(
 ) -> None:
     """Replace each piece of stored rows by what `change` makes of it, all or none."""
     changed = replace(store.description, optimizer=optimizer, regions=tuple(regions))
-    scan = store.begin_scan()
 
     def fill(new: Description) -> Generation:
         generation = store.new_generation(new)
         with ExitStack() as undo:
             generation.create()
             undo.callback(generation.close)
-            for piece in chain(first, pieces):
+            for piece in chain(first, scan):
                 check()
                 keys, rows = change(*piece)
                 for shard, positions in generation.split(keys):
@@ -105,17 +100,14 @@ def rewrite(
             undo.pop_all()
         return generation
 
-    try:
-        pieces = iter(partial(store.continue_scan, scan), None)
-        first = list(islice(pieces, 1))
+    with closing(store.scan()) as scan:
+        first = list(islice(scan, 1))
         with failing_as(StoreError, f"rewrite {store.folder}"):
             if first or optimizer != store.shape.optimizer:
                 store.replace_generation(replace(changed, flushed=None), fill, check)
             else:
                 store.switch(changed, StoreError)
         store.revision = new_revision()
-    finally:
-        store.end_scan(scan)
 
 
 def open_to_copy(folder: Path, wanted: Wanted = lambda found: found) -> Store:

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -93,7 +92,7 @@ def gather(source: Path, part: Part, folder: Path) -> None:
     def pieces() -> Iterator[Piece]:
         for held, path in zip(wanted, paths, strict=True):
             with closing(open_to_copy(path)) as store:
-                for keys, rows in iter(partial(store.continue_scan, store.begin_scan()), None):
+                for keys, rows in store.scan():
                     own = held.owns(like.regions, keys) & part.owns(like.regions, keys)
                     yield keys[own], _stored_like(like, store, keys[own], rows[own])
 

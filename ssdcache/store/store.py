@@ -36,9 +36,10 @@ from ssdcache.store.files import failing_as
 from ssdcache.store.folder import StoreFolder
 from ssdcache.store.generation import Generation
 from ssdcache.store.options import opens_for_direct_io
+from ssdcache.store.scan import Scan
 from ssdcache.store.scratch import remove_abandoned
 from ssdcache.store.settings import StoreSettings
-from ssdcache.store.shard import Cursor, Shard
+from ssdcache.store.shard import Shard
 from ssdcache.threads import Threads
 
 # A batch get holds a block for each key until it returns, and a tiny one is not worth a thread.
@@ -49,8 +50,6 @@ _PIECE_BYTES = 32 * 2**20
 
 # Keys, sorted and distinct, with their rows as stored elements.
 Piece = tuple[Array, Array]
-# What is left of a scan of the whole store.
-Scan = list[tuple[Shard, Cursor]]
 
 
 class Store:
@@ -214,21 +213,8 @@ class Store:
             error.args = (f"{error}. The next flush, or the next opening, finishes the import",)
             raise
 
-    def begin_scan(self) -> Scan:
-        """All that is stored at this moment."""
-        return [(shard, shard.cursor()) for shard in self.generation.shards]
-
-    def continue_scan(self, scan: Scan) -> Piece | None:
-        """None after the last."""
-        for shard, cursor in scan:
-            keys, rows = shard.scan(cursor, self._piece_rows)
-            if len(keys):
-                return keys, rows
-        return None
-
-    def end_scan(self, scan: Scan) -> None:
-        for shard, cursor in scan:
-            shard.release(cursor)
+    def scan(self) -> Scan:
+        return Scan(self.generation.shards, self._piece_rows)
 
     def pieces(self, rows: int) -> Iterator[slice]:
         """Cut bulk work on that many rows into pieces of bounded memory."""

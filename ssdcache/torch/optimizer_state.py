@@ -169,17 +169,16 @@ class OptimizerStates:
         cache.engine.rewrite(kind, regions, cleared)
 
     def _copy_state(self, name: str, folder: Path, steps: int) -> None:
-        cache, store = self._cache, self._cache.engine.store
+        cache, store, number = self._cache, self._cache.engine.store, self._numbers[name]
         cache.release_steps()
         with closing(open_to_copy(folder)) as source:
-            scan = source.begin_scan()
-            while piece := source.continue_scan(scan):
-                own = regions_of(store.regions, piece[0]) == self._numbers[name]
-                keys, state = piece[0][own], decode(source.shape, piece[1][own], True)
+            for stored, rows in source.scan():
+                own = regions_of(store.regions, stored) == number
+                keys, state = stored[own], decode(source.shape, rows[own], with_state=True)
                 state[:, : cache.dim] = cache.export_rows(keys)
                 cache.import_rows(keys, state, with_state=True)
         regions = list(store.regions)
-        regions[self._numbers[name]] = regions[self._numbers[name]]._replace(steps=steps)
+        regions[number] = regions[number]._replace(steps=steps)
         store.change_regions(regions)
 
 
