@@ -206,10 +206,8 @@ class EmbeddingCache:
         self._columns(with_state)
         distinct, inverse = np.unique(as_integers("keys", keys), return_inverse=True)
         with self._engine.lock():
-            stored, store = (
-                self._after_flush(partial(self._engine.mover.fetch, distinct)),
-                self._store,
-            )
+            store = self._store
+            stored = self._after_flush(partial(self._engine.mover.fetch, distinct))
             return decode_scaled(store.shape, store.regions, distinct, stored, with_state)[inverse]
 
     def export_all(self, *, with_state: bool = False) -> Iterator[tuple[Array, Array]]:
@@ -273,9 +271,10 @@ class EmbeddingCache:
             return self._engine.run(task)
 
     def _columns(self, with_state: bool) -> int:
-        if switch("with_state", with_state) and not self._store.shape.state_columns:
-            raise InputError(f"the optimizer {self._store.shape.optimizer} keeps no state")
-        return self._store.shape.dim + bool(with_state) * self._store.shape.state_columns
+        state_columns = self._store.shape.state_columns
+        if switch("with_state", with_state) and not state_columns:
+            raise InputError(f"the optimizer {self.optimizer} keeps no state")
+        return self.dim + state_columns if with_state else self.dim
 
 
 def _scheme(policy: object, prefetch: Any) -> tuple[PolicySpec, Prefetch]:

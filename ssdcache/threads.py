@@ -125,7 +125,7 @@ def _await_threads() -> None:
     _exiting.set()
     for threads in list(_awaited_at_exit):
         with suppress(StateError):
-            threads.submit(int).result()
+            threads.submit(lambda: None).result()
 
 
 _awaited_at_exit: set[Any] = set()

@@ -85,7 +85,7 @@ class Engine:
         """Under the lock, before touching rows: raise unless the cache is fit for that."""
         if self._awaiting_worker and not self.closed:
             # A flush or the like outlived its interrupted caller, and may be copying rows.
-            self._wait_for(int)
+            self._wait_for(lambda: None)
         if failure := self._worker.failure:
             raise failure
         if outlived_by_exit():
@@ -118,7 +118,7 @@ class Engine:
         values = fetch.ready.result()
         if "stall_ms" not in fetch.caller_metrics:
             fetch.entered_ms = now_ms()
-            stall_ms = self.blocked_ms + late * (fetch.entered_ms - asked_ms)
+            stall_ms = self.blocked_ms + (fetch.entered_ms - asked_ms if late else 0)
             fetch.caller_metrics["stall_ms"], self.blocked_ms = stall_ms, 0.0
             self.stalled_ms += stall_ms
         return values

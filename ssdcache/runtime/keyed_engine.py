@@ -78,6 +78,7 @@ class KeyedEngine(Engine):
 
     def peek(self, keys: Array) -> Array:
         """The weights of distinct keys. It is no step, and changes nothing in the cache."""
+        store = self.store
 
         def read() -> Array:
             order, weights = np.argsort(keys), np.empty((len(keys), store.shape.dim), np.float32)
@@ -85,7 +86,6 @@ class KeyedEngine(Engine):
             weights[order] = decode_scaled(store.shape, store.regions, keys[order], rows)
             return weights
 
-        store = self.store
         return self.run(read)
 
     def checkpoint(self, folder: Path) -> None:
@@ -122,7 +122,6 @@ class KeyedEngine(Engine):
 
     def restore(self, folder: Path, wanted: copying.Wanted) -> None:
         def restore(check: _Check) -> None:
-            self._worker.require_idle()
             self._worker.restore(folder, wanted, check)
             self._directory.clear()
 
@@ -139,7 +138,6 @@ class KeyedEngine(Engine):
         )
 
         def load(check: _Check) -> None:
-            self._worker.require_idle()
             self._worker.run(partial(self.mover.load, rows, self._directory.find, check))
 
         self._change_in_bulk(load, idle=True)
@@ -185,6 +183,8 @@ class KeyedEngine(Engine):
                 raise StateError("it was interrupted")
 
         def change() -> None:
+            if idle:
+                self._worker.require_idle()
             task(check)
             self.reporting.row_bytes = self.store.shape.row_bytes
 

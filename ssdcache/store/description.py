@@ -105,9 +105,10 @@ def remove_undescribed(folder: Path, description: Description) -> None:
         for path in set(folder.iterdir()) - set(shards):
             if _OWN_NAME.fullmatch(path.name):
                 remove(path)
-        for shard in () if description.importing else shards:
-            for staged in matching(shard, STAGED):
-                remove(staged)
+        if not description.importing:
+            for shard in shards:
+                for staged in matching(shard, STAGED):
+                    remove(staged)
 
 
 def begin_creation(folder: Path) -> Path:

@@ -19,6 +19,7 @@ def drafted(folder: Path, store: Path, *, read_only: bool = False) -> Iterator[P
     """Yield an empty folder, no more open than `store`, which becomes `folder` if all goes well."""
     with failing_as(StoreError, f"create {folder}"):
         folder.parent.mkdir(parents=True, exist_ok=True)
+        # Drafts of format 2 were named after their folder and their process.
         remove_abandoned(folder.parent, f".{glob.escape(folder.name)}.[0-9]*.part")
         if not read_only:
             with suppress(OSError):

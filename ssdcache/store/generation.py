@@ -64,8 +64,9 @@ class Generation:
                     shard.restore_ingested(failure)
                 flushed.check(shard.folder, extents, partial(shard.first_needed_log, failure))
             self._open_shards(opened, failure, not self._read_only or description.importing)
-            for shard in self.shards if description.importing else ():
-                shard.ingest(failure, move=not self._read_only)
+            if description.importing:
+                for shard in self.shards:
+                    shard.ingest(failure, move=not self._read_only)
             self._opened = opened.pop_all()
 
     def stop_compacting(self) -> None:
