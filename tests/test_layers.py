@@ -14,7 +14,7 @@ LAYERS = {
     "jit threads exits arrays checks imports clock errors",
     "ssdcache.torch": "collection embedding module wrapping dividing patches following weight "
     "gradient lazy table transfer fused prefetching storage opening averaging remote ranks owner "
-    "optimizer_state copies snapshots reference options autograd table_cache recording link "
+    "optimizer_state copies snapshots reference options autograd table_cache recording job link "
     "tensors",
     "sim": "__main__ cli report api commands wording search trials model counting layout results "
     "forecast config steps totals traces options tables support",

@@ -12,8 +12,8 @@ from ssdcache.store import parts
 from ssdcache.store.description import Description
 from ssdcache.store.parts import Part
 from ssdcache.store.store import Piece
+from ssdcache.torch.job import wrong_part
 from ssdcache.torch.link import Link
-from ssdcache.torch.options import other_ranks
 from ssdcache.torch.ranks import Ranks
 from ssdcache.torch.remote import RemoteRows
 from ssdcache.torch.storage import ModuleStorage
@@ -75,10 +75,8 @@ def _found(storage: ModuleStorage, part: Part) -> _Found:
     cache, problem = storage.cache, None
     storage.copies.settle()
     store, held = cache.engine.store, storage.held
-    if storage.path and held not in (None, part):
-        problem = other_ranks(storage.path, held or parts.WHOLE, part)
-    elif storage.path and not held and storage.has_earlier_rows:
-        problem = other_ranks(storage.path, parts.WHOLE, part)
+    if storage.path and held != part and (held or storage.has_earlier_rows):
+        problem = wrong_part(storage.path, held or parts.WHOLE, part)
     description = replace(
         store.description, regions=store.regions, updates=int(store.updates[0]), revision=None
     )
@@ -94,10 +92,16 @@ def _problem(found: list[list[_Found]]) -> str | None:
         for own, first in zip(tables, found[0], strict=True):
             if own.problem:
                 return own.problem
-            alike = parts.identity(own.description) == parts.identity(first.description)
-            if not (own.is_part and alike) if first.is_part else own.is_part and not first.is_given:
+            if not _fits(own, first):
                 return (
                     f"the paths of ranks 0 and {rank} do not hold parts of one table. Give each "
                     "rank the path that it had, on the host that it had"
                 )
     return None
+
+
+def _fits(own: _Found, first: _Found) -> bool:
+    """Parts of one table are kept, and rank 0's rows replace a part only if they were given."""
+    if first.is_part:
+        return own.is_part and parts.identity(own.description) == parts.identity(first.description)
+    return first.is_given or not own.is_part

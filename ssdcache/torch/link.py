@@ -5,7 +5,6 @@ Rows are in host memory, which is where gloo needs them, whatever back end the m
 for each other rank answers its requests, so a rank can be asked while it does something else.
 """
 
-import os
 import pickle
 import threading
 import time
@@ -21,8 +20,6 @@ import torch.distributed as dist
 
 from ssdcache.arrays import Array
 from ssdcache.errors import Error, StateError
-from ssdcache.models import rank_and_world_size
-from ssdcache.store.parts import Part
 
 _REQUEST, _REPLY, _UNUSED = range(3)  # tags
 _FOREVER = timedelta(days=3650)
@@ -32,15 +29,6 @@ _HEAD_BYTES = 512  # of a message's first frame: the sizes of the others, or all
 _COLLECTIVES = 0  # the first handler
 _POLL_SECONDS = 0.5
 _links_made: Counter[tuple[int, ...]] = Counter()  # by their members
-
-
-def place_in_job() -> Part:
-    """A model may be built before its process group, and then only its launcher can tell."""
-    rank = os.environ.get("RANK") or os.environ.get("LOCAL_RANK", "")
-    ranks = os.environ.get("WORLD_SIZE", "")
-    if dist.is_available() and not dist.is_initialized() and rank.isdecimal() and ranks.isdecimal():
-        return Part(int(rank), int(ranks))
-    return Part(*rank_and_world_size())
 
 
 class Link:

@@ -22,9 +22,8 @@ from ssdcache.store.scratch import Scratch
 from ssdcache.store.store import Piece
 from ssdcache.torch import snapshots
 from ssdcache.torch.copies import Copies
-from ssdcache.torch.link import place_in_job
+from ssdcache.torch.job import own_store, place_in_job
 from ssdcache.torch.optimizer_state import OptimizerStates
-from ssdcache.torch.options import own_store
 from ssdcache.torch.ranks import STEP, Ranks, close_to_reopen
 from ssdcache.torch.remote import RemoteRows
 from ssdcache.torch.table_cache import TableCache

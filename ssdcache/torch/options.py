@@ -9,14 +9,13 @@ import torch
 
 from ssdcache.batches import TableConfig
 from ssdcache.checks import finite_number, one_of
-from ssdcache.errors import InputError, StoreError
+from ssdcache.errors import InputError
 from ssdcache.planner.prefetchers import Prefetcher
 from ssdcache.rows.shape import ELEMENT_BYTES, RowShape
 from ssdcache.stats.delivery import Reporter
 from ssdcache.store.description import read_description
-from ssdcache.store.parts import WHOLE, Part, stores_in
 from ssdcache.store.settings import StoreSettings
-from ssdcache.torch.link import place_in_job
+from ssdcache.torch.job import own_store
 
 DTYPES = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
 _DEFAULT_CACHE_BYTES = 2**28
@@ -92,26 +91,6 @@ def row_dtype(dtype: torch.dtype | str | None, path: _Path) -> str:
         raise InputError(f"dtype={dtype} is not supported; rows are float32, float16 or bfloat16")
     name = DTYPES[dtype] if isinstance(dtype, torch.dtype) else dtype
     return one_of("dtype", name, ELEMENT_BYTES)
-
-
-def own_store(path: Path) -> tuple[Part | None, Path]:
-    """If ranks have shared the table at `path`, this process's part of it."""
-    stores = stores_in(path)
-    if not stores or WHOLE in stores:
-        return None, path
-    if (own := place_in_job()) not in stores:
-        raise StoreError(other_ranks(path, max(stores), own))
-    return own, stores[own]
-
-
-def other_ranks(path: Path, held: Part, own: Part) -> str:
-    if held.ranks == own.ranks:
-        return f"{path} has a part of a table for rank {held.rank}, and none for rank {own.rank}"
-    return (
-        f"{path} holds a table for {held.ranks} rank{'s' * (held.ranks > 1)}, and this job has "
-        f"{own.ranks}. To take its rows over, give the module another path, or none, and call its "
-        f"restore({str(path)!r})"
-    )
 
 
 def _stored(path: _Path, name: str) -> Any:

@@ -9,7 +9,7 @@ from ssdcache.batches import Recorded, TableConfig, copy_batch
 from ssdcache.clock import now_ms
 from ssdcache.recorder import TraceRecorder
 from ssdcache.store.parts import WHOLE, Part
-from ssdcache.torch.link import place_in_job
+from ssdcache.torch.job import place_in_job
 
 
 class Recording:
