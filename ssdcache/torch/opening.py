@@ -4,7 +4,6 @@ import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
@@ -26,14 +25,12 @@ from ssdcache.torch.job import own_store, place_in_job
 from ssdcache.torch.optimizer_state import OptimizerStates
 from ssdcache.torch.ranks import STEP, Ranks, close_to_reopen
 from ssdcache.torch.remote import RemoteRows
-from ssdcache.torch.table_cache import TableCache
+from ssdcache.torch.table_cache import TableCache, same_tables
 
 _WORKING_PREFIX = "ssdcache-table-"
 _WRAP_FIRST = "wrap the model in DistributedDataParallel before you use it"
 # Options in which rank 0's table overrules the others'.
 _OF_THE_STORE = ("seed", "init_range")
-# What a copy of a module keeps of its options.
-_COPIED = ("cache_rows", "l2_rows", "policy", "prefetch", "store", "store_metrics")
 
 
 class _Unapplied:
@@ -79,7 +76,6 @@ class OpenRows:
         self.ranks: Ranks | None = None
         self._given_directory = options.pop("directory", None)
         self._directory = self._given_directory and Path(self._given_directory).absolute()
-        self._copied_options = {name: options[name] for name in _COPIED if name in options}
         self._checkpoints: dict[str, Path] = {}  # the user's own, by revision
         self._tables, self._options, self._regions = tables, options, regions
         self.unapplied = _Unapplied()
@@ -139,10 +135,7 @@ class OpenRows:
         return nullcontext(proposal)
 
     def own_share(self, keys: Array, values: Array) -> Piece:
-        if not self.ranks:
-            return keys, values
-        own = self.ranks.owner.part.owns(self.cache.engine.store.regions, keys)
-        return keys[own], values[own]
+        return self.ranks.owner.own_share(keys, values) if self.ranks else (keys, values)
 
     def keep_part(self, part: Part, like: Description, pieces: Iterable[Piece] | None) -> None:
         """Open anew, as one rank's store. `pieces` are its rows, unless it already is that."""
@@ -183,21 +176,19 @@ class OpenRows:
             found = read_description(store)
             if found is None:
                 options.setdefault("seed", seed)
-            elif options.get("init_range") is None and _places(found.regions) == _places(regions):
+            elif options.get("init_range") is None and same_tables(found.regions, regions):
                 regions = found.regions
             if found and found.is_checkpoint and not options.get("read_only"):
                 self._preserve(store, found)
-            restorable = partial(_restorable, self.follows, _places(regions))
-            cache = TableCache(store, self._tables, regions, restorable, part=part, **options)
+            cache = TableCache(store, self._tables, regions, self.follows, part=part, **options)
             self.cache = self.rows = cache
             if scratch:
                 self._make_temporary(scratch)
             undo.pop_all()
         unapplied = self.unapplied
         cache.engine.on_close.insert(0, lambda _: unapplied.warn())
-        self.states = OptimizerStates(
-            cache, partial(scratch_for, cache, self._directory, self.path)
-        )
+        self._new_scratch = partial(_scratch_for, cache, self._directory, self.path)
+        self.states = OptimizerStates(cache, self._new_scratch)
         return found
 
     def _working_scratch(self) -> Scratch:
@@ -226,22 +217,6 @@ class OpenRows:
             snapshots.snapshot_in(snapshots.directory_beside(checkpoint), found.revision, write)
 
 
-def _places(regions: Regions) -> list[tuple[int, str, int]]:
-    return [region.place for region in regions]
-
-
-def _restorable(
-    follows: bool, places: list[tuple[int, str, int]], found: Description, own: Description
-) -> Description:
-    """Each module is seeded and initialised anew, so a checkpoint brings its own initial rows."""
-    return replace(
-        own,
-        seed=found.seed,
-        regions=found.regions if _places(found.regions) == places else own.regions,
-        optimizer=found.optimizer if follows else own.optimizer,
-    )
-
-
 def _directory_of(cache: TableCache, given: Path | None, path: Path | None) -> Path:
     if not path:
         return cache.folder.parents[1]  # wherever it has been moved
@@ -249,7 +224,7 @@ def _directory_of(cache: TableCache, given: Path | None, path: Path | None) -> P
     return given or snapshots.directory_beside(path if stands_in else cache.folder)
 
 
-def scratch_for(cache: TableCache, given: Path | None, path: Path | None) -> Scratch:
+def _scratch_for(cache: TableCache, given: Path | None, path: Path | None) -> Scratch:
     return scratch_in(_directory_of(cache, given, path))
 
 

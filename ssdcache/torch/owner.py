@@ -127,6 +127,10 @@ class Owner:
                     self._loop.close()
                 self._loop, self._places = None, []
 
+    def own_share(self, keys: Array, values: Array) -> tuple[Array, Array]:
+        own = self.part.owns(self.cache.engine.store.regions, keys)
+        return keys[own], values[own]
+
     def peek(self, asker: int, wanted: Wanted) -> Array:
         return self.cache.engine.peek(wanted.keys)
 
@@ -178,10 +182,8 @@ class Owner:
     def scan(self, asker: int, first: bool) -> tuple[Array, Array] | None:
         if first:
             self._scans[asker] = self.cache.export_all()
-        if (piece := next(self._scans[asker], None)) is None:
-            return None
-        own = self.part.owns(self.cache.engine.store.regions, piece[0])
-        return piece[0][own], piece[1][own]
+        piece = next(self._scans[asker], None)
+        return self.own_share(*piece) if piece else None
 
     def flush(self, asker: int) -> None:
         self.cache.flush()

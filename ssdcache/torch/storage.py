@@ -14,11 +14,12 @@ from ssdcache.rows.regions import Regions
 from ssdcache.store import parts
 from ssdcache.store.description import read_description
 from ssdcache.torch import snapshots
-from ssdcache.torch.opening import OpenRows, scratch_for, scratch_in
+from ssdcache.torch.opening import OpenRows, scratch_in
 
 BY_EXPORT = "Load it into a module like its own, and move the rows with export_weights()"
 TOGETHER = f"a collection's tables are restored together, all or none. {BY_EXPORT}"
-LOAD = "load the rows"
+# What a copy of a module keeps of its options.
+_COPIED = ("cache_rows", "l2_rows", "policy", "prefetch", "store", "store_metrics")
 
 
 class ModuleStorage(OpenRows):
@@ -74,22 +75,26 @@ class ModuleStorage(OpenRows):
 
     def restore(self, folder: str | os.PathLike[str], *, remember: bool = True) -> None:
         cache, folder = self.cache, Path(folder).absolute()
-        with self.changing(LOAD), cache.engine.lock(), self.copies.changing():
-            self.before_replacing(list(cache.tables))
-            with self._own_rows_of(folder) as source:
-                cache.release_steps()
-                cache.restore(source)
-            self.resumed = False
-            self.unreplaced.clear()
+        with self.replacing(list(cache.tables)), self._own_rows_of(folder) as source:
+            cache.release_steps()
+            cache.restore(source)
             if remember:
                 self._checkpoints[cache.engine.store.revision] = folder
 
-    def before_replacing(self, names: Sequence[str]) -> None:
-        """Keeps what others still need of those tables."""
-        self.cache.engine.store.require_writable()
-        if self._referred_to and self._referred_to == self._revision_if_sound():
-            self._snapshot(self._referred_to)
-        self.states.set_aside(names, only_owned=True)
+    @contextmanager
+    def replacing(
+        self, names: Sequence[str], topic: str = "load the rows", proposal: Any = None
+    ) -> Iterator[Any]:
+        """A change of all the rows of those tables. It first keeps what others still need."""
+        engine = self.cache.engine
+        with self.changing(topic, proposal) as of_rank_0, engine.lock(), self.copies.changing():
+            engine.store.require_writable()
+            if self._referred_to and self._referred_to == self._revision_if_sound():
+                self._snapshot(self._referred_to)
+            self.states.set_aside(names, only_owned=True)
+            yield of_rank_0
+            self.resumed = False
+            self.unreplaced.difference_update(names)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "ModuleStorage":
         """Through a checkpoint that does not last, so that it leaves no snapshot."""
@@ -109,7 +114,8 @@ class ModuleStorage(OpenRows):
         return _unpickled, (self._recipe(self._given_directory), reference, mark)
 
     def _recipe(self, directory: object) -> tuple[Any, ...]:
-        options = self._copied_options | {"directory": directory, "optimizer": self.cache.optimizer}
+        options = {name: value for name, value in self._options.items() if name in _COPIED}
+        options |= {"directory": directory, "optimizer": self.cache.optimizer}
         regions = self.cache.engine.store.regions
         return list(self.cache.tables.values()), regions, self.follows, options
 
@@ -128,7 +134,7 @@ class ModuleStorage(OpenRows):
         if part in stores or not stores:
             yield stores.get(part, folder)
             return
-        with closing(scratch_for(self.cache, self._directory, self.path)) as scratch:
+        with closing(self._new_scratch()) as scratch:
             parts.gather(folder, part, scratch.path / "rows")
             yield scratch.path / "rows"
 

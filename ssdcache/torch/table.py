@@ -82,21 +82,15 @@ class ModuleTable:
     def draw(self, law: Region) -> None:
         """Forget every row, so that each is drawn anew by that law when it is first used."""
         self._require_not_resumed()
-        with self.storage.changing("initialise the weight", law) as of_rank_0:
-            self._draw(of_rank_0)
-        self.storage.unreplaced.discard(self.name)
-
-    def _draw(self, law: Region) -> None:
-        engine, own = self.storage.cache.engine, self.region
-        regions = self._with(law._replace(first_key=own.first_key, table=own.table, dim=own.dim))
 
         def of_other_tables(keys: Array, values: Array) -> tuple[Array, Array]:
             other = regions_of(regions, keys) != self._number
             return keys[other], values[other]
 
-        with engine.lock(), self.storage.copies.changing():
-            self.storage.before_replacing([self.name])
-            engine.rewrite(regions=regions, change=of_other_tables)
+        with self.storage.replacing([self.name], "initialise the weight", law) as of_rank_0:
+            first_key, table, dim = self.region.place
+            regions = self._with(of_rank_0._replace(first_key=first_key, table=table, dim=dim))
+            self.storage.cache.engine.rewrite(regions=regions, change=of_other_tables)
 
     def replace(self, weights: Any) -> None:
         self._require_not_resumed()

@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, TypeVar
@@ -32,8 +33,8 @@ Reach = tuple[int, int]  # a loop's depth, and its view
 class TableCache(EmbeddingCache):
     """Rows are as wide as the widest table's, and a narrower table uses their first columns.
 
-    The store has one of `regions` for each table. `restorable` says what a checkpoint must be.
-    `part` is the rank's share, if it serves several ranks.
+    The store has one of `regions` for each table. With `follows`, it takes the optimizer of any
+    checkpoint. `part` is the rank's share, if it serves several ranks.
     """
 
     def __init__(
@@ -41,7 +42,7 @@ class TableCache(EmbeddingCache):
         path: Path,
         tables: Sequence[TableConfig],
         regions: Regions,
-        restorable: Callable[[Description, Description], Description],
+        follows: bool,
         record: str | os.PathLike[str] | None = None,
         part: Part | None = None,
         **options: Any,
@@ -52,7 +53,7 @@ class TableCache(EmbeddingCache):
         self.fetched_lookups = 0  # as steps of their own
         self.uses = [(table, feature) for table in tables for feature in table.features]
         self._table_keys = TableKeys({table.name: table.height for table in tables})
-        self._layout, self._adapted = regions, restorable
+        self._layout, self._follows = regions, follows
         self.recording: Recording | None = None
         dim = max(table.dim for table in tables)
         super().__init__(path, dim=dim, dtype=tables[0].dtype, **options)
@@ -170,7 +171,18 @@ class TableCache(EmbeddingCache):
         return self._layout
 
     def _restorable(self, found: Description) -> Description:
-        return self._adapted(found, super()._restorable(found))
+        """Each module is seeded and initialised anew, so a checkpoint brings its initial rows."""
+        own = super()._restorable(found)
+        return replace(
+            own,
+            seed=found.seed,
+            regions=found.regions if same_tables(found.regions, self._layout) else own.regions,
+            optimizer=found.optimizer if self._follows else own.optimizer,
+        )
+
+
+def same_tables(first: Regions, second: Regions) -> bool:
+    return [region.place for region in first] == [region.place for region in second]
 
 
 def first_keys(tables: Sequence[TableConfig]) -> dict[str, int]:

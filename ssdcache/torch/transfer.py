@@ -12,7 +12,7 @@ from ssdcache.batches import TableConfig
 from ssdcache.errors import InputError
 from ssdcache.rows.buffers import check_fits_in_memory
 from ssdcache.rows.codec import decode_scaled
-from ssdcache.torch.storage import LOAD, ModuleStorage
+from ssdcache.torch.storage import ModuleStorage
 from ssdcache.torch.table_cache import TableCache
 from ssdcache.torch.tensors import host_floats
 
@@ -42,14 +42,11 @@ def import_tables(storage: ModuleStorage, sources: Mapping[str, Any]) -> None:
         n: each[:] for n, each in sources.items() if getattr(each, "copies", 0) is storage.copies
     }
     sources = {**sources, **own}
-    with storage.changing(LOAD), cache.engine.lock(), storage.copies.changing():
-        storage.before_replacing(list(sources))
+    with storage.replacing(list(sources)):
         cache.release_steps()
         cache.engine.load(pieces())
         regions = zip(cache.tables, store.regions, strict=True)
         store.change_regions([r._replace(steps=0) if n in sources else r for n, r in regions])
-        storage.resumed = False
-        storage.unreplaced -= sources.keys()
 
 
 def export_tables(storage: ModuleStorage, given: Mapping[str, Any]) -> Mapping[str, Any]:
