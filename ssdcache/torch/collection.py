@@ -21,7 +21,7 @@ from ssdcache.torch.options import ModuleOptions, output_like, row_dtype
 from ssdcache.torch.table import ModuleTable
 from ssdcache.torch.table_cache import Ids, first_keys
 from ssdcache.torch.tensors import host_floats
-from ssdcache.torch.transfer import export_tables, import_tables
+from ssdcache.torch.transfer import export_tables, import_tables, new_tables
 from ssdcache.torch.weight import Weight, looked_up
 
 _UNDRAWN = 0.0, 0.0
@@ -119,9 +119,8 @@ class EmbeddingBagCollection(CachedModule, torchrec.EmbeddingBagCollection):  # 
 
     def export_weights(self, out: Mapping[str, Any] | None = None) -> Mapping[str, Any]:
         """Every table by name, as a new float32 tensor. Or fill those that `out` has."""
-        return export_tables(
-            self._storage, dict.fromkeys(self.cache.tables) if out is None else out
-        )
+        outs = new_tables(self.cache, self.cache.tables) if out is None else out
+        return export_tables(self._storage, outs)
 
     @property
     def device(self) -> torch.device:

@@ -1,5 +1,6 @@
 """In place of `torch.nn.EmbeddingBag` and `torch.nn.Embedding`."""
 
+import inspect
 import os
 from typing import Any, Self, Unpack
 
@@ -17,7 +18,7 @@ from ssdcache.torch.options import DTYPES, ModuleOptions, output_like, row_dtype
 from ssdcache.torch.table import ModuleTable
 from ssdcache.torch.table_cache import Ids
 from ssdcache.torch.tensors import host_floats, host_integers
-from ssdcache.torch.transfer import export_tables, import_tables
+from ssdcache.torch.transfer import export_tables, import_tables, new_tables
 from ssdcache.torch.weight import Weight, looked_up
 from ssdcache.torch.wrapping import UNSUPPORTED
 
@@ -76,10 +77,22 @@ class _OneTable(CachedModule):
             self.cache.abandon()
             raise
 
+    @classmethod
+    def from_pretrained(
+        cls, embeddings: Any, freeze: bool | None = None, *args: Any, **keywords: Any
+    ) -> Self:
+        """Stream in a tensor, an array or a memory map. A fused update is not frozen by default."""
+        _check_pretrained(embeddings, None)
+        _, _, *names = inspect.signature(super().from_pretrained).parameters  # type: ignore[misc]
+        given = dict(zip(names, args, strict=False))
+        module = cls(*embeddings.shape, _weight=embeddings, **given, **keywords)
+        return module.requires_grad_(bool(module._fused) if freeze is None else not freeze)
+
     def export_weights(self, out: Any = None) -> Any:
         """The whole table, as a new float32 tensor or in `out`, which may be a memory map."""
         name = self._table.name
-        return export_tables(self._storage, {name: out})[name]
+        outs = new_tables(self.cache, [name]) if out is None else {name: out}
+        return export_tables(self._storage, outs)[name]
 
     def extra_repr(self) -> str:
         place = f", path={str(self.cache.folder)!r}" if self._storage.named else ""
@@ -108,12 +121,6 @@ class _OneTable(CachedModule):
             torch.utils.swap_tensors(value, weight)  # type: ignore[no-untyped-call]
             super().__setattr__(name, value)
 
-    @classmethod
-    def _pretrained(cls, embeddings: Any, freeze: bool | None, **keywords: Any) -> Self:
-        _check_pretrained(embeddings, None)
-        module = cls(*embeddings.shape, _weight=embeddings, **keywords)
-        return module.requires_grad_(bool(module._fused) if freeze is None else not freeze)
-
     def _hold(self, weight: Weight, attributes: dict[str, Any]) -> None:
         self._table = weight.table
         self.num_embeddings, self.embedding_dim = weight.table.shape
@@ -137,8 +144,8 @@ class _OneTable(CachedModule):
             self.cache.import_rows([self.padding_idx], np.zeros((1, self.embedding_dim)))
 
     def _tables(self) -> dict[str, ModuleTable]:
-        weight = self._parameters.get("weight", vars(self).get("weight"))
-        return {"weight": weight.table} if isinstance(weight, Weight) else {}
+        weight = self._own_weight()
+        return {} if weight is None else {"weight": weight.table}
 
     def _look_up(
         self,
@@ -192,16 +199,6 @@ class Embedding(_OneTable, torch.nn.Embedding):
         if _freeze:
             self.requires_grad_(False)
 
-    @classmethod
-    def from_pretrained(
-        cls, embeddings: Any, freeze: bool | None = None, *args: Any, **keywords: Any
-    ) -> Self:
-        """Stream in a tensor, an array or a memory map. A fused update is not frozen by default."""
-        names = "padding_idx", "max_norm", "norm_type", "scale_grad_by_freq", "sparse"
-        return cls._pretrained(
-            embeddings, freeze, **dict(zip(names, args, strict=False)), **keywords
-        )
-
     @eager
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         if not isinstance(weight := self.weight, Weight):  # it was computed, as by pruning
@@ -251,24 +248,12 @@ class EmbeddingBag(_OneTable, torch.nn.EmbeddingBag):
         self._create(shape, pooling, arguments, _weight, path, device, dtype, options)
 
     @classmethod
-    def from_pretrained(
-        cls, embeddings: Any, freeze: bool | None = None, *args: Any, **keywords: Any
-    ) -> Self:
-        """Stream in a tensor, an array or a memory map. A fused update is not frozen by default."""
-        names = "max_norm norm_type scale_grad_by_freq mode sparse include_last_offset padding_idx"
-        given = dict(zip(names.split(), args, strict=False))
-        return cls._pretrained(embeddings, freeze, **given, **keywords)
-
-    @classmethod
     def of_collection(cls, weight: Weight, mode: str) -> Self:
         """One of its `embedding_bags`."""
         bag = cls.__new__(cls)
         torch.nn.Module.__init__(bag)
-        bag._storage, bag._fused, bag._in_collection = (
-            weight.table.storage,
-            weight.table.fused,
-            True,
-        )
+        bag._storage, bag._fused = weight.table.storage, weight.table.fused
+        bag._in_collection = True
         fixed = {"max_norm": None, "norm_type": 2.0, "scale_grad_by_freq": False, "sparse": False}
         bag._hold(weight, fixed | {"mode": mode, "include_last_offset": True, "padding_idx": None})
         return bag

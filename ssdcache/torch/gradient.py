@@ -32,7 +32,7 @@ class Gradient(TableTensor):
 
     def take_data(self, value: torch.Tensor) -> None:
         if getattr(value, "rows", None) is not self.rows:
-            self.rows = self.table.gradients(list(rows_of(self.table, value).terms))
+            self.rows = _copied_rows(self.table, value)
 
     def coalesce(self) -> torch.Tensor:
         """As one of PyTorch's own sparse tensors."""
@@ -88,16 +88,16 @@ def rows_of(table: ModuleTable, gradient: torch.Tensor) -> RowGradients:
     return rows
 
 
+def _copied_rows(table: ModuleTable, gradient: torch.Tensor) -> RowGradients:
+    return table.gradients(list(rows_of(table, gradient).terms))
+
+
 def _is_number(value: Any) -> bool:
     return not torch.is_tensor(value) or (type(value) is torch.Tensor and value.numel() == 1)
 
 
 def _clone(gradient: Gradient, **_: Any) -> Gradient:
-    return Gradient.of(gradient.table, gradient, gradient.table.gradients(list(_terms(gradient))))
-
-
-def _terms(gradient: Gradient) -> Any:
-    return rows_of(gradient.table, gradient).terms
+    return Gradient.of(gradient.table, gradient, _copied_rows(gradient.table, gradient))
 
 
 def _zeros(gradient: Gradient, size: Any = None, *_: Any, **__: Any) -> Any:
@@ -129,8 +129,8 @@ def _add(first: torch.Tensor, second: Any, *, alpha: float = 1) -> Any:
 def _copy_(target: Any, source: torch.Tensor, *_: Any) -> Any:
     if not isinstance(target, Gradient) or source.shape != target.shape:
         return NotImplemented
-    terms = list(rows_of(target.table, source).terms)
-    return _add_(_zero_(target), Gradient.of(target.table, target, target.table.gradients(terms)))
+    copied = Gradient.of(target.table, target, _copied_rows(target.table, source))
+    return _add_(_zero_(target), copied)
 
 
 def _mul_(gradient: Any, factor: Any) -> Any:

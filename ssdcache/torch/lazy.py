@@ -95,7 +95,7 @@ class TableTensor(torch.Tensor):
                     raise
         if name == "__get__":
             name = func.__self__.__name__
-        return on_copies(name, func, args, kwargs)
+        return _on_copies(name, func, args, kwargs)
 
     @classmethod
     def __torch_dispatch__(  # type: ignore[override]
@@ -106,11 +106,7 @@ class TableTensor(torch.Tensor):
         if name in ("alias", "detach") or (name in _RESHAPING and tuple(args[1]) == args[0].shape):
             return args[0].alias()
         if name.startswith("new_"):
-            return func(
-                torch.empty(0, dtype=args[0].dtype, device=args[0].device),
-                *args[1:],
-                **kwargs or {},
-            )
+            return func(empty_like(args[0]), *args[1:], **kwargs or {})
         raise _NeedsRows(
             f"{func} needs the memory of a table whose rows are in a store. Leave its weight out "
             "of what wraps or transforms parameters, such as FSDP or torch.func"
@@ -167,7 +163,11 @@ class TableTensor(torch.Tensor):
         return Copy(self, ids)
 
 
-def on_copies(name: str, func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+def empty_like(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.empty(0, dtype=tensor.dtype, device=tensor.device)
+
+
+def _on_copies(name: str, func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     """Run `func` with a copy of the whole table in place of each tensor of ours."""
     copies: dict[int, Copy] = {}
 

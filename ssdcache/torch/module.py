@@ -174,6 +174,11 @@ class CachedModule(torch.nn.Module):
         """Those that it loads, by their keys in its state dict."""
         raise NotImplementedError
 
+    def _own_weight(self) -> Weight | None:
+        """With a fused update it is a plain attribute, and no parameter."""
+        weight = self._parameters.get("weight", vars(self).get("weight"))
+        return weight if isinstance(weight, Weight) else None
+
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
         def moved(tensor: torch.Tensor) -> torch.Tensor:
             if not isinstance(tensor, Weight | Gradient):
@@ -220,13 +225,10 @@ class CachedModule(torch.nn.Module):
             )
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        weight = self._parameters.get("weight", vars(self).get("weight"))
-        if isinstance(weight, Weight):
-            fields = weight.table.storage.reference() | {"shapes": [weight.table.shape]}
-            fields["table"], load = (
-                weight.table.name,
-                partial(_load_in_place, weakref.ref(weight.table)),
-            )
+        if (weight := self._own_weight()) is not None:
+            table = weight.table
+            fields = table.storage.reference() | {"shapes": [table.shape], "table": table.name}
+            load = partial(_load_in_place, weakref.ref(table))
             destination[prefix + "weight"] = reference.as_tensor(fields, load)
         with _without_tables(self._parameters):
             super()._save_to_state_dict(destination, prefix, keep_vars)
@@ -238,10 +240,8 @@ class CachedModule(torch.nn.Module):
         own = {key: entries[key] for key in tables if key in entries}
         if not own and prefix + _FORMAT_2_KEY in entries:
             found = [_checked_fields(entries[prefix + _FORMAT_2_KEY], list(tables.values()))]
-        elif any(map(reference.is_reference, own.values())):
-            if len(own) < len(self.cache.tables) or not all(
-                map(reference.is_reference, own.values())
-            ):
+        elif references := sum(map(reference.is_reference, own.values())):
+            if references < len(self.cache.tables):
                 raise InputError(TOGETHER)
             found = [_checked_fields(own[key], [table]) for key, table in tables.items()]
         else:

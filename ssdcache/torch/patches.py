@@ -7,7 +7,7 @@ import torch
 
 from ssdcache.checks import finite_number
 from ssdcache.errors import InputError
-from ssdcache.rows.regions import Region
+from ssdcache.rows.regions import normal
 from ssdcache.torch import fused
 from ssdcache.torch.weight import Weight
 
@@ -20,9 +20,8 @@ def watch_loss_scaling() -> None:
     @wraps(original)
     def scale(scaler: torch.amp.GradScaler, outputs: Any) -> Any:
         scaled = original(scaler, outputs)
-        losses = scaled if isinstance(scaled, list | tuple) else [scaled]
-        for loss in losses if scaler.is_enabled() else ():
-            if torch.is_tensor(loss) and loss.requires_grad:
+        for loss in scaled if isinstance(scaled, list | tuple) else [scaled]:
+            if scaler.is_enabled() and torch.is_tensor(loss) and loss.requires_grad:
                 loss.register_hook(lambda _: fused.note_scaler(scaler))  # type: ignore[no-untyped-call]
         return scaled
 
@@ -41,9 +40,10 @@ def draw_truncated_normals() -> None:
         if not isinstance(tensor, Weight):
             return original(tensor, mean, std, a, b, generator)
         mean, std = finite_number("mean", mean), finite_number("std", std)
-        low, high = max(a, mean - 9 * std), min(b, mean + 9 * std)
+        law = normal(mean, std)
+        low, high = max(a, law.low), min(b, law.high)
         if not (std > 0 and low < high and low < mean + 4 * std and mean - 4 * std < high):
             raise InputError("trunc_normal_ needs a range that comes within 4 std of the mean")
-        return tensor.draw_(Region(0, low, high, mean=mean, std=std), generator)
+        return tensor.draw_(law._replace(low=low, high=high), generator)
 
     torch.nn.init._no_grad_trunc_normal_ = draw

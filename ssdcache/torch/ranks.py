@@ -9,7 +9,7 @@ import gc
 import multiprocessing.util
 import sys
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -96,8 +96,8 @@ class Ranks:
                 self.cache.flush()
             with suppress(StateError):
                 self.link.ask(self.number, [(0, None, "leave")] * self.link.size)
-        seconds, every = 0 if _is_failing() else seconds, range(self.link.size)
-        self.link.wait(lambda: self.owner.unneeded, seconds, watched=lambda: every)
+        seconds = 0 if _is_failing() else seconds
+        self.link.wait(lambda: self.owner.unneeded, seconds, watched=lambda: range(self.link.size))
         self.owner.close_if_unneeded()
         was_open = self.owner.unneeded and _open.pop(self, None) is not None
         if was_open and all(other.link is not self.link for other in _open):
@@ -126,18 +126,19 @@ def close_to_reopen(folder: Path) -> None:
 
 
 @cache
-def _serve_at_exit() -> Callable[[], None]:
+def _serve_at_exit() -> None:
     """Both run before the handlers that close the caches."""
     multiprocessing.util.Finalize(None, _serve_until_all_end, exitpriority=0)
-    return atexit.register(_serve_until_all_end)
+    atexit.register(_serve_until_all_end)
 
 
 def _serve_until_all_end() -> None:
     """Rank 0 may still be saving. But nobody must be kept waiting for a rank that has ended."""
     tables = [each for each in _open if not each.cache.engine.forked]
-    failed = _is_failing() or hasattr(sys, "last_value")
     try:
-        for seconds in () if failed else (0, float("inf")):
+        if _is_failing() or hasattr(sys, "last_value"):
+            return
+        for seconds in (0, float("inf")):
             for ranks in tables:
                 with suppress(Error):
                     ranks.close(seconds)

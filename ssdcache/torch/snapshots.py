@@ -153,7 +153,10 @@ def _revisions_in(saved: Any) -> Iterator[str]:
             raise InputError(f"{path} does not exist, so no snapshot was deleted")
         for file in path.rglob("*") if path.is_dir() else [path]:
             if file.is_file() and file.stat().st_size and file.name != NAME:
-                with file.open("rb") as opened, mmap.mmap(opened.fileno(), 0, prot=1) as content:
+                with (
+                    file.open("rb") as opened,
+                    mmap.mmap(opened.fileno(), 0, prot=mmap.PROT_READ) as content,
+                ):
                     yield from _search(content)
     elif isinstance(saved, Mapping | list | tuple):
         for value in saved.values() if isinstance(saved, Mapping) else saved:
@@ -166,8 +169,8 @@ def _revisions_in(saved: Any) -> Iterator[str]:
 def _search(content: Any) -> Iterator[str]:
     """A reference has a value for each character, in whatever type its state dict was cast to."""
     field = np.frombuffer(_REVISION_FIELD.encode(), np.uint8)
+    as_bf16 = field.astype("<f4").view("<u4") >> 16
     for dtype, shift in (("<u1", 0), ("<f2", 0), ("<f4", 0), ("<f8", 0), ("<u2", 16)):
-        as_bf16 = field.astype("<f4").view("<u4") >> 16
         marker = (as_bf16 if shift else field).astype(dtype).tobytes()
         for found in re.finditer(re.escape(marker), content):
             end = found.end() + 16 * np.dtype(dtype).itemsize

@@ -1,14 +1,13 @@
 """Whole tables on their way into a store and out of it, in pieces so that memory stays bounded."""
 
 import mmap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 
 from ssdcache.arrays import Array, as_floats
-from ssdcache.batches import TableConfig
 from ssdcache.errors import InputError
 from ssdcache.rows.buffers import check_fits_in_memory
 from ssdcache.rows.codec import decode_scaled
@@ -49,17 +48,11 @@ def import_tables(storage: ModuleStorage, sources: Mapping[str, Any]) -> None:
         store.change_regions([r._replace(steps=0) if n in sources else r for n, r in regions])
 
 
-def export_tables(storage: ModuleStorage, given: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Those tables, each into its array or, for None, into a new tensor.
-
-    Initial rows first, and the stored ones over them: a scan is far faster than many reads.
-    """
+def export_tables(storage: ModuleStorage, outs: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Initial rows first, and the stored ones over them: a scan is far faster than many reads."""
     cache, store = storage.cache, storage.cache.engine.store
     storage.require_whole()
     storage.copies.settle()
-    outs = given
-    if isinstance(given, Mapping) and any(out is None for out in given.values()):
-        outs = _new_tables([cache.tables[name] for name in given])
     _check_shapes(cache, outs)
     for name, out in outs.items():
         if isinstance(out, np.ndarray) and not out.flags.writeable:
@@ -76,7 +69,8 @@ def export_tables(storage: ModuleStorage, given: Mapping[str, Any]) -> Mapping[s
     return outs
 
 
-def _new_tables(tables: list[TableConfig]) -> dict[str, torch.Tensor]:
+def new_tables(cache: TableCache, names: Iterable[str]) -> dict[str, torch.Tensor]:
+    tables = [cache.tables[name] for name in names]
     height = sum(table.height for table in tables)
     size = sum(4 * table.height * table.dim for table in tables)
     check_fits_in_memory(height, size // height, "without a memory map as `out`, an export")

@@ -15,7 +15,7 @@ from ssdcache.rows.regions import Region, checked_range, normal
 from ssdcache.runtime.lookup import Lookup
 from ssdcache.torch.autograd import attached, eager
 from ssdcache.torch.gradient import Gradient, rows_of
-from ssdcache.torch.lazy import MAX_COPY_BYTES, TableTensor
+from ssdcache.torch.lazy import MAX_COPY_BYTES, TableTensor, empty_like
 from ssdcache.torch.table import ModuleTable
 
 
@@ -141,10 +141,6 @@ class Weight(TableTensor):
         if not isinstance(self, torch.nn.Parameter):
             return self[:].__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
         return Weight.parameter, (self.table, empty_like(self), self.requires_grad)
-
-
-def empty_like(tensor: torch.Tensor) -> torch.Tensor:
-    return torch.empty(0, dtype=tensor.dtype, device=tensor.device)
 
 
 def drawn_seed(generator: torch.Generator | None = None) -> int:

@@ -135,7 +135,9 @@ class _Tables:
     @eager
     def watch(self, output: Any) -> None:
         """A parameter may get its gradient in a nested backward pass, which ends too early."""
-        for tensor in torch.utils._pytree.tree_leaves(output) if self._shared else ():
+        if not self._shared:
+            return
+        for tensor in torch.utils._pytree.tree_leaves(output):
             if torch.is_tensor(tensor) and tensor.grad_fn:
                 tensor.register_hook(self.note_pass)  # type: ignore[no-untyped-call]
 
