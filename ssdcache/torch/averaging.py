@@ -103,18 +103,18 @@ def average(
 ) -> tuple[dict[str, SharedGradients], bool]:
     """The mean of each parameter that has a gradient on some rank, and whether any has `flag`."""
     size = ranks.link.size
-    letters: list[dict[str, Any]] = [{} for _ in range(size)]
+    messages: list[dict[str, Any]] = [{} for _ in range(size)]
     for name, rows in gradients.items():
         # Accumulating adds to the last mean, of which only the factor has to be sent.
         latest = name, ranks.owner.means.get(name, (0,))[0]
         if not (isinstance(rows, SharedGradients) and rows._mean == latest):
             rows = SharedGradients(ranks, dims[name], rows.terms)
-        for letter, part in zip(letters, rows._by_owner(1 / size), strict=True):
-            letter[name] = part, rows._factor if rows._mean else 0
-    received = ranks.exchange("average the gradients", [(letter, flag) for letter in letters])
+        for message, part in zip(messages, rows._by_owner(1 / size), strict=True):
+            message[name] = part, rows._factor if rows._mean else 0
+    received = ranks.exchange("average the gradients", [(each, flag) for each in messages])
     means, results = {}, {}
     for name, dim in dims.items():
-        if sent := [letter[name] for letter, _ in received if name in letter]:
+        if sent := [message[name] for message, _ in received if name in message]:
             result = results[name] = SharedGradients(ranks, dim)
             means[name] = result._plain([part for part, _ in sent])
             if factor := sum(factor for _, factor in sent) / size:

@@ -67,22 +67,22 @@ class Copies:
         # It has views written back before it saves, unless they may be of other ranks' rows.
         self.engine: KeyedEngine | None = engine
         self._viewed: list[Copy] = []
-        self._settling = False
+        self._suspended = False
 
     def add(self, copy: Copy) -> None:
         self._viewed.append(copy)
         if self.engine and not self.engine.temporary:  # it keeps the cache from counting as dropped
-            self.engine.before_saving = self.settle
+            self.engine.before_saving = self.write_back
 
-    def settle(self, ids: Array | None = None) -> None:
+    def write_back(self, ids: Array | None = None) -> None:
         """Before rows are read, write back what views have changed in them."""
-        if self._settling or not self._viewed:
+        if self._suspended or not self._viewed:
             return
         due = self._viewed
         if ids is not None and len(ids):
             low, high, last = ids.min(), ids.max(), self._viewed[-1]
             due = [c for c in due if c is last or (low < c.span.stop and c.span.start <= high)]
-        self._settling = True
+        self._suspended = True
         try:
             written = [copy for copy in due if copy.write_back()]
             if unused := {copy for copy in due if not copy.is_viewed}:
@@ -92,28 +92,28 @@ class Copies:
                     copy.write_back()
                     copy.refresh(source.of.keys(source.ids))
         finally:
-            self._settling = False
+            self._suspended = False
         if self.engine and not self._viewed:
             self.engine.before_saving = None
 
     @contextmanager
     def changing(self, keys: Callable[[], Array | None] = lambda: None) -> Iterator[None]:
         """Around a change of the rows of some keys, or of all."""
-        self.settle()
+        self.write_back()
         yield
         self.refresh(keys)
 
     def refresh(self, keys: Callable[[], Array | None] = lambda: None) -> None:
-        if self._viewed and not self._settling:
+        if self._viewed and not self._suspended:
             changed = keys()
             for copy in self._viewed:
                 copy.refresh(changed)
 
     @contextmanager
-    def untouched(self) -> Iterator[None]:
+    def suspended(self) -> Iterator[None]:
         """While no rows can be read."""
-        before, self._settling = self._settling, True
+        before, self._suspended = self._suspended, True
         try:
             yield
         finally:
-            self._settling = before
+            self._suspended = before

@@ -73,7 +73,7 @@ def _scattered(storage: ModuleStorage, link: Link, like: Description) -> Iterato
 
 def _found(storage: ModuleStorage, part: Part) -> _Found:
     cache, problem = storage.cache, None
-    storage.copies.settle()
+    storage.copies.write_back()
     store, held = cache.engine.store, storage.held
     if storage.path and held != part and (held or storage.has_earlier_rows):
         problem = wrong_part(storage.path, held or parts.WHOLE, part)

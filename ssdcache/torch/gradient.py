@@ -78,7 +78,7 @@ class Gradient(TableTensor):
 def rows_of(table: ModuleTable, gradient: torch.Tensor) -> RowGradients:
     """A hook or a user may have put a plain tensor in place of ours."""
     if isinstance(gradient, Gradient):
-        gradient.copies.settle()
+        gradient.copies.write_back()
         if gradient.table is table:
             return gradient.rows
         gradient = gradient[:]

@@ -159,7 +159,7 @@ class TableTensor(torch.Tensor):
                     "parameter out, or stream the table with export_weights(out)"
                 )
             ids = np.arange(ids.start, ids.stop, ids.step)
-        self.copies.settle(ids)
+        self.copies.write_back(ids)
         return Copy(self, ids)
 
 

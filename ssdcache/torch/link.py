@@ -172,15 +172,15 @@ class Link:
                     counts[name] += group._get_backend(device)._get_sequence_number_for_group()
         return counts
 
-    def _post(self, letters: Sequence[tuple[Any, Any] | None]) -> None:
+    def _post(self, messages: Sequence[tuple[Any, Any] | None]) -> None:
         """None withdraws the last."""
-        with self._sent([(None, letter) for letter in letters]):
-            self._deliver(self.rank, letters[self.rank])
+        with self._sent([(None, message) for message in messages]):
+            self._deliver(self.rank, messages[self.rank])
 
-    def _deliver(self, sender: int, letter: tuple[Any, Any] | None) -> None:
+    def _deliver(self, sender: int, message: tuple[Any, Any] | None) -> None:
         with self.changing():
-            if letter:
-                self._inboxes[sender].append(letter)
+            if message:
+                self._inboxes[sender].append(message)
             elif self._inboxes[sender]:
                 self._inboxes[sender].pop()
 

@@ -96,7 +96,7 @@ class CachedModule(torch.nn.Module):
     def flush(self) -> None:
         """Make every update so far durable."""
         if ranks := self._storage.ranks:
-            self._storage.copies.settle()
+            self._storage.copies.write_back()
             ranks.ask("flush")
         else:
             self.cache.flush()
@@ -116,7 +116,7 @@ class CachedModule(torch.nn.Module):
         if not (ranks := self._storage.ranks):
             return self.cache.close()
         with closing(ranks):
-            self._storage.copies.settle()
+            self._storage.copies.write_back()
 
     def __enter__(self) -> Self:
         return self

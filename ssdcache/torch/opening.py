@@ -203,7 +203,7 @@ class OpenRows:
 
     @contextmanager
     def _together(self, change: AbstractContextManager[Any]) -> Iterator[Any]:
-        with self.copies.changing(), self.copies.untouched(), change as proposal:
+        with self.copies.changing(), self.copies.suspended(), change as proposal:
             yield proposal
 
     def _preserve(self, checkpoint: Path, found: Description) -> None:

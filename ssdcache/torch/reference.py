@@ -1,4 +1,4 @@
-"""What stands for a table in a `state_dict`: a reference to a snapshot, a number for each letter.
+"""What stands for a table in a `state_dict`: a snapshot's address, a number for each character.
 
 It is a tensor of floats and of one size, since that is what code which handles state dicts expects.
 """

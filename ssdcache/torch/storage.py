@@ -28,13 +28,13 @@ class ModuleStorage(OpenRows):
             self._half_loaded = {}
             raise StateError(TOGETHER)
         self.require_whole()
-        self.copies.settle()
+        self.copies.write_back()
         self.resumed = False
 
     def reference(self) -> dict[str, Any]:
         """To a lasting copy of the rows as they are now."""
         self.require_whole()
-        with self._still():
+        with self._unchanging():
             revision = self._revision()
             folder = self._checkpoints.get(revision)
             if not (folder and snapshots.has_revision(folder, revision)):
@@ -49,7 +49,7 @@ class ModuleStorage(OpenRows):
 
     def load(self, reference: Mapping[str, Any]) -> None:
         cache, revision = self.cache, reference["revision"]
-        with self._still():
+        with self._unchanging():
             self._half_loaded = {}
             if self._has(revision):
                 return
@@ -69,7 +69,7 @@ class ModuleStorage(OpenRows):
 
     def checkpoint(self, folder: str | os.PathLike[str]) -> None:
         self.require_whole()
-        with self._still():
+        with self._unchanging():
             (self.ranks or self.cache).checkpoint(folder := Path(folder).absolute())
             self._checkpoints[self._revision()] = folder
 
@@ -101,7 +101,7 @@ class ModuleStorage(OpenRows):
         directory = self._directory if self.cache.read_only else self.directory
         with closing(scratch_in(directory or snapshots.default_directory())) as scratch:
             self.require_whole()
-            with self._still():
+            with self._unchanging():
                 self._write_checkpoint(self._revision(), scratch.path / "rows")
             twin = _empty(*self._recipe(directory))
             twin.restore(scratch.path / "rows", remember=False)
@@ -120,10 +120,10 @@ class ModuleStorage(OpenRows):
         return list(self.cache.tables.values()), regions, self.follows, options
 
     @contextmanager
-    def _still(self) -> Iterator[None]:
+    def _unchanging(self) -> Iterator[None]:
         """No row changes meanwhile. Ranks change theirs only with this one, and need the lock."""
         with nullcontext() if self.ranks else self.cache.engine.lock():
-            self.copies.settle()
+            self.copies.write_back()
             yield
 
     @contextmanager

@@ -52,7 +52,7 @@ def export_tables(storage: ModuleStorage, outs: Mapping[str, Any]) -> Mapping[st
     """Initial rows first, and the stored ones over them: a scan is far faster than many reads."""
     cache, store = storage.cache, storage.cache.engine.store
     storage.require_whole()
-    storage.copies.settle()
+    storage.copies.write_back()
     _check_shapes(cache, outs)
     for name, out in outs.items():
         if isinstance(out, np.ndarray) and not out.flags.writeable:

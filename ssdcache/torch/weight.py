@@ -76,7 +76,7 @@ class Weight(TableTensor):
         """PyTorch gives the weight other memory, so its aliases keep the rows that it had."""
         if isinstance(value, Weight) and value.table is self.table:
             return
-        self.copies.settle()
+        self.copies.write_back()
         if others := [alias for alias in self.table.aliases.values() if alias is not self]:
             former = copy.deepcopy(self.table)
             for alias in others:
