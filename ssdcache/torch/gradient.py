@@ -63,7 +63,7 @@ class Gradient(TableTensor):
     ) -> Any:
         name, result = func.overloadpacket.__name__, NotImplemented
         if all(kind is Gradient for kind in types):
-            if name in _OPERATIONS:
+            if name in _OPERATIONS and not any(map(_is_mask, args)):
                 result = _OPERATIONS[name](*args, **kwargs or {})
             if result is NotImplemented and (torch.Tag.pointwise in func.tags or name in _TOTALS):
                 result = _on_its_rows(func, *args, **kwargs or {})
@@ -92,6 +92,11 @@ def _copied_rows(table: ModuleTable, gradient: torch.Tensor) -> RowGradients:
     return table.gradients(list(rows_of(table, gradient).terms))
 
 
+def _is_mask(value: Any) -> bool:
+    """Such as `grad != 0`, of which arithmetic makes another type."""
+    return isinstance(value, Gradient) and value.dtype == torch.bool
+
+
 def _is_number(value: Any) -> bool:
     return not torch.is_tensor(value) or (type(value) is torch.Tensor and value.numel() == 1)
 
@@ -100,8 +105,10 @@ def _clone(gradient: Gradient, **_: Any) -> Gradient:
     return Gradient.of(gradient.table, gradient, _copied_rows(gradient.table, gradient))
 
 
-def _zeros(gradient: Gradient, size: Any = None, *_: Any, **__: Any) -> Any:
+def _zeros(gradient: Gradient, size: Any = None, *_: Any, **options: Any) -> Any:
     fits = size is None or tuple(size) == gradient.shape
+    fits &= options.get("dtype") in (None, gradient.dtype)
+    fits &= (options.get("device") or gradient.device).type == gradient.device.type
     return Gradient.of(gradient.table, gradient) if fits else NotImplemented
 
 

@@ -140,7 +140,7 @@ class TableTensor(torch.Tensor):
         if first is None or first is ... or isinstance(first, bool | tuple):
             return range(height), (first, *rest)
         picks = torch.as_tensor(first)
-        if picks.dtype == torch.bool:
+        if picks.dtype in (torch.bool, torch.uint8):
             if picks.shape != (height,):
                 return range(height), (first, *rest)
             picks = picks.nonzero()[:, 0]

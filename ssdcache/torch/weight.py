@@ -49,19 +49,21 @@ class Weight(TableTensor):
         kwargs = kwargs or {}
         if func is torch.zeros_like and not kwargs.keys() - {"memory_format"}:
             return Gradient.of(args[0].table, args[0])
-        if func is torch.full_like:  # Adagrad's sums, which the rows keep instead
+        # This is how Adagrad makes its sums, which the rows keep instead.
+        if func is torch.full_like and kwargs == {"memory_format": torch.preserve_format}:
             return torch.full((1, 1), args[1], dtype=args[0].dtype, device=args[0].device)
-        if func in (torch.index_select, torch.Tensor.index_select) and args[1:2] == (0,):
-            return args[0][args[2] if len(args) > 2 else kwargs["index"]]
+        selects = func in (torch.index_select, torch.Tensor.index_select)
+        if selects and args[1:2] == (0,) and "out" not in kwargs:
+            ids = args[2] if len(args) > 2 else kwargs["index"]
+            return _gathered(args[0], ids if ids.ndim else ids[None])
         gathers = func in (functional.embedding, functional.embedding_bag)
         if gathers and kwargs.get("max_norm") is None:
             ids, inverse = args[0].unique(return_inverse=True)
             if (padding := kwargs.get("padding_idx")) is not None:
-                padding = next(
-                    iter((ids == padding % args[1].shape[0]).nonzero()[:, 0].tolist()), None
-                )
+                places = (ids == padding % args[1].shape[0]).nonzero()
+                padding = int(places[0]) if len(places) else None
             kwargs = kwargs | {"sparse": False, "padding_idx": padding}
-            return func(inverse, args[1][ids], *args[2:], **kwargs)
+            return func(inverse, _gathered(args[1], ids), *args[2:], **kwargs)
         return super().__torch_function__(func, types, args, kwargs)
 
     def alias(self) -> "Weight":
@@ -141,6 +143,12 @@ class Weight(TableTensor):
         if not isinstance(self, torch.nn.Parameter):
             return self[:].__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
         return Weight.parameter, (self.table, empty_like(self), self.requires_grad)
+
+
+def _gathered(weight: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:
+    if (ids < 0).any():  # indexing would count it from the end
+        raise IndexError(f"an ID cannot be negative, and one is {int(ids.min())}")
+    return weight[ids]
 
 
 def drawn_seed(generator: torch.Generator | None = None) -> int:

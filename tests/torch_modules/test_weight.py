@@ -250,6 +250,46 @@ def test_on_a_small_table_the_rest_gives_pytorchs_result(script):
     assert_same_result(script)
 
 
+@pytest.mark.filterwarnings("ignore:indexing with dtype torch.uint8")
+@pytest.mark.parametrize(
+    "expression",
+    [
+        lambda weight: torch.full_like(weight, 2),
+        lambda weight: torch.full_like(weight, fill_value=2),
+        lambda weight: weight.index_select(0, torch.tensor(3)),
+        lambda weight: (
+            torch.index_select(weight.data, 0, torch.tensor([3]), out=(out := torch.zeros(1, DIM))),
+            out,
+        )[1],
+        lambda weight: weight[(torch.arange(HEIGHT) % 7 == 0).byte()],
+        lambda weight: torch.zeros_like(weight.grad, dtype=torch.float64),
+        lambda weight: (weight.grad != 0) * 2.5,
+        lambda weight: (weight.grad != 0) / 2,
+        lambda weight: (weight.grad != 0) + weight.grad,
+    ],
+)
+def test_expressions_have_pytorchs_shape_type_and_values(expression):
+    def result(kind):
+        embedding = kind.from_pretrained(table(), freeze=False)
+        embedding(torch.tensor([3, 3, 9])).square().sum().backward()
+        return expression(embedding.weight)[:]
+
+    assert_close(result(Embedding), result(nn.Embedding))
+
+
+@pytest.mark.parametrize(
+    "look_up",
+    [
+        functional.embedding,
+        functional.embedding_bag,
+        lambda ids, weight: weight.index_select(0, ids[0]),
+    ],
+)
+def test_a_negative_id_is_no_index_from_the_end(look_up):
+    with pytest.raises(IndexError, match="negative"):
+        look_up(torch.tensor([[2, -1]]), Embedding(HUGE, 4).weight)
+
+
 def test_a_subclass_initialises_and_saves_what_is_its_own():
     class Scaled(Embedding):
         def __init__(self):
