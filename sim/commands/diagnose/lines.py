@@ -106,7 +106,8 @@ class Built(NamedTuple):
 def statistics_in(path: Path, encoding: str | None) -> Iterator[Line | Built]:
     # A progress bar's carriage return must not part a line from its rank.
     with io.TextIOWrapper(open_bytes(path), encoding or "utf-8-sig", "replace", "\n") as file:
-        for text in iter(partial(file.readline, _LONGEST_LINE), ""):
+        for line in iter(partial(file.readline, _LONGEST_LINE), ""):
+            text = line.replace("\xa0", " ")  # as in a log that was copied from a web page
             if "[Batch #" in text:
                 yield from (_of_fbgemm(*found) for found in _matches(_FBGEMM, text))
             elif "steps " in text:

@@ -249,6 +249,12 @@ def test_what_is_no_log_is_refused(cli, saved, tmp_path):
         sim.diagnose(7)
 
 
+def test_no_break_spaces_are_spaces(diagnosed):
+    copied = [line.replace(" unique", "\xa0unique") for line in own(SMALL)]
+    assert copied != list(own(SMALL))
+    assert diagnosed(copied).to_dict() == diagnosed(own(SMALL)).to_dict()
+
+
 @pytest.mark.parametrize("command", ["simulate", "inspect", "tune", "mrc", "compare", "replay"])
 def test_the_trace_commands_refuse_a_log(cli, saved, command):
     chatter = ["NCCL INFO 1 2 3"] * 20_000
