@@ -173,9 +173,7 @@ def _read(
             builder.add(*chunk)
             source.progress("Reading steps", builder.steps, options.max_steps)
 
-    with errors_naming(
-        inputs[0].name if len(inputs) == 1 else f"{inputs[0].name} and the files after it"
-    ):
+    with errors_naming(inputs[0].name + (" and the files after it" if len(inputs) > 1 else "")):
         if chosen.step and _out_of_order(cutter.labels, named_step=not options.step_column):
             if len(inputs) > 1 or options.order_by:
                 raise InputError(
@@ -199,12 +197,11 @@ def _read(
             "the order of a job's lookups. To interleave them, give --step-column or --order-by."
         )
     usual = None if chosen.table and chosen.step else cutter.usual_size()
-    notes.append(
-        f"a step for each value of {chosen.step!r}"
-        + (f", of {counted(usual, 'sample')}" if usual else "")
-        if chosen.step
-        else f"{counted(batch_size, 'sample')} a step"
-    )
+    if chosen.step:
+        size = f", of {counted(usual, 'sample')}" if usual else ""
+        notes.append(f"a step for each value of {chosen.step!r}{size}")
+    else:
+        notes.append(f"{counted(batch_size, 'sample')} a step")
     reading = Reading(
         format=inputs[0].format,
         files=list(map(str, source.files)),
@@ -257,11 +254,8 @@ def _at_rate(trace: Trace, rate: float | None) -> Trace:
 
 
 def _as_json(options: ReadOptions) -> dict[str, Any]:
-    given = {
-        name: getattr(options, name)
-        for name in options.declared
-        if getattr(options, name) is not None
-    }
+    values = {name: getattr(options, name) for name in options.declared}
+    given = {name: value for name, value in values.items() if value is not None}
     return given | ({"tables": options.tables.path} if options.tables else {})
 
 

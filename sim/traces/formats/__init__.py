@@ -50,14 +50,8 @@ FORMATS = {
         Format("user-items", "text.user_items"),
     )
 }
-_ALIASES = {
-    "tsv": "csv",
-    "text": "csv",
-    "recbole": "csv",
-    "pt": "torch",
-    "json": "jsonl",
-    "feather": "arrow",
-}
+_ALIASES = dict.fromkeys(("tsv", "text", "recbole"), "csv")
+_ALIASES |= {"pt": "torch", "json": "jsonl", "feather": "arrow"}
 
 
 def inputs_of(files: list[Path], options: ReadOptions) -> "list[Input]":

@@ -33,6 +33,11 @@ def open_seekable(path: Path) -> IO[bytes]:
         return _copied(stream)
 
 
+def map_contents(path: Path) -> Array:
+    with open_seekable(path) as file:
+        return map_file(file)
+
+
 def zip_members(file: IO[bytes]) -> dict[str, Array]:
     """Each member's bytes, checked against its checksum."""
     whole = map_file(file)

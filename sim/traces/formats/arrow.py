@@ -8,16 +8,14 @@ import pyarrow as pa
 from pyarrow import feather
 
 from sim.options import ReadOptions
-from sim.support.mapping import map_file
-from sim.traces.formats.archive import open_seekable
+from sim.traces.formats.archive import map_contents
 from sim.traces.formats.memory import table_sheet
 from sim.traces.formats.nested import arrow_sheet
 from sim.traces.formats.sheet import Sheet
 
 
 def open_sheet(path: Path, options: ReadOptions) -> Sheet:
-    with open_seekable(path) as file:
-        whole = pa.py_buffer(map_file(file))
+    whole = pa.py_buffer(map_contents(path))
     magic = whole[:4].to_pybytes()
     if magic == b"FEA1":  # the first Feather, which has no batches and no compression
         return table_sheet(feather.read_table(pa.BufferReader(whole)))

@@ -65,17 +65,12 @@ def find_files(patterns: Iterable[str | os.PathLike[str]]) -> list[Path]:
 def side_files(files: list[Path]) -> list[Path]:
     """Those that only describe the others, or are empty parts. One file alone is always data."""
     typed = any(_TYPED_FILE.search(file.name) for file in files)
-    found = [
-        file
-        for file in files
-        if _SIDE_FILE.fullmatch(file.name)
-        or (
-            typed
-            and file.suffix.lower() in (".json", ".txt", ".log")
-            and file.stat().st_size < _NOTE_BYTES
-        )
-        or not (file.stat().st_size or _TYPED_FILE.search(file.name))
-    ]
+
+    def is_side_file(name: str, size: int) -> bool:
+        is_note = typed and name.lower().endswith((".json", ".txt", ".log")) and size < _NOTE_BYTES
+        return bool(is_note or _SIDE_FILE.fullmatch(name) or not (size or _TYPED_FILE.search(name)))
+
+    found = [file for file in files if is_side_file(file.name, file.stat().st_size)]
     return found if len(found) < len(files) else []
 
 

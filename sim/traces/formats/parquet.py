@@ -12,10 +12,9 @@ import pyarrow.parquet as pq
 
 from sim.options import ReadOptions
 from sim.support.cores import cores, one_ahead
-from sim.support.mapping import map_file
-from sim.traces.formats.archive import open_seekable
+from sim.traces.formats.archive import map_contents
 from sim.traces.formats.files import arrow_file, is_compressed
-from sim.traces.formats.nested import batch_of, leaf_names, leaves
+from sim.traces.formats.nested import batch_of, leaves
 from sim.traces.formats.sheet import BATCH_CELLS, Batch, Sheet
 from ssdcache.errors import InputError
 
@@ -26,7 +25,8 @@ _MOST_THREADS = 6
 
 
 def open_sheet(path: Path, options: ReadOptions) -> Sheet:
-    source = _source(path)
+    # Something that several readers can use at once.
+    source = pa.py_buffer(map_contents(path)) if is_compressed(path) else arrow_file(path)
     opened = partial(
         pq.ParquetFile, source, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True
     )
@@ -47,7 +47,7 @@ def open_sheet(path: Path, options: ReadOptions) -> Sheet:
             for batch in _side_by_side(shares):
                 yield batch_of(batch, wanted)
 
-    sheet = Sheet(names=leaf_names(paths), read=read)
+    sheet = Sheet(names=list(map(".".join, paths)), read=read)
     if written := (file.schema_arrow.metadata or {}).get(METADATA_KEY):
         try:
             declared = json.loads(written)
@@ -57,14 +57,6 @@ def open_sheet(path: Path, options: ReadOptions) -> Sheet:
         sheet.all_ids = True
         sheet.notes.append("synthetic")
     return sheet
-
-
-def _source(path: Path) -> Any:
-    """Something that several readers can use at once."""
-    if not is_compressed(path):
-        return arrow_file(path)
-    with open_seekable(path) as copy:
-        return pa.py_buffer(map_file(copy))
 
 
 def _side_by_side(shares: Sequence[Iterator[Any]]) -> Iterator[Any]:

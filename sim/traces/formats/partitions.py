@@ -38,23 +38,19 @@ def with_partitions(inputs: list[Input], named: Sequence[str | os.PathLike[str]]
 def _extended(source: Input, values: dict[str, str]) -> Sheet:
     sheet = source.open()
     own = len(sheet.names)
-    added = [name for name in values if name not in sheet.names]
+    names = [*sheet.names, *(name for name in values if name not in sheet.names)]
 
     def read(positions: list[int]) -> Generator[Batch, None, None]:
         stored = [position for position in positions if position < own] or [0]
         with closing(sheet.read(stored)) as batches:
             for samples, columns in batches:
                 found = dict(zip(stored, columns, strict=True))
-                yield Batch(
-                    samples,
-                    [
-                        found[at] if at < own else _repeated(values[added[at - own]], samples)
-                        for at in positions
-                    ],
-                )
+                found |= {
+                    at: _repeated(values[names[at]], samples) for at in positions if at >= own
+                }
+                yield Batch(samples, [found[at] for at in positions])
 
     notes = [*sheet.notes, f"folders by {' and '.join(values)}"]
-    names = [*sheet.names, *added]
     return replace(sheet, names=names, read=read, partitions=list(values), notes=notes)
 
 

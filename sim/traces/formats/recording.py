@@ -1,13 +1,12 @@
 """What `TraceRecorder` wrote. The ranks of one job merge by step number into its global batches."""
 
-import functools
 import json
 import statistics
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from itertools import chain, count, islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -132,12 +131,8 @@ def _merged(ranks: list[_Rank], per_step: int | None = None) -> Sheet:
     if per_step:
         sheet.ranks_per_host = ranks_on_a_host(world_size, sheet.ranks_per_host)
     sheet.optimizer = _agreed(ranks, "optimizer", choice(OPTIMIZERS))
-    how = (
-        f"regrouped for {per_step:,}, each with its recorded batch"
-        if per_step
-        else "merged by step"
-    )
-    sheet.notes.append(f"{counted(world_size, 'rank')} {how}")
+    how = f"regrouped for {per_step:,}, each with its recorded batch" if per_step else ""
+    sheet.notes.append(f"{counted(world_size, 'rank')} {how or 'merged by step'}")
     if per_step and len(steps) * world_size < per_step:
         raise InputError(f"the recording has too few batches for one step of {per_step:,} ranks")
     if not all(rank.finished and len(rank.times) == len(steps) for rank in ranks):
@@ -192,7 +187,7 @@ def _batch(steps: list[_Step], features: list[str | None]) -> Batch:
     """None stands for the column of steps."""
     samples = [step.samples for step in steps]
     # Bags are not recorded: a step's first sample stands for them all.
-    sample_of = functools.cache(partial(np.repeat, np.cumsum([0, *samples[:-1]])))
+    sample_of = cache(partial(np.repeat, np.cumsum([0, *samples[:-1]])))
 
     def column(feature: str | None) -> Any:
         if feature is None:

@@ -1,10 +1,12 @@
 """What a format's reader gives: named columns of cells, a batch of samples at a time."""
 
 from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from sim.support.names import Names
 from sim.tables import TableSpec
 from ssdcache.arrays import Array
 
@@ -84,6 +86,15 @@ class Input(NamedTuple):
     name: str  # for messages
     open: Callable[[], Sheet]
     path: Path | None = None  # of its file, or of one of them if they lie in one folder
+
+
+def read_named(sheet: Sheet, names: list[str]) -> closing[Generator[Batch, None, None]]:
+    return closing(sheet.read(list(map(Names(sheet.names).position, names))))
+
+
+def first_batch(sheet: Sheet, names: list[str]) -> Batch:
+    with read_named(sheet, names) as batches:
+        return next((batch for batch in batches if batch.samples), Batch(0, []))
 
 
 def guess_warning(guess: str, choices: dict[str, str]) -> str:

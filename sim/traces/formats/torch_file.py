@@ -35,6 +35,7 @@ _STORAGES = {
 # Newer types have no storage of their own: the tensor names them, over untyped bytes.
 _DTYPES = {"uint16": "u2", "uint32": "u4", "uint64": "u8"}
 _BFLOAT16 = np.dtype(np.float32, metadata={"exact_up_to": 2**8})
+_DAMAGE = (pickle.PickleError, ValueError, TypeError, LookupError, AttributeError, ArithmeticError)
 _SAVE_PLAINLY = (
     "only plain tensors are read, and no code is run. Save a dict of tensors, such as the keys, "
     "values and lengths of a KeyedJaggedTensor"
@@ -57,46 +58,33 @@ class _Tensor(NamedTuple):
 
 def load_torch_file(path: Path) -> Any:
     """A tensor, or a tuple, list or dict of them, with numpy arrays in their places."""
-    with open_seekable(path) as file:
-        legacy = file.read(len(_LEGACY_START)) == _LEGACY_START
-        try:
-            content, bytes_of, order = (
-                _legacy(map_file(file)) if legacy else _zipped(zip_members(file))
-            )
-
-            def resolve(item: Any) -> Any:
-                return (
-                    _view(item, bytes_of(item.storage), order)
-                    if isinstance(item, _Tensor)
-                    else item
-                )
-
-            if isinstance(content, dict):
-                return {name: resolve(item) for name, item in content.items()}
-            if isinstance(content, tuple | list) and not isinstance(content, _Tensor):
-                return [resolve(item) if isinstance(item, _Tensor) else None for item in content]
-            return resolve(content)
-        except InputError:
-            raise
-        except (
-            pickle.PickleError,
-            ValueError,
-            TypeError,
-            LookupError,
-            AttributeError,
-            ArithmeticError,
-        ) as error:
-            raise InputError(f"it is not a whole torch file ({error!r:.200})") from error
+    try:
+        with open_seekable(path) as file:
+            legacy = file.read(len(_LEGACY_START)) == _LEGACY_START
+            content, view = _legacy(map_file(file)) if legacy else _zipped(zip_members(file))
+        if isinstance(content, _Tensor):
+            return view(content)
+        if isinstance(content, dict):
+            return {
+                k: view(item) if isinstance(item, _Tensor) else item for k, item in content.items()
+            }
+        if isinstance(content, tuple | list):
+            return [view(item) if isinstance(item, _Tensor) else None for item in content]
+        return content
+    except InputError:
+        raise
+    except _DAMAGE as error:
+        raise InputError(f"it is not a whole torch file ({error!r:.200})") from error
 
 
-def _zipped(members: dict[str, Array]) -> tuple[Any, Callable[[_Storage], Array], str]:
+def _zipped(members: dict[str, Array]) -> tuple[Any, Callable[[_Tensor], Array]]:
     files = {name.partition("/")[2]: raw for name, raw in members.items()}
     big = "byteorder" in files and files["byteorder"][:3].tobytes() == b"big"
     content = _Unpickler(_first_pickle(files["data.pkl"])).load()
-    return content, lambda storage: files[f"data/{storage.key}"], ">" if big else "<"
+    return content, lambda own: _view(own, files[f"data/{own.storage.key}"], ">" if big else "<")
 
 
-def _legacy(raw: Array) -> tuple[Any, Callable[[_Storage], Array], str]:
+def _legacy(raw: Array) -> tuple[Any, Callable[[_Tensor], Array]]:
     """Five pickles, the last two the object and its storages' keys; then each storage, sized."""
     loaded = []
     storages: dict[str, _Storage] = {}
@@ -108,11 +96,10 @@ def _legacy(raw: Array) -> tuple[Any, Callable[[_Storage], Array], str]:
         raw = raw[len(data) :]
     contents = {}
     for key in loaded[4]:
-        size = (
-            int.from_bytes(raw[:8].tobytes(), "little") * np.dtype(storages[key].element).itemsize
-        )
+        elements = int.from_bytes(raw[:8].tobytes(), "little")
+        size = elements * np.dtype(storages[key].element).itemsize
         contents[key], raw = raw[8 : 8 + size], raw[8 + size :]
-    return loaded[3], lambda storage: contents[storage.key], "<"
+    return loaded[3], lambda tensor: _view(tensor, contents[tensor.storage.key], "<")
 
 
 def _first_pickle(raw: Array) -> bytes:
@@ -175,9 +162,7 @@ def _view(tensor: _Tensor, raw: Array, order: str) -> Array:
     if math.prod(tensor.shape) > max(len(elements), 2**20):
         raise InputError("a tensor has more elements than its storage")
     strides = [stride * element.itemsize for stride in tensor.strides]
-    reach = sum(
-        (size - 1) * stride for size, stride in zip(tensor.shape, tensor.strides, strict=True)
-    )
+    reach = sum((n - 1) * stride for n, stride in zip(tensor.shape, tensor.strides, strict=True))
     if math.prod(tensor.shape) and tensor.offset + reach >= len(elements):
         raise InputError("a tensor reaches outside its storage")
     first = elements[tensor.offset :]

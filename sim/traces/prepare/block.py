@@ -9,9 +9,7 @@ from ssdcache.arrays import Array
 
 class Feature(NamedTuple):
     ids: Array
-    sample_of: (
-        Array | None
-    )  # the sample of each ID, ascending; None if every sample has exactly one
+    sample_of: Array | None  # the sample of each ID, ascending; None if each has exactly one
 
     def cuts(self, samples: Array) -> Array:
         """Where in `ids` each of those samples starts."""

@@ -19,12 +19,11 @@ import pyarrow as pa
 from sim.support.cluster import Workers, connected
 from sim.support.cores import one_ahead
 from sim.support.files import readers_of
-from sim.support.names import Names
 from sim.support.progress import Progress
 from sim.support.scratch import scratch_folder
 from sim.traces.formats import FORMATS
 from sim.traces.formats.files import errors_naming, is_compressed
-from sim.traces.formats.sheet import Batch, Input, Sheet
+from sim.traces.formats.sheet import Batch, Input, Sheet, read_named
 from sim.traces.prepare.numbering import Numbered
 from sim.traces.prepare.stages import NumberedChunk, Stages
 from ssdcache.errors import Error
@@ -125,9 +124,7 @@ def _divide(source: Input, shares: list[list[str]], folder: _Folder) -> list[Inp
     with ExitStack() as stack, errors_naming(source.name):
         files = [stack.enter_context(folder.new_file()) for _ in shares]
         sheet = source.open()
-        read = stack.enter_context(
-            closing(sheet.read(list(map(Names(sheet.names).position, names))))
-        )
+        read = stack.enter_context(read_named(sheet, names))
         for samples, columns in stack.enter_context(closing(one_ahead(read))):
             found = dict(zip(names, map(_compact, columns), strict=True))
             for share, (_, save) in zip(shares, files, strict=True):

@@ -13,7 +13,7 @@ from sim.support.names import Names
 from sim.support.units import listing
 from sim.tables import TableSpec
 from sim.traces.formats.files import errors_naming
-from sim.traces.formats.sheet import Batch, Input, Sheet, batch_slices
+from sim.traces.formats.sheet import Batch, Input, Sheet, batch_slices, read_named
 from sim.traces.prepare import mlperf
 from sim.traces.prepare.block import Block, Feature
 from sim.traces.prepare.ids import BadCellError, IdParser, labels_of
@@ -26,9 +26,9 @@ from ssdcache.errors import InputError
 class UnfitColumnsError(Exception):
     """Columns that were only guessed to hold IDs do not. The trace can be read without them."""
 
-    def __init__(self, faults: dict[str, str]) -> None:
-        super().__init__(faults)
-        self.faults = faults
+    def __init__(self, faults: Mapping[str, object]) -> None:
+        super().__init__(faults := {name: str(error) for name, error in faults.items()})
+        self.faults = {n: str(why).removeprefix(f"column {n!r}: ") for n, why in faults.items()}
 
 
 class Extractor:
@@ -38,24 +38,13 @@ class Extractor:
         self._options = options
         # Without its readers, so that a worker can be sent it.
         self._first = replace(first, read=_unread, for_ranks=None)
-        declared = options.tables
-        self.selection = select(first, options, unfit)
-        self.sort_keys = None
-        if self.selection.order:
-            self.sort_keys = SortKeys(self.selection.order, options.date_format)
+        chosen = self.selection = select(first, options, unfit)
+        self.sort_keys = SortKeys(chosen.order, options.date_format) if chosen.order else None
         self.parsers: dict[str, IdParser] = {}
         self.expanded = self._multi_hot = False
         self.warnings = first.warnings  # of the first file that has any
-        self._log = (
-            LongLog(self.selection.table, self._first, options) if self.selection.table else None
-        )
-        self._tables: list[TableSpec] = []
-        if not self._log:
-            self._tables = (
-                self._with_columns(declared.specs)
-                if declared
-                else _declared_tables(self.selection.features, first, options)
-            )
+        self._log = LongLog(chosen.table, self._first, options) if chosen.table else None
+        self._tables = [] if self._log else _declared_tables(chosen.features, first, options)
         self._model_order: dict[str, int] = {}
         if options.model:
             self._apply_model()
@@ -102,18 +91,14 @@ class Extractor:
 
     def blocks(self, sheet: Sheet) -> Generator[Block, None, None]:
         names, self.warnings = self.columns, self.warnings or sheet.warnings
-        positions = list(map(Names(sheet.names).position, names))
         samples = 0
-        with closing(sheet.read(positions)) as read, closing(one_ahead(read)) as batches:
-            for batch in batches:
+        with read_named(sheet, names) as read, closing(one_ahead(read)) as batches:
+            for size, columns in (batch for batch in batches if batch.samples):
                 try:
-                    if batch.samples:
-                        yield from self._convert(
-                            batch, dict(zip(names, batch.columns, strict=True))
-                        )
+                    yield from self._convert(size, dict(zip(names, columns, strict=True)))
                 except BadCellError as error:
                     raise InputError(f"data row {samples + error.sample + 1:,}, {error}") from error
-                samples += batch.samples
+                samples += size
 
     def finish(self) -> None:
         """Some faults show only once a whole column has been read."""
@@ -125,17 +110,17 @@ class Extractor:
                 faults[name] = error
         self._raise_any(faults)
 
-    def _convert(self, batch: Batch, columns: dict[str, Any]) -> Iterator[Block]:
+    def _convert(self, samples: int, columns: dict[str, Any]) -> Iterator[Block]:
         chosen = self.selection
         if self.sort_keys and chosen.order:
-            self.sort_keys.add(columns[chosen.order], batch.samples)
-        steps = labels_of(chosen.step, columns[chosen.step], batch.samples) if chosen.step else None
+            self.sort_keys.add(columns[chosen.order], samples)
+        steps = labels_of(chosen.step, columns[chosen.step], samples) if chosen.step else None
         if self._log:
             ids = columns[chosen.features[0]]
-            features = self._log.split(columns[self._log.column], ids, batch.samples, self._parser)
+            features = self._log.split(columns[self._log.column], ids, samples, self._parser)
         else:
-            features = self._features(columns, batch.samples)
-        block = Block(batch.samples, features, steps)
+            features = self._features(columns, samples)
+        block = Block(samples, features, steps)
         self._multi_hot |= any(parser.multi_hot for parser in self.parsers.values())
         if self._options.model and not self._multi_hot:
             self.expanded = True
@@ -163,12 +148,7 @@ class Extractor:
                     error.args = (f"{error}; to leave the column out, choose with --columns",)
                 raise error
         if faults:
-            raise UnfitColumnsError(
-                {
-                    name: str(error).removeprefix(f"column {name!r}: ")
-                    for name, error in faults.items()
-                }
-            )
+            raise UnfitColumnsError(faults)
 
     def _parser(self, feature: str, height: int | None) -> IdParser:
         if feature not in self.parsers:
@@ -185,22 +165,12 @@ class Extractor:
             )
         return self.parsers[feature]
 
-    def _with_columns(self, specs: list[TableSpec]) -> list[TableSpec]:
-        """Spell the features as the sheet does, and check that they are the chosen columns."""
-        chosen, names = self.selection.features, Names(self._first.names)
-        specs = [replace(spec, features=tuple(names.match_all(spec.features))) for spec in specs]
-        listed = [feature for spec in specs for feature in spec.features]
-        if sorted(listed) != sorted(chosen):
-            raise InputError(f"--tables must place each of these in one table: {listing(chosen)}")
-        return specs
-
     def _apply_model(self) -> None:
         options = self._options
         if len(self.tables) != len(mlperf.HEIGHTS) or options.tables or options.table_rows:
             raise InputError(
-                f"--model {mlperf.NAME} sets the heights of {len(mlperf.HEIGHTS)} ID "
-                "columns, so it "
-                f"takes no --tables or --table-rows; {len(self.tables)} columns were chosen"
+                f"--model {mlperf.NAME} sets the heights of {len(mlperf.HEIGHTS)} ID columns, so "
+                f"it takes no --tables or --table-rows; {len(self.tables)} columns were chosen"
             )
         self._tables = [
             replace(spec, height=height, dim=mlperf.DIM)
@@ -210,7 +180,13 @@ class Extractor:
 
 
 def _declared_tables(features: list[str], sheet: Sheet, options: ReadOptions) -> list[TableSpec]:
-    """The file's own tables and one for each other feature, with any heights of `--table-rows`."""
+    """Those of `--tables`, or else the file's own and one for each other feature."""
+    if options.tables:
+        spelled = Names(sheet.names).match_all
+        specs = [replace(s, features=tuple(spelled(s.features))) for s in options.tables.specs]
+        if sorted(name for spec in specs for name in spec.features) != sorted(features):
+            raise InputError(f"--tables must place each of these in one table: {listing(features)}")
+        return specs
     chosen = set(features)
     specs = [
         replace(spec, features=own)

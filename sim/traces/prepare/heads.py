@@ -1,14 +1,12 @@
 """The first values of a sheet's columns, from which their roles are guessed."""
 
-from contextlib import closing
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from sim.support.names import Names
 from sim.tables import check_table_count
-from sim.traces.formats.sheet import Sheet
+from sim.traces.formats.sheet import Sheet, first_batch
 from sim.traces.prepare.columns import Text, flatten
 from sim.traces.prepare.ids import BadCellError, IdParser
 from ssdcache.arrays import Array
@@ -35,17 +33,10 @@ class Head(NamedTuple):
 
 
 def read_heads(sheet: Sheet, names: list[str], separator: str | None = None) -> dict[str, Head]:
-    if not names:
-        return {}
     check_table_count(len(names))
-    with closing(sheet.read(list(map(Names(sheet.names).position, names)))) as batches:
-        first = next((batch for batch in batches if batch.samples), None)
-    if first is None:
-        return dict.fromkeys(names, Head())
-    return {
-        name: _head(name, column[:HEAD_SAMPLES], separator)
-        for name, column in zip(names, first.columns, strict=True)
-    }
+    columns = first_batch(sheet, names).columns if names else []
+    heads = (_head(n, c[:HEAD_SAMPLES], separator) for n, c in zip(names, columns, strict=False))
+    return {name: next(heads, Head()) for name in names}
 
 
 def _head(name: str, column: Any, separator: str | None) -> Head:

@@ -16,8 +16,8 @@ _ENDING = r"(_?(name|id|idx|index|no|num(ber)?|key))?"
 _TABLE = re.compile(rf"(emb(edding)?_)?(table|tbl){_ENDING}")
 # These name a log's tables too, but as often a feature of a sample.
 _MAYBE_TABLE = re.compile(rf"(sparse_)?(feature|feat|field|slot|emb(edding)?){_ENDING}|tid")
-# The likeliest come first. Beside `table` or `table_id`, the plain ones always make a log.
-_PLAIN_IDS = ("id", "ids", "row_id", "index", "key")
+# The likeliest come first. Two plain names always make a log.
+_PLAIN_TABLES, _PLAIN_IDS = ("table", "table_id"), ("id", "ids", "row_id", "index", "key")
 _OTHER_IDS = re.compile(
     r"((emb(edding)?|row|lookup|sparse|feature|hash(ed)?)_)?(ids?|ind(ex|ices)|idx|keys?|rows?)"
     r"|(fea)?sign|lookups?"
@@ -46,11 +46,10 @@ def find_log(sheet: Sheet, options: ReadOptions, free: list[str]) -> LogColumns 
         return None
     rest = [name for name in free if name != table and name not in sheet.not_ids]
     named = _ids_by_name(rest)
-    if table.lower() in ("table", "table_id") and named and named[0].lower() in _PLAIN_IDS:
-        return LogColumns(table, [*asked, *named][0], sure=len(asked or named) == 1)
-    others = [name for name in _unexplained(rest, sheet) if name not in named]
+    others = [name for name in _unexplained(rest, sheet.partitions) if name not in named]
     if names_tables(table):
-        if named and not any(map(promises_ids, others)):
+        plain = table.lower() in _PLAIN_TABLES and named and named[0].lower() in _PLAIN_IDS
+        if plain or (named and not any(map(promises_ids, others))):
             return LogColumns(table, [*asked, *named][0], sure=len(asked or named) == 1)
         if not named and len(others) == 1 and asked in ([], others):
             return LogColumns(table, others[0], sure=table in sheet.partitions)
@@ -82,10 +81,9 @@ def _as_given(index: Names, options: ReadOptions, free: list[str]) -> LogColumns
     ids = index.match_one(options.id_column) if options.id_column else None
     if asked and asked != [ids or asked[0]]:
         raise InputError("a long log has one column of IDs; name it with --id-column alone")
+    others = [name for name in free if name != ids]
     table = (
-        index.match_one(options.table_column)
-        if options.table_column
-        else _table_by_name([name for name in free if name != ids])
+        index.match_one(options.table_column) if options.table_column else _table_by_name(others)
     )
     if table is None:
         raise InputError(
@@ -93,7 +91,7 @@ def _as_given(index: Names, options: ReadOptions, free: list[str]) -> LogColumns
             "with --table-column or, if there is one table, give --columns instead"
         )
     rest = [name for name in free if name != table]
-    found = [ids] if ids else asked or _ids_by_name(rest) or _unexplained(rest)
+    found = [ids] if ids else asked or _ids_by_name(rest) or _unexplained(rest, [])
     if len(found) != 1 or found == [table]:
         raise InputError(f"say with --id-column which of these holds the IDs: {listing(rest)}")
     return LogColumns(table, found[0], sure=True)
@@ -101,12 +99,9 @@ def _as_given(index: Names, options: ReadOptions, free: list[str]) -> LogColumns
 
 def _table_by_name(names: list[str]) -> str | None:
     ranked = sorted(
-        names,
-        key=lambda name: (name.lower() != "table", name.lower() != "table_id", promises_ids(name)),
+        names, key=lambda n: (*(n.lower() != t for t in _PLAIN_TABLES), promises_ids(n))
     )
-    found = (
-        name for form in (_TABLE, _MAYBE_TABLE) for name in ranked if form.fullmatch(words_of(name))
-    )
+    found = (n for form in (_TABLE, _MAYBE_TABLE) for n in ranked if form.fullmatch(words_of(n)))
     return next(found, None)
 
 
@@ -116,9 +111,8 @@ def _ids_by_name(names: list[str]) -> list[str]:
     return plain + others or [name for name in names if _VALUES.fullmatch(words_of(name))]
 
 
-def _unexplained(names: list[str], sheet: Sheet | None = None) -> list[str]:
+def _unexplained(names: list[str], partitions: list[str]) -> list[str]:
     """Those whose names do not rule IDs out."""
-    partitions = sheet.partitions if sheet else []
     hints = {name: hint_of(name) for name in names if name not in partitions and name != "rank"}
     return [name for name, hint in hints.items() if not (hint and hint.reason)]
 

@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from sim.options import ReadOptions
 from sim.support.names import Names, words_of
@@ -24,9 +24,9 @@ _MOST_SHOWN = 6
 class Selection:
     features: list[str]
     left_out: dict[str, str]
-    step: str | None
-    order: str | None
-    table: str | None  # in a long log: the column that names each lookup's table
+    step: str | None = None
+    order: str | None = None
+    table: str | None = None  # in a long log: the column that names each lookup's table
     guessed: bool = False
     dispensable: frozenset[str] = frozenset()  # chosen by a guess, so a fault only drops them
     warnings: list[str] = field(default_factory=list)
@@ -47,26 +47,21 @@ def select(sheet: Sheet, options: ReadOptions, unfit: Mapping[str, str]) -> Sele
     table = log.table if log else None
     roles = {order: "the order of samples", step: "steps", table: "table names"}
     if not wanted:
-        return _guessed(sheet, options, Selection([], {}, step, order, None), roles, unfit)
+        return replace(_guessed(sheet, options, roles, unfit), step=step, order=order)
     check_table_count(len(features))
     chosen = set(features)
     left_out = {name: roles.get(name, "not asked for") for name in names if name not in chosen}
     selection = Selection(features, left_out, step, order, table)
     if log and not log.sure:
-        samples = {f"--columns {_typed([log.table, log.ids], names)}": "if each line is a sample"}
+        choices = {_flags(log, names): "to confirm it"}
+        choices[f"--columns {_typed([log.table, log.ids], names)}"] = "if each line is a sample"
         guess = "That this is a log with a line for each lookup is a guess"
-        selection.warnings.append(
-            guess_warning(guess, {_flags(log, names): "to confirm it"} | samples)
-        )
+        selection.warnings.append(guess_warning(guess, choices))
     return selection
 
 
 def _guessed(
-    sheet: Sheet,
-    options: ReadOptions,
-    frame: Selection,
-    roles: dict[str | None, str],
-    unfit: Mapping[str, str],
+    sheet: Sheet, options: ReadOptions, roles: dict[str | None, str], unfit: Mapping[str, str]
 ) -> Selection:
     free = [name for name in sheet.names if name not in roles]
     guesses, heads = guess_columns(sheet, free, separator_of(options))
@@ -93,7 +88,7 @@ def _guessed(
         warnings.append(guess_warning(guess, choices | lines))
     certain = sheet.all_ids or _tables_counted(options) is not None
     dispensable = frozenset(name for name in features if not (certain or promises_ids(name)))
-    return Selection(features, left_out, frame.step, frame.order, None, True, dispensable, warnings)
+    return Selection(features, left_out, guessed=True, dispensable=dispensable, warnings=warnings)
 
 
 def _tables_counted(options: ReadOptions) -> int | None:

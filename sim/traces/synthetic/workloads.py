@@ -52,13 +52,10 @@ def workload_of(options: GenerateOptions) -> SyntheticJob:
 
 
 def _from_flags(options: GenerateOptions) -> list[FeatureModel]:
-    preset = (
-        ""
-        if options.table_rows
-        else one_of("--preset", options.preset or "mlperf-one-hot", PRESETS)
-    )
+    preset = one_of("--preset", options.preset or "mlperf-one-hot", PRESETS)
+    pooled = [1] if options.table_rows else list(PRESETS[preset])
     heights = options.table_rows or mlperf.HEIGHTS
-    poolings = _each("--pooling", options.pooling or list(PRESETS.get(preset, [1])), len(heights))
+    poolings = _each("--pooling", options.pooling or pooled, len(heights))
     skews = _each("--skew", options.skew, len(heights))
     return [
         FeatureModel(
@@ -67,7 +64,7 @@ def _from_flags(options: GenerateOptions) -> list[FeatureModel]:
             skew=skews[at],
             pooling=poolings[at],
             pooling_spread=options.pooling_spread,
-            dim=mlperf.DIM if preset else None,
+            dim=None if options.table_rows else mlperf.DIM,
         )
         for at, height in enumerate(heights)
     ]
@@ -90,24 +87,15 @@ def _config_features(config: dict[str, Any]) -> list[FeatureModel]:
         whole_number("T", config["T"], 1, MAX_TABLES)
     )
     poolings = _each("Ls", lengths.get("Ls") or [lengths["L"]], len(tables_of))
-    laws = _each(
-        "indices_params_list",
-        config.get("indices_params_list") or [config["indices_params"]],
-        len(tables_of),
-    )
+    laws = config.get("indices_params_list") or [config["indices_params"]]
+    laws = _each("indices_params_list", laws, len(tables_of))
     specs = config.get("embedding_specs")
     models = []
     for table in sorted(set(tables_of)):
         own = [feature for feature, owner in enumerate(tables_of) if owner == table]
         law = laws[own[0]]
-        height, dim = (
-            specs[table][:2]
-            if specs
-            else (
-                (config.get(many) or {table: config[one]})[table]
-                for one, many in (("E", "Es"), ("D", "Ds"))
-            )
-        )
+        sizes = ((config.get(f"{key}s") or {table: config[key]})[table] for key in "ED")
+        height, dim = specs[table][:2] if specs else sizes
         heavy = tuple(_number("heavy_hitters", share, 1) for share in law["heavy_hitters"] or ())
         offset = _number("zipf_q", law["zipf_q"], 1e12)
         if sum(heavy) > 1 + 1e-6 or offset + len(heavy) <= 0:

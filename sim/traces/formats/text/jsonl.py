@@ -1,14 +1,14 @@
 """JSON Lines, or one array, with an object for each sample. Values are read as text, not floats."""
 
 import json
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from sim.options import ReadOptions
 from sim.tables import MAX_TABLES
-from sim.traces.formats.nested import MAX_DEPTH, FieldPath, batch_of, leaf_names
+from sim.traces.formats.nested import MAX_DEPTH, FieldPath, batch_of
 from sim.traces.formats.sheet import Batch, Sheet
 from sim.traces.formats.text.duck import connect, literal, piped
 from sim.traces.formats.text.lines import MAX_LINE_BYTES, open_text
@@ -31,21 +31,22 @@ def open_sheet(path: Path, options: ReadOptions) -> Sheet:
         if "Malformed JSON" in str(error) and not is_array:
             _find_faulty_line(path, options)
         raise
-    paths = list(_leaves(structure, (), 0))
+    paths: list[FieldPath] = []
+    types = _fields(structure, (), 0, paths)
     if len(paths) > MAX_TABLES:
         raise InputError(f"it has more than {MAX_TABLES:,} distinct keys")
 
     def read(positions: list[int]) -> Generator[Batch, None, None]:
         wanted = [paths[position] for position in positions]
         keys = dict.fromkeys(path[0] for path in wanted)
-        columns = ", ".join(f"{literal(key)}: {literal(_sql_type(structure[key]))}" for key in keys)
+        columns = ", ".join(f"{literal(key)}: {literal(types[key])}" for key in keys)
         with piped(path, options.encoding) as pipe, connect() as duck:
             query = f"FROM read_json({pipe}, {settings}, records = true, columns = {{{columns}}})"
             for batch in duck.sql(query).to_arrow_reader(_BATCH_LINES):
                 yield batch_of(batch, wanted)
 
     lines = [] if is_array else list(filter(str.strip, start.split("\n")))
-    return Sheet(names=leaf_names(paths), read=read, lines=lines)
+    return Sheet(names=list(map(".".join, paths)), read=read, lines=lines)
 
 
 def _find_faulty_line(path: Path, options: ReadOptions) -> None:
@@ -80,26 +81,21 @@ def _structure(path: Path, options: ReadOptions, settings: str) -> dict[str, Any
     return structure
 
 
-def _leaves(node: Any, path: FieldPath, depth: int) -> Iterator[FieldPath]:
+def _fields(node: Any, path: FieldPath, depth: int, leaves: list[FieldPath]) -> dict[str, str]:
+    """The SQL type of each of an object's keys. It adds the paths below them to `leaves`."""
+    if len({key.lower() for key in node}) < len(node):
+        raise InputError("some of its keys differ only in letter case; spell them one way")
+    return {key: _type(child, (*path, key), depth + 1, leaves) for key, child in node.items()}
+
+
+def _type(node: Any, path: FieldPath, depth: int, leaves: list[FieldPath]) -> str:
     if depth > MAX_DEPTH:
         raise InputError(f"{path[0]!r} is nested more than {MAX_DEPTH} levels deep")
     if isinstance(node, list):
-        yield from _leaves(node[0], path, depth + 1)
-    elif isinstance(node, dict):
-        if len({key.lower() for key in node}) < len(node):
-            raise InputError("some of its keys differ only in letter case; spell them one way")
-        for key, child in node.items():
-            yield from _leaves(child, (*path, key), depth + 1)
-    else:
-        yield path
-
-
-def _sql_type(node: Any) -> str:
-    if isinstance(node, list):
-        return f"{_sql_type(node[0])}[]"
+        return f"{_type(node[0], path, depth + 1, leaves)}[]"
     if not isinstance(node, dict):
+        leaves.append(path)
         return "VARCHAR"
-    fields = (
-        '"{}" {}'.format(key.replace('"', '""'), _sql_type(child)) for key, child in node.items()
-    )
-    return f"STRUCT({', '.join(fields)})"
+    fields = _fields(node, path, depth, leaves).items()
+    quoted = ('"{}" {}'.format(key.replace('"', '""'), kind) for key, kind in fields)
+    return f"STRUCT({', '.join(quoted)})"

@@ -5,6 +5,7 @@ libsvm's indices are one table. In the other two, the part before the first colo
 
 from collections.abc import Generator, Iterator
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -46,9 +47,7 @@ def open_sheets(paths: list[Path], options: ReadOptions) -> list[Input]:
     """Fields are gathered from every line of every file, so that a rare one is not lost."""
     with errors_naming(paths[0]):
         head = head_lines(paths[0], options.encoding)
-    blanks = words.keyed_blanks(head, options)
-    lines = words.split_head(head, blanks)[1]
-    written = words.filled(head, blanks)[_skipped(head, options) :]
+    blanks, skipped, lines = _start(head, options)
     form = (options.format or word_forms.keyed_format(lines)).strip().lower()
     fields = {"index"} if form == "libsvm" else set()
     for path in () if fields else paths:
@@ -59,14 +58,10 @@ def open_sheets(paths: list[Path], options: ReadOptions) -> list[Input]:
                 check_table_count(len(fields))
     starts = [words.leading_words(line) for line in lines if ":" in line[-1]]
     leading = [f"word_{at + 1}" for at in range(max(map(len, starts), default=1))]
-    labels = {}
-    for at in range(len(leading)):
-        values = [start[at] for start in starts if len(start) > at]
-        if not _are_labels(values):
-            continue
-        if leading == ["word_1"] and "label" not in fields:
-            leading = ["label"]
-        labels[leading[at]] = "labels"
+    are_labels = [_are_labels([s[at] for s in starts if s[at:]]) for at in range(len(leading))]
+    if are_labels == [True] and "label" not in fields:
+        leading = ["label"]
+    labels = dict.fromkeys(compress(leading, are_labels), "labels")
     layout = _Layout(form, leading, sorted(fields - set(words.QUERY_KEYS), key=natural_key))
 
     def sheet_of(path: Path) -> Sheet:
@@ -77,7 +72,7 @@ def open_sheets(paths: list[Path], options: ReadOptions) -> list[Input]:
             all_ids=form != "slots",
             list_separators=dict.fromkeys(layout.fields if form == "slots" else (), ","),
             notes=[f"words as {_READ_AS[form]}"],
-            lines=written,
+            lines=words.filled(head, blanks)[skipped:],
             warnings=[] if options.format else [_guess(form, lines, labels)],
         )
 
@@ -87,9 +82,8 @@ def open_sheets(paths: list[Path], options: ReadOptions) -> list[Input]:
 def _are_labels(values: list[str]) -> bool:
     """Numbers are, unless they count the lines as users do."""
     numbers = all(DECIMAL.fullmatch(part) for value in values for part in value.split(","))
-    return numbers and not (
-        len(values) >= word_forms.ENOUGH_LINES // 2 and word_forms.counts_up(values)
-    )
+    enough = len(values) >= word_forms.ENOUGH_LINES // 2
+    return numbers and not (enough and word_forms.counts_up(values))
 
 
 def _guess(form: str, lines: words.Lines, labels: dict[str, str]) -> str:
@@ -103,22 +97,18 @@ def _guess(form: str, lines: words.Lines, labels: dict[str, str]) -> str:
 
 
 def _lines(path: Path, options: ReadOptions) -> Iterator[Any]:
-    head = head_lines(path, options.encoding)
+    blanks, skipped, _ = _start(head_lines(path, options.encoding), options)
+    return words.split_lines(path, options.encoding, skipped, blanks)
+
+
+def _start(head: list[str], options: ReadOptions) -> tuple[str, int, words.Lines]:
+    """What else separates words, how many lines are no samples, and the words below any titles."""
     blanks = words.keyed_blanks(head, options)
-    return words.split_lines(path, options.encoding, _skipped(head, options), blanks)
-
-
-def _skipped(head: list[str], options: ReadOptions) -> int:
-    titles, lines = words.split_head(head, words.keyed_blanks(head, options))
+    titles, lines = words.split_head(head, blanks)
+    plain = [len(words.leading_words(line)) for line in lines]
     # Some collections begin with a line of counts, which is longer than a lone label.
-    is_counts = (
-        len(lines) > 1
-        and len(lines[0])
-        == len(words.leading_words(lines[0]))
-        > max(len(words.leading_words(line)) for line in lines[1:])
-        > 0
-    )
-    return len(titles) + is_counts if options.header is None else int(options.header)
+    is_counts = len(lines) > 1 and len(lines[0]) == plain[0] > max(plain[1:]) > 0
+    return blanks, len(titles) + is_counts if options.header is None else int(options.header), lines
 
 
 def _split(lines: Any) -> _Words:
