@@ -3,6 +3,7 @@
 import re
 from contextlib import closing, suppress
 from copy import deepcopy
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import pyarrow as pa
 
 from sim.options import ReadOptions
 from sim.results.inspection import FirstSample
-from sim.traces.formats.sheet import Sheet
+from sim.traces.formats.sheet import Sheet, first_batch
 from sim.traces.prepare.block import Feature
 from sim.traces.prepare.columns import Text, flatten
 from sim.traces.prepare.extraction import Extractor
@@ -21,21 +22,21 @@ _SAMPLES, _MOST_IDS, _MOST_COLUMNS, _MOST_CHARACTERS = 3, 12, 100, 1000
 
 
 def first_samples(sheet: Sheet, extractor: Extractor, options: ReadOptions) -> list[FirstSample]:
-    """The IDs come from the code that read the trace. A recording keeps no samples apart."""
-    if sheet.world_size:
-        return []
+    """The IDs come from the code that read the trace. Of a recording, it shows whole steps."""
     with closing(deepcopy(extractor).blocks(sheet)) as blocks:
         block = next(blocks, None)
     if block is None:
         return []
+    places = np.arange(block.samples)
+    if sheet.world_size and block.steps is not None:  # a step's first sample stands for them all
+        places = np.flatnonzero(np.append(True, np.diff(block.steps)))
+    cells = partial(_cells, sheet, places[:_SAMPLES].tolist())
     try:
-        cells = _cells(
-            sheet, list(dict.fromkeys([*sheet.names[:_MOST_COLUMNS], *extractor.columns]))
-        )
+        shown = cells(list(dict.fromkeys([*sheet.names[:_MOST_COLUMNS], *extractor.columns])))
     except (InputError, pa.ArrowException):  # a column that was left out need not be readable
-        cells = _cells(sheet, extractor.columns)
+        shown = cells(extractor.columns)
     samples = []
-    for at, own in enumerate(cells[: block.samples]):
+    for at, own in shown.items():
         stored = "; ".join(f"{name}: {', '.join(values)}" for name, values in own.items())
         ids = {name: each.part(slice(at, at + 1)).ids for name, each in block.features.items()}
         texts = [cell for name in extractor.columns for cell in own[name]]
@@ -51,18 +52,16 @@ def first_samples(sheet: Sheet, extractor: Extractor, options: ReadOptions) -> l
     return samples
 
 
-def _cells(sheet: Sheet, names: list[str]) -> list[dict[str, list[str]]]:
-    """For each sample, the first values that each of those columns stores."""
-    places = {name: at for at, name in reversed(list(enumerate(sheet.names)))}
-    with closing(sheet.read([places[name] for name in names])) as batches:
-        batch = next(batch for batch in batches if batch.samples)
-    samples: list[dict[str, list[str]]] = [{} for _ in range(min(batch.samples, _SAMPLES))]
+def _cells(sheet: Sheet, places: list[int], names: list[str]) -> dict[int, dict[str, list[str]]]:
+    """For each of those samples, the first values that each of those columns stores."""
+    batch = first_batch(sheet, names)
+    samples: dict[int, dict[str, list[str]]] = {at: {} for at in places if at < batch.samples}
     for name, column in zip(names, batch.columns, strict=True):
         values, sample_of, _ = flatten(column)
-        cuts = Feature(np.zeros(0), sample_of).cuts(np.arange(len(samples) + 1))
         value_at: Any = values.cell if isinstance(values, Text) else values.__getitem__
-        for at, own in enumerate(samples):
-            own[name] = [str(value_at(i)) for i in range(cuts[at], cuts[at + 1])[: 2 * _MOST_IDS]]
+        for at, own in samples.items():
+            inside = range(*Feature(np.zeros(0), sample_of).cuts(np.array([at, at + 1])))
+            own[name] = [str(value_at(i)) for i in inside[: 2 * _MOST_IDS]]
     return samples
 
 

@@ -86,7 +86,7 @@ def inspection_outline(inspection: Inspection) -> Outline:
 
 
 def _first_samples(inspection: Inspection) -> Iterator[Facts]:
-    rows = []
+    rows, noun = [], "step" if inspection.trace.world_size else "sample"
     for number, sample in enumerate(inspection.first_samples, 1):
         raw, lookups = sample["raw"], sample["lookups"]
         features = [
@@ -98,10 +98,12 @@ def _first_samples(inspection: Inspection) -> Iterator[Facts]:
         read = "; ".join(features[:_MOST_TABLES]) or "no lookup"
         if len(features) > _MOST_TABLES:
             read += f"; and {len(features) - _MOST_TABLES:,} more"
-        rows.append((f"Sample {number}", raw[:_MOST_RAW] + "..." if raw[_MOST_RAW:] else raw))
+        rows.append(
+            (f"{noun.title()} {number}", raw[:_MOST_RAW] + "..." if raw[_MOST_RAW:] else raw)
+        )
         rows.append(("  looks up", read))
     if rows:
-        yield Facts("The first samples, as written and as understood", rows)
+        yield Facts(f"The first {noun}s, as written and as understood", rows)
 
 
 def curves_outline(curves: Curves, details: bool) -> Outline:
