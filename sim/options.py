@@ -50,6 +50,11 @@ Numbers = float | str | Sequence[float]
 Quantities = int | str | Sequence[int | str]
 
 
+def _one_character(flag: str, value: Any) -> str:
+    """It may take several bytes."""
+    return parsers.separator(4 if len(str(value)) == 1 else 1)(flag, value)
+
+
 class ReadOptions(OptionGroup):
     """None leaves a choice to the file, or to its default."""
 
@@ -114,7 +119,7 @@ class ReadOptions(OptionGroup):
         parsers.encoding, "NAME", "of text files (default: utf-8)"
     )
     list_separator: Option[str, str | None] = Option(
-        or_word("auto", "auto", parsers.separator(1)),
+        or_word("auto", "auto", _one_character),
         "TEXT",
         "what separates IDs within a cell: a character, space, none, or auto to confirm the guess",
     )

@@ -30,19 +30,20 @@ _BINARY = {
     rb".{3}\0{5}.{4}[\n\x12]": _TFRECORD,
     rb"\x80[\x02-\x05]": _PICKLE,
 }
-_CONTROL = re.compile(rb"[\x01-\x08\x0e-\x19]")
+_CONTROL = re.compile(rb"[\0-\x08\x0e-\x19]")
 _WIDE_TEXT = {
     "utf-32": rb"\xff\xfe\0\0|\0\0\xfe\xff",
     "utf-16": rb"\xff\xfe|\xfe\xff",
     "utf-16-le": rb"([\t\n\r -~]\0)+$",
     "utf-16-be": rb"(\0[\t\n\r -~])+$",
 }
-# A line of FBGEMM's reporter or of ours. A trainer may print much else before the first.
+# A line of FBGEMM's reporter or of ours.
 _STATISTICS = (
     rb"\[Batch #\d+\]\[TBE:",
     rb"steps \d+-\d+[^:\n]{0,80}: (ssd_tbe\.prefetch\.|hit_rate=|\w+=[^\n]{0,200}unique_indices=)",
 )
-_LOG_HEAD_BYTES = 2**22
+# A trainer may print much else before the first, but that has words, which few traces have.
+_WORDS, _FIRST_BYTES, _WORDY_BYTES = re.compile(rb" (?<=[A-Za-z]{2} )[A-Za-z]{2}"), 2**16, 2**22
 
 
 def refuse_pointer(path: Path) -> None:
@@ -60,7 +61,8 @@ def refuse_foreign(head: bytes) -> None:
 
 def refuse_log(path: Path) -> None:
     with open_bytes(path) as file:
-        head = file.read(_LOG_HEAD_BYTES)
+        head = file.read(_FIRST_BYTES)
+        head += file.read(_WORDY_BYTES if _WORDS.search(head) else 0)
     if any(re.search(line, head) for line in _STATISTICS):
         raise InputError(
             "it is the log of a cache's statistics, and not a trace of IDs; give it to "
@@ -71,9 +73,9 @@ def refuse_log(path: Path) -> None:
 def refuse_binary(path: Path, head: bytes, encoding: str | None) -> None:
     """For a file that would be read as text."""
     is_wide = (encoding or "").replace("_", "-").startswith(("utf-16", "utf-32"))
-    # Hive separates fields with control characters, so those alone do not make a file binary.
+    # Hive separates fields with control characters, and exports leave a zero byte after a text.
     is_garbled = _CONTROL.search(head) and "\ufffd" in head.decode(errors="replace")[:-1]
-    if is_wide or not (b"\0" in head or (is_garbled and not encoding)):
+    if is_wide or not (head.count(0) > len(head) // 16 or (is_garbled and not encoding)):
         return
     if ".tfrec" in path.name.lower():
         raise _refusal(*_TFRECORD)

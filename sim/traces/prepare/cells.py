@@ -4,18 +4,20 @@ An integer is itself, with or without a trailing `.0`. Anything else, zero-padde
 integers beyond int64 included, is text, and becomes a negative 63-bit hash of its bytes.
 """
 
+from string import punctuation
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from sim.traces.formats.text.words import MISSING_WORDS
 from ssdcache.arrays import Array
 from ssdcache.jit.decorators import inline, kernel
 from ssdcache.jit.hashing import mix
 
-# What a piece of text turned out to be. The last three stop the kernel.
-INTEGER, TEXT, MISSING, FRACTION, SCIENTIFIC, NOT_HEX = range(6)
+# What a piece of text turned out to be. The last four stop the kernel.
+INTEGER, TEXT, MISSING, FRACTION, SCIENTIFIC, NOT_HEX, NEW_MARK = range(7)
 DETECT, NO_SEPARATOR = -1, -2
-MISSING_WORDS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", r"\N")
+
 
 _SPACE, _COMMA, _DOT, _MINUS, _PLUS, _ZERO, _SEMICOLON = b" ,.-+0;"
 _OPEN, _CLOSE, _BAR, _CARET, _QUOTE, _APOSTROPHE, _A, _E, _Z = b"[]|^\"'aez"
@@ -25,12 +27,16 @@ _INT64_MAX_DIGITS = np.frombuffer(b"9223372036854775807", np.uint8)
 _HEX = np.array([int(c, 16) if c in "0123456789abcdefABCDEF" else -1 for c in map(chr, range(256))])
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _ONES, _TOP_BITS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
-_DIGIT, _LETTER, _OTHER = 1, 2, 4
-_CLASSES = np.full(256, _OTHER, np.uint8)
-_CLASSES[[byte for byte in range(256) if chr(byte).isalpha() or byte == ord("_") or byte > 127]] = (
-    _LETTER
-)
-_CLASSES[_ZERO : _ZERO + 10] = _DIGIT
+# A bit for each class of bytes: digits, letters, the rest of Unicode, and then each of the marks.
+# Words may have the underscore, and the bytes with which UTF-8 also begins punctuation.
+_MARKS = b"_\xc2\xd8\xe2\xe3\xef" + b"\t " + punctuation.replace("_", "").encode()
+_DIGIT, _LETTER, _NOT_ASCII, _NOT_IN_WORDS = 1, 2, 4, 8 << _MARKS.index(b"\t")
+_CLASSES = np.array([_LETTER if chr(byte).isalpha() else _NOT_IN_WORDS for byte in range(256)])
+_CLASSES[_ZERO : _ZERO + 10], _CLASSES[128:] = _DIGIT, _NOT_ASCII
+_CLASSES[list(_MARKS)] = 8 << np.arange(len(_MARKS))
+ALL_MARKS = ~(_DIGIT | _LETTER)
+# Within a list, only those matter that may show a suffix, or an array as Python prints it.
+SUFFIX_MARKS, _MARKS_IN_LISTS = (int(_CLASSES[list(marks)].sum()) for marks in (b":-", b":-(."))
 
 
 class Rules(NamedTuple):
@@ -41,6 +47,7 @@ class Rules(NamedTuple):
     padding: int
     prunes: bool  # -1 is no lookup either
     suffix_mark: int  # the byte before a weight or label that follows each ID, or 0
+    new_marks: int  # classes of bytes that no ID has had yet; the first that does stops the kernel
 
 
 @kernel
@@ -51,23 +58,27 @@ def parse_cells(
 
     On a fault it stops, and says in `tally` which one, and in which cell.
     """
-    count = folded = 0
+    count = folded = texts = 0
     plain_will_do = not (rules.has_padding or rules.separator >= _ZERO)
     for cell in range(len(offsets) - 1):
         start, end = offsets[cell], offsets[cell + 1]
         if start == end:
             continue
-        kind, value = (
-            _parse_hex(data, start, end) if rules.hexadecimal else _parse_plain(data, start, end)
-        )
-        if kind < MISSING and plain_will_do and count < len(ids):
+        if rules.hexadecimal:
+            kind, value = _parse_hex(data, start, end)
+            classes = 0 if kind == INTEGER else _classes(data, start, end)
+        else:
+            kind, value, classes = _parse_plain(data, start, end)
+        new_marks = classes & rules.new_marks
+        if kind < MISSING and plain_will_do and count < len(ids) and not new_marks:
             if rules.height and not 0 <= value < rules.height:
                 value, folded = value % rules.height, folded + 1
             ids[np.uint64(count)] = value
             sample_of[np.uint64(count)] = cell
-            count += 1
+            count, texts = count + 1, texts + (kind == TEXT)
             continue
-        start, end, separator = _open_list(data, start, end, rules.separator, tally)
+        start, end, separator = _open_list(data, start, end, classes, rules.separator, tally)
+        new_marks &= ALL_MARKS if separator == NO_SEPARATOR else _MARKS_IN_LISTS
         nested = separator != NO_SEPARATOR and start < end and data[start] == _OPEN
         nested = nested and data[end - 1] == _CLOSE
         while start < end:
@@ -80,6 +91,9 @@ def parse_cells(
                 kind, value = _parse_hex(data, first, last)
             else:
                 kind, value = _parse(data, first, last)
+            if new_marks and kind in (TEXT, NOT_HEX):
+                tally.marks = _classes(data, first, last) & new_marks
+                kind = NEW_MARK if tally.marks else kind
             if kind > MISSING:
                 tally.fault, tally.cell = kind, cell
                 return count
@@ -96,8 +110,8 @@ def parse_cells(
             if rules.height and not 0 <= value < rules.height:
                 value, folded = _fold(data, first, last, kind, value, rules.height), folded + 1
             ids[count], sample_of[count] = value, cell
-            count += 1
-    tally.folded = folded
+            count, texts = count + 1, texts + (kind == TEXT)
+    tally.folded, tally.texts = folded, texts
     return count
 
 
@@ -109,17 +123,26 @@ def _parse_plain(data: Array, start: int, end: int) -> Any:
         word = _four_bytes(data, first) << np.uint64(32) | _four_bytes(data, first + np.uint64(4))
         letters, digits = _bytes_within(word, _A, _Z), _bytes_within(word, _ZERO, _ZERO + 9)
         if (letters | digits == _TOP_BITS) & ((letters != 0) | (data[first] == _ZERO)):
-            return TEXT, _hash_word(word, 8)
+            return TEXT, _hash_word(word, 8), 0
     classes, value, word = 0, 0, np.uint64(0)
     for at in range(np.uint64(start), np.uint64(end)):
         classes |= _CLASSES[data[at]]
         value = 10 * value + (data[at] - _ZERO)
         word = word << np.uint64(8) | np.uint64(data[at])
     if classes == _DIGIT and end - start < 19 and (data[start] != _ZERO or end - start == 1):
-        return INTEGER, value
-    if classes < _OTHER and end - start > 4 and (classes > _DIGIT or data[start] == _ZERO):
-        return TEXT, _hash_word(word, end - start) if end - start <= 8 else _hash(data, start, end)
-    return MISSING, 0
+        return INTEGER, value, classes
+    if classes < _NOT_IN_WORDS and end - start > 4 and (classes > _DIGIT or data[start] == _ZERO):
+        value = _hash_word(word, end - start) if end - start <= 8 else _hash(data, start, end)
+        return TEXT, value, classes
+    return MISSING, 0, classes
+
+
+@inline
+def _classes(data: Array, start: int, end: int) -> Any:
+    classes = 0
+    for at in range(np.uint64(start), np.uint64(end)):
+        classes |= _CLASSES[data[at]]
+    return classes
 
 
 @inline
@@ -150,51 +173,45 @@ def _before_suffix(data: Array, start: int, end: int, mark: int) -> int:
 
 
 @inline
-def _open_list(data: Array, start: int, end: int, separator: int, tally: Any) -> Any:
+def _open_list(data: Array, start: int, end: int, classes: int, separator: int, tally: Any) -> Any:
     """The cell without its brackets, and what separates its elements if it is a list."""
     start, end = _trim(data, start, end, False, False)
     if separator == NO_SEPARATOR:
         return start, end, separator
-    if end - start >= 2 and _is_bracketed(data, start, end):
+    has_comma = classes & _CLASSES[_COMMA] != 0
+    if end - start >= 2 and _is_bracketed(data, start, end, has_comma):
         tally.lists += 1
         if separator == DETECT:
-            separator = _COMMA if _find(data, start, end, _COMMA) < end else _SPACE
+            separator = _COMMA if has_comma else _SPACE
         return start + 1, end - 1, separator
     if separator != DETECT:
         return start, end, separator
-    separator = _detect_separator(data, start, end)
+    separator = _detect_separator(data, start, end, classes)
     if separator != NO_SEPARATOR:
         tally.lists += 1
-        if _could_be_a_number(data, start, end, separator):
-            tally.doubtful_lists += 1
+        tally.doubtful_lists += _could_be_a_number(data, start, end, separator)
     return start, end, separator
 
 
 @inline
-def _is_bracketed(data: Array, start: int, end: int) -> Any:
+def _is_bracketed(data: Array, start: int, end: int, has_comma: bool) -> Any:
     """Python's tuples and PostgreSQL's arrays are lists too, but `(no genres listed)` is not."""
     first, last = data[start], data[end - 1]
-    if (first == _OPEN_ROUND and last == _CLOSE_ROUND) or (
-        first == _OPEN_CURLY and last == _CLOSE_CURLY
-    ):
-        has_comma = _find(data, start, end, _COMMA) < end
-        return (
-            has_comma or first == _OPEN_CURLY or _every_word_has_a_digit(data, start + 1, end - 1)
-        )
-    return first == _OPEN and last == _CLOSE
+    if first == _OPEN_ROUND and last == _CLOSE_ROUND:
+        return has_comma or _every_word_has_a_digit(data, start + 1, end - 1)
+    return (first == _OPEN and last == _CLOSE) or (first == _OPEN_CURLY and last == _CLOSE_CURLY)
 
 
 @inline
-def _detect_separator(data: Array, start: int, end: int) -> Any:
+def _detect_separator(data: Array, start: int, end: int, classes: int) -> Any:
     """Prose has commas and spaces too, so they separate only what does not read as words."""
-    for separator in (_BAR, _CARET):
-        if _find(data, start, end, separator) < end:
-            return separator
-    spaced = _find(data, start, end, _SPACE) < end
-    if not spaced or _every_word_has_a_digit(data, start, end):
-        for separator in (_COMMA, _SEMICOLON, _SPACE):
-            if _find(data, start, end, separator) < end:
-                return separator
+    spaced = classes & _CLASSES[_SPACE] != 0 and _find(data, start, end, _SPACE) < end
+    for separator in (_BAR, _CARET, _COMMA, _SEMICOLON, _SPACE):
+        if classes & _CLASSES[separator] and (spaced or separator != _SPACE):
+            is_sure = separator in (_BAR, _CARET) or not spaced
+            return (
+                separator if is_sure or _every_word_has_a_digit(data, start, end) else NO_SEPARATOR
+            )
     return NO_SEPARATOR
 
 

@@ -23,8 +23,15 @@ class Text(NamedTuple):
         raw = self.data[self.offsets[index] : self.offsets[index + 1]].tobytes()
         return raw.decode(errors="replace")
 
-    def filled_cells(self) -> Iterator[str]:
-        return (self.cell(int(at)) for at in np.flatnonzero(np.diff(self.offsets)))
+    def filled_cells(self, first: int = 0) -> Iterator[str]:
+        return (self.cell(first + int(at)) for at in np.flatnonzero(np.diff(self.offsets[first:])))
+
+    def to_arrow(self, kind: Any) -> Any:
+        buffers = [None, pa.py_buffer(self.offsets), pa.py_buffer(self.data)]
+        return pa.Array.from_buffers(kind, len(self.offsets) - 1, buffers)
+
+    def replaced(self, pattern: bytes, by: bytes) -> "Text":
+        return _as_text(pc.replace_substring_regex(self.to_arrow(pa.large_binary()), pattern, by))
 
 
 class Flat(NamedTuple):
@@ -45,14 +52,12 @@ def flatten(column: Any) -> Flat:
     width = len(values) // max(len(column), 1)
     sample_of = None if width == 1 else np.repeat(np.arange(len(column)), width)
     if values.dtype.kind in "USO":
-        return Flat(text_of(values.tolist()), sample_of, width > 1)
+        cells = [
+            each if isinstance(each, bytes) else str(each).encode() for each in values.tolist()
+        ]
+        offsets = np.cumsum([0, *map(len, cells)], dtype=np.int64)
+        return Flat(Text(np.frombuffer(b"".join(cells), np.uint8), offsets), sample_of, width > 1)
     return Flat(values, sample_of, width > 1)
-
-
-def text_of(values: list[Any]) -> Text:
-    cells = [value if isinstance(value, bytes) else str(value).encode() for value in values]
-    offsets = np.cumsum([0, *map(len, cells)], dtype=np.int64)
-    return Text(np.frombuffer(b"".join(cells), np.uint8), offsets)
 
 
 def digits_of(numbers: Array) -> Text:

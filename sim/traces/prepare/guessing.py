@@ -58,10 +58,8 @@ def guess_columns(
                 if sheet.headless
                 else _as_row_numbers(name, heads[name], len(heads))
             )
-        said = (
-            len(candidates) == 1 or name in sheet.list_separators or name.lower() in ("id", "ids")
-        )
-        guesses[name] = guess or Guess(said=said)
+        named = name in sheet.list_separators or name.lower() in ("id", "ids")
+        guesses[name] = guess or Guess(said=named or len(candidates) == 1)
     return guesses, heads
 
 
@@ -84,9 +82,8 @@ def _without_values(name: str, sheet: Sheet) -> Guess | None:
 def _by_name(name: str, head: Head) -> Guess | None:
     hint = hint_of(name)
     if hint is None:
-        return (
-            Guess(LABELS, said=True) if names_feedback(name) and head.lies_within(-1, 1) else None
-        )
+        is_label = names_feedback(name) and head.lies_within(-1, 1)
+        return Guess(LABELS, said=True) if is_label else None
     if hint.reason == ROW_NUMBERS and not name.startswith(("Unnamed", "__")):
         return Guess(ROW_NUMBERS, said=head.counts_up, weak=head.distinct < len(head.ids))
     weak = not hint.sure or (hint.reason == LABELS and head.ids.max(initial=0) > 100)
@@ -128,9 +125,11 @@ def _as_times(head: Head) -> Guess | None:
     for unit in (1, 10**3, 10**6, 10**9) if varied else ():
         if np.mean((ids > _EARLIEST * unit) & (ids < _LATEST * unit)) > 0.95:
             return Guess(TIMES, weak=True)
-    year, month, day = ids // 10**4, ids // 100 % 100, ids % 100
-    if ((year > 1990) & (year < 2040) & (month > 0) & (month < 13) & (day > 0) & (day < 32)).all():
-        return Guess(TIMES, weak=True)
+    for clock in (1, 10**2, 10**4, 10**6, 10**9):  # as in 20310405, with any digits of a time
+        dates = ids // clock
+        parts = (dates // 10**4, 1991, 2039), (dates // 100 % 100, 1, 12), (dates % 100, 1, 31)
+        if all(low <= part.min() and part.max() <= high for part, low, high in parts):
+            return Guess(TIMES, weak=True)
     return None
 
 

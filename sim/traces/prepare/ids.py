@@ -1,5 +1,6 @@
 """From one column's values to its IDs."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -18,10 +19,14 @@ _FAULTS = {
     cells.SCIENTIFIC: "is in scientific notation, which drops digits; save IDs written out",
     cells.NOT_HEX: "is not a hexadecimal ID",
 }
-# Text is hashed to a negative number, which is all but certain to be this low.
-_HASHED_BELOW = -(2**32)
+# How Python prints arrays and their elements, as in tensor([0, 6], device='cuda:0').
+_PRINTED = re.compile(r"[\s\[(]*(tensor|array|tf\.Tensor|np\.\w+)\(")
+_PRINTED_CALLS = rb"[\w.]+\(|,\s*\w+=(\([^()]*\)|[^(),]*)|^\s*\(|\)"
+_ABRIDGED = re.compile(r"\s*\[.*[\d'.,]\s+\.\.\.[\s,]+[-\d']", re.DOTALL)
+# The kernel divides at one byte, so this stands in for a wider separator.
+_STAND_IN = b"\x1f"
 _PADDING_SUSPECTS = (0, -1)
-_COUNTED = ("skipped", "lists", "doubtful_lists", "folded", "negatives", "minus_ones")
+_COUNTED = ("skipped", "lists", "doubtful_lists", "folded", "texts", "negatives", "minus_ones")
 
 
 class BadCellError(InputError):
@@ -50,25 +55,28 @@ class IdParser:
         drop_suffix: bool | None = False,
     ) -> None:
         self.column = column
-        self.lookups = self.others = 0
+        self.lookups = 0
         self.met = dict.fromkeys(_COUNTED, 0)
         self.suffix: Suffix | None = None
         self.split_cell = ""  # the first that was taken for a list
         self.whole_cell: tuple[str, str] | None = None  # a mark, and a cell that it may divide
+        self._known = set("" if drop_suffix is None else ":-")  # marks that divide no lists
         self._drop_suffix, self._separator = drop_suffix, separator
-        self.multi_hot = False
+        self.multi_hot = self._printed = False
         self._suspects = dict.fromkeys(_PADDING_SUSPECTS, 0)
         self._knows_padding = prunes or padding_id is not None
         padding = [] if padding_id is None else _id_of(padding_id)
+        mark = (separator or "").encode(errors="surrogateescape")
+        self._wide_mark, mark = (mark, _STAND_IN) if len(mark) > 1 else (b"", mark)
         self._rules = cells.Rules(
             height=height or 0,
-            separator={None: cells.DETECT, "": cells.NO_SEPARATOR}.get(separator)
-            or ord(separator or ""),
+            separator=mark[0] if mark else cells.NO_SEPARATOR if separator == "" else cells.DETECT,
             hexadecimal=hexadecimal,
             has_padding=bool(padding),
             padding=padding[0] if padding else 0,
             prunes=prunes,
             suffix_mark=0,
+            new_marks=0 if separator == "" and drop_suffix is False else cells.ALL_MARKS,
         )
 
     def parse(self, column: Any) -> Feature:
@@ -85,10 +93,8 @@ class IdParser:
             error.sample = error.sample if sample_of is None else int(sample_of[error.sample])
             raise
         if sample_of is not None:
-            feature = Feature(
-                feature.ids,
-                sample_of if feature.sample_of is None else sample_of[feature.sample_of],
-            )
+            inner = feature.sample_of
+            feature = Feature(feature.ids, sample_of if inner is None else sample_of[inner])
         self.lookups += len(feature.ids)
         self.multi_hot |= nested or self.met["lists"] > 0
         if self.multi_hot and not self._knows_padding:
@@ -105,7 +111,7 @@ class IdParser:
             )
 
     def has_stray_text(self) -> bool:
-        return 0 < self.others <= min(3, self.lookups // 10)
+        return 0 < self.met["texts"] <= min(3, self.lookups // 3)
 
     def likely_padding(self) -> int | None:
         """An ID that fills lists, or -1 if it is the only negative one: hashes have all kinds."""
@@ -116,38 +122,55 @@ class IdParser:
             return suspect
         return -1 if 0 < self.met["minus_ones"] == self.met["negatives"] else None
 
-    def _from_text(self, text: Text, nested: bool) -> Feature:
-        if not self.lookups and self._drop_suffix is not False:
-            self.suffix = find_suffix(text, nested, self._drop_suffix, self._separator)
-            mark = ord(self.suffix.mark) if self.suffix and self.suffix.dropped else 0
-            self._rules = self._rules._replace(suffix_mark=mark)
-        rules = self._rules
-        if nested and rules.separator == cells.DETECT:
-            rules = rules._replace(separator=cells.NO_SEPARATOR)
-        cell_count = len(text.offsets) - 1
-        for room in (cell_count, int(text.offsets[-1] - text.offsets[0])):
+    def _from_text(self, written: Text, nested: bool) -> Feature:
+        text, marked = self._rewritten(written), []
+        room = cell_count = len(text.offsets) - 1
+        while True:
+            rules = self._rules
+            if nested and rules.separator == cells.DETECT:
+                rules = rules._replace(separator=cells.NO_SEPARATOR)
             ids, sample_of = np.empty(room, np.int64), np.empty(room, np.int64)
-            tally = scalars("fault", "cell", *_COUNTED)[0]
+            tally = scalars("fault", "cell", "marks", *_COUNTED)[0]
             count = cells.parse_cells(text.data, text.offsets, rules, ids, sample_of, tally)
-            if count >= 0:
+            fault, cell, lists = (int(tally[name]) for name in ("fault", "cell", "lists"))
+            if count < 0:
+                room = int(text.offsets[-1] - text.offsets[0])
+            elif fault != cells.NEW_MARK:
                 break
-        fault, cell, lists = (int(tally[name]) for name in ("fault", "cell", "lists"))
+            elif self._separator != "" and not self._printed and _PRINTED.match(text.cell(cell)):
+                self._printed = True
+                text = self._rewritten(written)
+            else:
+                self._meet_marks(int(tally["marks"]), text, cell, nested)
+                marked.append(cell)
         if fault:
-            raise BadCellError(cell, self.column, text.cell(cell), _FAULTS[fault])
-        hashed = ids[:count] < _HASHED_BELOW
-        if rules.separator == cells.DETECT and (
-            not self.lookups or (not self.others and hashed.any())
-        ):
-            # A list that was kept whole is text, and may come after any number of integers.
-            first = int(sample_of[hashed.argmax()]) if hashed.any() else 0
-            self.whole_cell = find_list_mark(text, first, lists > 0)
-        if rules.separator == cells.DETECT and lists and not self.split_cell:
-            twice = sample_of[1:count][np.diff(sample_of[:count]) == 0]
-            self.split_cell = text.cell(twice[0]).strip() if len(twice) else ""
+            raise BadCellError(cell, self.column, written.cell(cell), _FAULTS[fault])
+        if rules.separator == cells.DETECT:
+            self._known |= set(":-" if rules.suffix_mark else "")
+            while marked and not self.whole_cell:
+                at = marked.pop(0)
+                self.whole_cell = find_list_mark(text, at, lists > 0, self._known, self.lookups > 0)
+                self._known |= set(text.cell(at))
+            if lists and not self.split_cell:
+                twice = sample_of[1:count][np.diff(sample_of[:count]) == 0]
+                self.split_cell = text.cell(twice[0]).strip() if len(twice) else ""
         self.met = {name: before + int(tally[name]) for name, before in self.met.items()}
-        self.others += int(np.count_nonzero(hashed))
         one_each = count == cell_count and not lists and rules.separator < 0
         return Feature(ids[:count], None if one_each else sample_of[:count])
+
+    def _rewritten(self, text: Text) -> Text:
+        text = text.replaced(_PRINTED_CALLS, b"") if self._printed else text
+        return text.replaced(self._wide_mark, _STAND_IN) if self._wide_mark else text
+
+    def _meet_marks(self, marks: int, text: Text, at: int, nested: bool) -> None:
+        """No earlier ID has them, so what they turn out to mean changes none that was read."""
+        cell, rules = text.cell(at), self._rules
+        if self._separator != "" and _ABRIDGED.match(cell):
+            raise BadCellError(at, self.column, cell, "was abridged in printing; save every ID")
+        if self._drop_suffix is not False and not self.suffix and marks & cells.SUFFIX_MARKS:
+            self.suffix = find_suffix(text, at, nested, self._drop_suffix, self._separator)
+        mark = ord(self.suffix.mark) if self.suffix and self.suffix.dropped else 0
+        self._rules = rules._replace(suffix_mark=mark, new_marks=rules.new_marks & ~marks)
 
     def _from_numbers(self, values: Array) -> Feature:
         if values.dtype.kind not in "iufb" and len(values):
@@ -201,7 +224,7 @@ def _id_of(written: str) -> list[int]:
         ids = IdParser("--padding-id", separator="").parse(np.array([written])).ids
     except BadCellError as error:
         raise InputError(f"--padding-id {written!r} is not an ID") from error
-    return [int(value) for value in ids]
+    return list(map(int, ids))
 
 
 def labels_of(name: str, column: Any, samples: int) -> Array:

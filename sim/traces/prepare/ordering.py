@@ -37,13 +37,11 @@ class SortKeys:
         values, sample_of, nested = flatten(column)
         if nested:
             raise InputError(f"--order-by needs one value a sample, and {self._column!r} has lists")
-        if sample_of is not None or (not isinstance(values, Text) and (values != values).any()):
-            has_value = (
-                np.isin(np.arange(samples), sample_of)
-                if sample_of is not None
-                else values == values
-            )
-            raise BadCellError(int(np.argmin(has_value)), self._column, "", "cannot be sorted")
+        filled = np.isin(np.arange(samples), sample_of) if sample_of is not None else None
+        if filled is None and not isinstance(values, Text):
+            filled = values == values
+        if filled is not None and not filled.all():
+            raise BadCellError(int(filled.argmin()), self._column, "", "cannot be sorted")
         if isinstance(values, Text):
             self._add_text(values)
         else:
@@ -66,18 +64,14 @@ class SortKeys:
         return next(iter(orders.values()), np.zeros(0, np.int64))
 
     def _add_text(self, text: Text) -> None:
-        buffers = [None, pa.py_buffer(text.offsets), pa.py_buffer(text.data)]
-        cells = pa.Array.from_buffers(pa.large_string(), len(text.offsets) - 1, buffers)
-        furthest = 0
+        cells, furthest = text.to_arrow(pa.large_string()), 0
         with connect() as duck:
             duck.register("cells", pa.Table.from_arrays([cells], ["cell"]))
             for name, expression in list(self._readings.items()):
                 # Trying the first cell alone spares most readings a slow failure on all the rest.
                 for limit in (1, len(cells)):
-                    query = (
-                        f"SELECT {expression} FROM (SELECT trim(cell) AS x FROM "
-                        f"cells LIMIT {limit})"
-                    )
+                    rows = f"SELECT trim(cell) AS x FROM cells LIMIT {limit}"
+                    query = f"SELECT {expression} FROM ({rows})"
                     keys = duck.sql(query).to_arrow_table().column(0).combine_chunks()
                     if keys.null_count:
                         furthest = max(furthest, keys.to_pylist().index(None))
@@ -102,10 +96,7 @@ def _readings(date_format: str | None) -> dict[str, str]:
     return {
         "integers": "CASE WHEN regexp_full_match(x, '-?[0-9]+') THEN TRY_CAST(x AS BIGINT) END",
         "numbers": "nullif(TRY_CAST(x AS DOUBLE), 'nan')",
-        "iso": (
-            "CASE WHEN regexp_matches(x, '^[0-9]{4}-') THEN epoch_us(TRY_CAST(x "
-            "AS TIMESTAMPTZ)) END"
-        ),
+        "iso": "CASE WHEN x ~ '[0-9]{4}-.*' THEN epoch_us(TRY_CAST(x AS TIMESTAMPTZ)) END",
         **{
             name: times([day + clock for day in days for clock in _CLOCKS])
             for name, days in _CALENDARS.items()

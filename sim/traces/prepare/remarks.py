@@ -24,13 +24,9 @@ def notes_on(extractor: Extractor, options: ReadOptions) -> Iterator[str]:
             yield f"{suffix.example} in {parser.column!r} read as {kept}"
     folded = {p.column: p.met["folded"] / p.lookups for p in parsers if p.met["folded"]}
     if folded and not options.model:
-        shares = [
-            f"{show_share(share)} of {name!r}" for name, share in Counter(folded).most_common()
-        ]
-        yield (
-            "lookups beyond their table's height were folded into it "
-            f"({listing(shares, _MOST_COLUMNS_SHOWN)})"
-        )
+        shares = (f"{show_share(part)} of {name!r}" for name, part in Counter(folded).most_common())
+        shown = listing(shares, _MOST_COLUMNS_SHOWN)
+        yield f"lookups beyond their table's height were folded into it ({shown})"
     if extractor.expanded:
         yield f"synthetic: expanded from 26 lookups a sample to {sum(mlperf.MULTI_HOT_SIZES)}"
     if options.order_by:
@@ -45,7 +41,7 @@ def warnings_on(extractor: Extractor, sheet: Sheet, options: ReadOptions) -> Ite
         yield from _of_lists(extractor, sheet, options)
     for parser in parsers:
         if parser.has_stray_text():
-            cells = f"{counted(parser.others, 'cell')} of {parser.column!r}"
+            cells = f"{counted(parser.met['texts'], 'cell')} of {parser.column!r}"
             yield f"Among integers, {cells} read as text IDs. Remove any row of totals or units."
     if padded := next((p for p in parsers if p.likely_padding() is not None), None):
         padding = padded.likely_padding()
@@ -75,14 +71,12 @@ def _of_lists(extractor: Extractor, sheet: Sheet, options: ReadOptions) -> Itera
         name, cell = chosen.features[0] if chosen.table else parser.column, parser.split_cell
         of_lists = promises_lists(name) or name.lower() == "ids"
         of_ids = promises_ids(name) or name.lower() == "id"
-        # As in tensor([1, 2]), brackets within a cell show that it is no plain list.
+        # As in set([1, 2]), brackets within a cell show that it is no plain list.
         said = cell[:1] in ("[({" if of_ids else "[") or (of_lists and "[" not in cell)
         if not said and options.delimiter != "":
             split[name] = cell
         elif parser.whole_cell and (of_lists or not of_ids):
-            suffixed = options.drop_suffix is not None or (parser.suffix and parser.suffix.dropped)
-            if not (suffixed and parser.whole_cell[0] in ":-"):
-                whole[name] = parser.whole_cell
+            whole[name] = parser.whole_cell
     as_it_is = "--list-separator " + ("auto" if any(p.met["lists"] for p in parsers) else "none")
     if split:
         name, cell = next(iter(split.items()))

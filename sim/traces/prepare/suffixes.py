@@ -1,15 +1,13 @@
-"""What a column's first cells hold besides IDs: a weight or label after each, or a list's marks."""
+"""What the marks in cells mean: a weight or label after each ID, or a list that was kept whole."""
 
 import re
+import unicodedata
 from collections import Counter
 from itertools import islice
 from typing import NamedTuple
 
-import numpy as np
-
 from sim.traces.formats.text.pairs import CLOCK, DECIMAL, id_share, is_fraction, seconds_are_ids
-from sim.traces.formats.text.words import has_digit
-from sim.traces.prepare.cells import MISSING_WORDS
+from sim.traces.formats.text.words import MISSING_WORDS, has_digit
 from sim.traces.prepare.columns import Text
 
 _CELLS, _CELL_CHARACTERS = 200, 2**11
@@ -18,7 +16,8 @@ _SUFFIXED = {
     "-": re.compile(r"(.+)-([01])"),
 }
 _WORD = re.compile(r"[^\s,;|^\[\]'\"]+")
-_MARK = re.compile(r'[^0-9A-Za-z\0\r\n"\x7f-\U0010ffff]')
+_PARTS_OF_LETTERS = ("Mn", "Mc", "Cf")
+_MARK = re.compile(r'[^\w\0\r\n"\x7f]|_')
 
 
 class Suffix(NamedTuple):
@@ -29,18 +28,15 @@ class Suffix(NamedTuple):
 
 
 def find_suffix(
-    text: Text, nested: bool, drop: bool | None, separator: str | None
+    text: Text, first: int, nested: bool, drop: bool | None, separator: str | None
 ) -> Suffix | None:
     """As in `5:0.25` or MIND's `N3-1`. `drop` and `separator` are the user's, if they gave any."""
     words: list[str] = []
     is_list = nested
-    for cell in islice(text.filled_cells(), _CELLS):
+    for cell in islice(text.filled_cells(first), _CELLS):
         own = _WORD.findall(cell[:_CELL_CHARACTERS])[: -1 if len(cell) > _CELL_CHARACTERS else None]
         words += own
         is_list |= len(own) > 1
-        # Most columns have no suffix, which shows at once.
-        if len(words) > 10 and not any(mark in word for word in words[:10] for mark in _SUFFIXED):
-            return None
     words = [word for word in words if word not in MISSING_WORDS and not CLOCK.fullmatch(word)]
     for mark, pattern in _SUFFIXED.items():
         pairs = [list(found.groups()) for word in words if (found := pattern.fullmatch(word))]
@@ -53,20 +49,25 @@ def find_suffix(
     return None
 
 
-def find_list_mark(text: Text, first: int, has_lists: bool) -> tuple[str, str] | None:
-    """A mark that could divide the cells from `first` on, and a cell with it."""
-    places = np.flatnonzero(np.diff(text.offsets[first:]))[:_CELLS] + first
-    filled = (text.cell(at).strip() for at in places)
-    cells = [cell[:_CELL_CHARACTERS] for cell in filled if cell[:1] not in "[({"]
+def find_list_mark(
+    text: Text, first: int, has_lists: bool, known: set[str], late: bool
+) -> tuple[str, str] | None:
+    """A mark besides the `known` that could divide the cells around `first`, and a cell with it."""
+    around = islice(text.filled_cells(max(first - _CELLS // 2, 0)), _CELLS)
+    filled = [cell.strip()[:_CELL_CHARACTERS] for cell in around]
+    cells = [cell for cell in filled if cell[:1] not in "[({" and cell not in MISSING_WORDS]
     cells = [cell for cell in cells if not (cell.isalnum() or DECIMAL.fullmatch(cell))]
     if has_lists:  # of which only those with a plain word were not split
         cells = [c for c in cells if not (set(c) & set("|^") or all(map(has_digit, c.split())))]
         return next(((" ", cell) for cell in cells if " " in cell), None)
-    for mark, _ in Counter(_MARK.findall("\n".join(cells))).most_common(3):
-        lists = {cell: own for cell in cells if len(own := [*filter(None, cell.split(mark))]) > 1}
-        prefixed = mark != " " and len({(*own[:-1],) for own in lists.values()}) == 1  # as tag_17
-        if lists and (not prefixed or has_digit(next(iter(lists.values()))[0])):
-            return mark, next(iter(lists))
+    for mark, _ in Counter(_MARK.findall("\n".join(cells))).most_common():
+        lists = [(cell, own) for cell in cells if len(own := [*filter(None, cell.split(mark))]) > 1]
+        if not lists or mark in known or unicodedata.category(mark) in _PARTS_OF_LETTERS:
+            continue
+        # As in tag_17, most IDs may have one prefix, unless it comes `late`, after a whole batch.
+        prefixed = len({(*own[:-1],) for _, own in lists}) == 1 and 2 * len(lists) > len(filled)
+        if late or not prefixed or mark.isspace() or has_digit(lists[0][1][0]):
+            return mark, lists[0][0]
     return None
 
 

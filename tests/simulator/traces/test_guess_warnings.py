@@ -36,10 +36,12 @@ GUESSED = {
     "words among lists": ("user_id,tag_ids\n1,a1 b2\n2,c d4\n", "--list-separator space", (6, 6)),
     "late lists": ("item_ids\n" + "4\n" * 300 + "4-5\n" * 9, "--list-separator -", (318, 2)),
     "a history": ("user_id,hist_item_id\n1,4_5\n1,5\n", "--list-separator _", (5, 3)),
-    "printed tensors": ('a_id,b_ids\n1,"tensor([4, 5])"\n', "--list-separator none", (2, 2)),
+    "other calls": ('a_id,b_ids\n1,"deque([4, 5])"\n', "--list-separator none", (2, 2)),
+    "full-width commas": ("a_id,b_ids\n1,4\uff0c5\n1,5\n", "--list-separator '\uff0c'", (5, 3)),
+    "another script": ("a_id,b_ids\n1,动作、喜剧\n1,喜剧\n", "--list-separator '、'", (5, 3)),
     "bars": ("item_id\n4|5\n4|6\n", "--list-separator none", (2, 2)),
     "two kinds of list": ("a_id,b_id\n4|5,6 7\n", "--list-separator auto", (4, 4)),
-    "times": ("20310405060708 ab\n20310405060709 ab\n", "--columns 0,1", (4, 3)),
+    "times": ("20310405060708 ab\n20310405060709 ab\n", "--columns 1", (2, 1)),
     "dates": ("user_id,seen\n1,2-3-44\n1,2-4-44\n", "--columns user_id", (2, 1)),
     "a log": ("disk,block\n0,6\n1,6\n0,7\n1,6\n", "--table-column disk --id-column block", (4, 3)),
     "an unsure log": ("slot,value\n0,6\n1,6\n", "--columns slot,value", (4, 3)),
@@ -98,6 +100,7 @@ def test_every_choice_can_be_pasted_and_ends_its_warning(cli, tmp_path, kind):
         "step,table,id\n0,a,1\n",
         "step,table,id\n0,a,3f-41\n0,a,4e-x2\n",
         "ids\n4 5\n6\n",
+        "user_id,tag_ids\n1,हिन्दी\n2,cafe\u0301s\n3,N/A\n",
         "user_id,item_ids\n1,a-1x|b-2x\n2,c-3x\n",
         "item_id:token\tgenres:token_seq\n1\t4 5\n",
     ],
@@ -113,6 +116,7 @@ def test_a_file_that_says_how_to_read_it_gets_no_warning(read, text):
         ("7,10:15\n7,10:16\n", {"list_separator": ":"}, {"0": (2, 1), "1": (4, 3)}),
         ("seen\n4-1\n5-0\n", {"list_separator": "-"}, {"seen": (4, 4)}),
         ("0 5\n1 5 6\n2 7\n", {"list_separator": " "}, {"0": (7, 6)}),
+        ("a_id\ntensor([4])\n[4]\n", {"list_separator": "none"}, {"a_id": (2, 2)}),
         ("4,5\n5,6\n", {"list_separator": ","}, {"0": (4, 3)}),
         ("1 2 3 978300760\n", {"delimiter": "none"}, {"0": (4, 4)}),
     ],
@@ -129,6 +133,9 @@ def test_a_flag_wins_over_a_guess(read, text, options, expected):
         ("{a,b}", "{b}", "{}"),
         ("('a', 'b')", "('b',)", "()"),
         ("[[4], [5]]", "[[5], []]", "[[]]"),
+        ("tensor([4, 5], device='cuda:0')", "tensor([5])", "tensor([], size=(0, 2))"),
+        ("array([4, 5], dtype=int32)", "array([5.])", "array([], dtype=float64)"),
+        ("[np.int64(4), np.int64(5)]", "[array([5])]", "[]"),
     ],
 )
 def test_any_brackets_make_a_list(tmp_path, cells):
@@ -136,6 +143,41 @@ def test_any_brackets_make_a_list(tmp_path, cells):
     found = sim.inspect(path)
     assert (counts_by_table(found.trace)["b_id"], found.trace.reading.warnings) == ((3, 2), [])
     assert found.first_samples[0]["ids"]["b_id"] in ([4, 5], ["a", "b"])
+
+
+@pytest.mark.parametrize("before", [300, 1024, 3000])
+@pytest.mark.parametrize(
+    ("usual", "late", "mark"),
+    [
+        ("red", "red blue", "space"),
+        ("green", "red_blue", "_"),
+        ("tag_1", "tag_1/tag_2", "/"),
+        ("a1 b2", "c d4", "space"),
+        ("喜剧", "动作、喜剧", "'、'"),
+    ],
+)
+def test_lists_are_noticed_however_late_they_begin(read, monkeypatch, before, usual, late, mark):
+    monkeypatch.setattr("sim.traces.formats.text.streaming.BATCH_CELLS", 2**14)
+    [warning] = read("a_id,b_ids\n" + f"1,{usual}\n" * before + f"1,{late}\n").reading.warnings
+    assert choices_of(warning)[0] == f"--list-separator {mark}"
+
+
+@pytest.mark.parametrize("late", ["5:0.5|6:0.25", "tensor([5 6])"])
+def test_weights_and_printed_arrays_may_begin_late(read, monkeypatch, late):
+    monkeypatch.setattr("sim.traces.formats.text.streaming.BATCH_CELLS", 2**14)
+    trace = read("a_id,b_ids\n" + "1,5\n" * 1500 + f"1,{late}\n" * 1500)
+    assert (counts_by_table(trace)["b_ids"], trace.reading.warnings) == ((4500, 2), [])
+
+
+@pytest.mark.parametrize("cell", ["[  0   1 ... 998 999]", "tensor([ 0,  1,  ..., 98, 99])"])
+def test_an_array_that_printing_abridged_is_refused(read, cell):
+    with pytest.raises(InputError, match=r"row 2, column 'b_ids'.*abridged"):
+        read(f'a_id,b_ids\n1,[4]\n1,"{cell}"\n')
+
+
+def test_a_list_separator_is_one_character(read):
+    with pytest.raises(InputError, match="one character"):
+        read("4|5\n", list_separator="pipe")
 
 
 def test_brackets_may_belong_to_an_id(read):
@@ -277,6 +319,15 @@ def test_typed_samples_are_shown_with_the_columns_that_were_left_out():
     first, second = found.first_samples
     assert (len(first["ids"]["item_id"]), first["lookups"]) == (12, {"item_id": 30})
     assert second["raw"] == "item_id: 4; price: 1.5"
+
+
+def test_a_recording_shows_its_first_steps(cli, tmp_path):
+    with TraceRecorder(tmp_path) as recorder:
+        for step in range(4):
+            recorder.record({"a_id": [step, 9, -1]})
+    shown = [sample["ids"] for sample in inspected(cli, tmp_path)["first_samples"]]
+    assert shown == [{"a_id": [step, 9]} for step in range(3)]
+    assert re.search(r"Step 2 .*a_id: 1, 9, -1 looks up a_id: \[1, 9\]", cli("inspect", tmp_path))
 
 
 def test_flags_are_never_wrapped(capsys):

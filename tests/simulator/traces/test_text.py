@@ -60,6 +60,9 @@ SAME = {
     "no header, below a padded title": "Orders for 2011,,\n" + BODY,
     "Hive's separator": CLEAN.replace(",", "\x01"),
     "joined files": CLEAN.replace("7,b2", "user_id,item_id,country\n7,b2"),
+    "joined, in another case": CLEAN.replace("7,b2", "\ufeffUser_ID, Item_ID, Country\n7,b2"),
+    "comments": CLEAN.replace("7,b2", "# day two\n# one, two, three\n7,b2"),
+    "full-width commas": CLEAN.replace(",", "\uff0c"),
     "gzip": gzip.compress(CLEAN.encode(), mtime=0),
     "bzip2": bz2.compress(CLEAN.encode()),
     "xz": lzma.compress(CLEAN.encode()),
@@ -156,9 +159,18 @@ def test_spaces_after_bare_ids_make_no_second_table(read):
     assert [table.lookups for table in read("1 \n2 \n3 \n").tables] == [3]
 
 
-def test_a_row_of_totals_is_called_out(read):
-    trace = read("user_id,clicks\n" + "7,1\n" * 20 + "Total,20\n", columns="user_id")
-    assert "row of totals" in trace.reading.warnings[0]
+@pytest.mark.parametrize(("rows", "heights"), [(20, None), (3, None), (20, 100)])
+def test_a_row_of_totals_is_called_out(read, rows, heights):
+    text = "user_id,clicks\n" + "7,1\n" * rows + "Total,20\n"
+    assert "row of totals" in read(text, columns="user_id", table_rows=heights).reading.warnings[0]
+
+
+@pytest.mark.parametrize(
+    "cells", ["# 1,# 2,# 3", "big mug,# 1 mug,tea pot", "#a,b,c", "a,ITEM_ID,b"], ids=str
+)
+def test_what_may_be_an_id_is_no_comment_or_header(read, cells):
+    text = "item_id,tag_id\n" + "".join(f"{cell},TAG_ID\n" for cell in cells.split(","))
+    assert read(text, header=True).samples == 3
 
 
 def test_padding(read):
@@ -318,6 +330,7 @@ def test_json_lines(read):
         (gzip.compress(CLEAN.encode() * 5000, mtime=0)[:-20], {}, "cut short"),
         ("alice,apple\nbob,pear\n", {}, "--header or --no-header"),
         ("x" * (2**24 + 9), {}, "longer than"),
+        (CLEAN.replace("EIRE", "EIRE\0"), {}, "line 5 has a zero byte"),
         (bytes(range(256)), {}, "--format"),
         ('{"a": 1}\n{"a": ', {}, "Malformed JSON"),
         ('{"a": ' + "[" * 100 + "1" + "]" * 100 + "}", {}, "nested"),

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import sim
-from sim.traces.prepare.cells import MISSING_WORDS
+from sim.traces.formats.text.words import MISSING_WORDS
 from ssdcache import InputError
 from tests.support.traces import contents, counts_by_table, keys_by_step
 

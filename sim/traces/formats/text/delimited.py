@@ -24,10 +24,9 @@ def open_sheet(path: Path, options: ReadOptions) -> Sheet:
         return known
     names = _names(layout)
     # Separators at the ends of lines make nameless, empty columns, which a row need not have.
-    filled = [
-        at for row in [layout.header or [], *layout.rows] for at, cell in enumerate(row) if cell
-    ]
-    used = min(max(filled) + 1, len(names)) if layout.header else len(names)
+    rows = [layout.header or [], *layout.rows]
+    filled = [at for row in rows for at, cell in enumerate(row) if cell]
+    used = min(max(filled, default=0) + 1, len(names)) if layout.header else len(names)
     sheet = text_sheet(path, options, layout, names, least_fields=used)
     sheet.not_ids = dict.fromkeys(names[used:], "empty")
     if options.header is None and may_be_numbered_header([*layout.header_rows, *layout.rows]):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import accumulate
 
 from sim.support.names import words_of
+from sim.traces.formats.text.words import MISSING_WORDS, has_digit
 from ssdcache.errors import InputError
 
 NUMBER = re.compile(r"[\[\s]*-?\d[\d\s.,;|^:/+\-eE\]]*")
@@ -14,7 +15,6 @@ _HEADER_WORDS = re.compile(
 )
 _TYPE = re.compile(r"(u?int(eger)?|bigint|long|float|double|str(ing)?|text|object|bool)\d*|\(.*\)")
 _DIGITS = re.compile(r"\d+")
-_MISSING = re.compile(r"|NA|#?N/A|n/a|<NA>|NaN|nan|NULL|null|None|\\N")
 _HEX = re.compile(r"(?=.*\d)[0-9a-f]{8,}|[a-f]{8}")
 
 Row = list[str]
@@ -22,6 +22,10 @@ Row = list[str]
 
 def count_header_words(cells: Row) -> int:
     return sum(bool(_HEADER_WORDS.fullmatch(words_of(cell))) for cell in cells)
+
+
+def folded(row: Row) -> str:
+    return "\0".join(row).lstrip("\ufeff").lower()
 
 
 def is_header(first: Row, body: list[Row], asked: set[str]) -> bool:
@@ -80,10 +84,8 @@ def _is_second_header(rows: list[Row], upper: Row) -> bool:
     names = _names_over_numbers(lower, columns)
     if _groups_columns(upper):
         return bool(names or count_header_words(lower) > 1)
-    wordy = [name for name in names if _TYPE.fullmatch(name) or not re.search(r"\d", name)]
-    return len(wordy) > 1 or any(
-        _TYPE.fullmatch(name) or count_header_words([name]) for name in names
-    )
+    wordy = [name for name in names if _TYPE.fullmatch(name) or not has_digit(name)]
+    return len(wordy) > 1 or any(map(_TYPE.fullmatch, names)) or count_header_words(names) > 0
 
 
 def _names_of_two(upper: Row, lower: Row, asked: set[str]) -> Row:
@@ -110,22 +112,19 @@ def _groups_columns(row: Row) -> bool:
 
 
 def _is_header_with_numbers(first: Row, numbers: Row, columns: list[Row]) -> bool:
+    are_numbered = len(numbers) > 1 and _counts_up(numbers)
     if names := _names_over_numbers(first, columns):
-        if count_header_words(names) or (len(numbers) > 1 and _counts_up(numbers)):
+        if count_header_words(names) or are_numbered:
             return True
         if len(names) > 1 and all(map(str.isalpha, names)):
             raise _undecided(first)
     # Whole numbers that count up are no data in a column that has none below them.
-    return (
-        len(numbers) > 1
-        and _counts_up(numbers)
-        and any(
-            name in numbers
-            and len(cells) > 1
-            and all(c and not c.lstrip("-").isdigit() for c in cells)
-            and not all(re.search(r"[\s,;|^]|\.0+$", cell) for cell in cells)
-            for name, cells in zip(first, columns, strict=False)
-        )
+    return are_numbered and any(
+        name in numbers
+        and len(cells) > 1
+        and all(c and not c.lstrip("-").isdigit() for c in cells)
+        and not all(re.search(r"[\s,;|^]|\.0+$", cell) for cell in cells)
+        for name, cells in zip(first, columns, strict=False)
     )
 
 
@@ -145,7 +144,8 @@ def _counts_up(cells: Row) -> bool:
 
 def _columns(first: Row, body: list[Row]) -> list[Row]:
     # Files that were joined end to end repeat their header.
-    others = [row[-len(first) :] for row in body if len(row) >= len(first) and row != first]
+    own = folded(first)
+    others = [row[-len(first) :] for row in body if len(row) >= len(first) and folded(row) != own]
     return list(map(list, zip(*others, strict=True)))
 
 
@@ -173,7 +173,7 @@ def _count_like_their_columns(first: Row, columns: list[Row]) -> int:
 
 
 def _is_missing_or_hex(cell: str) -> bool:
-    return bool(_MISSING.fullmatch(cell) or _HEX.fullmatch(cell))
+    return not cell or cell in MISSING_WORDS or bool(_HEX.fullmatch(cell))
 
 
 def _undecided(first: Row) -> InputError:

@@ -7,13 +7,19 @@ from dataclasses import dataclass, field
 from itertools import chain
 
 from sim.options import ReadOptions
-from sim.traces.formats.text.headers import NUMBER, count_header_words, is_header, read_header
+from sim.traces.formats.text.headers import (
+    NUMBER,
+    count_header_words,
+    folded,
+    is_header,
+    read_header,
+)
 from sim.traces.formats.text.words import has_digit
 from ssdcache.errors import InputError
 
 _MOST_TITLE_ROWS = 20
 # Where two fit equally well the earlier wins: the later ones also separate lists within cells.
-_DELIMITERS = ("\t", "::", ";", ",", "|", " ", "\x01")
+_DELIMITERS = ("\t", "::", ";", ",", "|", " ", "\x01", "\uff0c")
 
 
 @dataclass(frozen=True)
@@ -25,6 +31,7 @@ class TextLayout:
     header_rows: list[list[str]] = field(default_factory=list)  # as they are written
     rows: list[list[str]] = field(default_factory=list)  # the first of the data
     lines: list[str] = field(default_factory=list)  # those rows as they are written
+    has_comments: bool = False  # rows that begin with `# ` are no samples
 
     @property
     def width(self) -> int:
@@ -38,12 +45,8 @@ def find_layout(lines: list[str], options: ReadOptions, names_asked_for: list[st
         return TextLayout(delimiter, len(lines))
     rows = [cells for _, cells in numbered]
     words = {len(row[0].split()) for row in rows}
-    if (
-        options.delimiter is None
-        and not delimiter
-        and len(words) == 1 < min(words)
-        and "  " in "".join(lines)
-    ):
+    lined_up = not delimiter and len(words) == 1 < min(words) and "  " in "".join(lines)
+    if lined_up and options.delimiter is None:
         raise InputError(
             "its columns seem to be lined up with spaces; save it with one separator between "
             "fields or, if each line is one list, give --delimiter none"
@@ -65,13 +68,30 @@ def find_layout(lines: list[str], options: ReadOptions, names_asked_for: list[st
         if options.header is False or any(map(NUMBER.fullmatch, chain(*rows[:titles]))):
             titles = 0
     end = titles + count
-    written = [
-        "".join(lines[last - 1 - "".join(cells).count("\n") : last]).rstrip("\n")
+    headers = set(map(folded, rows[titles:end]))
+    has_comments = _has_comments([row[0] for row in rows[end:]])
+    data = [
+        (last, cells)
         for last, cells in numbered[end:]
-        if cells not in rows[titles:end]
+        if not (
+            (has_comments and cells[0].startswith("# ")) or (headers and folded(cells) in headers)
+        )
     ]
-    skipped = numbered[end - 1][0] if end else 0
-    return TextLayout(delimiter, skipped, titles, names, rows[titles:end], rows[end:], written)
+    written = [
+        "".join(lines[last - 1 - "".join(row).count("\n") : last]).rstrip("\n")
+        for last, row in data
+    ]
+    skipped, body = numbered[end - 1][0] if end else 0, [cells for _, cells in data]
+    return TextLayout(
+        delimiter, skipped, titles, names, rows[titles:end], body, written, has_comments
+    )
+
+
+def _has_comments(first_cells: list[str]) -> bool:
+    """Among phrases, or where most cells begin so, `# 1` may well be an ID."""
+    others = [cell for cell in first_cells if not cell.startswith("#")]
+    phrases = (" " in cell and not NUMBER.fullmatch(cell) for cell in others)
+    return 2 * len(others) > len(first_cells) and not any(phrases)
 
 
 def _rows(lines: list[str], delimiter: str) -> list[tuple[int, list[str]]]:
@@ -99,22 +119,18 @@ def _usual_width(rows: list[list[str]]) -> int:
 def _delimiter(lines: list[str]) -> str:
     """The one that cuts the most rows into equally many fields."""
     scores = {}
-    for delimiter in _DELIMITERS:
+    for delimiter in filter("".join(lines).__contains__, _DELIMITERS):
         rows = [cells for _, cells in _rows(lines, delimiter)]
         above = next((at for at, row in enumerate(rows) if len(row) > 1), len(rows))
         table = rows[above:]
-        if (
-            not table
-            or above > _MOST_TITLE_ROWS
-            or (above and _is_one_column(rows, above, delimiter))
-        ):
+        if not table or above > _MOST_TITLE_ROWS or _is_one_column(rows, above, delimiter):
             continue
         if delimiter == " " and all(sum(map(bool, row)) < 2 for row in table):
             continue
         width = _usual_width(table)
         even = sum(len(row) == width > 1 for row in table)
-        # Spaces and bars that give no even width are in one column of phrases or lists.
-        if delimiter in " |" and even < len(table):
+        # Where these give no even width, they are in one column of phrases or lists.
+        if delimiter in " |\uff0c" and even < len(table):
             continue
         if 2 * sum(len(row) > 1 for row in table) > len(table) or all(map(_is_name, table[0])):
             scores[delimiter] = even
@@ -123,8 +139,8 @@ def _delimiter(lines: list[str]) -> str:
 
 def _is_one_column(rows: list[list[str]], above: int, delimiter: str) -> bool:
     """Whether the unsplit rows at the top head one column of lists or phrases, and are no title."""
-    if delimiter in " \t":
-        return delimiter == " "
+    if not above or delimiter in " \t":
+        return above > 0 and delimiter == " "
     return _is_name(rows[above - 1][0]) and any(map(NUMBER.fullmatch, rows[above]))
 
 

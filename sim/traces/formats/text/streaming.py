@@ -34,17 +34,7 @@ def text_sheet(
         f"new_line = '\\n', nullstr = '{_NULL}', null_padding = true, parallel = false, "
         f"max_line_size = {MAX_LINE_BYTES}, buffer_size = {MAX_LINE_BYTES}"
     )
-    required = least_fields or len(names)
-    # The first test settles nearly every row, and spares joining its fields.
-    joined = f"trim(concat({', '.join(fields)}), ' \t')"
-    filled = f"CASE WHEN c0 > '!' THEN true ELSE {joined} <> '' END"
-    for header in layout.header_rows:
-        # Files that were joined end to end repeat their header.
-        same = (
-            f"{field} = {literal(name)}" for field, name in zip(fields, header[:8], strict=False)
-        )
-        filled += f" AND ({' AND '.join(same)}) IS NOT TRUE"
-
+    required, is_sample = least_fields or len(names), _is_sample(layout, fields)
     readings = _other_readings(layout)
     advice = "".join(f"; give {flags} {when}" for flags, when in readings.items())
     ending = f"\n{layout.delimiter.join([_END] * len(names))}\n"
@@ -53,10 +43,8 @@ def text_sheet(
         chosen = ", ".join(fields[position] for position in positions)
         rows, ended, text = 0, False, piped(path, options.encoding, ending)
         with _long_rows_explained(advice), text as pipe, connect() as duck:
-            query = (
-                f"SELECT {fields[required - 1]}, {chosen} FROM read_csv({pipe}, "
-                f"{source}) WHERE {filled}"
-            )
+            table = f"read_csv({pipe}, {source})"
+            query = f"SELECT {fields[required - 1]}, {chosen} FROM {table} WHERE {is_sample}"
             for batch in duck.sql(query).to_arrow_reader(BATCH_CELLS // max(len(positions), 16)):
                 last, *columns = batch.columns
                 if last.null_count:
@@ -74,9 +62,8 @@ def text_sheet(
 
     delimiter = _DELIMITER_NAMES.get(layout.delimiter, repr(layout.delimiter))
     notes = [f"separated by {delimiter}" if layout.delimiter else "one column"]
-    notes.append(
-        ("no header", "a header", "a header of several rows")[min(len(layout.header_rows), 2)]
-    )
+    headers = "no header", "a header", "a header of several rows"
+    notes.append(headers[min(len(layout.header_rows), 2)])
     if layout.titles:
         notes.append(f"{counted(layout.titles, 'title row')} skipped")
     sheet = Sheet(names=names, read=read, notes=notes, lines=layout.lines)
@@ -84,8 +71,27 @@ def text_sheet(
     return sheet
 
 
+def _is_sample(layout: TextLayout, fields: list[str]) -> str:
+    """As SQL. In each CASE a cheap test settles nearly every row."""
+    filled = f"trim(concat({', '.join(fields)}), ' \t') <> ''"
+    comments = " AND NOT starts_with(c0, '# ')" * layout.has_comments
+    tests = [f"CASE WHEN c0 > '$' THEN true ELSE {filled}{comments} END"]
+    first = layout.rows[0] if layout.rows else []
+    for header in layout.header_rows:
+        # Files that were joined end to end repeat their header. Only over numbers is its spelling
+        # loose: in a table of words, the same in another letter case could be a sample.
+        columns = zip(fields, header, first, strict=False)
+        numbers = next((at for at, name, cell in columns if name >= ":" and cell.isdigit()), None)
+        form = "lower(trim({}, ' \ufeff'))" if numbers else "{}"
+        cells = zip(fields, map(literal, header[:8]), strict=False)
+        same = " AND ".join(f"{form.format(at)} = {form.format(name)}" for at, name in cells)
+        has_number = f"{numbers} >= '0' AND {numbers} < ':'" if numbers else "false"
+        tests.append(f"CASE WHEN {has_number} THEN true ELSE ({same}) IS NOT TRUE END")
+    return " AND ".join(tests)
+
+
 def _other_readings(layout: TextLayout) -> dict[str, str]:
-    if layout.header or layout.delimiter not in ("", *" \t,;"):
+    if layout.header or layout.delimiter not in ("", *" \t,;\uff0c"):
         return {}
     users = {"--format user-items": "if each line is a user and then their items"}
     if not layout.delimiter:

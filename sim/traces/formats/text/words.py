@@ -16,6 +16,7 @@ from sim.traces.formats.text.pairs import DECIMAL
 from ssdcache.errors import InputError
 from ssdcache.recorder import as_arrow
 
+MISSING_WORDS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", r"\N")
 KEYED = re.compile(rf"[\w.+/-]+:[\w.,+-]*(:{DECIMAL.pattern})?")
 # Keys of libsvm that are no index.
 QUERY_KEYS = ("qid", "cost")
