@@ -19,7 +19,7 @@ from ssdcache.errors import InputError
 
 def compare_trace(trace: Trace, options: Compare) -> Ranking:
     trace.require_whole("compare, whose ceiling is exact,")
-    layouts = Layouts(trace)
+    layouts = Layouts(trace, options.jobs)
     setup, joining = _baseline(layouts, options.only(SetupOptions)), named(trace, options)
     with open_simulator(layouts, options.only(Simulate)) as simulator:
         [baseline] = simulator.run([setup], options.progress)

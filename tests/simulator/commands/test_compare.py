@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import sim
+from sim.counting.running import run_task
 from sim.wording.ranking import why_it_waits
 from ssdcache import InputError
 from ssdcache.planner.policies import POLICIES
@@ -172,3 +173,16 @@ def test_what_it_cannot_rank_is_refused(trace, options, words):
 def test_a_sample_is_refused(path):
     with pytest.raises(InputError, match="needs a whole trace"):
         sim.compare(sim.read_trace(path, sample=0.5))
+
+
+def test_it_simulates_on_no_more_threads_than_jobs(trace, ranking, monkeypatch):
+    threads = set()
+
+    def noted(parts, *arguments):
+        threads.add(parts.jobs)
+        return run_task(parts, *arguments)
+
+    monkeypatch.setattr("sim.trials.local.run_task", noted)
+    monkeypatch.setattr("sim.layout.layouts.cores", lambda: 8)
+    assert sim.compare(trace, jobs=1, **JOB).to_dict() == ranking.to_dict()
+    assert threads == {1}
