@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any, TypeVar
 
 from sim import api
@@ -38,7 +39,7 @@ class _Outcome:
 
     document: Callable[[], dict[str, Any]]
     outline: Callable[[], Outline]
-    charts: Callable[[Any], Iterable[Any]] = lambda charts: ()  # given the module that draws them
+    charts: Callable[[], Iterable[Any]] = tuple
     runs: Sequence[Run] = ()
     export: Callable[[], Any] = dict
     failures: Sequence[str] = ()
@@ -67,13 +68,11 @@ def execute(flags: Flags, arguments: Sequence[str]) -> int:
             if output.export_torchrec and not outcome.failures:
                 _write_text(output.export_torchrec, outcome.torchrec_module())
             if output.html:
-                from sim.report import charts, page
+                from sim.report.page import render_page
 
                 command = shlex.join(["ssdcache", *arguments])
                 outline = (outcome.page_outline or outcome.outline)()
-                _write_text(
-                    output.html, page.render_page(name, outline, outcome.charts(charts), command)
-                )
+                _write_text(output.html, render_page(name, outline, outcome.charts(), command))
         finally:
             # A file that cannot be written must not cost the result of a long run.
             _print(outcome, output)
@@ -126,6 +125,11 @@ def _write_text(path: str, text: str) -> None:
         draft.write_text(text, "utf-8")
 
 
+def _charts(function: str, result: object) -> Callable[[], Iterable[Any]]:
+    """Only a page imports that function, since matplotlib is slow to load."""
+    return lambda: resolve_name(f"sim.report.{function}")(result)
+
+
 def _of_runs(
     run: Callable[..., Result], flags: Flags, output: OutputOptions, *more: Code
 ) -> _Outcome:
@@ -139,15 +143,15 @@ def _of_runs(
         made.closing += more
         return made
 
-    failures = [
+    failed = [
         f"run {number} failed: {run.error}" for number, run in enumerate(result.runs) if run.error
     ]
     return _Outcome(
         result.to_dict,
         outline,
-        lambda c: c.result_charts(drawn),
+        _charts("charts.result_charts", drawn),
         result.runs,
-        failures=failures,
+        failures=failed,
         page_outline=lambda: result_outline(drawn, True, details),
     )
 
@@ -163,21 +167,16 @@ def _demo(flags: Flags, output: OutputOptions) -> _Outcome:
 
 def _compare(flags: Flags, output: OutputOptions) -> _Outcome:
     from sim.report.ranking_outline import ranking_outline
-    from sim.wording.ranking import name_of
+    from sim.wording.ranking import failures
 
     ranking = api.compare(**flags, timelines=bool(output.html))
-
-    def charts(_: object) -> Iterable[Any]:
-        from sim.report.ranking_charts import ranking_charts
-
-        return ranking_charts(ranking)
 
     return _Outcome(
         ranking.to_dict,
         lambda: ranking_outline(ranking, flags.get("details", False)),
-        charts,
+        _charts("ranking_charts.ranking_charts", ranking),
         ranking.runs,
-        failures=[f"{name_of(run)} failed: {run.error}" for run in ranking.runs if run.error],
+        failures=failures(ranking.runs),
         page_outline=lambda: ranking_outline(ranking, True),
     )
 
@@ -186,7 +185,9 @@ def _mrc(flags: Flags, _: OutputOptions) -> _Outcome:
     details = flags.pop("details")
     curves = api.mrc(**flags)
     return _Outcome(
-        curves.to_dict, lambda: curves_outline(curves, details), lambda c: c.curves_charts(curves)
+        curves.to_dict,
+        lambda: curves_outline(curves, details),
+        _charts("charts.curves_charts", curves),
     )
 
 
@@ -202,15 +203,10 @@ def _tune(flags: Flags, output: OutputOptions) -> _Outcome:
         sampled = ", estimated from the sample" if tuning.trace.sample else ""
         tuning.warnings.append(f"--export has the curves of the recorded steps alone{sampled}.")
 
-    def charts(_: object) -> Iterable[Any]:
-        from sim.report.tuning_charts import tuning_charts
-
-        return tuning_charts(tuning)
-
     return _Outcome(
         tuning.to_dict,
         lambda: tuning_outline(tuning, flags.get("details", False)),
-        charts,
+        _charts("tuning_charts.tuning_charts", tuning),
         tuning.runs,
         tuning.offload_stats,
         [] if tuning.recommendation else [tuning.verdict],
@@ -224,15 +220,10 @@ def _diagnose(flags: Flags, _: OutputOptions) -> _Outcome:
 
     found = api.diagnose(**flags)
 
-    def charts(_: object) -> Iterable[Any]:
-        from sim.report.diagnosis_charts import diagnosis_charts
-
-        return diagnosis_charts(found)
-
     return _Outcome(
         found.to_dict,
         lambda: diagnosis_outline(found, flags.get("details", False)),
-        charts,
+        _charts("diagnosis_charts.diagnosis_charts", found),
         page_outline=lambda: diagnosis_outline(found, True),
     )
 
@@ -240,7 +231,7 @@ def _diagnose(flags: Flags, _: OutputOptions) -> _Outcome:
 def _inspect(flags: Flags, _: OutputOptions) -> _Outcome:
     found = api.inspect(**flags)
     return _Outcome(
-        found.to_dict, lambda: inspection_outline(found), lambda c: c.inspection_charts(found)
+        found.to_dict, lambda: inspection_outline(found), _charts("charts.inspection_charts", found)
     )
 
 

@@ -16,7 +16,7 @@ from sim.support.units import (
     show_share,
     show_size,
 )
-from sim.wording.ranking import name_of, scheme_name
+from sim.wording.ranking import failures, name_of, scheme_name
 
 
 def ranking_outline(ranking: Ranking, details: bool) -> Outline:
@@ -27,8 +27,7 @@ def ranking_outline(ranking: Ranking, details: bool) -> Outline:
     if details:
         sections.append(without_blanks(grid("Memory and misses", map(_breakdown, runs))))
     sections.append(Facts("", facts))
-    failures = [f"{name_of(run)} failed: {run.error}" for run in ranking.runs if run.error]
-    warnings = failures + list(_warnings(ranking, runs))
+    warnings = [*failures(ranking.runs), *_warnings(ranking, runs)]
     return Outline(
         ranking.verdict, sections, warnings, basis_of(runs, details), scope=ranking.scope
     )

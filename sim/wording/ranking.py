@@ -26,6 +26,10 @@ def name_of(run: Run) -> str:
     return scheme_name(run.config.policy, run.config.prefetch)
 
 
+def failures(runs: Sequence[Run]) -> list[str]:
+    return [f"{name_of(run)} failed: {run.error}" for run in runs if run.error]
+
+
 def scheme_flags(setup: Setup, layout: Layout) -> str:
     """With which `simulate` repeats that run."""
     amount, scheme = setup.l1.amount, setup.scheme
