@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from sim.commands.diagnose.means import by_rank, combined, means
 from sim.config.device import CLASSES, DEFAULT_CLASS
 from sim.options import DEFAULT_LINK, DEFAULT_STEP_MS
 from sim.results.diagnosis import (
@@ -15,9 +16,6 @@ from sim.results.diagnosis import (
     Finding,
     LoggedCache,
     Wait,
-    by_rank,
-    combined,
-    means,
     reads,
     us_per_read,
     write_ms,
@@ -40,8 +38,7 @@ def findings(caches: Sequence[LoggedCache], step_ms: float | None) -> list[Findi
     """One for each cache, the gravest first. A rank's caches take turns, so their times add up."""
     found = []
     for own in by_rank(caches):
-        rank = combined([[cache.recent for cache in own]])
-        wait = _wait(own, rank, step_ms)
+        wait = _wait(own, step_ms)
         for cache in own:
             minor = (_busy_ms(cache.stack, cache.recent) or np.inf) < 0.1 * (wait.busy_ms or 0)
             idle = minor or wait.is_noticeable is False
@@ -70,7 +67,9 @@ def _busy_ms(stack: str, figures: Figures) -> float | None:
     return float(max(fetching or 0, (reading or 0) + (write_ms(figures) or 0)))
 
 
-def _wait(caches: Sequence[LoggedCache], figures: Figures, step_ms: float | None) -> Wait:
+def _wait(caches: Sequence[LoggedCache], step_ms: float | None) -> Wait:
+    """Of the rank that has these caches."""
+    figures = combined(caches)
     stack, stall_ms = caches[0].stack, figures.stall_ms
     busy_ms = _busy_ms(stack, figures)
     basis = "measured" if figures.period_ms else "assumed" if step_ms is None else "given"

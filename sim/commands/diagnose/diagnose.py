@@ -5,11 +5,12 @@ from pathlib import Path
 
 from sim.commands.diagnose.causes import findings, is_filling
 from sim.commands.diagnose.lines import statistics_in
+from sim.commands.diagnose.means import by_rank, combined
 from sim.commands.diagnose.profile import measured_device
 from sim.commands.diagnose.series import LogFile, by_cache
 from sim.commands.diagnose.windows import logged_cache
 from sim.options import Diagnose, Simulate
-from sim.results.diagnosis import Diagnosis, by_rank, combined
+from sim.results.diagnosis import Diagnosis
 from sim.support.files import check_output, writing
 from sim.traces.formats.files import errors_naming, open_bytes
 from sim.traces.formats.unread import refuse_foreign, refuse_wide_text
@@ -43,7 +44,7 @@ def diagnose_log(options: Diagnose) -> Diagnosis:
             raise InputError(f"the log has no counts to compare with a trace. {wording.SWITCH_ON}")
         trace = read_trace(options.trace, options, options.progress)
     step_ms = trace.step_time_ms if trace and options.step_time is None else options.step_time
-    ranks, found = by_rank(caches), findings(caches, step_ms)
+    found = findings(caches, step_ms)
     counted = [each for each in found if each.cache.measured.unique_indices is not None]
     if trace:
         from sim.commands.diagnose.prediction import predict
@@ -54,7 +55,7 @@ def diagnose_log(options: Diagnose) -> Diagnosis:
     warnings = list(wording.warnings(found, sum(log.cut_windows for log in logs), silent))
     warnings += wording.of_a_prediction(prediction, caches) if prediction else _unused(options)
     if options.out:
-        own = next((own for own in ranks if counted and counted[0].cache in own), [])
+        own = next((own for own in by_rank(caches) if counted and counted[0].cache in own), [])
         slowest = [each for each in counted if each.cache in own]
         known = [*(log.ranks for log in logs), *(1 + (cache.rank or 0) for cache in caches)]
         device = measured_device(slowest, max(known), prediction, options)
@@ -62,14 +63,14 @@ def diagnose_log(options: Diagnose) -> Diagnosis:
             warnings.append(wording.PROFILED_EARLY)
         with writing(Path(options.out)) as draft:
             draft.write_text(device.to_toml(), "utf-8")
-    measured = combined([[cache.measured for cache in own] for own in ranks])
+    measured = combined(caches, lambda cache: cache.measured)
     return Diagnosis(
         files=list(map(str, files)),
         verdict=wording.verdict(found, prediction),
         cause=found[0].cause if found else "nothing",
         remedies=list(wording.remedies(found[0])) if found else [],
         measured=measured,
-        recent=combined([[cache.recent for cache in own] for own in ranks]),
+        recent=combined(caches),
         caches=caches,
         findings=found,
         corrections=list(wording.corrections(caches)),

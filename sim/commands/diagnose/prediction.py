@@ -6,25 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from sim.commands.diagnose.means import by_rank, combined, means
 from sim.commands.simulate import placed_setups
 from sim.config.tiers import TIERS
 from sim.layout.layouts import Layouts
 from sim.options import Diagnose, SetupOptions, Simulate
-from sim.results.diagnosis import (
-    FIGURES,
-    LIBRARY,
-    SSD,
-    UVM,
-    LoggedCache,
-    Prediction,
-    by_rank,
-    combined,
-    is_time,
-    means,
-)
+from sim.results.diagnosis import FIGURES, LIBRARY, SSD, UVM, LoggedCache, Prediction, is_time
 from sim.results.runs import Run
 from sim.results.summary import Figures
-from sim.support.ratios import ratio
+from sim.support.ratios import complement
 from sim.traces.trace import Trace
 from sim.trials.simulator import open_simulator
 from sim.wording.runs import run_of
@@ -44,9 +34,8 @@ def predict(trace: Trace, counted: Sequence[LoggedCache], options: Diagnose) -> 
     ]
     stack = (named or counted)[0].stack
     caches = [cache for cache in counted if cache.stack == stack]
-    ranks, mixed = by_rank(caches), len(caches) < len(counted)
     uncached = None if options.place else _uncached_tables(trace, counted, stack)
-    simulating = options.only(Simulate).changed(**dict(_defaults(trace, ranks, options)))
+    simulating = options.only(Simulate).changed(**dict(_defaults(trace, caches, options)))
     run = _simulated(trace, simulating, uncached or set())
     steps = run.steps["step"]
     recorded = [_within(cache.since_restart, steps) for cache in caches]
@@ -61,11 +50,11 @@ def predict(trace: Trace, counted: Sequence[LoggedCache], options: Diagnose) -> 
     else:
         recorded, chosen = [c.since_restart for c in caches], steps >= steps[len(steps) // 2]
     of_cache = dict(zip(caches, map(means, recorded), strict=True))
-    measured = combined([[of_cache[cache] for cache in own] for own in ranks])
+    measured = combined(caches, of_cache.__getitem__)
     predicted = _figures(run, chosen, _logged_ranks(run, caches))
     # The misses of later steps are known only if the caches settled within the trace.
     judged = [n for n in _TOLERANCES if same_steps or n != "unique_misses" or _settled(run)]
-    if mixed and uncached is None and not options.place:
+    if len(caches) < len(counted) and uncached is None and not options.place:
         judged = []
     return Prediction(
         run=run,
@@ -106,21 +95,17 @@ def _simulated(trace: Trace, options: Simulate, uncached: set[str]) -> Run:
 
 
 def _defaults(
-    trace: Trace, ranks: list[list[LoggedCache]], options: Diagnose
+    trace: Trace, caches: list[LoggedCache], options: Diagnose
 ) -> Iterator[tuple[str, object]]:
     """What the log says of the job, where no flag does."""
-    given, caches = options.given(), ranks[0]
-    sizes = {cache.cache_rows for own in ranks for cache in own}
-    figures = combined([[cache.recent for cache in own] for own in ranks])
+    given, figures = options.given(), combined(caches)
+    sizes = {cache.cache_rows for cache in caches}
+    sized = given.keys() & {"cache", "load_factor", "cache_sizes"}
     if "stack" not in given:
         yield "stack", caches[0].stack
     if "warmup" not in given:
         yield "warmup", 0
-    if len(caches) == len(sizes) == 1 and not given.keys() & {
-        "cache",
-        "load_factor",
-        "cache_sizes",
-    }:
+    if len(by_rank(caches)[0]) == len(sizes) == 1 and not sized:
         yield from (("cache", rows) for rows in sizes if rows)
     if "shards" not in given and caches[0].shards:
         yield "shards", caches[0].shards
@@ -152,8 +137,7 @@ def _figures(run: Run, chosen: Array, ranks: set[int | None]) -> Figures:
         by = name if hasattr(run.caches[0] if run.caches else None, name) else "unique_misses"
         if not is_time(name) and run.totals[by]:
             figures[name] *= sum(getattr(cache, by) for cache in own) / run.totals[by]
-    missing = ratio(figures["unique_misses"], figures["unique_indices"])
-    figures["hit_rate"] = None if missing is None else 1 - missing
+    figures["hit_rate"] = complement(figures["unique_misses"], figures["unique_indices"])
     figures["l2_hit_rate"] = run.totals.l2_hit_rate
     figures["period_ms"] = run.config.step_time_ms + figures["stall_ms"]
     return Figures(figures)

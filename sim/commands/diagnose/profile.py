@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from sim.commands.diagnose.causes import NOTICEABLE, is_filling
+from sim.commands.diagnose.means import combined
 from sim.config.device import DEFAULT_CLASS, Device, find_device
 from sim.config.stacks.torchrec_ssd import reads_in_flight
 from sim.options import RANKS_PER_HOST, Diagnose
@@ -16,7 +17,6 @@ from sim.results.diagnosis import (
     LoggedCache,
     Prediction,
     Wait,
-    combined,
     impossible_rate,
     rate_ceiling,
     reads,
@@ -44,7 +44,7 @@ def measured_device(
     """`findings` are those of the slowest rank, and the log shows that many `ranks`."""
     base = find_device(options.device or DEFAULT_CLASS)
     caches = [finding.cache for finding in findings if _times_its_reads(finding)]
-    figures = combined([[cache.recent for cache in caches]])
+    figures = combined(caches)
     costs: dict[str, Any] = {}
     if caches and caches[0].stack == UVM:
         costs = dict(_link_costs(caches, figures))

@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from sim.commands.diagnose.lines import COUNTS
+from sim.commands.diagnose.means import means
 from sim.commands.diagnose.series import Series
-from sim.results.diagnosis import FIGURES, LIBRARY, SSD, UVM, WINDOW, LoggedCache, means
+from sim.results.diagnosis import FIGURES, LIBRARY, SSD, UVM, WINDOW, LoggedCache
 from ssdcache.arrays import Array
 
 _DAY_SECONDS = 86_400
