@@ -5,6 +5,7 @@ from subprocess import DEVNULL, Popen
 from typing import Any
 
 from sim import api
+from sim.cli.precompile import rows_are_compiled
 from sim.options import GenerateOptions
 from sim.support.progress import Progress
 from sim.traces.formats.sheet import Sheet
@@ -33,6 +34,8 @@ def demo_trace(seed: int | None) -> Sheet:
 
 def prepared_demo(seed: int | None, progress: Progress) -> Trace:
     """A first run is mostly compilation, of which this gives a part to a second core."""
+    if rows_are_compiled():
+        return api.read_trace(demo_trace(seed), progress=progress)
     command = [sys.executable, "-P", "-m", "sim.cli.precompile"]
     with Popen(command, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL) as helper:
         try:

@@ -1,11 +1,13 @@
 """Compiles the kernels for rows into the disk cache, while `demo` compiles the planner's.
 
-It is a process of its own, since numba compiles only one function at a time in each.
+It is a process of its own, since numba compiles only one function at a time in each. It calls
+them one by one, since a whole cache would first spend seconds on a planner of its own.
 """
 
 import gc
 
 import numpy as np
+from numba.core.event import install_recorder
 
 from sim.model.timeline import new_queue_times, stalls
 from ssdcache.jit.scattered import set_bits, take
@@ -25,6 +27,13 @@ from ssdcache.rows.updating import (
 )
 
 
+def rows_are_compiled() -> bool:
+    """To judge by the smallest of their kernels, which this loads or else compiles."""
+    with install_recorder("numba:compile") as compilations:
+        set_bits(np.zeros(1, np.int64), np.zeros(1, np.uint32), 0)
+    return not compilations.buffer
+
+
 def train_one_row() -> None:
     shape, keys, first = RowShape(1), np.zeros(1, np.int64), np.zeros(1, np.uint32)
     buffers, values, marks = Buffers(shape, 1), np.zeros((1, 1), np.float32), new_marks()
@@ -36,7 +45,6 @@ def train_one_row() -> None:
     apply_gradients(
         buffers.slots, slots, keys, gradients, Update(Sgd(0.0, 1)), record, 0, values[0]
     )
-    set_bits(keys, first, 0)
     buffers.copy_out(slots)
 
 
