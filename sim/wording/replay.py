@@ -6,9 +6,8 @@ import numpy as np
 
 from sim.config.device import CLASSES, Device
 from sim.results.runs import Run
-from sim.results.summary import Replayed
+from sim.results.summary import Replayed, StoreFacts
 from sim.support.units import counted, show_number, show_rate
-from ssdcache.arrays import Array
 
 
 def what_ran(replayed: Replayed, hosts: int) -> str:
@@ -68,40 +67,31 @@ def warnings(run: Run, device: Device | None, of_a_longer_job: bool) -> Iterator
             f"The operating system saw no drive read, so {store.file_system} may have "
             "no local drive behind it. Put --store-dir on the drive."
         )
-    yield from _above_ceiling(run.steps, device, run.config.drives)
+    yield from _above_ceiling(run, store, device)
 
 
-def _above_ceiling(steps: Array, device: Device | None, drives: int) -> Iterator[str]:
+def _above_ceiling(run: Run, store: StoreFacts, device: Device | None) -> Iterator[str]:
     """Without a device, the ceiling is that of the fastest class. A calibration is no ceiling."""
-    ceiling = device if device and not device.calibrated else CLASSES["pcie5-tlc"]
-    whose = ceiling.name if ceiling is device else "any drive class"
-    for what, amounts, duration, limit, show in (
-        (
-            "read rate",
-            steps["rows_read"],
-            "read_duration_ms",
-            ceiling.read_iops,
-            lambda v: f"{show_number(v)} rows/s",
-        ),
-        (
-            "read bandwidth",
-            steps["read_bytes"],
-            "read_duration_ms",
-            ceiling.read_bandwidth,
-            show_rate,
-        ),
-        (
-            "write bandwidth",
-            steps["written_bytes"],
-            "write_duration_ms",
-            ceiling.write_bandwidth,
-            show_rate,
-        ),
+    ceiling, whose = CLASSES["pcie5-tlc"], "any drive class"
+    if device and not device.calibrated:
+        ceiling, whose = device, device.name
+        cure = "Go by the prediction for it, or describe this drive with `ssdcache calibrate`."
+    elif store.has_drive and store.settings.direct_io:
+        cure = "A memtable served it, not the drive; lower --write-buffer."
+    else:
+        cure = "Memory served it; replay on a drive, without --page-cache."
+    for what, amount, duration, limit in (
+        ("read rate", "rows_read", "read_duration_ms", ceiling.read_iops),
+        ("read bandwidth", "read_bytes", "read_duration_ms", ceiling.read_bandwidth),
+        ("write bandwidth", "written_bytes", "write_duration_ms", ceiling.write_bandwidth),
     ):
-        rates = 1e3 * amounts / np.maximum(steps[duration], 1e-9)
-        if limit and (above := int(np.count_nonzero(rates > limit * drives))):
+        rates = 1e3 * run.steps[amount] / np.maximum(run.steps[duration], 1e-9)
+        if limit and (above := int(np.count_nonzero(rates > limit * run.config.drives))):
+            most, reached = (
+                f"{show_number(rate)} rows/s" if amount == "rows_read" else show_rate(rate)
+                for rate in (limit * run.config.drives, rates.max())
+            )
             yield (
-                f"The {what} was above the ceiling of {whose} ({show(limit * drives)}) in "
-                f"{counted(above, 'step')}, "
-                f"up to {show(rates.max())}: the page cache or a memtable served it, not the drive."
+                f"The {what} was above the ceiling of {whose} ({most}) in "
+                f"{counted(above, 'step')}, up to {reached}. {cure}"
             )

@@ -11,6 +11,7 @@ import pytest
 
 import sim
 from sim.commands.replay.scratch_store import file_system
+from sim.config.device import CLASSES, Device
 from ssdcache import Error, InputError
 from ssdcache.planner.policies import POLICIES
 from ssdcache.stats.metrics import COUNTERS
@@ -171,10 +172,24 @@ def test_what_the_figures_allow_for_is_said_but_is_no_warning(cli, tmp_path):
     assert "overran" not in str(run["warnings"]) and "Memtables" not in str(run["warnings"])
 
 
+@pytest.mark.parametrize(
+    ("page_cache", "flag"), [(True, "--page-cache"), (False, "--write-buffer")]
+)
+def test_a_rate_that_no_drive_has_names_its_cure(trace, tmp_path, monkeypatch, page_cache, flag):
+    monkeypatch.setitem(CLASSES, "pcie5-tlc", Device(name="slow", read_iops=1))
+    [run] = sim.replay(
+        trace, cache=32, store_dir=tmp_path, **FAST | {"page_cache": page_cache}
+    ).runs
+    [flagged] = (warning for warning in run.warnings if "above the ceiling of any" in warning)
+    store = run.replay.store
+    assert (flag if store.has_drive and store.settings.direct_io else "--page-cache") in flagged
+
+
 def test_rates_above_the_ceiling_are_flagged_and_kept(trace, tmp_path):
     (tmp_path / "slow.toml").write_text("read_iops = 1")
     [run] = sim.replay(trace, cache=32, device=tmp_path / "slow.toml", **FAST).runs
-    assert any("above the ceiling" in warning for warning in run.warnings)
+    [flagged] = (warning for warning in run.warnings if "above the ceiling" in warning)
+    assert "(1 rows/s)" in flagged and "ssdcache calibrate" in flagged
     compared = run.replay.prediction["read_duration_ms"]
     assert compared.predicted == pytest.approx(1000 * run.totals.rows_read / 39)
     assert compared.measured == pytest.approx(run.totals.read_duration_ms / 39)
