@@ -26,7 +26,7 @@ from sim.support.declaring import OptionGroup
 from sim.support.files import check_output, writing
 from sim.support.units import show_bytes
 from sim.traces.read import files_of
-from sim.wording.advice import of_a_calibration
+from sim.wording.advice import of_a_busy_machine
 from ssdcache.errors import InputError
 
 Flags = dict[str, Any]
@@ -250,7 +250,7 @@ def _calibrate(flags: Flags, _: OutputOptions) -> _Outcome:
     profile = api.calibrate(**flags)
     check = shlex.join(["ssdcache", "replay", "TRACE", "--device", flags["out"]])
     entries = [(key, str(value)) for key, value in profile.items() if key != "note"]
-    warnings = list(of_a_calibration(profile.get("busy_cores")))
+    warnings = list(of_a_busy_machine(profile.get("busy_cores"), "Calibrate"))
     outline = Outline(
         _wrote(flags),
         [Facts("", entries), Code("Check it against a replay", [check])],

@@ -16,6 +16,7 @@ from sim.report.drawing import (
     bars,
     lines,
     plain_numbers,
+    start_at_zero,
 )
 from sim.report.sweep_charts import sweep_charts
 from sim.results.curves import CurvePoint, Curves
@@ -178,7 +179,7 @@ def _course(recorded: int, beyond: Extrapolation, axes: Any) -> None:
     if step := beyond.fills_at_step:
         axes.axvline(step, color="black", linestyle=":", label="L1 fills")
     axes.set(xscale="log", xlabel="step (log scale)", ylabel="misses a step")
-    axes.set_ylim(0, 1.08 * axes.get_ylim()[1])
+    start_at_zero(axes)
     axes.xaxis.set_major_locator(LogLocator(numticks=6))
     plain_numbers(axes.xaxis, axes.yaxis)
 

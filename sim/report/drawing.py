@@ -81,7 +81,7 @@ def lines(axes: Any, steps: Array, series: Mapping[str, Array], unit: str) -> No
         style = {"linewidth": 0.9 if at else 2, "marker": "o" if len(steps) < 20 else ""}
         axes.plot(*thinned(steps, values), label=name, clip_on=False, zorder=3, **style)
     axes.set(xlabel="step", ylabel=unit)
-    axes.set_ylim(0, 1.08 * axes.get_ylim()[1])
+    start_at_zero(axes)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     plain_numbers(axes.xaxis, axes.yaxis)
 
@@ -104,7 +104,7 @@ def against_size(
         )
     axes.set(xscale="log", xlabel="L1, rows (log scale)", ylabel=unit)
     if from_zero:
-        axes.set_ylim(0, 1.08 * axes.get_ylim()[1])
+        start_at_zero(axes)
     low, high = axes.get_xlim()
     subs = (1,) if high > 300 * low else (1, 2, 5) if high > 5 * low else range(1, 10)
     axes.xaxis.set_major_locator(LogLocator(subs=subs))
@@ -136,6 +136,10 @@ def bars(axes: Any, names: Sequence[str], series: Mapping[str, Sequence[float]],
     axes.figure.set_figheight(max(3.6, 1 + 0.2 * len(shown)))
     axes.xaxis.set_major_locator(MaxNLocator(5))
     plain_numbers(axes.xaxis)
+
+
+def start_at_zero(axes: Any) -> None:
+    axes.set_ylim(0, 1.08 * axes.get_ylim()[1])
 
 
 def plain_numbers(*axes: Any) -> None:

@@ -17,6 +17,7 @@ from sim.support.units import (
     show_size,
 )
 from sim.wording.ranking import failures, name_of, scheme_name
+from sim.wording.settings import use_of_rows
 
 
 def ranking_outline(ranking: Ranking, details: bool) -> Outline:
@@ -98,7 +99,7 @@ def _in_common(ranking: Ranking, runs: list[Run]) -> Iterator[Fact]:
     drives = f" on {config.drives} x {config.device}" if config.drives else ""
     l2_size = show_size(config.l2_rows * config.row_bytes, config.l2_rows)
     l2 = f", behind an L2 of {l2_size}" if config.l2_rows else ""
-    used = f"trained with {config.optimizer}" if config.mode == "train" else "read only"
+    used = use_of_rows(config)
     yield "All runs", f"{config.stack}{drives}{l2}; rows of up to {config.row_bytes:,} B, {used}"
     yield from placement_facts(runs[0])
 

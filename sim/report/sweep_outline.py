@@ -10,7 +10,7 @@ from sim.report.run_outline import basis_of, further_sections, placement_facts, 
 from sim.report.trace_outline import trace_facts
 from sim.results.runs import Result, Run
 from sim.support.units import listing, show_bytes, show_days, show_ms, show_number, show_share
-from sim.wording.settings import SETTINGS, Setting, label, varied
+from sim.wording.settings import SETTINGS, Setting, label, use_of_rows, varied
 from sim.wording.sweep import sweep_scope, sweep_verdict
 from ssdcache.stats.metrics import METRICS
 
@@ -95,22 +95,12 @@ def _sweep_outline(result: Result, details: bool, each_run: bool) -> Outline:
 
 def _in_common(done: _Done, settings: Sequence[Setting]) -> Fact:
     first = done[0][1]
-    names = [
-        "stack",
-        "policy",
-        "prefetch",
-        "cache_rows",
-        *(["device"] if first.config.drives else []),
-    ]
+    names = ["stack", "policy", "prefetch", "cache_rows"]
+    names += ["device"] if first.config.drives else []
     fixed = [SETTINGS[name] for name in names if first.config[name]]
     sizes = sorted({run.config.row_bytes for _, run in done})
     rows = f"rows of {' or '.join(f'{size:,}' for size in sizes)} B, "
-    rows += " or ".join(
-        dict.fromkeys(
-            f"trained with {run.config.optimizer}" if run.config.mode == "train" else "read only"
-            for _, run in done
-        )
-    )
+    rows += " or ".join(dict.fromkeys(use_of_rows(run.config) for _, run in done))
     shared = label(first, (setting for setting in fixed if setting not in settings))
     return "All runs", f"{shared}; {rows}".removeprefix("; ")
 

@@ -10,7 +10,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from sim.commands.tune.result import TunedSetup, Tuning
 from sim.report.charts import miss_curves, run_charts
-from sim.report.drawing import COLOURS, MARKERS, Chart, plain_numbers
+from sim.report.drawing import COLOURS, MARKERS, Chart, plain_numbers, start_at_zero
 from sim.report.outline import printable
 from sim.report.tuning_outline import cost_parts, trade_off_title
 from sim.search.prices import Cost
@@ -97,6 +97,6 @@ def _trade_off(tuning: Tuning, axes: Any) -> None:
     across = "drives on a host" if by_drives else f"DRAM of a host, {dram_unit}"
     up = f"cost, {printable(cost.currency)}".rstrip(", ") if cost else f"HBM of a rank, {hbm_unit}"
     axes.set(xlabel=across, ylabel=up)
-    axes.set_ylim(0, 1.08 * axes.get_ylim()[1])
+    start_at_zero(axes)
     axes.xaxis.set_major_locator(MaxNLocator(8, integer=by_drives))
     plain_numbers(axes.xaxis, axes.yaxis)

@@ -59,11 +59,11 @@ def of_the_hardware(layout: Layout, sharding: str) -> Iterator[str]:
         yield f"{device.name} may be too slow, as it is of a busy machine. Calibrate again."
 
 
-def of_a_calibration(busy_cores: float | None) -> Iterator[str]:
+def of_a_busy_machine(busy_cores: float | None, command: str) -> Iterator[str]:
     if busy_cores:
         yield (
             f"The machine was busy: other programs used {busy_cores} cores, so these "
-            "times may be too slow. Calibrate again when it is idle."
+            f"times may be too slow. {command} again when it is idle."
         )
 
 

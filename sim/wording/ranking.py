@@ -57,7 +57,7 @@ def ranking_verdict(
         ranking_scope(baseline),
         *_win(best, baseline),
         _left_to_gain(best, ceiling, baseline.totals.too_short),
-        *drive_verdict(best.totals, layout.drives_in_use, layout.hardware.device.warranty_years),
+        *drive_verdict(best.totals, layout),
         *_within_reach(real, best, baseline),
         assumed_optimizer(layout.stack.workload) if layout.stack.name != "ssdcache" else "",
     )

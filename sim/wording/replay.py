@@ -8,6 +8,7 @@ from sim.config.device import CLASSES, Device
 from sim.results.runs import Run
 from sim.results.summary import Replayed, StoreFacts
 from sim.support.units import counted, show_number, show_rate
+from sim.wording.advice import of_a_busy_machine
 
 
 def what_ran(replayed: Replayed, hosts: int) -> str:
@@ -32,11 +33,7 @@ def what_ran(replayed: Replayed, hosts: int) -> str:
 def warnings(run: Run, device: Device | None, of_a_longer_job: bool) -> Iterator[str]:
     assert run.replay
     totals, store, replayed = run.totals, run.replay.store, run.replay.replayed
-    if totals.busy_cores:
-        yield (
-            f"The machine was busy: other programs used {totals.busy_cores} cores, so these "
-            "times may be too slow. Replay again when it is idle."
-        )
+    yield from of_a_busy_machine(totals.busy_cores, "Replay")
     if len(replayed.ranks) > replayed.cores:
         yield (
             f"{counted(len(replayed.ranks), 'rank')} shared {counted(replayed.cores, 'core')}, so "

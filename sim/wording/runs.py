@@ -48,7 +48,7 @@ def run_of(
         opening,
         *speed_verdict(summary, workload, trial.setup.scheme.depth, remedy),
         assumed_overlap(layout.stack) if speed_uncertain(summary) else "",
-        *drive_verdict(summary.totals, layout.drives_in_use, layout.hardware.device.warranty_years),
+        *drive_verdict(summary.totals, layout),
         assumed_optimizer(workload) if layout.stack.name != "ssdcache" else "",
     )
     return Run(
@@ -98,22 +98,14 @@ def _config(trace: Trace, setup: Setup, layout: Layout) -> Figures:
 
 def _basis(trial: Trial) -> Basis:
     summary, stack = trial.summary, trial.layout.stack
-    step_time = trial.setup.workload.step_time_basis
-    if summary.replay:
-        return Basis(
-            counters="measured",
-            times="measured",
-            step_time=step_time,
-            stack=stack.replay_basis,
-            overlap=assumed_overlap(stack) or None,
-        )
     device, link = trial.setup.hardware.device, trial.setup.hardware.link
     source = device.basis if stack.has_drive else "link bandwidth" if link else device.link_basis
+    counters = "forecast" if summary.extrapolation else "sampled" if summary.sample else "exact"
     return Basis(
-        counters="forecast" if summary.extrapolation else "sampled" if summary.sample else "exact",
-        times=f"predicted: {source}",
-        step_time=step_time,
-        stack=stack.basis,
+        counters="measured" if summary.replay else counters,
+        times="measured" if summary.replay else f"predicted: {source}",
+        step_time=trial.setup.workload.step_time_basis,
+        stack=stack.replay_basis if summary.replay else stack.basis,
         overlap=assumed_overlap(stack) or None,
     )
 

@@ -103,6 +103,10 @@ def label(run: Run, settings: Iterable[Setting]) -> str:
     return ", ".join(setting.of(run) for setting in settings)
 
 
+def use_of_rows(config: Figures) -> str:
+    return f"trained with {config.optimizer}" if config.mode == "train" else "read only"
+
+
 def change_in_words(change: Change) -> str:
     def phrase(name: str, value: Any) -> str:
         if name != "prefetch":

@@ -42,7 +42,7 @@ def figures_in_words(figures: Mapping[str, float | None]) -> str:
 def opening(found: Findings) -> str:
     summary = found.best.summary
     words = scope(summary, found.best.setup.workload.step_time_ms)
-    if "ssd_life_days" in found.targets.short(found.best) and not (
+    if LIFE in found.targets.short(found.best) and not (
         summary.forecast or summary.totals.too_short or found.budget_binds
     ):
         too_short = "The trace is too short to show the wear of larger caches."
@@ -97,7 +97,7 @@ def warnings(found: Findings) -> Iterator[str]:
     best, targets = found.best, found.targets
     if found.floor == "sample":
         yield "A smaller L1 may do, but is too small for this sample. Raise --sample to see."
-    life = best.summary.cautious("ssd_life_days")
+    life = best.summary.cautious(LIFE)
     warranty = (best.setup.hardware.device.warranty_years or 0) * DAYS_PER_YEAR
     if found.met and best.setup.workload.step_time_basis == "assumed" and life and life < warranty:
         yield f"The drives may last only {show_days(life)}. To buy for wear, give --step-time."
@@ -191,7 +191,7 @@ def _recommendation(found: Findings, chosen: Change, names_stack: bool) -> str:
         size += f" ({counted(layout.cache_rows, 'row')})"
     parts = [f"an L1 of {size} in {caches} caches" if caches > 1 else f"an L1 of {size}"]
     if layout.l2_rows:
-        parts.append(f"an L2 of {show_bytes(layout.most_on_a_rank(lambda cache: cache.l2_bytes))}")
+        parts.append(f"an L2 of {show_bytes(layout.l2_bytes)}")
     if hardware.drives:
         parts.append(counted(hardware.drives, f"{hardware.device.name} drive"))
         parts[-1] += " a host" if hardware.hosts > 1 else ""
@@ -251,7 +251,7 @@ def _reasons(closest: Trial, targets: Targets) -> Iterator[str]:
         cause = state_in_words(totals) or cause
         best = show_share(summary.cautious("offload_efficiency"))
         yield f"steps wait for {cause}, and the best efficiency {within}is {best}"
-    if "ssd_life_days" in short:
+    if LIFE in short:
         limit = "" if summary.forecast else "that this trace can fill and turn over"
         life = show_days(targets.reached(closest, LIFE))
         yield f"the drive lasts {life} at the largest size {within}{limit}".rstrip()

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from sim.config.setup import Workload
+from sim.layout.layout import Layout
 from sim.model.ranking import KEEPS_UP, speed_kept
 from sim.model.wear import DAYS_PER_YEAR
 from sim.results.summary import Figures, Summary
@@ -55,9 +56,8 @@ def speed_verdict(
         yield from _way_out(summary, step_ms, depth, remedy)
 
 
-def drive_verdict(
-    totals: Figures, drives_in_use: int, warranty_years: float | None
-) -> Iterator[str]:
+def drive_verdict(totals: Figures, layout: Layout) -> Iterator[str]:
+    drives_in_use, warranty_years = layout.drives_in_use, layout.hardware.device.warranty_years
     if (needed := totals.drives_for_capacity or 0) > drives_in_use > 0:
         yield f"The store does not fit: it fills {counted(needed, 'drive')}."
     if (life := totals.ssd_life_days) and life < (warranty_years or 0) * DAYS_PER_YEAR:
