@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -76,10 +76,7 @@ class Layout:
     def drives_in_use(self) -> int:
         """On the host whose caches reach the fewest: a shard of FBGEMM's lies on one drive."""
         drives = self.hardware.drives
-        reached: Counter[int] = Counter()
-        for cache, io in zip(self.caches, self.ios, strict=True):
-            reached[self.hardware.host_of(cache.rank)] += io.most_drives or drives
-        return min([drives, *reached.values()])
+        return min([drives, *self.by_host(io.most_drives or drives for io in self.ios)])
 
     def by_rank(self, amount: Callable[[Cache], int]) -> Counter[int]:
         sums: Counter[int] = Counter()
@@ -87,15 +84,20 @@ class Layout:
             sums[cache.rank] += amount(cache)
         return sums
 
+    def by_host(self, by_cache: Iterable[int]) -> list[int]:
+        """A sum for each host that has a cache."""
+        sums: Counter[int] = Counter()
+        for cache, amount in zip(self.caches, by_cache, strict=True):
+            sums[self.hardware.host_of(cache.rank)] += amount
+        return list(sums.values())
+
     def most_on_a_rank(self, amount: Callable[[Cache], int]) -> int:
         return max(self.by_rank(amount).values(), default=0)
 
     def drives_for_store(self, growth: float = 1) -> int:
         """On the fullest host, if the stores are so many times as large; 0 if that is not known."""
-        by_host: Counter[int] = Counter()
-        for cache, io in zip(self.caches, self.ios, strict=True):
-            by_host[self.hardware.host_of(cache.rank)] += self.stack.space_on_drive(cache, io) or 0
-        fullest = max(by_host.values(), default=0) * growth
+        spaces = map(self.stack.space_on_drive, self.caches, self.ios)
+        fullest = max(self.by_host(space or 0 for space in spaces), default=0) * growth
         return math.ceil(ratio(fullest, self.hardware.device.capacity) or 0)
 
     def least_memory(self, kind: Memory) -> int:

@@ -68,13 +68,15 @@ class DriveModel:
         # Reads slow down while flushes and compaction compete with them, and the more so the more
         # of those there are than in the store that the profile describes.
         competition = amplification / (device.write_amplification or amplification)
-        slowing, wider = (device.busy_read_factor - 1) * competition, 0 * row_bytes
-        busy, self._reads_per_write = 1 + slowing * writing_run, 0 * row_bytes
+        slowing = (device.busy_read_factor - 1) * competition
         if measured := device.row_bytes:
             # Then it is known what each written row costs the reads, and what a wider row adds.
             work = (row_bytes + _COMPACTED_ROW_BYTES) / (measured + _COMPACTED_ROW_BYTES)
-            busy, self._reads_per_write = np.ones_like(busy), slowing.clip(0) * work
+            busy, self._reads_per_write = np.ones_like(row_bytes), slowing.clip(0) * work
             wider = _ms(row_bytes - measured, device.host_read_bandwidth)
+        else:  # all the reads of a run that writes are slowed alike
+            busy = 1 + slowing * writing_run
+            self._reads_per_write = wider = np.zeros_like(row_bytes)
         drive_depth = None if stack.storage.queue_depth else device.queue_depth
         self._drive_read = {
             "IOPS": busy * (_ms(np.ones_like(row_bytes), device.read_iops) + wider).clip(0),
@@ -230,9 +232,8 @@ class DriveModel:
         return counters["insertions"] + evicted, none, expired, within
 
     def _read_ms(self, reads: Array, asked: Array) -> Array:
-        drive = reads * self._slowest_read
-        own = np.maximum(self._depth_ms(reads), self._cpu_ms(reads, asked))
-        return self._slower(drive, own)
+        cpu = np.maximum(reads * self._host_read, asked * self._thread_read)
+        return self._slower(reads * self._slowest_read, np.maximum(self._depth_ms(reads), cpu))
 
     def _write_ms(self, rows: Array, cpu_ms: Array) -> Array:
         return self._slower(rows * self._drive_write, rows * cpu_ms) * (self._by_rank(rows) > 0)
@@ -251,10 +252,6 @@ class DriveModel:
         # A calibration fits a line, of which the latency is the fixed part.
         join = np.add if self._device.row_bytes else np.maximum
         longer: Array = join(reads * self._own_depth_read, latency_ms * np.minimum(reads, 1))
-        return longer
-
-    def _cpu_ms(self, reads: Array, asked: Array) -> Array:
-        longer: Array = np.maximum(reads * self._host_read, asked * self._thread_read)
         return longer
 
     def _link_ms(self, rows: Array) -> Array:

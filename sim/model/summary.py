@@ -105,7 +105,7 @@ def summarise(layout: Layout, job: JobRecords, amplification: float | None = Non
     )
 
 
-def ranged_totals(layout: Layout, job: JobRecords, cautious: bool = False) -> Totals:
+def ranged_totals(layout: Layout, job: JobRecords, cautious: bool) -> Totals:
     """Only those of `RANGED`, for one end of a range. `cautious` is of what hides a prefetch."""
     workload = layout.stack.workload
     periods = periods_of(job, layout.caches, bool(workload.job_steps))
@@ -120,8 +120,8 @@ def ranged_totals(layout: Layout, job: JobRecords, cautious: bool = False) -> To
     return totals
 
 
-def efficiency(layout: Layout, job: JobRecords, cautious: bool = False) -> float:
-    stall_ms = Timer(layout, job).stall_ms(cautious)
+def cautious_efficiency(layout: Layout, job: JobRecords) -> float:
+    stall_ms = Timer(layout, job).stall_ms(cautious=True)
     return float(_speed(job, stall_ms, layout.stack.workload.step_time_ms)["offload_efficiency"])
 
 

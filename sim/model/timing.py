@@ -41,7 +41,7 @@ class Timer:
         writes = any(each.records["rows_written"].max() for each in job.counts)
         self._model = DriveModel(layout, writes)
 
-    def stall_ms(self, cautious: bool = False) -> Array:
+    def stall_ms(self, cautious: bool) -> Array:
         """By position. It spares all else that `timed` works out."""
         return self._stalls(self._queue(), cautious)
 

@@ -9,6 +9,7 @@ from sim.config.device import Device
 from sim.config.setup import Change, Setup
 from sim.config.stacks.stack import Stack
 from sim.layout.layout import Layout
+from sim.model.ranking import speed_kept
 from sim.search.evaluator import Inquiry
 from sim.search.levers import Lever, depth_lever, least
 from sim.search.sizing import Candidate, SizeSearch
@@ -122,15 +123,13 @@ def with_fewest_threads(
     plain = best.setup.changed(shards=storage.shards, queue_depth=storage.queue_depth)
     if not (lever := allowance.free_lever(search.layouts.of(plain))):
         return best
-    speed, amount = best.summary.cautious("offload_efficiency") or 0, lever.now
+    speed, amount = speed_kept(best.summary), lever.now
     matters = "offload_efficiency" in search.targets.least
     while amount < lever.most:
         trial = search.exact.trial(
             plain.changed(**lever.at(amount)) if amount > lever.now else plain
         )
-        slower = (
-            matters and (trial.summary.cautious("offload_efficiency") or 0) < speed - _NO_SLOWER
-        )
+        slower = matters and speed_kept(trial.summary) < speed - _NO_SLOWER
         idle = trial.layout.drives_in_use < best.layout.drives_in_use
         if search.targets.order(trial) <= search.targets.order(best) and not (slower or idle):
             return trial

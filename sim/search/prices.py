@@ -59,11 +59,10 @@ class Prices:
 
     def of_drive(self, device: str) -> float:
         path = Path(device.lower())
-        if (
-            name := next((n for n in (str(path), path.name, path.stem) if n in self.drives), None)
-        ) is None:
-            raise InputError(f"--prices has no price for {path.stem}; add it under [drives]")
-        return self.drives[name]
+        for name in (str(path), path.name, path.stem):
+            if name in self.drives:
+                return self.drives[name]
+        raise InputError(f"--prices has no price for {path.stem}; add it under [drives]")
 
     def cost(self, layout: Layout, summary: Summary) -> Cost:
         """Of the whole job, with every rank and host built like the fullest."""

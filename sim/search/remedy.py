@@ -7,7 +7,7 @@ from sim.config.setup import Change
 from sim.layout.layout import Layout
 from sim.layout.layouts import stack_of
 from sim.model.ranking import KEEPS_UP
-from sim.model.summary import efficiency
+from sim.model.summary import cautious_efficiency
 from sim.search.levers import Lever, can_become, deeper_lookaheads, io_levers, least_change, utmost
 from sim.trials.simulator import Simulator, Trial
 
@@ -28,7 +28,7 @@ def find_remedy(simulator: Simulator, trial: Trial) -> Remedy:
 
     def efficiency_with(change: Change) -> float:
         if (key := tuple(change.items())) not in known:
-            known[key] = efficiency(retimed(change), job, cautious=True)
+            known[key] = cautious_efficiency(retimed(change), job)
         return known[key]
 
     def keeps_up(change: Change) -> bool:

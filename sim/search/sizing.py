@@ -6,9 +6,6 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from sim.config.setup import Setup
-from sim.forecast.footprint import Side
-from sim.layout.layout import Layout
-from sim.model.job import JobRecords
 from sim.search.evaluator import Evaluator, Inquiry
 from sim.search.size_grid import SizeGrid
 from sim.search.targets import Targets, over_budget, wear_unknown
@@ -32,21 +29,13 @@ class SizeSearch:
     def __init__(
         self, simulator: Simulator, targets: Targets, least: Size | None, progress: Progress
     ) -> None:
-        self.layouts = simulator.layouts
+        self.simulator, self.layouts = simulator, simulator.layouts
         self.targets = targets
         self.exact = self.on_sample = Evaluator(simulator, progress)
         if self.layouts.parts.sample is not self.layouts.parts:
             self.on_sample = Evaluator(simulator, progress, on_sample=True)
-        self._simulator = simulator
         self._least = least
         self._grids: dict[Hashable, SizeGrid] = {}
-
-    @property
-    def simulations(self) -> int:
-        return self._simulator.simulations
-
-    def records(self, layout: Layout, side: Side) -> JobRecords:
-        return self._simulator.records(layout, side)
 
     def grid(self, setup: Setup) -> SizeGrid:
         tables = setup.stack, setup.sharding, setup.hardware.ranks, setup.tiers

@@ -1,7 +1,6 @@
 """What a setup must achieve, how far a trial is from that, and which of two is the better buy."""
 
 import math
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -30,9 +29,7 @@ class Targets:
     default_life: bool  # the user did not ask for that one
     minimize: str
     prices: Prices | None  # if the user asked for costs
-    rough_prices: (
-        Prices  # those, or else assumed ones: to weigh one kind of hardware against another
-    )
+    rough_prices: Prices  # those, or else assumed ones, to weigh kinds of hardware
     owns_drives: bool  # the user said how many there are
 
     @property
@@ -152,13 +149,14 @@ def wear_unknown(trial: Trial) -> bool:
 def _life_once_full(trial: Trial) -> float | None:
     """A cache that is full writes a row for each that it reads, and reads no more than before."""
     layout, summary, hardware = trial.layout, trial.summary, trial.setup.hardware
-    written: Counter[int] = Counter()
-    for cache, io, totals in zip(layout.caches, layout.ios, summary.caches, strict=True):
-        if cache.writes_to_drive:
-            amount = totals.rows_read * cache.row_bytes * io.write_amplification
-            written[hardware.host_of(cache.rank)] += round(amount)
+    written = layout.by_host(
+        round(totals.rows_read * cache.row_bytes * io.write_amplification)
+        if cache.writes_to_drive
+        else 0
+        for cache, io, totals in zip(layout.caches, layout.ios, summary.caches, strict=True)
+    )
     days = summary.totals.steps * trial.setup.workload.step_time_ms / MS_PER_DAY
-    per_day = max(written.values()) / days
+    per_day = max(written) / days
     life: float | None = wear(per_day, hardware.device, layout.drives_in_use, 1, None)[LIFE]
     return life
 

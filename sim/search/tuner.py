@@ -67,22 +67,22 @@ class Findings:
 
 
 def find_best(search: SizeSearch, allowance: Allowance, starts: Sequence[Setup]) -> Findings:
-    targets, order = search.targets, search.targets.order
+    simulator, targets, order = search.simulator, search.targets, search.targets.order
     surveys = [surveyed(search, allowance, start) for start in starts]
     bests = search.confirmed((each.leader for each in surveys), tight=True)
-    simulations = search.simulations
+    simulations = simulator.simulations
     winner = bests.index(min(bests, key=order))
     frontier, others = _rivals(search, surveys[winner], bests[winner])
     # The sample may have ranked two close setups wrongly, but is trusted to have spared a drive.
     drives = bests[winner].setup.hardware.drives if targets.met(bests[winner]) else math.inf
     rivals = (trial for trial in others if trial.setup.hardware.drives <= drives)
     bests[winner] = min([bests[winner], *rivals], key=order)
-    before_finishing = search.simulations
+    before_finishing = simulator.simulations
     # The winner of each stack is finished, so that stacks are compared at their best.
     for stack in dict.fromkeys(start.stack for start in starts):
         at = bests.index(min((trial for trial in bests if trial.setup.stack == stack), key=order))
         bests[at] = finished(search, allowance, bests[at], starts[at])
-    simulations += search.simulations - before_finishing
+    simulations += simulator.simulations - before_finishing
     best = min(bests, key=order)
     met, setup, grid = targets.met(best), best.setup, search.grid(best.setup)
     listed = {start.scheme for start in starts if start.stack == setup.stack}
@@ -107,8 +107,8 @@ def find_best(search: SizeSearch, allowance: Allowance, starts: Sequence[Setup])
         in_memory=in_memory_instead(targets, best, options),
         side_by_side=options,
         cheaper=plainly_cheaper(targets, best, options),
-        course=course_of(best.layout, search.records(best.layout, 0), cautious=False),
-        cautious_course=course_of(best.layout, search.records(best.layout, 1), cautious=True),
+        course=course_of(best.layout, simulator.records(best.layout, 0), cautious=False),
+        cautious_course=course_of(best.layout, simulator.records(best.layout, 1), cautious=True),
         cheaper_but_for_wear=next(_cheaper_but_for_wear(targets, best, surveys), None),
         hit_rates=_hit_rates(search, setup),
         simulations=simulations,

@@ -35,7 +35,7 @@ class Fitter:
     def __init__(self, simulator: Simulator, baseline: Trial) -> None:
         self.baseline = baseline
         self._simulator, self._layouts = simulator, simulator.layouts
-        self._limits = _fullest(enumerate(rank.memory for rank in baseline.summary.ranks))
+        self._limits = _taken(baseline)
         self._unit = _FACTOR_STEP if baseline.setup.l1.unit == "factor" else Decimal(1)
         room = 2 * self._limits[0] / max(baseline.layout.l1_bytes, 1)
         self._sizes = range(1, int(room * float(baseline.setup.l1.amount / self._unit)) + 2)

@@ -43,9 +43,8 @@ class Checked:
         self.lookups_checked = self.rows_checked = 0
         self._trace = trace
         self._random = np.random.default_rng(seed)
-        self._salts = self._random.integers(0, 2**63, shape.width, np.uint64) * np.uint64(
-            2
-        ) + np.uint64(1)
+        halves = self._random.integers(0, 2**63, shape.width, np.uint64)
+        self._salts = halves * np.uint64(2) + np.uint64(1)
         self._drift = np.zeros(trace.distinct_rows, np.int16)
         self._updated = np.zeros(trace.distinct_rows, bool)
 
