@@ -6,7 +6,7 @@ from sim.config.setup import Setup
 from sim.config.sweep import Sweep
 from sim.layout.layouts import Layouts, scores_of
 from sim.model.ceiling import find_ceiling
-from sim.model.comparison import Rivals
+from sim.model.comparison import Comparer
 from sim.model.ranking import KEEPS_UP, best_value, speed_kept
 from sim.options import SetupOptions, Simulate
 from sim.results.runs import Result, Run
@@ -51,11 +51,11 @@ def compared(
     errors = [run.error for run in runs if run.error]
     if len(errors) == len(runs):
         raise errors[0]
-    rivals, shows_map = Rivals(setups, runs, options.given()), options.place or options.details
+    comparer, shows_map = Comparer(setups, runs, options.given()), options.place or options.details
     return Result(
         trace=trace,
-        runs=rivals.with_distances(),
-        comparisons=rivals.comparisons(),
-        knees=rivals.knees(),
+        runs=comparer.with_distances(),
+        comparisons=comparer.comparisons(),
+        knees=comparer.knees(),
         placement_map=scores_of(setups[0].stack, setups[0].place).resolved() if shows_map else [],
     )

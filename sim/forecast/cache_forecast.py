@@ -67,8 +67,8 @@ class CacheForecast(NamedTuple):
         """Nothing is extended, so there is nothing to test."""
         window = self.window
         weight = (self.counted_from(name, window.start) or 0) + 1
-        luck = 2 / math.sqrt(weight) if epochs.reshuffled else 0
-        error = math.hypot(luck, 1 / epochs.steps, 0 if window.has_it_all else _RATE_ERROR)
+        noise = 2 / math.sqrt(weight) if epochs.reshuffled else 0
+        error = math.hypot(noise, 1 / epochs.steps, 0 if window.has_it_all else _RATE_ERROR)
         return Uncertainty(weight=weight, epoch_error=weight * error)
 
     def misses_by_table(self) -> Array:

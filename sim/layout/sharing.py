@@ -106,5 +106,5 @@ def in_proportion(total: int, weights: Sequence[int]) -> list[int]:
     weights = weights if any(weights) else [1] * len(weights)
     shares = [divmod(total * weight, sum(weights)) for weight in weights]
     spare = total - sum(whole for whole, _ in shares)
-    lucky = set(sorted(range(len(shares)), key=lambda at: -shares[at][1])[:spare])
-    return [whole + (at in lucky) for at, (whole, _) in enumerate(shares)]
+    rounded_up = set(sorted(range(len(shares)), key=lambda at: -shares[at][1])[:spare])
+    return [whole + (at in rounded_up) for at, (whole, _) in enumerate(shares)]

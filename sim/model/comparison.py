@@ -21,7 +21,7 @@ from sim.support.ratios import ratio
 from ssdcache.planner.policies import TTL
 
 # That a larger L1, a longer step or another job does better is no news.
-_CONTESTED = (
+_COMPARED = (
     *("stack", "policy", "prefetch", "l2", "device", "drives", "admit_after", "sharding"),
     *("shards", "queue_depth", "io_uring", "l2_write_back", "init"),
 )
@@ -35,7 +35,7 @@ _OF_SCHEMES = {
 }
 
 
-class Rivals:
+class Comparer:
     def __init__(
         self, setups: Sequence[Setup], runs: Sequence[Run], given: Collection[str]
     ) -> None:
@@ -75,8 +75,8 @@ class Rivals:
 
     def comparisons(self) -> list[Comparison]:
         return [
-            self._contest(setting, numbers)
-            for setting in _CONTESTED
+            self._comparison(setting, numbers)
+            for setting in _COMPARED
             for numbers in self._differing_in(setting)
         ]
 
@@ -114,7 +114,7 @@ class Rivals:
 
         return filter(differ, self._groups(setting) if differ(self._settings) else [])
 
-    def _contest(self, setting: str, numbers: list[int]) -> Comparison:
+    def _comparison(self, setting: str, numbers: list[int]) -> Comparison:
         runs, key = self._runs, _CONFIG_KEYS.get(setting, setting)
         # A scheme that knows the future is a bound, and wins only where it has a single rival.
         real = [n for n in numbers if not (setting in _OF_SCHEMES and is_optimum(runs[n]))]

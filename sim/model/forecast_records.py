@@ -82,8 +82,10 @@ class ForecastRecords:
         self.bounds = np.unique([*edges, max(self._scored_from, steps)])
         # The steps to come are whole, even if the last recorded one is not.
         self._short = sum(steps - f.of_trace.full_steps for f in forecasts) / max(len(forecasts), 1)
-        self._telling = max([first, *(f.window.start for f in forecasts)])
-        self._copied = _copied_steps(max(self._telling, steps // 2), steps, 1 if rough else _RUNS)
+        self._window_start = max([first, *(f.window.start for f in forecasts)])
+        self._copied = _copied_steps(
+            max(self._window_start, steps // 2), steps, 1 if rough else _RUNS
+        )
         parts = [
             np.diff(np.linspace(0, length, min(length, len(self._copied)) + 1).round())
             for length in np.diff(self.bounds)
@@ -106,7 +108,7 @@ class ForecastRecords:
             for name, sums in zip(names, np.sum(evidence, 0).tolist(), strict=True)
         }
         self._shapes = [
-            self._varied(self._surprises(counts.records, forecast))
+            self._varied(self._over_expected(counts.records, forecast))
             for counts, forecast in zip(recorded.counts, forecasts, strict=True)
         ]
         self._doublings = np.log2(job_steps / steps)
@@ -169,7 +171,10 @@ class ForecastRecords:
         lookups, shape = self._lookups[at], self._shapes[at]
         factors = factors | self._within_heights(cache, counts.records, rates, factors)
         recorded, records = counts.records, self._joined(counts.records, lookups)
-        later, tail = records[len(recorded) :], recorded[self._telling - self._index.first_step :]
+        later, tail = (
+            records[len(recorded) :],
+            recorded[self._window_start - self._index.first_step :],
+        )
         # What the model lacks follows from the steps in flight, and so stays as it was.
         each_step = np.full(len(self.bounds) - 1, 1 / len(tail))
         means = {name: tail[name].sum() * each_step for name in FROM_MISSES if name not in rates}
@@ -231,7 +236,7 @@ class ForecastRecords:
         in_all: Array = np.rint(before + after)
         return in_all.astype(np.int64)
 
-    def _surprises(self, recorded: Array, forecast: CacheForecast) -> Array:
+    def _over_expected(self, recorded: Array, forecast: CacheForecast) -> Array:
         """The misses of the copied steps, over those that the model has for them."""
         times = np.concatenate([self._copied, self._copied + 1]).astype(float)
         before, after = np.split(
@@ -239,8 +244,8 @@ class ForecastRecords:
         )
         expected = (after - before).clip(0)
         misses = recorded["unique_misses"][self._copied - forecast.first_step]
-        surprises: Array = misses / (expected + expected.mean() / 10 + 1e-30)
-        return surprises
+        ratios: Array = misses / (expected + expected.mean() / 10 + 1e-30)
+        return ratios
 
     def _varied(self, copied: Array) -> Array:
         """For each later record, with a mean of 1 in each stretch."""

@@ -42,9 +42,9 @@ def _error(
     curves: Sequence[list[Array]], sizes: Sequence[float], rounded: Sequence[float], rate: float
 ) -> float:
     by_group = _misses(curves, sizes, rate)
-    luck = _STANDARD_ERRORS * by_group.std(ddof=1) * math.sqrt((1 - rate) / _GROUPS)
+    noise = _STANDARD_ERRORS * by_group.std(ddof=1) * math.sqrt((1 - rate) / _GROUPS)
     bias = abs(_misses(curves, rounded, rate).mean() - by_group.mean())
-    return float((luck + bias) / max(by_group.mean(), 1))
+    return float((noise + bias) / max(by_group.mean(), 1))
 
 
 def _rounding(cache_rows: int, set_rows: int, rate: float) -> float:

@@ -50,10 +50,10 @@ def sweep_charts(result: Result) -> Iterator[Chart]:
 def _relative_misses(result: Result) -> dict[Run, float]:
     """Policies' curves lie close together, so each is also drawn against the first."""
     relative: dict[Run, float] = {}
-    for contest in result.comparisons:
-        runs = [result.runs[number] for number in contest.runs]
+    for comparison in result.comparisons:
+        runs = [result.runs[number] for number in comparison.runs]
         is_first = runs[0].config.policy == result.runs[0].config.policy
-        if contest.setting == "policy" and is_first and (first := misses_a_step(runs[0])):
+        if comparison.setting == "policy" and is_first and (first := misses_a_step(runs[0])):
             relative |= {run: 100 * (misses_a_step(run) / first - 1) for run in runs}
     return relative
 

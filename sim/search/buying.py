@@ -78,7 +78,7 @@ def _with_fewer_drives(search: SizeSearch, found: Survey) -> Survey:
     for step in (max(leader.trial.setup.hardware.drives // 8, 1), 1):
         while targets.met(now := leader.trial) and (drives := now.setup.hardware.drives) > step:
             setup = now.setup.changed(drives=drives - step)
-            [fewer] = search.on_sample.pursue([search.candidate(setup)])
+            [fewer] = search.on_sample.run([search.candidate(setup)])
             if not targets.met(fewer.trial) or (
                 order(now) < order(fewer.trial) and order(lean(now)) < order(lean(fewer.trial))
             ):

@@ -52,7 +52,7 @@ def savings(
         and setup != best.setup
     ]
     setups = [best.setup, *(setup for _, setup in options)]
-    own, *candidates = search.on_sample.pursue(map(search.candidate, setups))
+    own, *candidates = search.on_sample.run(map(search.candidate, setups))
     hopeful = [at for at, candidate in enumerate(candidates) if saves(candidate.trial, own.trial)]
     trials = search.confirmed((candidates[at] for at in hopeful), tight=False)
     return [

@@ -11,7 +11,7 @@ from sim.trials.simulator import Failure, Simulator, Trial
 
 Found = TypeVar("Found")
 # It yields setups, is sent their trials, and in the end returns what it found.
-Inquiry = Generator[list[Setup], list[Trial], Found]
+Search = Generator[list[Setup], list[Trial], Found]
 
 
 class Evaluator:
@@ -26,14 +26,14 @@ class Evaluator:
     def trial(self, setup: Setup) -> Trial:
         return self._try([setup])[0]
 
-    def pursue(self, inquiries: Iterable[Inquiry[Found]]) -> list[Found]:
-        running = dict(enumerate(inquiries))
+    def run(self, searches: Iterable[Search[Found]]) -> list[Found]:
+        running = dict(enumerate(searches))
         found: dict[int, Found] = {}
         asked: dict[int, list[Setup]] = {}
         while running:
-            for at, inquiry in list(running.items()):
+            for at, search in list(running.items()):
                 try:
-                    asked[at] = inquiry.send(self._try(asked[at])) if at in asked else next(inquiry)
+                    asked[at] = search.send(self._try(asked[at])) if at in asked else next(search)
                 except StopIteration as end:
                     found[at] = end.value
                     del running[at]

@@ -10,7 +10,7 @@ from sim.config.setup import Change, Setup
 from sim.config.stacks.stack import Stack
 from sim.layout.layout import Layout
 from sim.model.ranking import speed_kept
-from sim.search.evaluator import Inquiry
+from sim.search.evaluator import Search
 from sim.search.levers import Lever, depth_lever, least
 from sim.search.sizing import Candidate, SizeSearch
 from sim.search.targets import Targets
@@ -54,7 +54,7 @@ class Allowance(NamedTuple):
 def survey(search: SizeSearch, allowance: Allowance, start: Setup) -> list[Candidate]:
     """A candidate for each device, L2 and number of drives that is worth having."""
     layout = search.layouts.of(start)
-    series = search.on_sample.pursue(
+    series = search.on_sample.run(
         _with_ever_more_drives(search, allowance, start.changed(l2=l2, device=device))
         for device in (allowance.devices if layout.needs_drives else [start.hardware.device])
         for l2 in _l2_sizes(search.targets, layout)
@@ -166,7 +166,7 @@ def _l2_sizes(targets: Targets, layout: Layout) -> list[Size]:
 
 def _with_ever_more_drives(
     search: SizeSearch, allowance: Allowance, setup: Setup
-) -> Inquiry[list[Candidate]]:
+) -> Search[list[Candidate]]:
     targets, grid, layout = search.targets, search.grid(setup), search.layouts.of(setup)
     if lever := allowance.free_lever(layout):
         setup = setup.changed(**lever.at(lever.most))

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from sim.config.setup import Setup
-from sim.search.evaluator import Evaluator, Inquiry
+from sim.search.evaluator import Evaluator, Search
 from sim.search.size_grid import SizeGrid
 from sim.search.targets import Targets, over_budget, wear_unknown
 from sim.support.progress import Progress
@@ -43,8 +43,8 @@ class SizeSearch:
             self._grids[key] = SizeGrid(self.layouts, setup, self._least)
         return self._grids[key]
 
-    def candidate(self, setup: Setup) -> Inquiry[Candidate]:
-        """To pursue `on_sample`. Where wear has a price, an L1 above the least may be cheaper."""
+    def candidate(self, setup: Setup) -> Search[Candidate]:
+        """To be run `on_sample`. Where wear has a price, an L1 above the least may be cheaper."""
         grid, targets = self.grid(setup), self.targets
         trial = yield from self._smallest(setup)
         best = Candidate(trial)
@@ -63,12 +63,12 @@ class SizeSearch:
         """On the trace itself. Unless `tight`, one meets the targets but may be 5% too large."""
         if self.on_sample is self.exact:
             return [candidate.trial for candidate in candidates]
-        return self.exact.pursue(self._smallest(c.trial.setup, c, tight) for c in candidates)
+        return self.exact.run(self._smallest(c.trial.setup, c, tight) for c in candidates)
 
     def least_that_meets(self, setup: Setup) -> Trial | None:
         """With the smallest L1 that meets the targets, if one does."""
         with suppress(InputError):  # a size that this machine has no memory for
-            [candidate] = self.on_sample.pursue([self.candidate(setup)])
+            [candidate] = self.on_sample.run([self.candidate(setup)])
             if self.targets.met(candidate.trial):
                 [trial] = self.confirmed([candidate], tight=True)
                 return trial if self.targets.met(trial) else None
@@ -76,7 +76,7 @@ class SizeSearch:
 
     def _smallest(
         self, setup: Setup, candidate: Candidate | None = None, tight: bool = True
-    ) -> Inquiry[Trial]:
+    ) -> Search[Trial]:
         """The smallest size not known to miss a target, whose next smaller one is; or the largest.
 
         Each try is where LRU's miss curve, corrected by the last try, puts the answer. If a few
@@ -122,7 +122,7 @@ class SizeSearch:
         # Where the first size that is enough fails for being too large, the one below came closer.
         return found if targets.met(found) or not below else min(found, below, key=targets.order)
 
-    def _within_budget(self, largest: Trial) -> Inquiry[Trial]:
+    def _within_budget(self, largest: Trial) -> Search[Trial]:
         """The grid cannot foresee the pad, so its largest sizes may be over the HBM budget."""
         grid, trial, back = self.grid(largest.setup), largest, 1
         while "hbm" in over_budget(trial) and back < len(grid):

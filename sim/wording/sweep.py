@@ -29,11 +29,11 @@ def sweep_scope(runs: Sequence[Run]) -> str:
 
 def sweep_verdict(result: Result) -> Iterator[str]:
     by_setting: dict[str, list[Comparison]] = {}
-    for contest in result.comparisons:
-        by_setting.setdefault(contest.setting, []).append(contest)
-    for contests in list(by_setting.values())[:_MOST_SETTINGS]:
-        yield _winner(result.runs, contests)
-        yield from _too_close(result.runs, contests)
+    for comparison in result.comparisons:
+        by_setting.setdefault(comparison.setting, []).append(comparison)
+    for comparisons in list(by_setting.values())[:_MOST_SETTINGS]:
+        yield _winner(result.runs, comparisons)
+        yield from _too_close(result.runs, comparisons)
     done = [run for run in result.runs if not run.error]
 
     def name_of(run: Run) -> str:
@@ -73,13 +73,13 @@ def _alike(sizes: Sequence[int]) -> bool:
     return max(sizes) <= 1.1 * min(sizes)
 
 
-def _too_close(runs: Sequence[Run], contests: list[Comparison]) -> Iterator[str]:
+def _too_close(runs: Sequence[Run], comparisons: list[Comparison]) -> Iterator[str]:
     """What a win does not show: a lead that a sample cannot prove, or rivals that are as fast."""
-    first, best = contests[0], runs[contests[0].best]
+    first, best = comparisons[0], runs[comparisons[0].best]
     if first.by != "step time":
-        if 0 < max(c.gain for c in contests) < (best.sample.error if best.sample else 0):
+        if 0 < max(c.gain for c in comparisons) < (best.sample.error if best.sample else 0):
             yield "That is within the error of the sample."
-    elif len(contests) == 1 and first.against is not None:
+    elif len(comparisons) == 1 and first.against is not None:
         setting = [SETTINGS[first.setting]]
         level = {label(run, setting): run for run in fastest([runs[n] for n in first.runs])}
         level.pop(label(best, setting), None)
@@ -90,35 +90,35 @@ def _too_close(runs: Sequence[Run], contests: list[Comparison]) -> Iterator[str]
             yield f"It is as fast with {in_words(sorted(level))}{why}."
 
 
-def _winner(runs: Sequence[Run], contests: list[Comparison]) -> str:
-    setting, by_misses = SETTINGS[contests[0].setting], contests[0].by == "misses"
+def _winner(runs: Sequence[Run], comparisons: list[Comparison]) -> str:
+    setting, by_misses = SETTINGS[comparisons[0].setting], comparisons[0].by == "misses"
 
     def named(number: int) -> str:
         name = label(runs[number], [setting])
         foresees = setting.key == "policy" and is_optimum(runs[number])
         return f"{name}, which knows the future," if foresees else name
 
-    sizes = [[runs[number].config.cache_rows for number in c.runs] for c in contests]
+    sizes = [[runs[number].config.cache_rows for number in c.runs] for c in comparisons]
     alike = setting.key not in ("stack", "sharding") or all(map(_alike, sizes))
     opening = "At the same size" if alike else "At these sizes"
-    decided = [contest for contest in contests if contest.against is not None]
+    decided = [comparison for comparison in comparisons if comparison.against is not None]
     if not decided:
-        rivals = in_words(dict.fromkeys(label(runs[n], [setting]) for n in contests[0].runs))
+        rivals = in_words(dict.fromkeys(label(runs[n], [setting]) for n in comparisons[0].runs))
         return f"{opening}, {rivals} {'miss equally often' if by_misses else 'are equally fast'}."
 
     def where(winner: str, wins: int) -> str:
-        if wins == len(contests):
+        if wins == len(comparisons):
             return "" if wins == 1 else f" in all {wins} cases" if wins > 2 else " in both cases"
-        if wins == 1 and len({own[0] for own in sizes}) == len(contests) <= 3:
+        if wins == 1 and len({own[0] for own in sizes}) == len(comparisons) <= 3:
             [run] = (runs[c.best] for c in decided if named(c.best) == winner)
             return f" at {show_bytes(run.config.l1_bytes)}"
-        return f" in {wins} of {len(contests)} cases"
+        return f" in {wins} of {len(comparisons)} cases"
 
-    winners = Counter(named(contest.best) for contest in decided).most_common()
+    winners = Counter(named(comparison.best) for comparison in decided).most_common()
     claims = [
         f"{name}{'' if at else ' wins'}{where(name, n)}" for at, (name, n) in enumerate(winners)
     ]
-    beaten = [((named(c.against), c.by), c.gain) for c in contests if c.against is not None]
+    beaten = [((named(c.against), c.by), c.gain) for c in comparisons if c.against is not None]
     [((rival, by), _)] = Counter(kind for kind, _ in beaten).most_common(1)
     gains = sorted(gain for kind, gain in beaten if kind == (rival, by))
     gain = " to ".join(dict.fromkeys(map(show_share, (gains[0], gains[-1]))))

@@ -47,13 +47,13 @@ def speed_verdict(
         yield f"{step} may become {slowest} with {memory}, waiting for {cause}."
         yield "At best it loses nothing."
         if remedy and remedy.change:
-            yield from _way_out(summary, step_ms, depth, remedy)
+            yield from _remedy_in_words(summary, step_ms, depth, remedy)
     elif state := state_in_words(totals):
         yield f"{step} becomes {_slowed(summary, step_ms)}, waiting for {state}."
         yield "No cache holds that state; --optimizer rowwise_adagrad keeps its own in HBM."
     else:
         yield f"{step} becomes {_slowed(summary, step_ms)}, waiting for {cause}."
-        yield from _way_out(summary, step_ms, depth, remedy)
+        yield from _remedy_in_words(summary, step_ms, depth, remedy)
 
 
 def drive_verdict(totals: Figures, layout: Layout) -> Iterator[str]:
@@ -86,7 +86,9 @@ def _slowed(summary: Summary, step_ms: float) -> str:
     return f"{best} ({ends[1]} to {ends[0]})" if len(set(ends)) > 1 else best
 
 
-def _way_out(summary: Summary, step_ms: float, depth: int, remedy: Remedy | None) -> Iterator[str]:
+def _remedy_in_words(
+    summary: Summary, step_ms: float, depth: int, remedy: Remedy | None
+) -> Iterator[str]:
     if remedy and remedy.change:
         what = change_in_words(remedy.change)
         if remedy.efficiency >= KEEPS_UP:

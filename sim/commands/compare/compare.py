@@ -1,7 +1,7 @@
 """Runs the baseline, fits every other scheme to its memory, and ranks them under the ceiling."""
 
-from sim.commands.compare.entrants import built_in, named
 from sim.commands.compare.fitting import Fitter
+from sim.commands.compare.schemes import built_in, named
 from sim.commands.simulate import placed_setups
 from sim.config.setup import Setup
 from sim.layout.layouts import Layouts

@@ -43,10 +43,10 @@ def findings(caches: Sequence[LoggedCache], step_ms: float | None) -> list[Findi
             minor = (_busy_ms(cache.stack, cache.recent) or np.inf) < 0.1 * (wait.busy_ms or 0)
             idle = minor or wait.is_noticeable is False
             found.append(Finding(cache, "nothing" if idle else _cause(cache, wait), wait))
-    return sorted(found, key=_gravity, reverse=True)
+    return sorted(found, key=_severity, reverse=True)
 
 
-def _gravity(finding: Finding) -> tuple[float, ...]:
+def _severity(finding: Finding) -> tuple[float, ...]:
     cache, wait = finding.cache, finding.wait
     return (
         finding.cause != "nothing",

@@ -69,8 +69,8 @@ def _run(layouts: Layouts, setup: Setup, options: Replay, settings: SetupOptions
         elif name not in config:
             config[name] = getattr(options, name)
     config["read_threads"] = store and store.read_threads
-    doubts = wording.warnings(run, device, asked.forecasts) if run.replay else ()
-    return replace(run, config=Figures(config), warnings=[*run.warnings, *doubts])
+    warnings = wording.warnings(run, device, asked.forecasts) if run.replay else ()
+    return replace(run, config=Figures(config), warnings=[*run.warnings, *warnings])
 
 
 def _replay(
