@@ -77,8 +77,7 @@ def _step_charts(run: Run) -> Iterator[Chart]:
 
 def _whole_run_charts(run: Run) -> Iterator[Chart]:
     yield Chart(
-        "Memory by component",
-        partial(_measured_memory if run.replay else _modelled_memory, run),
+        "Memory by component", partial(_measured_memory if run.replay else _modelled_memory, run)
     )
     if run.replay and (errors := run.replay.prediction):
         times = {
@@ -127,8 +126,7 @@ def curves_charts(curves: Curves) -> Iterator[Chart]:
     if len(tables) > 1:
         own = {table.name: points(curves.table_curves[table.name]) for table in tables}
         yield Chart(
-            f"The largest tables, each with a cache to itself{estimate}",
-            partial(miss_curves, own),
+            f"The largest tables, each with a cache to itself{estimate}", partial(miss_curves, own)
         )
 
 

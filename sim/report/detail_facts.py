@@ -7,14 +7,7 @@ from sim.report.outline import Fact
 from sim.results.documents import distribution
 from sim.results.runs import Run
 from sim.results.summary import Figures
-from sim.support.units import (
-    counted,
-    show_bytes,
-    show_ms,
-    show_number,
-    show_rate,
-    show_share,
-)
+from sim.support.units import counted, show_bytes, show_ms, show_number, show_rate, show_share
 from sim.totals import show
 
 _COMPONENTS = {

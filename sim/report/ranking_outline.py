@@ -9,13 +9,7 @@ from sim.report.sweep_outline import kind_of
 from sim.report.trace_outline import trace_facts
 from sim.results.ranking import Ranking
 from sim.results.runs import Run
-from sim.support.units import (
-    show_bytes,
-    show_days,
-    show_number,
-    show_share,
-    show_size,
-)
+from sim.support.units import show_bytes, show_days, show_number, show_share, show_size
 from sim.wording.ranking import failures, name_of, scheme_name
 from sim.wording.settings import use_of_rows
 

@@ -13,13 +13,7 @@ from sim.report.sweep_outline import placement_grid
 from sim.report.trace_outline import trace_facts
 from sim.results.runs import Run
 from sim.search.prices import GPU_BYTES, Cost
-from sim.support.units import (
-    show_bytes,
-    show_days,
-    show_money,
-    show_number,
-    show_share,
-)
+from sim.support.units import show_bytes, show_days, show_money, show_number, show_share
 from sim.totals import show
 from sim.wording.tuning import figures_in_words
 
