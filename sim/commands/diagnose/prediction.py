@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -130,7 +131,8 @@ def _logged_ranks(run: Run, caches: Sequence[LoggedCache]) -> set[int | None]:
 
 def _figures(run: Run, chosen: Array, ranks: set[int | None]) -> Figures:
     names = [name for name in FIGURES if name in (run.steps.dtype.names or ())]
-    figures = dict.fromkeys(FIGURES) | {n: float(run.steps[n][chosen].mean()) for n in names}
+    figures: dict[str, Any] = dict.fromkeys(FIGURES)
+    figures |= {name: float(run.steps[name][chosen].mean()) for name in names}
     # A run's steps are the whole job's, with its tables in HBM, which no log counts.
     own = [cache for cache in run.caches if cache.rank in ranks]
     for name in names:
