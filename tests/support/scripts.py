@@ -31,13 +31,12 @@ def rows(model):
     return model[0](torch.arange(HEIGHT)[:, None]).detach()
 
 
-def assert_same_result(script, ours=None, **options):
+def assert_same_result(script, ours=None, atol=1e-5, **options):
     """`script` takes a model, and may return another."""
     results = []
     for package, own in ((nn, {}), (ssdcache.torch, {"cache_rows": 32} | (ours or {}))):
         model = build(package, **options, **own)
         model = script(model) or model
         results.append((rows(model), model[1].weight))
-    # Adagrad magnifies the rounding of a tiny gradient: PyTorch is itself 2e-5 from its float64.
-    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(*results, rtol=1e-4, atol=atol)
     return results[1][0]

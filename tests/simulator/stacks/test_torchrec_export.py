@@ -462,6 +462,6 @@ def test_one_switch_turns_on_the_log_that_diagnose_reads(tmp_path, stack):
     found = sim.diagnose(tmp_path / "log")
     assert found.measured.unique_misses == pytest.approx(40)
     assert [(c.rank, list(c.windows["steps"])) for c in found.caches] == [(0, [7, 7, 7])] * 2
-    # These are from the constructors' own lines.
-    sizes = [cache.cache_rows for cache in found.caches]
-    assert sizes == [cache.cache_rows for cache in built] or stack == "torchrec-ssd"
+    # Sizes are from the constructors' own lines, and the SSD class's needs CUDA.
+    sizes = [cache.cache_rows if stack == "torchrec-uvm" else None for cache in built]
+    assert [cache.cache_rows for cache in found.caches] == sizes
