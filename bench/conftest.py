@@ -11,17 +11,17 @@ import sim
 from bench import published
 from bench.measuring import figure
 
-_PAGE, _MACHINE = published.PAGE.read_text(), published.this_machine()
+_PAGE, _MACHINE = published.text(), published.this_machine()
 _results = {}
 _ratios = {}  # against outside peers: each with the least that passes
 
 
 @pytest.fixture
 def report(request):
-    """Takes the first cell of a row in docs/performance.md, and then its last cells."""
+    """Takes the first cell of a row in the manual, and then its last cells."""
 
     def add(what, *cells):
-        assert what in published.figures(_PAGE), f"{published.PAGE.name} needs a row {what!r}"
+        assert what in published.figures(_PAGE), f"the manual needs a row {what!r}"
         is_long = request.node.get_closest_marker("long")
         _results[published.LONG_MACHINE if is_long else published.MACHINE] = [_MACHINE]
         _results[what] = list(cells)

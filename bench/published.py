@@ -1,4 +1,4 @@
-"""The figures in docs/performance.md. `make bench-publish` runs this to put the last run's there.
+"""The manual's measured figures. `make bench-publish` runs this to put the last run's there.
 
 A figure is the last cells of a table's row, and is known by that row's first cell.
 """
@@ -8,12 +8,18 @@ import os
 import re
 from pathlib import Path
 
-PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
+ROOT = Path(__file__).parents[1]
+# The ambitions end the last.
+PAGES = ROOT / "docs" / "validation.md", ROOT / "docs" / "performance.md"
 RESULTS = Path("build", "bench.json")
 MACHINE, LONG_MACHINE = "`make bench`", "`make bench-long`"
 # The share of a published ratio that a run must reach. The page gives the reasons.
 _SAME_MACHINE, _OTHER_MACHINE = 2 / 3, 1 / 3
 _AMBITIONS = "\n## Ambitions\n"
+
+
+def text():
+    return "".join(page.read_text() for page in PAGES)
 
 
 def figures(page):
@@ -33,8 +39,8 @@ def least_ratio(page, what, machine):
 
 def rewritten(page, results):
     rows = figures(page)
-    for what, cells in results.items():
-        old = [what, *rows[what]]
+    for what in results.keys() & rows.keys():
+        old, cells = [what, *rows[what]], results[what]
         new = [*old[: -len(cells)], *cells]
         page = page.replace(*(f"\n| {' | '.join(row)} |\n" for row in (old, new)), 1)
     return page
@@ -53,4 +59,5 @@ def _rows(text):
 
 
 if __name__ == "__main__":
-    PAGE.write_text(rewritten(PAGE.read_text(), json.loads(RESULTS.read_text())))
+    for path in PAGES:
+        path.write_text(rewritten(path.read_text(), json.loads(RESULTS.read_text())))

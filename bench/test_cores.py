@@ -15,7 +15,7 @@ COMMANDS = {
     "`convert`, from Parquet": "convert {0}/trace.parquet --out {0}/whole.npz",
     "`convert --sample 1/64`": "convert {0}/trace.parquet --out {0}/some.npz --sample 1/64",
     "`simulate`, from Parquet": "simulate {0}/trace.parquet",
-    "The README's `tune`, from Parquet": "tune {0}/trace.parquet " + TUNE,
+    "`tune` for a day on `torchrec-ssd` and 8 ranks": "tune {0}/trace.parquet " + TUNE,
 }
 
 

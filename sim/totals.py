@@ -46,8 +46,8 @@ _DECLARED = [
         lookup_hit_rate="the share of lookups whose row was a hit",
         l2_hit_rate="`l2_hits` / `l2_lookups`",
         offload_efficiency="step time / (step time + mean stall); null at a step time of 0",
-        efficiency_ceiling="the efficiency that [no scheme can exceed](models.md#the-ceiling) with "
-        "this run's memory, drives and step time; from `compare`, or `simulate --details`",
+        efficiency_ceiling="the efficiency that [no scheme can exceed](schemes.md#the-ceiling) "
+        "with this run's memory, drives and step time; from `compare`, or `simulate --details`",
         memory_share="caches, pad, tags and resident tables, over the bytes of the trace's rows",
         full_memory_share="the same, over the bytes of the declared tables",
         padding_share="the share of cached bytes that is lost to mixed dims",

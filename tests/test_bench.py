@@ -10,7 +10,7 @@ import pytest
 
 from bench import published
 
-PAGE = published.PAGE.read_text()
+PAGE = published.text()
 WHAT = "A prepared trace, `fbgemm`"
 RATIO = float(published.figures(PAGE)[WHAT][-1])
 
@@ -23,8 +23,7 @@ def test_a_run_fails_only_well_below_the_published_ratio(tmp_path, share, status
     ran = subprocess.run(
         [sys.executable, "-m", "pytest", "-p", "bench.conftest"],
         cwd=tmp_path,
-        env=os.environ
-        | {"PYTHONPATH": str(published.PAGE.parents[1]), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"},
+        env=os.environ | {"PYTHONPATH": str(published.ROOT), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"},
         capture_output=True,
         text=True,
     )

@@ -57,6 +57,21 @@ def test_the_ranking_is_what_its_command_prints(cli, tmp_path, monkeypatch):
     assert quoted and [line for line in speeds if line[0] in dict(quoted)] == quoted
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+
+def test_every_link_leads_somewhere():
+    broken = []
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        for path, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append((page.name, path, anchor))
+    assert not broken
+
+
 def test_the_toml_examples_load(tmp_path):
     for page, load in (
         ("traces.md", partial(read_tables_file, "--tables")),

@@ -1,4 +1,4 @@
-"""The speed that no scheme can exceed with a run's memory. docs/models.md has the proof."""
+"""The speed that no scheme can exceed with a run's memory. docs/schemes.md has the proof."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence

@@ -192,7 +192,7 @@ def test_a_shell_runs_the_command_that_the_readme_s_line_prints(
     monkeypatch.chdir(tmp_path)
     readme = (Path(sim.__file__).parents[1] / "README.md").read_text()
     [line] = re.findall(r"^ssdcache tune recorded (.*)", readme, re.MULTILINE)
-    flags = recording, *line.split(), "--step-time", "20ms"
+    flags = recording, *line.split(), "--ranks", 8, "--step-time", "20ms"
     chosen, _ = tuned(cli, *flags)
     cli("tune", *flags)
     [printed] = re.findall(r"^  ssdcache (replay .*)", cli.out, re.MULTILINE)
