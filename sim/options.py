@@ -26,7 +26,7 @@ from sim.support.units import Size, in_rows, parse_bytes, parse_duration_ms, par
 from sim.tables import MAX_HEIGHT, TablesFile, read_tables_file
 from ssdcache.planner.policies import SIMULATED, find_policy
 from ssdcache.rows.optimizers import OPTIMIZERS
-from ssdcache.rows.shape import MAX_DIM, TABLE_DTYPES
+from ssdcache.rows.shape import MAX_DIM, SHARDINGS, TABLE_DTYPES
 from ssdcache.store.settings import MAX_READ_THREADS, MAX_SHARDS
 
 DEFAULT_BATCH_SIZE = 1024
@@ -48,11 +48,6 @@ Names = str | Sequence[str]
 Counts = int | str | Sequence[int]
 Numbers = float | str | Sequence[float]
 Quantities = int | str | Sequence[int | str]
-
-
-def _one_character(flag: str, value: Any) -> str:
-    """It may take several bytes."""
-    return parsers.separator(4 if len(str(value)) == 1 else 1)(flag, value)
 
 
 class ReadOptions(OptionGroup):
@@ -119,7 +114,7 @@ class ReadOptions(OptionGroup):
         parsers.encoding, "NAME", "of text files (default: utf-8)"
     )
     list_separator: Option[str, str | None] = Option(
-        or_word("auto", "auto", _one_character),
+        or_word("auto", "auto", parsers.separator(1)),
         "TEXT",
         "what separates IDs within a cell: a character, space, none, or auto to confirm the guess",
     )
@@ -289,8 +284,8 @@ class JobOptions(ForecastOptions):
         "N",
         "ranks of the job; each keeps a recording's batch (default: as recorded, or 1)",
     )
-    sharding: Swept[Names, str] = Swept(
-        choice(("table", "row", "column", "hash")), "HOW", "table, row, column or hash", "table"
+    sharding: Swept[Names, str | None] = Swept(
+        choice(SHARDINGS), "HOW", "table, row, column or hash (default: as recorded, or table)"
     )
     ranks_per_host: Swept[Counts, int | None] = Swept(
         whole(1),

@@ -17,6 +17,7 @@ from ssdcache.checks import finite_number, one_of, whole_number
 from ssdcache.clock import now_ms
 from ssdcache.errors import Error, InputError, StateError
 from ssdcache.rows.optimizers import OPTIMIZERS
+from ssdcache.rows.shape import SHARDINGS
 
 FORMAT = 1
 METADATA_KEY = b"ssdcache-recording"
@@ -37,8 +38,8 @@ class TraceRecorder:
 
     Given a TorchRec `model`, it finds the tables, their optimizer, the rank and the world size.
     Or give `tables`, TorchRec's configs, and an `optimizer`. Or give `heights` and `dims`, by
-    feature. All become the trace's defaults. `features` names the tables of batches that do not
-    name their own.
+    feature. All become the trace's defaults, as does the job's `sharding`. `features` names the
+    tables of batches that do not name their own.
     """
 
     def __init__(
@@ -50,6 +51,7 @@ class TraceRecorder:
         world_size: int | None = None,
         ranks_per_host: int | None = None,
         optimizer: str | None = None,
+        sharding: str | None = None,
         features: Sequence[str] | None = None,
         heights: Mapping[str, int] | None = None,
         dims: Mapping[str, int] | None = None,
@@ -75,6 +77,7 @@ class TraceRecorder:
             if ranks_per_host is None
             else whole_number("ranks_per_host", ranks_per_host, 1),
             "optimizer": optimizer and one_of("optimizer", optimizer, OPTIMIZERS),
+            "sharding": sharding and one_of("sharding", sharding, SHARDINGS),
             "heights": {
                 str(k): whole_number(f"height of {k}", v, 1) for k, v in (heights or {}).items()
             },

@@ -114,13 +114,19 @@ class Sweep:
             ),
             l1=l1,
             l2=in_rows(0) if "l2" in stack.ignores else self._resolved(options.l2),
-            sharding=options.sharding,
+            sharding=options.sharding or self._sharding(stack, options),
             place=self._place,
             table_tiers=self._tiers,
             table_ranks=tuple(options.table_ranks or ()),
             cache_sizes=tuple(map(self._resolved, options.cache_sizes or ())),
             l2_sizes=tuple(map(self._resolved, options.l2_sizes or ())),
         )
+
+    def _sharding(self, stack: type[Stack], options: SetupOptions) -> str:
+        """As recorded, where that can hold: TorchRec has no sharding by hash."""
+        recorded = self._trace.sharding
+        unfit = options.table_ranks or (recorded == "hash" and stack.kernel)
+        return recorded if recorded and not unfit else "table"
 
     def _workload(self, options: SetupOptions) -> Workload:
         step_ms, basis = options.step_time, "given"
@@ -212,7 +218,7 @@ def _check_layout(options: SetupOptions, tables: int) -> None:
     for name in ("table_ranks", "table_tiers"):
         if name in given and (count := len(getattr(options, name))) != tables:
             raise InputError(f"{flags[name]} needs one for each table: {tables:,}, not {count:,}")
-    if options.table_ranks and options.values("sharding") != ["table"]:
+    if options.table_ranks and not {*options.values("sharding")} <= {"table", None}:
         raise InputError("--table-ranks is for whole tables, and so for --sharding table")
 
 

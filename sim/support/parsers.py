@@ -126,9 +126,12 @@ def share(flag: str, value: Any) -> float:
 
 
 def separator(longest: int) -> Parser[str]:
+    """Any one character, or several that take up to `longest` bytes."""
+
     def parse(flag: str, value: Any) -> str:
         found = _SPELLED.get(str(value).lower(), str(value))
-        if len(found.encode(errors="replace")) > longest or set(found) & set('\r\n"'):
+        too_long = len(found) > 1 and len(found.encode(errors="replace")) > longest
+        if too_long or set(found) & set('\r\n"'):
             raise InputError(f"{flag} cannot be {value!r}; give one character, tab, space or none")
         return found
 

@@ -221,6 +221,7 @@ def _read(
         world_size=first.world_size,
         ranks_per_host=first.ranks_per_host,
         optimizer=first.optimizer,
+        sharding=first.sharding,
         batch_size=usual,
     )
 

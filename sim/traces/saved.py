@@ -23,7 +23,7 @@ _MANIFEST = "ssdcache-trace.json"
 _ARRAYS = {"rows": "<u4", "counts": "<u4", "starts": "<i8", "keys": "<i8", "row_tables": "<u2"}
 _SAMPLE_ARRAYS = {"step_lookups": "<i8", "step_rows": "<i8", "table_uses": "<i8"}
 _SCALARS = ("samples", "skipped_lookups", "step_time_ms")
-_OF_THE_JOB = ("world_size", "ranks_per_host", "optimizer")
+_OF_THE_JOB = ("world_size", "ranks_per_host", "optimizer", "sharding")
 _ALIGNMENT = 64
 _PIECE = 2**18  # of values: what the checksum has read is still cached when it is written
 # A local header, zip64's extra field, and the header of the one that pads.

@@ -76,6 +76,7 @@ class Trace:
     world_size: int | None = None  # of the job that recorded it
     ranks_per_host: int | None = None  # likewise
     optimizer: str | None = None  # likewise
+    sharding: str | None = None  # likewise
     rebatched: bool = False  # its global batch was chosen, and is not that job's
     batch_size: int | None = None  # None if its steps differ in their samples
     sample: Sample | None = None

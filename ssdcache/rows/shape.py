@@ -8,6 +8,8 @@ from ssdcache.rows.optimizers import STORED_OPTIMIZERS
 ELEMENT_BYTES = {"fp32": 4, "fp16": 2, "bf16": 2}
 # What a table may be declared as, and its bits. The library holds the first three.
 TABLE_DTYPES = {"fp32": 32, "fp16": 16, "bf16": 16, "int8": 8, "int4": 4}
+# How a job may divide its tables among ranks.
+SHARDINGS = "table", "row", "column", "hash"
 # Numba has no 16-bit floats, so they are kept as bits, and told apart by the integer's sign.
 _ELEMENTS = {"fp32": "float32", "fp16": "uint16", "bf16": "int16"}
 MAX_DIM = 2**16

@@ -1,13 +1,14 @@
 """Records the steps of a module's cache, each with the time that its trainer took."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from ssdcache.arrays import Array
 from ssdcache.batches import Recorded, TableConfig, copy_batch
 from ssdcache.clock import now_ms
 from ssdcache.recorder import TraceRecorder
+from ssdcache.rows.optimizers import OPTIMIZERS
 from ssdcache.store.parts import WHOLE, Part
 from ssdcache.torch.job import place_in_job
 
@@ -19,8 +20,14 @@ class Recording:
     """
 
     def __init__(
-        self, folder: str | os.PathLike[str], tables: Sequence[TableConfig], part: Part | None
+        self,
+        folder: str | os.PathLike[str],
+        tables: Sequence[TableConfig],
+        part: Part | None,
+        optimizer: Callable[[], str | None],
     ) -> None:
+        """`optimizer` is asked after the first step, by which time most modules have met theirs."""
+        self._optimizer, self._is_empty = optimizer, True
         self._folder, self._tables, self._part = Path(folder).absolute(), tables, part or WHOLE
         self._recorder: TraceRecorder | None = None
         if part or place_in_job().ranks == 1:  # or it is not known yet which file is its own
@@ -40,24 +47,39 @@ class Recording:
 
     def close(self, stalled_ms: float) -> None:
         if self._recorder or self._step:
-            with self._opened():
+            try:
                 self._write(now_ms() - stalled_ms - self._began_ms)
+            finally:
+                self._opened().close()
 
     def discard(self) -> None:
         """The steps of one process, once ranks come to share its table."""
-        recorder, self._recorder, self._step = self._recorder, None, None
+        self._step = None
+        self._remove_file()
+
+    def _remove_file(self) -> None:
+        recorder, self._recorder = self._recorder, None
         if recorder:
             recorder.close()
             (self._folder / f"rank-{self._part.rank}.arrows").unlink()
 
-    def _opened(self) -> TraceRecorder:
+    def _opened(self, optimizer: str | None = None) -> TraceRecorder:
         rank, ranks = self._part
         self._recorder = self._recorder or TraceRecorder(
-            self._folder, tables=self._tables, rank=rank, world_size=ranks
+            self._folder,
+            tables=self._tables,
+            rank=rank,
+            world_size=ranks,
+            optimizer=optimizer,
+            sharding="hash" if ranks > 1 else None,
         )
         return self._recorder
 
     def _write(self, step_time_ms: float) -> None:
         step, self._step = self._step, None
+        if step and self._is_empty and (optimizer := self._optimizer()) in OPTIMIZERS:
+            self._remove_file()  # it was made early, so that a bad folder is refused early
+            self._opened(optimizer)
         if step:
+            self._is_empty = False
             self._opened().record(step, step_time_ms=max(step_time_ms, 0))

@@ -60,8 +60,13 @@ class TableCache(EmbeddingCache):
         self.engine.reporting.rank = part.rank if part else None
         if record is not None:
             engine = self.engine
+
+            def optimizer() -> str | None:
+                known = engine.store.updates[0] or not follows
+                return engine.store.shape.optimizer if known else None
+
             try:
-                self.recording = recording = Recording(record, tables, part)
+                self.recording = recording = Recording(record, tables, part, optimizer)
             except BaseException:
                 self.abandon()
                 raise

@@ -265,8 +265,9 @@ def test_simulating_the_recording_gives_the_counters_of_the_run(tmp_path, kind, 
             stepper.step()
             stepper.zero_grad()
     prefetch = f"lookahead:{lookahead}" if lookahead else "none"
-    setup = {"policy": policy, "cache": 64, "l2": 20, "prefetch": prefetch, "optimizer": "adagrad"}
+    setup = {"policy": policy, "cache": 64, "l2": 20, "prefetch": prefetch}
     [run] = sim.simulate(tmp_path / "trace", warmup=0, **setup).runs
+    assert run.config.optimizer == "adagrad"
     for name in {*COUNTERS.names, "written_bytes"} - {"cold_misses", "unwritten_reads"}:
         assert windows.column(name) == run.steps[name].tolist(), name
     assert sum(windows.column("rows_written")) > 100 and "rss_bytes" in windows[0].averages

@@ -612,7 +612,8 @@ def record(kind, options, loop):
 def test_the_simulator_gives_each_ranks_counters(on, ranks, kind, policy, prefetch):
     scheme = {"policy": policy, "prefetch": prefetch}
     live = on(ranks, record, kind, scheme, prefetch != "none")
-    [run] = sim.simulate("trace", cache=64, sharding="hash", warmup=0, **scheme).runs
+    [run] = sim.simulate("trace", cache=64, warmup=0, **scheme).runs
+    assert run.config.sharding == "hash"
     for name in {*COUNTERS.names} - {"cold_misses", "unwritten_reads"}:
         by_step = [sum(own[name] for own in step) for step in zip(*live, strict=True)]
         assert by_step == run.steps[name].tolist(), name
@@ -621,6 +622,7 @@ def test_the_simulator_gives_each_ranks_counters(on, ranks, kind, policy, prefet
             assert sum(step[name] for step in steps) == getattr(simulated, name) > 0, name
     with pytest.raises(InputError, match="no --sharding hash"):
         sim.simulate("trace", cache=64, sharding="hash", stack="torchrec-ssd")
+    assert sim.simulate("trace", stack="torchrec-uvm").runs[0].config.sharding == "table"
 
 
 def traffic():

@@ -26,6 +26,7 @@ from ssdcache.arrays import Array
 from ssdcache.errors import InputError
 from ssdcache.recorder import FORMAT, METADATA_KEY, SCHEMA
 from ssdcache.rows.optimizers import OPTIMIZERS
+from ssdcache.rows.shape import SHARDINGS
 
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 # Keeping track of a feature's list takes about as much memory as this many IDs.
@@ -131,6 +132,7 @@ def _merged(ranks: list[_Rank], per_step: int | None = None) -> Sheet:
     if per_step:
         sheet.ranks_per_host = ranks_on_a_host(world_size, sheet.ranks_per_host)
     sheet.optimizer = _agreed(ranks, "optimizer", choice(OPTIMIZERS))
+    sheet.sharding = _agreed(ranks, "sharding", choice(SHARDINGS))
     how = f"regrouped for {per_step:,}, each with its recorded batch" if per_step else ""
     sheet.notes.append(f"{counted(world_size, 'rank')} {how or 'merged by step'}")
     if per_step and len(steps) * world_size < per_step:
@@ -146,8 +148,8 @@ def _merged(ranks: list[_Rank], per_step: int | None = None) -> Sheet:
 def _agreed(ranks: list[_Rank], key: str, parse: Callable[[str, Any], Any]) -> Any:
     """A rank that holds no table knows no optimizer, and a last host may have fewer ranks."""
     values = [parse(key, value) for rank in ranks if (value := rank.description.get(key))]
-    if key == "optimizer" and len(set(values)) > 1:
-        raise InputError(f"the ranks recorded different optimizers: {listing(sorted(set(values)))}")
+    if key != "ranks_per_host" and len(set(values)) > 1:
+        raise InputError(f"the ranks recorded different {key}s: {listing(sorted(set(values)))}")
     return max(values, default=None)
 
 

@@ -74,6 +74,7 @@ class Sheet:
     world_size: int | None = None
     ranks_per_host: int | None = None
     optimizer: str | None = None
+    sharding: str | None = None
     for_ranks: "Callable[[int], Sheet] | None" = None
     """The same batches of single ranks, with that many to a step."""
 
