@@ -84,7 +84,7 @@ class EmbeddingCache:
         l2_rows = whole_number("l2_rows", l2_rows, 0, MAX_CACHE_ROWS)
         exits.close_dropped(folder)
         check_fits_in_memory(capacity + l2_rows, shape.row_bytes)
-        reporting = Reporting(reporters, report_every, shape.row_bytes)
+        reporting = Reporting(reporters, report_every, shape.row_bytes, capacity)
         planner = Planner(spec, capacity, prefetch=prefetcher, l2_rows=l2_rows)
         self._asked_regions = regions = self._regions(init_range)
         settings = store or StoreSettings()

@@ -4,7 +4,7 @@ import json
 import os
 import shlex
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -60,32 +60,45 @@ def execute(flags: Flags, arguments: Sequence[str]) -> int:
             flags["reporters"] = stack.enter_context(reporters(monitoring))
         with progress_bar() as progress:
             outcome = _COMMANDS[name](flags | {"progress": progress}, output)
+        written = []
         try:
             if write_steps:
                 write_steps(outcome.runs)
-            if output.export:
-                _write_text(output.export, json.dumps(outcome.export(), allow_nan=False) + "\n")
-            if output.export_torchrec and not outcome.failures:
-                _write_text(output.export_torchrec, outcome.torchrec_module())
-            if output.html:
-                from sim.report.page import render_page
-
-                command = shlex.join(["ssdcache", *arguments])
-                outline = (outcome.page_outline or outcome.outline)()
-                _write_text(output.html, render_page(name, outline, outcome.charts(), command))
+                written.append(str(output.steps_out))
+            for path, text in _text_files(outcome, output, name, arguments):
+                with writing(Path(path)) as draft:
+                    draft.write_text(text, "utf-8")
+                written.append(path)
         finally:
             # A file that cannot be written must not cost the result of a long run.
-            _print(outcome, output)
+            _print(outcome, output, written)
     return 1 if outcome.failures else 0
 
 
-def _print(outcome: _Outcome, output: OutputOptions) -> None:
+def _text_files(
+    outcome: _Outcome, output: OutputOptions, name: str, arguments: Sequence[str]
+) -> Iterator[tuple[str, str]]:
+    if output.export:
+        yield output.export, json.dumps(outcome.export(), allow_nan=False) + "\n"
+    if output.export_torchrec and not outcome.failures:
+        yield output.export_torchrec, outcome.torchrec_module()
+    if output.html:
+        from sim.report.page import render_page
+
+        command = shlex.join(["ssdcache", *arguments])
+        outline = (outcome.page_outline or outcome.outline)()
+        yield output.html, render_page(name, outline, outcome.charts(), command)
+
+
+def _print(outcome: _Outcome, output: OutputOptions, written: list[str]) -> None:
     if output.json:
         print(json.dumps(outcome.document(), allow_nan=False, indent=2), flush=True)
     else:
         from sim.report.terminal import print_outline
 
-        print_outline(outcome.outline())
+        outline = outcome.outline()
+        outline.closing += [Code("Wrote", written)] if written else []
+        print_outline(outline)
     # The report has them too, so one screen need not show them twice.
     seen = not output.json and sys.stdout.isatty() and sys.stderr.isatty()
     for failure in () if seen else outcome.failures[:2]:
@@ -118,11 +131,6 @@ def _check_outputs(output: OutputOptions, flags: Flags) -> None:
     ]
     for path in paths:
         check_output(path, inputs)
-
-
-def _write_text(path: str, text: str) -> None:
-    with writing(Path(path)) as draft:
-        draft.write_text(text, "utf-8")
 
 
 def _charts(function: str, result: object) -> Callable[[], Iterable[Any]]:
@@ -195,7 +203,7 @@ def _tune(flags: Flags, output: OutputOptions) -> _Outcome:
     from sim.commands.tune.torchrec_module import check_exportable
     from sim.report.tuning_outline import tuning_outline
 
-    if output.export_torchrec:
+    if exported := bool(output.export_torchrec):
         for name in RunOptions(stack=flags.get("stack")).values("stack"):
             check_exportable(find_stack(name))
     tuning = api.tune(**flags)
@@ -205,13 +213,13 @@ def _tune(flags: Flags, output: OutputOptions) -> _Outcome:
 
     return _Outcome(
         tuning.to_dict,
-        lambda: tuning_outline(tuning, flags.get("details", False)),
+        lambda: tuning_outline(tuning, flags.get("details", False), exported),
         _charts("tuning_charts.tuning_charts", tuning),
         tuning.runs,
         tuning.offload_stats,
         [] if tuning.recommendation else [tuning.verdict],
         tuning.torchrec_module,
-        lambda: tuning_outline(tuning, True),
+        lambda: tuning_outline(tuning, True, exported),
     )
 
 

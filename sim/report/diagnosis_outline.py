@@ -1,6 +1,5 @@
 """The report of `diagnose`."""
 
-import shlex
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -38,13 +37,10 @@ def diagnosis_outline(diagnosis: Diagnosis, details: bool) -> Outline:
         sections.append(grid(title, map(_cache_row, shown), text_columns=2))
     if lacking := list(_not_logged(diagnosis)):
         sections.append(Facts("Not in the log", lacking))
-    if device := diagnosis.device:
-        stack = findings[0].cache.stack
-        tune = ["ssdcache", "tune", "TRACE", "--stack", stack, "--efficiency", "0.95"]
-        tune += ["--device", device.name]
+    if (device := diagnosis.device) and diagnosis.tune_command:
         costs = [(key, str(device.profile()[key])) for key in device.measured.split(", ")]
         sections.append(Facts(f"Wrote {device.name}", [*costs, ("note", device.note)]))
-        sections.append(Code("Size the job on these costs", [shlex.join(tune)]))
+        sections.append(Code("Size the job on these costs", [diagnosis.tune_command]))
     basis = sentences(
         "The figures are the log's. The verdict goes by the later half of its windows.",
         *diagnosis.corrections,

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from sim.commands.tune.replay_command import WHOLE_TRACE
+from sim.commands.command_line import WHOLE_TRACE
 from sim.commands.tune.result import Offloading, TunedSetup, Tuning
 from sim.report.outline import Code, Fact, Facts, Grid, Outline, Section, grid
 from sim.report.rank_grid import rank_grid
@@ -13,7 +13,7 @@ from sim.report.sweep_outline import placement_grid
 from sim.report.trace_outline import trace_facts
 from sim.results.runs import Run
 from sim.search.prices import GPU_BYTES, Cost
-from sim.support.units import show_bytes, show_days, show_money, show_number, show_share
+from sim.support.units import counted, show_bytes, show_days, show_money, show_number, show_share
 from sim.totals import show
 from sim.wording.tuning import figures_in_words
 
@@ -33,7 +33,7 @@ _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
 }
 
 
-def tuning_outline(tuning: Tuning, details: bool) -> Outline:
+def tuning_outline(tuning: Tuning, details: bool, exported: bool) -> Outline:
     run = tuning.best
     by_rank = len(run.caches) > 1 or len(run.ranks) > 1
     setup = (f for f in setup_facts(tuning.trace, run) if not (by_rank and f[0] in ("L1", "L2")))
@@ -60,18 +60,27 @@ def tuning_outline(tuning: Tuning, details: bool) -> Outline:
                 for row, point in zip(table.rows, points, strict=True):
                     row.append("no" if point.fbgemm_lacks else "yes")
             sections.append(table._replace(shortest_text=_WHOLE_FLAGS))
-    if tuning.settings and tuning.settings.caches:
+    if tuning.settings and tuning.settings.caches and (details or not exported):
         sections.append(Code("Settings to paste", list(settings_lines(tuning.settings, details))))
     if command := tuning.replay_command:
         title = "To measure it, with --store-dir on your drive"
         if command.split()[2] == WHOLE_TRACE:
             title += f", and the whole trace and its flags for {WHOLE_TRACE}"
-        sections.append(Code(title, [command]))
+        sections.append(Code(title, [command, *_of_a_cold_start(tuning)]))
     if details and run.config.place:
         sections.append(placement_grid(tuning.placement_map))
     return Outline(
         tuning.verdict, sections, tuning.warnings, basis_of([run], details), scope=tuning.scope
     )
+
+
+def _of_a_cold_start(tuning: Tuning) -> Iterator[str]:
+    """A start too brief for the verdict to mention may still be all that a replay runs."""
+    if start := tuning.slow_start:
+        yield (
+            f"# Caches start empty, so expect {figures_in_words(start.figures)} "
+            f"in the first {counted(start.steps, 'step')}."
+        )
 
 
 def trade_off_title(tuning: Tuning) -> str:

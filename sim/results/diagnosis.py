@@ -17,12 +17,16 @@ if TYPE_CHECKING:
     import pandas as pd
 
 LIBRARY, SSD, UVM = "ssdcache", "torchrec-ssd", "torchrec-uvm"
+OF_ROCKSDB = (
+    *("write_stall_ms", "file_read_bytes"),
+    *("memtable_bytes", "block_cache_bytes", "table_readers_bytes"),
+)
 FIGURES = (
     *("requested_indices", "unique_indices", "unique_misses", "hit_rate"),
     *("conflict_unique_misses", "conflict_misses", "evictions", "resident_rows", "l2_hit_rate"),
     *("rows_read", "rows_written", "prefetch_duration_ms", "read_duration_ms"),
     *("write_duration_ms", "write_wait_ms", "stall_ms", "period_ms"),
-    *("write_stall_ms", "memtable_bytes", "block_cache_bytes", "table_readers_bytes"),
+    *OF_ROCKSDB,
 )
 WINDOW = np.dtype(
     [(name, np.int64) for name in ("restarts", "first_step", "steps")]
@@ -108,6 +112,8 @@ class Diagnosis:
     trace: Trace | None
     prediction: Prediction | None
     device: Device | None
+    tune_command: str | None
+    """It sizes the job on the costs of `device`."""
 
     def __repr__(self) -> str:
         return f"<Diagnosis: {self.verdict}>"
@@ -140,6 +146,7 @@ class Diagnosis:
             whole["trace"] = self.trace.to_dict()
         if self.device:
             whole |= {"out": self.device.name, "profile": self.device.profile()}
+            whole["tune_command"] = self.tune_command
         whole["recent"] = dict(self.recent)
         whole["caches"] = [_as_json(cache, causes[cache]) for cache in self.caches]
         names = "files", "corrections", "not_logged", "warnings"
@@ -168,6 +175,11 @@ def reads(figures: Figures) -> float | None:
         return float(figures.unique_misses * (1 - (figures.l2_hit_rate or 0)))
     rows: float | None = figures.rows_read
     return rows
+
+
+def reads_only_memory(cache: LoggedCache) -> bool:
+    """RocksDB served every read without a file, so their time says nothing of the drive."""
+    return bool(cache.recent.file_read_bytes == 0)
 
 
 def us_per_read(cache: LoggedCache) -> float | None:

@@ -8,6 +8,7 @@ from sim.results.diagnosis import (
     FEW_MISSES,
     FIGURES,
     LIBRARY,
+    OF_ROCKSDB,
     SSD,
     USUAL_ROW_US,
     UVM,
@@ -18,6 +19,7 @@ from sim.results.diagnosis import (
     impossible_rate,
     rate_ceiling,
     reads,
+    reads_only_memory,
     us_per_read,
     write_ms,
 )
@@ -60,6 +62,10 @@ _FASTER_READS = {
     "more or faster drives.",
     UVM: "Use a faster link, or move the busiest tables into HBM.",
 }
+_MORE_CPU = (
+    "No read reached the drive, so their time is the CPU's: leave the cache a free core, or spare "
+    "it some reads with l2_rows."
+)
 _FASTER_WRITES = {
     LIBRARY: "Give the store larger memtables with StoreSettings(write_buffer_bytes=N), or more "
     "shards.",
@@ -84,7 +90,7 @@ _WOULD_LOG = {
     LIBRARY: {
         "l2_hit_rate": "An l2_rows above 0 logs this.",
         "write_wait_ms": "This library logs write_duration_ms instead.",
-        **dict.fromkeys(FIGURES[-4:], "store_metrics=True logs this."),
+        **dict.fromkeys(OF_ROCKSDB, "store_metrics=True logs this."),
     },
 }
 
@@ -124,7 +130,7 @@ def _cause(finding: Finding) -> Iterator[str]:
         "too_small": f"{waits} reads, because the cache is too small.",
         "not_yet_full": f"{waits} reads, because the cache is not yet full.",
         "conflict_misses": f"{waits} conflict misses, as the steps in flight overflow L1.",
-        "reads": f"{waits} reads from {source}.",
+        "reads": f"{waits} reads from {'the store' if reads_only_memory(cache) else source}.",
         "write_backs": f"{waits} write-backs to {source}.",
         "prefetch": f"{waits} the prefetch itself.",
         "nothing": "The job waits for nothing that this log shows.",
@@ -179,7 +185,8 @@ def remedies(finding: Finding) -> Iterator[str]:
         yield _FASTER_WRITES[stack]
     slow = cause in ("too_small", "not_yet_full") and (us_per_read(cache) or 0) > USUAL_ROW_US
     if cause == "reads" or slow:
-        yield f"{'Reads are slow too. ' if slow else ''}{_FASTER_READS[stack]}"
+        faster = _MORE_CPU if reads_only_memory(cache) else _FASTER_READS[stack]
+        yield f"{'Reads are slow too. ' if slow else ''}{faster}"
     if cause in ("reads", "write_backs") and figures.hit_rate < 1 - FEW_MISSES:
         yield f"A larger cache, by {_L1[stack]}, would also have fewer of them."
     if "unpipelined" in cache.corrections:

@@ -25,9 +25,11 @@ class Reporter(Protocol):
 class Reporting:
     """Averages steps into windows. `add` is called from the cache's background thread."""
 
-    def __init__(self, reporters: Sequence[Reporter], every: int, row_bytes: int) -> None:
+    def __init__(
+        self, reporters: Sequence[Reporter], every: int, row_bytes: int, cache_rows: int | None
+    ) -> None:
         self._every = whole_number("report_every", every, 1)
-        self.row_bytes = row_bytes
+        self.row_bytes, self._cache_rows = row_bytes, cache_rows
         self.rank: int | None = None
         self._threads = [_ReporterThread(reporter) for reporter in reporters]
         self._sums: defaultdict[str, float] = defaultdict(float)
@@ -76,6 +78,7 @@ class Reporting:
             latest=self._latest,
             flush_duration_ms=self._flush_ms,
             row_bytes=self.row_bytes,
+            cache_rows=self._cache_rows,
             period_ms=(self._ended_ms - self._began_ms) / self._periods if self._periods else None,
             rank=self.rank,
         )

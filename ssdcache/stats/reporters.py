@@ -12,7 +12,7 @@ from ssdcache.stats.window import Window
 
 # What `diagnose` needs, and FBGEMM has no event for.
 _BEYOND_FBGEMM = (
-    *("stall_ms", "write_stall_ms"),
+    *("stall_ms", "write_stall_ms", "file_read_bytes"),
     *("evictions", "rows_read", "rows_written", "resident_rows"),
 )
 # Each cache reports on a thread of its own, and a window's lines must stay together.
@@ -29,7 +29,7 @@ class LoggingReporter:
     def report(self, window: Window) -> None:
         steps = f"steps {window.first_step}-{window.first_step + window.steps - 1}"
         steps = steps if window.rank is None else f"rank {window.rank}, {steps}"
-        more = {"period_ms": window.period_ms, "row_bytes": window.row_bytes}
+        more = {name: getattr(window, name) for name in ("period_ms", "cache_rows", "row_bytes")}
         if self._fbgemm_names:
             more |= {name: window.averages.get(name) for name in _BEYOND_FBGEMM}
             own = {f"ssdcache.{name}": value for name, value in more.items() if value is not None}

@@ -29,6 +29,8 @@ class Window:
     flush_duration_ms: float
     """The time that calls of `flush` took, in all."""
     row_bytes: int
+    cache_rows: int | None = None
+    """L1's capacity, unless the window is of several caches."""
     period_ms: float | None = None
     """From one step's end to the next one's, by the clock. A first step alone has none."""
     rank: int | None = None

@@ -3,18 +3,20 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from sim.commands.command_line import command_line
 from sim.commands.diagnose.causes import findings, is_filling
 from sim.commands.diagnose.lines import statistics_in
 from sim.commands.diagnose.means import by_rank, combined
 from sim.commands.diagnose.profile import measured_device
 from sim.commands.diagnose.series import LogFile, by_cache
 from sim.commands.diagnose.windows import logged_cache
-from sim.options import Diagnose, Simulate
+from sim.options import Diagnose, LayoutOptions, Simulate, Tune
 from sim.results.diagnosis import Diagnosis
 from sim.support.files import check_output, writing
 from sim.traces.formats.files import errors_naming, open_bytes
 from sim.traces.formats.unread import refuse_foreign, refuse_wide_text
 from sim.traces.read import files_of, read_trace
+from sim.traces.trace import Trace
 from sim.wording import diagnosis as wording
 from ssdcache.errors import InputError
 
@@ -28,6 +30,8 @@ _FOR_A_PROFILE = {
     "io_uring",
     "queue_depth",
 }
+# What `tune` is to choose anew, and what only steered this command.
+_NOT_FOR_TUNE = {"cache", "load_factor", "l2", *LayoutOptions.declared, "details", "progress"}
 
 
 def diagnose_log(options: Diagnose) -> Diagnosis:
@@ -38,7 +42,7 @@ def diagnose_log(options: Diagnose) -> Diagnosis:
     logs = _read(files, options)
     series = [each for log in logs for each in log.finish()]
     caches = sorted(map(logged_cache, by_cache(series)), key=lambda cache: cache.rank or 0)
-    trace = prediction = device = None
+    trace = prediction = device = tune_command = None
     if options.trace is not None:
         if all(cache.measured.unique_indices is None for cache in caches):
             raise InputError(f"the log has no counts to compare with a trace. {wording.SWITCH_ON}")
@@ -63,6 +67,7 @@ def diagnose_log(options: Diagnose) -> Diagnosis:
             warnings.append(wording.PROFILED_EARLY)
         with writing(Path(options.out)) as draft:
             draft.write_text(device.to_toml(), "utf-8")
+        tune_command = _tune_command(options, trace, slowest[0].cache.stack)
     measured = combined(caches, lambda cache: cache.measured)
     return Diagnosis(
         files=list(map(str, files)),
@@ -79,7 +84,16 @@ def diagnose_log(options: Diagnose) -> Diagnosis:
         trace=trace,
         prediction=prediction,
         device=device,
+        tune_command=tune_command,
     )
+
+
+def _tune_command(options: Diagnose, trace: Trace | None, stack: str) -> str:
+    """It keeps the flags that describe the job."""
+    passed_on = Simulate.declared.keys() - _NOT_FOR_TUNE - (set() if trace else {"encoding"})
+    flags = {name: value for name, value in options.given().items() if name in passed_on}
+    flags |= {"stack": stack, "efficiency": 0.95, "device": options.out}
+    return command_line(Tune, options.trace, trace, flags)
 
 
 def _unused(options: Diagnose) -> Iterator[str]:

@@ -16,7 +16,7 @@ COUNTS = (
     *("conflict_unique_misses", "conflict_misses"),
 )
 _LONGEST_LINE = 2**20  # a longer one is read in pieces
-_OWN_NAMES = {*FIGURES, "row_bytes", "l2_lookups", "l2_hits"}
+_OWN_NAMES = {*FIGURES, "row_bytes", "cache_rows", "l2_lookups", "l2_hits"}
 # Each event's name here. Those in microseconds end in `_us`, whatever unit their line claims.
 _EVENTS = {
     **{f"ssd_tbe.prefetch.cache_stats.num_{name}": name for name in COUNTS},

@@ -20,6 +20,7 @@ from sim.results.diagnosis import (
     impossible_rate,
     rate_ceiling,
     reads,
+    reads_only_memory,
 )
 from sim.results.summary import Figures
 from sim.support.units import counted, show_number
@@ -61,8 +62,9 @@ def measured_device(
         )
     if not costs:
         raise InputError(
-            f"cannot write {options.out}: the log times no reads that can be believed. Without "
-            "--out, the report says what would log them"
+            f"cannot write {options.out}: the log times no reads that can be believed. Take one "
+            "from when the store has outgrown memory. Without --out, the report says what would "
+            "log them"
         )
     measured = ", ".join(costs)
     if iops := costs.get("read_iops"):
@@ -80,7 +82,8 @@ def measured_device(
 
 def _times_its_reads(finding: Finding) -> bool:
     cache = finding.cache
-    if (reads(cache.recent) or 0) < _FEWEST_ROWS or impossible_rate(cache):
+    too_few = (reads(cache.recent) or 0) < _FEWEST_ROWS
+    if too_few or impossible_rate(cache) or reads_only_memory(cache):
         return False
     return cache.recent.read_duration_ms is not None or finding.cause != "prefetch"
 

@@ -91,7 +91,10 @@ def _replay(
     ranks: dict[int, list[int]] = {}
     for at, each in enumerate(layout.caches):
         ranks.setdefault(each.rank, []).append(at)
-    reporting = Reporting(options.reporters, options.report_every, layout.widest.row_bytes)
+    lone_rows = layout.cache_rows if len(layout.caches) == 1 else None
+    reporting = Reporting(
+        options.reporters, options.report_every, layout.widest.row_bytes, lone_rows
+    )
     with scratch_folder(options.store_dir, "--store-dir") as folder:
         check_room(parts, layout, stores, counts, folder)
         plans = [

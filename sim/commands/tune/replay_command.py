@@ -1,20 +1,16 @@
 """The `replay` command that runs the very caches which `tune` chose."""
 
-import os
-import shlex
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
+from sim.commands.command_line import command_line
 from sim.config.cache import Cache
 from sim.layout.checks import beyond_replays
 from sim.layout.layouts import Layouts
-from sim.options import ReadOptions, Replay, Tune
-from sim.support.parsers import repeated, switch
+from sim.options import Replay, Tune
 from sim.support.units import unit_of_bytes
-from sim.traces.read import paths_of
 from sim.trials.simulator import Trial
 
-WHOLE_TRACE = "TRACE"  # stands for one that was not given as files, or only as a sample
 # They only led to the layout, which the command spells out.
 _SPENT = ("job_steps", "job_length", "hbm_budget", "dram_budget", "l2", "place")
 _NO_PART_OF_A_SETUP = ("details", "progress")
@@ -28,10 +24,7 @@ def replay_command(
     if beyond_replays(best.layout) or not scheme.prefetch.spelled:
         return None
     passed_on = Replay.declared.keys() - {*_SPENT, *_NO_PART_OF_A_SETUP}
-    paths = [os.fspath(path) for path in paths_of(options.trace)]
-    read = {} if paths else layouts.trace.reading.options  # of one that was read beforehand
-    flags = {name: value for name, value in read.items() if name in ReadOptions.declared}
-    flags |= {name: value for name, value in given.items() if name in passed_on}
+    flags = {name: value for name, value in given.items() if name in passed_on}
     flags |= {
         **chosen,
         "stack": setup.stack,
@@ -43,11 +36,7 @@ def replay_command(
     if len(options.values("stack")) > 1:  # which then share one default
         flags["optimizer"] = setup.workload.optimizer
     flags |= {**_layout(layouts, best), "store_dir": "."}
-    if not paths or (layouts.trace.sample and "sample" not in layouts.trace.reading.options):
-        paths = [WHOLE_TRACE]
-    paths = [f"./{path}" if path.startswith("-") else path for path in paths]
-    words = (word for name, value in flags.items() for word in _words(name, value))
-    return shlex.join(["ssdcache", "replay", *paths, *words])
+    return command_line(Replay, options.trace, layouts.trace, flags)
 
 
 def _layout(layouts: Layouts, best: Trial) -> dict[str, Any]:
@@ -74,16 +63,3 @@ def _l2_size(cache: Cache, granule_bytes: int) -> str:
         return str(cache.l2_rows)
     unit, size = unit_of_bytes(granule_bytes)
     return f"{cache.l2_bytes // size}{unit}"
-
-
-def _words(name: str, value: Any) -> Iterator[str]:
-    option = Replay.declared[name]
-    if value is None:
-        return
-    several = isinstance(value, Iterable) and not isinstance(value, str)
-    items = list(map(str, value if several else [value]))
-    for text in items if option.parse is repeated else [",".join(items)]:
-        if option.parse is switch:
-            yield option.flag if switch(option.flag, text) else f"--no-{option.flag[2:]}"
-        else:
-            yield from [f"{option.flag}={text}"] if text.startswith("-") else [option.flag, text]

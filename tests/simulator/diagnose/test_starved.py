@@ -6,6 +6,7 @@ that only a clock can tell apart are in bench/test_diagnoses.py.
 
 import logging
 import re
+import shlex
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -13,7 +14,8 @@ import numpy as np
 import pytest
 
 import sim
-from ssdcache import EmbeddingCache, LoggingReporter, StoreSettings
+from sim.wording.diagnosis import remedies
+from ssdcache import EmbeddingCache, InputError, LoggingReporter, StoreSettings
 from tests.support.exhaustive import all_in_ci
 from tests.support.starved import diagnosed_job
 from tests.support.traces import zipf_ids
@@ -60,6 +62,16 @@ def test_a_small_cache_is_told_to_grow(job):
     assert job("cured", uniform(60, 6000, 1000), cache_rows=12_000).recent.hit_rate > 0.99
 
 
+def test_reads_that_reach_no_drive_do_not_blame_it(job, tmp_path):
+    """Every row stays in the memtable."""
+    starved = job("starved", uniform(60, 6000, 1000), cache_rows=2048, stored=0)
+    assert starved.recent.rows_read > 500 and starved.recent.file_read_bytes == 0
+    slow = starved.findings[0]._replace(cause="reads")
+    assert "No read reached the drive" in next(remedies(slow))
+    with pytest.raises(InputError, match="outgrown memory"):
+        sim.diagnose(tmp_path / "starved" / "train.log", out=tmp_path / "job.toml")
+
+
 def test_two_caches_that_share_a_logger_stay_apart(tmp_path, saved, caplog):
     for fbgemm_names in (False, True):
         reporting = {"reporters": [LoggingReporter(fbgemm_names=fbgemm_names)], "report_every": 5}
@@ -103,8 +115,15 @@ def test_a_replay_s_log_has_its_figures_and_makes_a_profile(cli, saved, tmp_path
     for name in ("unique_indices", "unique_misses", "rows_written"):
         assert found["predicted"][name] == pytest.approx(found["measured"][name])
     # The log has the cache's size, which must give way to the flag's.
+    unsized = [flag for flag in flags if flag not in ("--cache", 512)]
+    assert cli.json("diagnose", log, "--trace", trace, *unsized)["predicted"] == found["predicted"]
     spelled = ["--cache-sizes" if flag == "--cache" else flag for flag in flags]
     assert cli.json("diagnose", log, "--trace", trace, *spelled)["predicted"] == found["predicted"]
     assert "Wrote" in cli("diagnose", log, "--out", out)
     tuned = cli.json("tune", trace, *flags[:2], "--hit-rate", 0.3, "--device", out)
     assert "measured in a job's log" in tuned["recommendation"]["basis"]["times"]
+    # The next command runs as it is printed, for the same job.
+    printed = cli.json("diagnose", log, "--trace", trace, *flags, "--out", out)["tune_command"]
+    words = shlex.split(printed.replace("0.95", "0.001"))[1:]
+    config = cli.json(*words, "--ssd-life", 0)["recommendation"]["config"]
+    assert (config["dim"], config["step_time_ms"], config["device"]) == (8, 1, str(out))
