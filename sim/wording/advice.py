@@ -10,6 +10,8 @@ from sim.support.units import counted, show_bytes, show_share, show_size
 from sim.traces.trace import Trace
 from ssdcache.planner.policies import TTL
 
+_FULL = 0.99  # a few sets of a cache may never fill
+
 
 def of_the_reading(trace: Trace, given: Collection[str]) -> Iterator[str]:
     """A reader cannot know whether the step time that it asks for was given."""
@@ -73,7 +75,7 @@ def of_a_short_trace(totals: Figures, caches: Sequence[CacheTotals]) -> Iterator
     signs = []
     if (
         fullest
-        and 0 < fullest.resident_rows < fullest.cache_rows
+        and 0 < fullest.resident_rows < _FULL * fullest.cache_rows
         and totals.steady_from_step is None
     ):
         share = show_share(fullest.resident_rows / fullest.cache_rows)

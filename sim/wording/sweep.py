@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from sim.model.ranking import KEEPS_UP, best_value, fastest, is_optimum, speed_kept, traffic
+from sim.model.ranking import KEEPS_UP, best_value, fastest, is_optimum, outlay, speed_kept, traffic
 from sim.results.runs import Comparison, Result, Run
 from sim.support.ratios import complement
 from sim.support.units import in_words, show_bytes, show_days, show_share
@@ -48,14 +48,13 @@ def sweep_verdict(result: Result) -> Iterator[str]:
         )
     if timed := [run for run in done if run.totals.offload_efficiency is not None]:
         run = best_value(timed)
-        name, sizes = name_of(run), [each.config.cache_rows for each in done]
-        least = "cheapest" if _alike(sizes) else "smallest"
+        name = name_of(run)
         if speed_kept(run) >= KEEPS_UP:
             step = step_in_words(run.config.step_time_ms, run.config.step_time_basis)
             hbm = f"{show_bytes(run.totals.hbm_bytes)} of HBM"
             if run.config.ranks > 1:
                 hbm += " a rank"
-            yield f"The {least} that keeps up with {step} is {name}, with {hbm}."
+            yield f"The {_least(run, timed)} that keeps up with {step} is {name}, with {hbm}."
         else:
             own = run.verdict.removeprefix(run.scope).lstrip()
             yield f"None keeps up. In the best, {name}, {own[0].lower()}{own[1:]}"
@@ -67,6 +66,15 @@ def sweep_verdict(result: Result) -> Iterator[str]:
             span = f"From {name_of(low)} to {name_of(high)}"
         rates = (show_share(run.totals.hit_rate) for run in (low, high))
         yield f"{span}, the hit rate goes from {' to '.join(rates)}."
+
+
+def _least(best: Run, runs: Sequence[Run]) -> str:
+    """It has the least HBM, which is not the lowest price if another saves drives or DRAM."""
+    _, dram, drives = outlay(best, best.config.drives)
+    others = (outlay(run, run.config.drives) for run in runs if speed_kept(run) >= KEEPS_UP)
+    if any(own_drives < drives or own_dram < 0.9 * dram for _, own_dram, own_drives in others):
+        return "one with the least HBM"
+    return "cheapest" if _alike([run.config.cache_rows for run in runs]) else "smallest"
 
 
 def _alike(sizes: Sequence[int]) -> bool:
@@ -115,12 +123,14 @@ def _winner(runs: Sequence[Run], comparisons: list[Comparison]) -> str:
         return f" in {wins} of {len(comparisons)} cases"
 
     winners = Counter(named(comparison.best) for comparison in decided).most_common()
-    claims = [
-        f"{name}{'' if at else ' wins'}{where(name, n)}" for at, (name, n) in enumerate(winners)
+    first, *others = (f"{name} wins{where(name, n)}" for name, n in winners)
+    beaten = [
+        ((named(c.against), c.by), c.gain)
+        for c in comparisons
+        if c.against is not None and named(c.best) == winners[0][0]
     ]
-    beaten = [((named(c.against), c.by), c.gain) for c in comparisons if c.against is not None]
     [((rival, by), _)] = Counter(kind for kind, _ in beaten).most_common(1)
     gains = sorted(gain for kind, gain in beaten if kind == (rival, by))
     gain = " to ".join(dict.fromkeys(map(show_share, (gains[0], gains[-1]))))
     how = f"steps {gain} shorter than with" if by == "step time" else f"{gain} fewer {by} than"
-    return f"{opening}, {in_words(claims)}, with {how} {rival}."
+    return "; ".join([f"{opening}, {first}, with {how} {rival}", *others]) + "."

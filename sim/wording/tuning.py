@@ -189,7 +189,9 @@ def _recommendation(found: Findings, chosen: Change, names_stack: bool) -> str:
     size = f"{'up to ' if differ else ''}{show_bytes(layout.l1_bytes)}"
     if not (differ or layout.widths_differ):
         size += f" ({counted(layout.cache_rows, 'row')})"
-    parts = [f"an L1 of {size} in {caches} caches" if caches > 1 else f"an L1 of {size}"]
+    if caches > 1:
+        size += f" in {'up to ' if differ else ''}{caches} caches"
+    parts = [f"an L1 of {size}"]
     if layout.l2_rows:
         parts.append(f"an L2 of {show_bytes(layout.l2_bytes)}")
     if hardware.drives:

@@ -69,7 +69,11 @@ class TorchRecSsd(TorchRec):
         yield from super().refusals(parts)
         if self.workload.optimizer not in _OPTIMIZERS:
             takes = ", ".join(_OPTIMIZERS)
-            yield f"cannot run {self.workload.optimizer}: FBGEMM's SSD class takes {takes}"
+            yield (
+                f"cannot run {self.workload.optimizer}: FBGEMM's SSD class takes "
+                f"{takes}. Train with one of those and give it as --optimizer, or use "
+                "--stack torchrec-uvm"
+            )
         for dtype in sorted({part.shape.dtype for part in parts} - set(TRAINED_DTYPES)):
             yield f"has no {dtype} rows: FBGEMM's SSD class takes fp32 and fp16"
         if self.scheme.policy == FBGEMM_LFU.name:

@@ -115,6 +115,29 @@ def test_the_shards_that_a_warning_names_use_every_drive(trace):
     assert "--shards" not in " ".join(sim.simulate(trace, shards=3, **job).runs[0].warnings)
 
 
+def test_a_sweep_calls_no_run_cheapest_that_needs_a_drive_more(cli, trace):
+    flags = "simulate", trace, "--stack", "torchrec-uvm,torchrec-ssd", "--step-time", "50ms"
+    uvm, ssd = (run["totals"] for run in cli.json(*flags)["runs"])
+    assert ssd["hbm_bytes"] < uvm["hbm_bytes"] and ssd["dram_bytes"] > uvm["dram_bytes"]
+    cli(*flags)
+    assert "The one with the least HBM that keeps up with your 50 ms step is run 1" in headline(cli)
+
+
+def test_a_report_ends_with_the_files_that_were_written(cli, trace, tmp_path):
+    files = [tmp_path / name for name in ("stats.json", "caches.py")]
+    flags = "--stack", "torchrec-uvm", "--hit-rate", 0.4, "--ranks", 2
+    printed = cli("tune", trace, *flags, "--export", files[0], "--export-torchrec", files[1])
+    assert cli.out.split()[-3:] == ["Wrote", *map(str, files)] and all(f.exists() for f in files)
+    assert "--export-torchrec" not in printed and "--export-torchrec" in cli("tune", trace, *flags)
+
+
+def test_tune_says_what_a_replay_of_its_first_steps_will_show(cli, trace):
+    flags = "tune", trace, "--hit-rate", 0.8, "--step-time", "20ms", "--job-length", "24h"
+    start = cli.json(*flags)["slow_start"]
+    rate, steps = start["figures"]["hit_rate"], start["steps"]
+    assert f"expect a hit rate of {rate:.1%} in the first {steps:,} steps" in cli(*flags)
+
+
 def test_a_sweep_names_the_best_policy_at_each_size(cli, trace):
     flags = "simulate", trace, "--policy", "fbgemm,fifo,s3fifo,belady", "--cache", "3010,9010"
     result = cli.json(*flags)
