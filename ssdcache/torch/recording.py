@@ -8,9 +8,11 @@ from ssdcache.arrays import Array
 from ssdcache.batches import Recorded, TableConfig, copy_batch
 from ssdcache.clock import now_ms
 from ssdcache.recorder import TraceRecorder
-from ssdcache.rows.optimizers import OPTIMIZERS
 from ssdcache.store.parts import WHOLE, Part
 from ssdcache.torch.job import place_in_job
+
+# The first steps wait for the optimizer to show itself, since the file begins with its name.
+_MOST_WAITING = 64
 
 
 class Recording:
@@ -26,8 +28,8 @@ class Recording:
         part: Part | None,
         optimizer: Callable[[], str | None],
     ) -> None:
-        """`optimizer` is asked after the first step, by which time most modules have met theirs."""
-        self._optimizer, self._is_empty = optimizer, True
+        self._optimizer, self._has_begun = optimizer, False
+        self._waiting: list[tuple[Recorded, float]] = []
         self._folder, self._tables, self._part = Path(folder).absolute(), tables, part or WHOLE
         self._recorder: TraceRecorder | None = None
         if part or place_in_job().ranks == 1:  # or it is not known yet which file is its own
@@ -48,13 +50,13 @@ class Recording:
     def close(self, stalled_ms: float) -> None:
         if self._recorder or self._step:
             try:
-                self._write(now_ms() - stalled_ms - self._began_ms)
+                self._write(now_ms() - stalled_ms - self._began_ms, is_last=True)
             finally:
                 self._opened().close()
 
     def discard(self) -> None:
         """The steps of one process, once ranks come to share its table."""
-        self._step = None
+        self._step, self._waiting = None, []
         self._remove_file()
 
     def _remove_file(self) -> None:
@@ -75,11 +77,19 @@ class Recording:
         )
         return self._recorder
 
-    def _write(self, step_time_ms: float) -> None:
-        step, self._step = self._step, None
-        if step and self._is_empty and (optimizer := self._optimizer()) in OPTIMIZERS:
-            self._remove_file()  # it was made early, so that a bad folder is refused early
-            self._opened(optimizer)
-        if step:
-            self._is_empty = False
-            self._opened().record(step, step_time_ms=max(step_time_ms, 0))
+    def _write(self, step_time_ms: float, is_last: bool = False) -> None:
+        if not self._step:
+            return
+        self._waiting.append((self._step, max(step_time_ms, 0)))
+        self._step = None
+        if not self._has_begun:
+            if optimizer := self._optimizer():
+                self._remove_file()  # it was made early, so that a bad folder is refused early
+                # The simulator has no momentum, whose state is as large as Adagrad's.
+                self._opened("adagrad" if optimizer == "momentum" else optimizer)
+            elif not is_last and len(self._waiting) < _MOST_WAITING:
+                return
+            self._has_begun = True
+        waiting, self._waiting = self._waiting, []
+        for step, its_time_ms in waiting:
+            self._opened().record(step, step_time_ms=its_time_ms)

@@ -273,3 +273,24 @@ def test_simulating_the_recording_gives_the_counters_of_the_run(tmp_path, kind, 
     assert sum(windows.column("rows_written")) > 100 and "rss_bytes" in windows[0].averages
     if kind != "embedding":
         assert sim.read_trace(tmp_path / "trace").samples == 40 * (12 if kind == "bag" else 6)
+
+
+@pytest.mark.filterwarnings("ignore:.*moves only the rows")
+@pytest.mark.parametrize(
+    ("kind", "options", "every", "floats"),
+    [("Adam", {}, 4, 60), ("SGD", {"momentum": 0.9}, 1, 40), ("SGD", {}, 99, 20)],
+)
+def test_a_recording_has_the_optimizer_s_state_in_its_rows(tmp_path, kind, options, every, floats):
+    with EmbeddingBag(400, 20, path=tmp_path / "rows", record=tmp_path / "trace") as module:
+        stepper = getattr(torch.optim, kind)(module.parameters(), **options)
+        for number, batch in enumerate(twins.batches(70), 1):
+            with torch.set_grad_enabled(every < 70):
+                out = module(*batch)
+            if out.requires_grad:
+                out.sum().backward()
+            if number % every == 0:
+                stepper.step()
+                stepper.zero_grad()
+        stepper.step()
+    result = sim.simulate(tmp_path / "trace")
+    assert (result.trace.steps, result.runs[0].config.row_bytes) == (70, 4 * floats)
