@@ -22,7 +22,7 @@ _FAULTS = {
 # How Python prints arrays and their elements, as in tensor([0, 6], device='cuda:0').
 _PRINTED = re.compile(r"[\s\[(]*(tensor|array|tf\.Tensor|np\.\w+)\(")
 _PRINTED_CALLS = rb"[\w.]+\(|,\s*\w+=(\([^()]*\)|[^(),]*)|^\s*\(|\)"
-_ABRIDGED = re.compile(r"\s*\[.*[\d'.,]\s+\.\.\.[\s,]+[-\d']", re.DOTALL)
+_ABRIDGED = re.compile(r"\s*\[.*[\d'.,]\s+\.\.\.([\s,]+[-\d']|\s*\])", re.DOTALL)
 # The kernel divides at one byte, so this stands in for a wider separator.
 _STAND_IN = b"\x1f"
 _PADDING_SUSPECTS = (0, -1)

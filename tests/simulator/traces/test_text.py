@@ -173,6 +173,16 @@ def test_what_may_be_an_id_is_no_comment_or_header(read, cells):
     assert read(text, header=True).samples == 3
 
 
+def test_after_a_column_of_text_only_a_short_row_is_a_comment(read):
+    text = "title,user_id,item_id\n" + "mug,1,2\n" * 300 + "# day two\n" + "# 1 hit,3,7\n" * 10
+    assert read(text, columns="user_id,item_id").samples == 310
+
+
+def test_a_list_whose_end_was_abridged_is_refused(read):
+    with pytest.raises(InputError, match="abridged"):
+        read('user_id,item_ids\n1,"[4, 5]"\n2,"[1, 2, 3, ...]"\n')
+
+
 def test_padding(read):
     text = "user_id,item_ids\n1,0 0 0 5\n2,0 0 6 7\n"
     assert "--padding-id=0" in read(text).reading.warnings[0]

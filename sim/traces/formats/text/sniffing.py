@@ -31,7 +31,7 @@ class TextLayout:
     header_rows: list[list[str]] = field(default_factory=list)  # as they are written
     rows: list[list[str]] = field(default_factory=list)  # the first of the data
     lines: list[str] = field(default_factory=list)  # those rows as they are written
-    has_comments: bool = False  # rows that begin with `# ` are no samples
+    has_comments: bool = False  # no row that begins with `# ` is a sample, even with all its fields
 
     @property
     def width(self) -> int:
@@ -69,12 +69,14 @@ def find_layout(lines: list[str], options: ReadOptions, names_asked_for: list[st
             titles = 0
     end = titles + count
     headers = set(map(folded, rows[titles:end]))
-    has_comments = _has_comments([row[0] for row in rows[end:]])
+    width = max(map(len, rows[end:]), default=0)
+    has_comments = _has_comments([row[0] for row in rows[end:]], width)
     data = [
         (last, cells)
         for last, cells in numbered[end:]
         if not (
-            (has_comments and cells[0].startswith("# ")) or (headers and folded(cells) in headers)
+            (cells[0].startswith("# ") and (has_comments or len(cells) < width))
+            or (headers and folded(cells) in headers)
         )
     ]
     written = [
@@ -87,11 +89,12 @@ def find_layout(lines: list[str], options: ReadOptions, names_asked_for: list[st
     )
 
 
-def _has_comments(first_cells: list[str]) -> bool:
-    """Among phrases, or where most cells begin so, `# 1` may well be an ID."""
+def _has_comments(first_cells: list[str], width: int) -> bool:
+    """In a column of text `# 1` may be an ID, unless the file is a bare list of words."""
     others = [cell for cell in first_cells if not cell.startswith("#")]
-    phrases = (" " in cell and not NUMBER.fullmatch(cell) for cell in others)
-    return 2 * len(others) > len(first_cells) and not any(phrases)
+    texts = [cell for cell in others if not NUMBER.fullmatch(cell)]
+    are_words = width == 1 and not any(" " in cell for cell in texts)
+    return 2 * len(others) > len(first_cells) and (are_words or 2 * len(texts) < len(others))
 
 
 def _rows(lines: list[str], delimiter: str) -> list[tuple[int, list[str]]]:
