@@ -5,13 +5,14 @@ from pathlib import Path
 
 from sim.commands.command_line import command_line
 from sim.commands.diagnose.causes import findings, is_filling
+from sim.commands.diagnose.job_flags import logged_options
 from sim.commands.diagnose.lines import statistics_in
 from sim.commands.diagnose.means import by_rank, combined
 from sim.commands.diagnose.profile import measured_device
 from sim.commands.diagnose.series import LogFile, by_cache
 from sim.commands.diagnose.windows import logged_cache
 from sim.options import Diagnose, LayoutOptions, Simulate, Tune
-from sim.results.diagnosis import Diagnosis
+from sim.results.diagnosis import Diagnosis, LoggedCache
 from sim.support.files import check_output, writing
 from sim.traces.formats.files import errors_naming, open_bytes
 from sim.traces.formats.unread import refuse_foreign, refuse_wide_text
@@ -67,7 +68,7 @@ def diagnose_log(options: Diagnose) -> Diagnosis:
             warnings.append(wording.PROFILED_EARLY)
         with writing(Path(options.out)) as draft:
             draft.write_text(device.to_toml(), "utf-8")
-        tune_command = _tune_command(options, trace, slowest[0].cache.stack)
+        tune_command = _tune_command(options, trace, [each.cache for each in slowest])
     measured = combined(caches, lambda cache: cache.measured)
     return Diagnosis(
         files=list(map(str, files)),
@@ -88,11 +89,12 @@ def diagnose_log(options: Diagnose) -> Diagnosis:
     )
 
 
-def _tune_command(options: Diagnose, trace: Trace | None, stack: str) -> str:
+def _tune_command(options: Diagnose, trace: Trace | None, caches: list[LoggedCache]) -> str:
     """It keeps the flags that describe the job."""
     passed_on = Simulate.declared.keys() - _NOT_FOR_TUNE - (set() if trace else {"encoding"})
-    flags = {name: value for name, value in options.given().items() if name in passed_on}
-    flags |= {"stack": stack, "efficiency": 0.95, "device": options.out}
+    known = dict(logged_options(trace, caches, options)) | options.given()
+    flags = {name: value for name, value in known.items() if name in passed_on}
+    flags |= {"stack": caches[0].stack, "efficiency": 0.95, "device": options.out}
     return command_line(Tune, options.trace, trace, flags)
 
 

@@ -1,18 +1,19 @@
 """Simulates the job's trace, and sets the result beside the log, for the same steps and ranks."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from sim.commands.diagnose.means import by_rank, combined, means
+from sim.commands.diagnose.job_flags import logged_options
+from sim.commands.diagnose.means import combined, means
 from sim.commands.simulate import placed_setups
 from sim.config.tiers import TIERS
 from sim.layout.layouts import Layouts
 from sim.options import Diagnose, SetupOptions, Simulate
-from sim.results.diagnosis import FIGURES, LIBRARY, SSD, UVM, LoggedCache, Prediction, is_time
+from sim.results.diagnosis import FIGURES, LIBRARY, UVM, LoggedCache, Prediction, is_time
 from sim.results.runs import Run
 from sim.results.summary import Figures
 from sim.support.ratios import complement
@@ -36,7 +37,8 @@ def predict(trace: Trace, counted: Sequence[LoggedCache], options: Diagnose) -> 
     stack = (named or counted)[0].stack
     caches = [cache for cache in counted if cache.stack == stack]
     uncached = None if options.place else _uncached_tables(trace, counted, stack)
-    simulating = options.only(Simulate).changed(**dict(_defaults(trace, caches, options)))
+    logged = dict(logged_options(trace, caches, options))
+    simulating = options.only(Simulate).changed(**logged, warmup=options.given().get("warmup", 0))
     run = _simulated(trace, simulating, uncached or set())
     steps = run.steps["step"]
     recorded = [_within(cache.since_restart, steps) for cache in caches]
@@ -93,27 +95,6 @@ def _simulated(trace: Trace, options: Simulate, uncached: set[str]) -> Run:
     if (run := run_of(trace, trial, options.given())).error:
         raise run.error
     return run
-
-
-def _defaults(
-    trace: Trace, caches: list[LoggedCache], options: Diagnose
-) -> Iterator[tuple[str, object]]:
-    """What the log says of the job, where no flag does."""
-    given, figures = options.given(), combined(caches)
-    sizes = {cache.cache_rows for cache in caches}
-    sized = given.keys() & {"cache", "load_factor", "cache_sizes"}
-    if "stack" not in given:
-        yield "stack", caches[0].stack
-    if "warmup" not in given:
-        yield "warmup", 0
-    if len(by_rank(caches)[0]) == len(sizes) == 1 and not sized:
-        yield from (("cache", rows) for rows in sizes if rows)
-    if "shards" not in given and caches[0].shards:
-        yield "shards", caches[0].shards
-    if "prefetch" not in given and caches[0].stack == SSD and figures.stall_ms is not None:
-        yield "prefetch", "none"
-    if "step_time" not in given and not trace.step_time_ms and figures.period_ms:
-        yield "step_time", f"{max(figures.period_ms - (figures.stall_ms or 0), 0):.3f}ms"
 
 
 def _within(windows: Array, steps: Array) -> Array:

@@ -123,7 +123,10 @@ def test_a_replay_s_log_has_its_figures_and_makes_a_profile(cli, saved, tmp_path
     tuned = cli.json("tune", trace, *flags[:2], "--hit-rate", 0.3, "--device", out)
     assert "measured in a job's log" in tuned["recommendation"]["basis"]["times"]
     # The next command runs as it is printed, for the same job.
-    printed = cli.json("diagnose", log, "--trace", trace, *flags, "--out", out)["tune_command"]
+    untimed = [flag for flag in flags if flag not in ("--step-time", "1ms")]
+    printed = cli.json("diagnose", log, "--trace", trace, *untimed, "--out", out)["tune_command"]
     words = shlex.split(printed.replace("0.95", "0.001"))[1:]
     config = cli.json(*words, "--ssd-life", 0)["recommendation"]["config"]
-    assert (config["dim"], config["step_time_ms"], config["device"]) == (8, 1, str(out))
+    assert (config["dim"], config["device"]) == (8, str(out))
+    computing_ms = found["recent"]["period_ms"] - found["recent"]["stall_ms"]
+    assert config["step_time_ms"] == pytest.approx(computing_ms, abs=1e-3)
