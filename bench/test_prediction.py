@@ -69,7 +69,7 @@ def test_prediction_error(benchmark, report, tmp_path):
         )
     # Each of two replays has its own drift, and independent errors add as squares.
     drift = statistics.median(apart) / math.sqrt(2)
-    report("The drift: what a perfect prediction would still have", f"{drift:.0%}")
+    report("The drift: the error that a perfect prediction would still have", f"{drift:.0%}")
     rest = [abs(2 * one.predicted / (one.measured + other.measured) - 1) for one, other in pairs]
     report("The prediction against the mean of both replays", f"{statistics.median(rest):.0%}")
     held = sum(each.low <= each.measured <= each.high for pair in pairs for each in pair)
