@@ -1,6 +1,7 @@
 """How the benchmarks take their measurements."""
 
 import math
+import multiprocessing
 import os
 import re
 import statistics
@@ -8,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -83,6 +85,12 @@ def command(*arguments, **options):
     return subprocess.run(
         [*SSDCACHE, *map(str, arguments)], check=True, capture_output=True, **options
     )
+
+
+def in_a_new_process(function, *arguments):
+    """This one has memory from earlier benchmarks, which would be counted or would hide a leak."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def peak_anonymous_bytes(*arguments):

@@ -1,6 +1,5 @@
 """The live cache on MLPerf's 26 heights: 30 steps of 4,096 samples, dim 128, `lru` at 20%."""
 
-import multiprocessing
 import tempfile
 import time
 from functools import partial
@@ -11,7 +10,14 @@ import pytest
 
 import sim
 from bench import baselines
-from bench.measuring import anonymous_bytes, dlrm_ids, figure, interleaved, step_keys
+from bench.measuring import (
+    anonymous_bytes,
+    dlrm_ids,
+    figure,
+    in_a_new_process,
+    interleaved,
+    step_keys,
+)
 from ssdcache import EmbeddingCache, StoreSettings, TraceRecorder
 
 BATCH_SIZE = 4096
@@ -139,13 +145,10 @@ def memory_over_time(folder):
 
 @pytest.mark.long
 def test_memory_follows_capacity(benchmark, report, tmp_path):
-    def in_a_new_process():
-        """This one has freed memory that would hide a leak."""
-        with multiprocessing.get_context("spawn").Pool(1) as pool:
-            return pool.apply(memory_over_time, [tmp_path])
-
     # The first round may compile.
-    held = benchmark.pedantic(in_a_new_process, warmup_rounds=1, rounds=1)
+    held = benchmark.pedantic(
+        in_a_new_process, [memory_over_time, tmp_path], warmup_rounds=1, rounds=1
+    )
     what = "Memory after ten times the steps, over 2^62 keys"
     report(what, f"{held['many']:.0f} MiB, from {held['few']:.0f} MiB")
 

@@ -8,7 +8,15 @@ import pyarrow.parquet as pq
 import pytest
 
 import sim
-from bench.measuring import CRITEO_ROWS, command, figure, interleaved, peak_anonymous_bytes, timed
+from bench.measuring import (
+    CRITEO_ROWS,
+    command,
+    figure,
+    in_a_new_process,
+    interleaved,
+    peak_anonymous_bytes,
+    timed,
+)
 from ssdcache.planner.policies import POLICIES
 
 pytestmark = pytest.mark.long
@@ -97,15 +105,17 @@ def test_a_billion_lookups(benchmark, report, tmp_path):
     path.unlink()
 
 
-def test_a_store_of_many_caches(benchmark, report, tmp_path):
+def long_replay(folder):
     """Uniform keys rewrite the whole store every 250 steps or so."""
     ids = np.random.default_rng(0).integers(0, 500_000, 3000 * 2048)
-    [run] = benchmark.pedantic(
-        lambda: sim.replay(ids, batch_size=2048, cache="4%", step_time="0ms", store_dir=tmp_path),
-        rounds=1,
-    ).runs
+    [run] = sim.replay(ids, batch_size=2048, cache="4%", step_time="0ms", store_dir=folder).runs
     assert run.totals.store_rewritten
-    _, middle, last = np.array_split(run.steps, 3)
+    return np.array(run.steps)
+
+
+def test_a_store_of_many_caches(benchmark, report, tmp_path):
+    steps = benchmark.pedantic(in_a_new_process, [long_replay, tmp_path], rounds=1)
+    _, middle, last = np.array_split(steps, 3)
 
     def amplification(steps):
         return (steps["flush_bytes"] + steps["compaction_written_bytes"]).sum() / steps[

@@ -1,8 +1,6 @@
 """`ssdcache.torch` against PyTorch and FBGEMM: with every row cached, and under a memory cap."""
 
-import multiprocessing
 import time
-from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pytest
@@ -17,7 +15,7 @@ from fbgemm_gpu.split_table_batched_embeddings_ops_training import (
 import sim
 from bench import capped_job
 from bench.capped_job import zipf_bags
-from bench.measuring import figure, interleaved
+from bench.measuring import figure, in_a_new_process, interleaved
 from ssdcache.rows.optimizers import OPTIMIZERS
 from ssdcache.stats.metrics import COUNTERS
 from ssdcache.torch import EmbeddingBag
@@ -102,11 +100,6 @@ def test_a_cached_step_with_a_fused_update(benchmark, compare, tmp_path, optimiz
         compare(f"{ids}, `{optimizer}`, {how}, against FBGEMM", *times, "ms")
 
 
-def in_a_new_process(function, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
-
-
 @pytest.mark.long
 def test_a_table_four_times_the_memory(benchmark, report, tmp_path, monkeypatch):
     # Arrow's own allocator reserves memory that it never touches, and the cap counts that too.
@@ -121,7 +114,8 @@ def test_a_table_four_times_the_memory(benchmark, report, tmp_path, monkeypatch)
         [run] = sim.simulate(
             tmp_path / f"trace-{prefetch}",
             cache=capped_job.CACHE_ROWS,
-            prefetch="lookahead:1" if prefetch else "none",
+            policy="lrfu",
+            prefetch="window:16" if prefetch else "none",
             warmup=0,
         ).runs
         for name in {*COUNTERS.names} - {"cold_misses", "unwritten_reads"}:
