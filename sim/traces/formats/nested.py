@@ -28,11 +28,15 @@ def arrow_sheet(schema: Any, batches_of: Callable[[list[str]], Iterable[Any]]) -
             for part in batch_slices(len(batch), batch.nbytes / 8 / max(len(batch), 1)):
                 yield batch_of(batch[part], wanted)
 
-    return Sheet(names=list(map(".".join, paths)), read=read)
+    return Sheet(names=leaf_names(paths), read=read)
 
 
 def leaves(schema: Any) -> list[FieldPath]:
     return [path for field in schema for path in _leaves(field.type, (field.name,), 0)]
+
+
+def leaf_names(paths: list[FieldPath]) -> list[str]:
+    return [".".join(path) for path in paths]
 
 
 def batch_of(record_batch: Any, paths: list[FieldPath]) -> Batch:

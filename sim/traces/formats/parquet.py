@@ -14,7 +14,7 @@ from sim.options import ReadOptions
 from sim.support.cores import cores, one_ahead
 from sim.traces.formats.archive import map_contents
 from sim.traces.formats.files import arrow_file, is_compressed
-from sim.traces.formats.nested import batch_of, leaves
+from sim.traces.formats.nested import batch_of, leaf_names, leaves
 from sim.traces.formats.sheet import BATCH_CELLS, Batch, Sheet
 from ssdcache.errors import InputError
 
@@ -47,7 +47,7 @@ def open_sheet(path: Path, options: ReadOptions) -> Sheet:
             for batch in _side_by_side(shares):
                 yield batch_of(batch, wanted)
 
-    sheet = Sheet(names=list(map(".".join, paths)), read=read)
+    sheet = Sheet(names=leaf_names(paths), read=read)
     if written := (file.schema_arrow.metadata or {}).get(METADATA_KEY):
         try:
             declared = json.loads(written)

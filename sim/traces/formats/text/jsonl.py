@@ -8,7 +8,7 @@ from typing import Any
 
 from sim.options import ReadOptions
 from sim.tables import MAX_TABLES
-from sim.traces.formats.nested import MAX_DEPTH, FieldPath, batch_of
+from sim.traces.formats.nested import MAX_DEPTH, FieldPath, batch_of, leaf_names
 from sim.traces.formats.sheet import Batch, Sheet
 from sim.traces.formats.text.duck import connect, literal, piped
 from sim.traces.formats.text.lines import MAX_LINE_BYTES, open_text
@@ -46,7 +46,7 @@ def open_sheet(path: Path, options: ReadOptions) -> Sheet:
                 yield batch_of(batch, wanted)
 
     lines = [] if is_array else list(filter(str.strip, start.split("\n")))
-    return Sheet(names=list(map(".".join, paths)), read=read, lines=lines)
+    return Sheet(names=leaf_names(paths), read=read, lines=lines)
 
 
 def _find_faulty_line(path: Path, options: ReadOptions) -> None:

@@ -34,7 +34,8 @@ def text_sheet(
         f"new_line = '\\n', nullstr = '{_NULL}', null_padding = true, parallel = false, "
         f"max_line_size = {MAX_LINE_BYTES}, buffer_size = {MAX_LINE_BYTES}"
     )
-    required, is_sample = least_fields or len(names), _is_sample(layout, fields, least_fields)
+    required = least_fields or len(names)
+    is_sample = _is_sample(layout, fields, required)
     readings = _other_readings(layout)
     advice = "".join(f"; give {flags} {when}" for flags, when in readings.items())
     ending = f"\n{layout.delimiter.join([_END] * len(names))}\n"
@@ -71,10 +72,10 @@ def text_sheet(
     return sheet
 
 
-def _is_sample(layout: TextLayout, fields: list[str], least_fields: int) -> str:
+def _is_sample(layout: TextLayout, fields: list[str], required: int) -> str:
     """As SQL. In each CASE a cheap test settles nearly every row."""
     filled = f"trim(concat({', '.join(fields)}), ' \t') <> ''"
-    no_sample = "true" if layout.has_comments else f"{fields[least_fields - 1]} IS NULL"
+    no_sample = "true" if layout.has_comments else f"{fields[required - 1]} IS NULL"
     comment = f"starts_with(c0, '# ') AND {no_sample}"
     tests = [f"CASE WHEN c0 > '$' THEN true ELSE {filled} AND NOT ({comment}) END"]
     first = layout.rows[0] if layout.rows else []
